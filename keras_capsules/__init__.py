@@ -1,0 +1,47 @@
+"""Capsule networks for Keras 3. Importing the package registers its layers for loading."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keras_capsules import layers, losses, models
+from keras_capsules._errors import InputError
+from keras_capsules._version import __version__
+
+if TYPE_CHECKING:
+    from keras_capsules import data
+    from keras_capsules.serving.export import export
+    from keras_capsules.training.fit import train
+    from keras_capsules.training.run import Run, load_run
+
+__all__ = [
+    "InputError",
+    "Run",
+    "__version__",
+    "data",
+    "export",
+    "layers",
+    "load_run",
+    "losses",
+    "models",
+    "train",
+]
+
+# These need TensorFlow, which the layers do not, so they are imported on first use.
+_HOMES = {
+    "Run": "training.run",
+    "export": "serving.export",
+    "load_run": "training.run",
+    "train": "training.fit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "data":
+        return importlib.import_module(f"{__name__}.data")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

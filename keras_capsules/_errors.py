@@ -1,0 +1,53 @@
+"""The error for a user's mistake, and the argument checks that raise it."""
+
+import importlib
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+
+class InputError(ValueError):
+    """An argument or a file is not usable. The message names the cause and the remedy."""
+
+
+def check_integer(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(
+            f"`{name}` must be an integer of at least {minimum}. Received: {name}={value!r}"
+        )
+    return int(value)
+
+
+def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value) or not low <= float(value) <= high:
+        rule = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"`{name}` must be a number {rule}. Received: {name}={value!r}")
+    return float(value)
+
+
+def check_pair(name: str, value: Any) -> tuple[int, int]:
+    """Reads a size given as one integer or as (height, width)."""
+    pair = value if isinstance(value, list | tuple) else (value, value)
+    if len(pair) != 2:
+        raise InputError(f"`{name}` must be one integer or two. Received: {name}={value!r}")
+    return check_integer(name, pair[0]), check_integer(name, pair[1])
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"`{name}` must be one of {listed}. Received: {name}={value!r}")
+    return value
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{purpose} needs the `{extra}` extra ({error.name} is missing). "
+            f'In your clone of keras-capsules, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from None

@@ -1,0 +1,99 @@
+"""Layers without weights that act on capsules."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._errors import InputError
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.ops.numerics import length, squash
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class Squash(keras.layers.Layer):
+    """Shrinks each vector on the last axis to a length below 1: `s |s| / (1 + |s|²)`.
+
+    Example:
+        >>> capsule = kc.layers.Squash()(keras.ops.array([[3.0, 4.0]]))
+        >>> round(float(keras.ops.norm(capsule[0])) * 26, 3)
+        25.0
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.cast(squash(inputs), self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class CapsuleLength(keras.layers.Layer):
+    """The length of each vector on the last axis, which is a class capsule's score.
+
+    The lengths of a row are independent of each other and do not sum to 1.
+
+    Example:
+        >>> float(kc.layers.CapsuleLength()(keras.ops.array([[[3.0, 4.0]]]))[0, 0])
+        5.0
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.cast(length(inputs), self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return tuple(input_shape[:-1])
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class CapsuleMask(keras.layers.Layer):
+    """Zeroes all but the labelled capsules or, without labels, all but the longest.
+
+    Call it as `layer(capsules)` or `layer(capsules, labels)`. Capsules are `(batch, num_capsules,
+    width)`, and so is the result. Labels are class indices, `(batch,)` or `(batch, 1)`, or one-hot
+    or multi-hot rows, `(batch, num_capsules)`.
+
+    Example:
+        >>> capsules = keras.ops.array([[[1.0, 2.0], [3.0, 4.0]]])
+        >>> keras.ops.convert_to_numpy(kc.layers.CapsuleMask()(capsules)).tolist()
+        [[[0.0, 0.0], [3.0, 4.0]]]
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        # Half precision would round class indices that arrive as floats.
+        super().__init__(**{"autocast": False, **kwargs})
+
+    def build(self, capsules_shape: Shape) -> None:
+        if len(capsules_shape) != 3 or not isinstance(capsules_shape[1], int):
+            raise InputError(
+                "CapsuleMask takes capsules of shape (batch, num_capsules, width), and any labels "
+                f"as a second argument: `layer(capsules, labels)`. Received: {capsules_shape}"
+            )
+
+    def call(self, capsules: Tensor, labels: Tensor | None = None) -> Tensor:
+        count = capsules.shape[1]
+        if labels is None:
+            labels = ops.argmax(length(capsules), axis=1)
+        shape = tuple(labels.shape)
+        if shape[1:] == (count,):
+            keep = labels
+        elif shape and shape[1:] in ((), (1,)):
+            keep = ops.equal(ops.reshape(ops.cast(labels, "int32"), (-1, 1)), ops.arange(count))
+        else:
+            raise InputError(
+                f"`labels` must have shape (batch,), (batch, 1) or (batch, {count}). "
+                f"Received: labels.shape={shape}"
+            )
+        keep = ops.expand_dims(ops.cast(keep, self.compute_dtype), -1)
+        return ops.cast(capsules, self.compute_dtype) * keep
+
+    def compute_output_shape(self, capsules_shape: Shape) -> Shape:
+        return capsules_shape

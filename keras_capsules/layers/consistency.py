@@ -1,0 +1,76 @@
+"""Cognitive-consistency routing."""
+
+import math
+from typing import Any
+
+import keras
+
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules._types import Tensor
+from keras_capsules.layers.routing import Routing
+from keras_capsules.ops.routing import Passes, consistency_by_component, consistency_by_length
+
+_READINGS = {"length": consistency_by_length, "component": consistency_by_component}
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class ConsistencyRouting(Routing):
+    """Cognitive-consistency routing (Li 2018, arXiv 1808.09062).
+
+    As `DynamicRouting`, whose shapes and other arguments it shares, but the logits start from
+    the votes and grow where a vote and an output are alike in size:
+
+        b_ij = clip(û_ij, a_min, a_max);   b_ij += |v_j| |û_ij| cos((|v_j| − |û_ij|)²)
+
+    Args:
+        clip_range: `(a_min, a_max)`. The paper gives no values.
+        logits: The paper can be read in two ways. `"length"` keeps one logit a pair, with `|·|`
+            the Euclidean length and `b` starting at `clip(|û|)`. `"component"` keeps one logit a
+            vector component, with `|·|` the absolute value; it is several times slower, and its
+            returned coupling is the mean over components.
+
+    Example:
+        >>> layer = kc.layers.ConsistencyRouting(10, 16, return_coupling=True)
+        >>> capsules, coupling = layer(keras.ops.ones((2, 72, 8)))
+        >>> tuple(capsules.shape), tuple(coupling.shape)
+        ((2, 10, 16), (2, 72, 10))
+    """
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        *,
+        share_weights: bool = False,
+        clip_range: tuple[float, float] = (-1.0, 1.0),
+        logits: str = "length",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_capsules, capsule_dim, share_weights=share_weights, **kwargs)
+        self.clip_range = _check_clip_range(clip_range)
+        self.logits = check_choice("logits", logits, _READINGS)
+
+    def _route(self, u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
+        return _READINGS[self.logits](u, kernel, passes, self.clip_range)
+
+    def _stable_sum_length(self, divisor: int) -> float:
+        if self.logits == "length":
+            return super()._stable_sum_length(divisor)
+        # Signed logits favour positive components, which adds about `s² · divisor / √capsule_dim`.
+        return math.sqrt(0.6 * math.sqrt(self.capsule_dim) / divisor)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "clip_range": self.clip_range, "logits": self.logits}
+
+
+def _check_clip_range(clip_range: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, clip_range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not low < high:
+        raise InputError(
+            "`clip_range` must be two numbers (a_min, a_max) with a_min < a_max. "
+            f"Received: clip_range={clip_range!r}"
+        )
+    return low, high

@@ -1,0 +1,41 @@
+"""Dynamic routing."""
+
+import keras
+
+from keras_capsules._types import Tensor
+from keras_capsules.layers.routing import Routing
+from keras_capsules.ops.routing import Passes, dynamic
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class DynamicRouting(Routing):
+    """Routing by agreement (Sabour, Frosst and Hinton 2017).
+
+    Input `i` votes `û_ij = u_i W_ij` for output `j`. From `b = 0`, each pass computes
+
+        c_ij = softmax over j of b_ij;   v_j = squash(Σ_i c_ij û_ij);   b_ij += û_ij · v_j
+
+    Maps `(batch, num_inputs, width)` to `(batch, num_capsules, capsule_dim)`. Call it as
+    `layer(x)` or `layer(x, mask=m)`, where `m` is `(batch, num_inputs)` and false at padding.
+
+    Args:
+        num_capsules: Number of outputs. For a classifier, one a class.
+        capsule_dim: Width of an output. 8 to 32 is usual.
+        share_weights: Use one matrix an output for all inputs, whose number may then vary.
+        iterations: Routing passes. More than 3 seldom helps.
+        leaky: Add a logit fixed at 0, so that an input can withhold part of its vote.
+        scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
+            that long sequences do not drive every length to 1.
+        return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
+        kernel_initializer: `None` scales a normal distribution to the layer's size.
+        kernel_regularizer: As in `keras.layers.Dense`.
+        kernel_constraint: As in `keras.layers.Dense`.
+
+    Example:
+        >>> layer = kc.layers.DynamicRouting(10, 16)
+        >>> tuple(layer(keras.ops.ones((2, 72, 8))).shape)
+        (2, 10, 16)
+    """
+
+    def _route(self, u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
+        return dynamic(u, kernel, passes)

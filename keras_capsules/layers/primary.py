@@ -1,0 +1,169 @@
+"""The layers that turn feature maps into capsules."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.ops.numerics import squash
+
+_FLOAT16_MAX = 65504.0
+# Keras's 0.99 leaves the moving statistics far behind during a short run.
+BATCH_NORM_MOMENTUM = 0.9
+
+
+class _PrimaryCapsule(keras.layers.Layer):
+    """The weights and the steps after the convolution, which do not depend on its rank."""
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        *,
+        padding: str,
+        batch_norm: bool,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        kernel_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_capsules = check_integer("num_capsules", num_capsules)
+        self.capsule_dim = check_integer("capsule_dim", capsule_dim)
+        self.padding = check_choice("padding", padding, ("valid", "same"))
+        self.batch_norm = bool(batch_norm)
+        self.use_bias = bool(use_bias)
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        if self.batch_norm:
+            self.normalization = keras.layers.BatchNormalization(
+                momentum=BATCH_NORM_MOMENTUM, dtype=self.dtype_policy, name="batch_norm"
+            )
+
+    def _add_weights(self, window: tuple[int, ...], channels: int | None) -> None:
+        filters = self.num_capsules * self.capsule_dim
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(*window, channels, filters),
+            initializer=self.kernel_initializer,
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+        )
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(name="bias", shape=(filters,), initializer="zeros")
+        if self.batch_norm:
+            self.normalization.build((None, *[None] * len(window), filters))
+        self.input_spec = keras.InputSpec(ndim=len(window) + 2, axes={-1: channels})
+
+    def _to_capsules(
+        self, features: Tensor, training: bool | None, mask: Tensor | None = None
+    ) -> Tensor:
+        if self.bias is not None:
+            features = features + self.bias
+        if self.compute_dtype == "float16":
+            # An overflow would become NaN in `squash`, which saturates long before it anyway.
+            features = ops.clip(features, -_FLOAT16_MAX, _FLOAT16_MAX)
+        if self.batch_norm:
+            features = self.normalization(features, training=training, mask=mask)
+        batch, *positions, _ = ops.shape(features)
+        count = self.num_capsules
+        for size in positions:
+            count = count * size
+        capsules = ops.reshape(features, (batch, count, self.capsule_dim))
+        return ops.cast(squash(capsules), self.compute_dtype)
+
+    def _count_windows(self, size: int, window: int, stride: int) -> int:
+        return ((size if self.padding == "same" else size - window + 1) + stride - 1) // stride
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "num_capsules": self.num_capsules,
+            "capsule_dim": self.capsule_dim,
+            "kernel_size": self.kernel_size,
+            "strides": self.strides,
+            "padding": self.padding,
+            "batch_norm": self.batch_norm,
+            "use_bias": self.use_bias,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
+        }
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class PrimaryCapsule2D(_PrimaryCapsule):
+    """Makes capsules of an image's features: convolution, optional batch norm, then `squash`.
+
+    Maps `(batch, height, width, channels)` to `(batch, rows * columns * num_capsules,
+    capsule_dim)`, ordered by position, then type.
+
+    Args:
+        num_capsules: Capsule types at each position.
+        capsule_dim: Width of a capsule. 8 is usual.
+        kernel_size: The window: one integer, or (height, width).
+        strides: One integer, or (height, width).
+        padding: `"valid"` or `"same"`.
+        batch_norm: Normalise the convolution's output before squashing it.
+        **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
+            `kernel_constraint`, as in `keras.layers.Conv2D`.
+
+    Example:
+        >>> layer = kc.layers.PrimaryCapsule2D(4, 8, kernel_size=9, strides=2)
+        >>> tuple(layer(keras.ops.ones((2, 20, 20, 3))).shape)
+        (2, 144, 8)
+    """
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        kernel_size: int | tuple[int, int],
+        *,
+        strides: int | tuple[int, int] = 1,
+        padding: str = "valid",
+        batch_norm: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            num_capsules, capsule_dim, padding=padding, batch_norm=batch_norm, **kwargs
+        )
+        self.kernel_size = check_pair("kernel_size", kernel_size)
+        self.strides = check_pair("strides", strides)
+
+    def build(self, input_shape: Shape) -> None:
+        self._check_shape(input_shape)
+        self._add_weights(self.kernel_size, input_shape[-1])
+
+    def _check_shape(self, shape: Shape) -> None:
+        if len(shape) != 4 or shape[-1] is None:
+            raise InputError(
+                "PrimaryCapsule2D takes (batch, height, width, channels), with a known number of "
+                "channels. Grey images need a channel axis: `x[..., None]`. "
+                f"Received: input_shape={tuple(shape)}"
+            )
+        sizes = zip(shape[1:3], self.kernel_size, strict=True)
+        if self.padding == "valid" and any(s is not None and s < k for s, k in sizes):
+            raise InputError(
+                f"`kernel_size={self.kernel_size}` is larger than the input, "
+                f'{shape[1]}×{shape[2]}. Use a smaller kernel or `padding="same"`.'
+            )
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        self._check_shape(inputs.shape)
+        features = ops.conv(
+            inputs, self.kernel, self.strides, self.padding, data_format="channels_last"
+        )
+        return self._to_capsules(features, training)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, height, width, _ = input_shape
+        if height is None or width is None:
+            return batch, None, self.capsule_dim
+        rows, columns = map(self._count_windows, (height, width), self.kernel_size, self.strides)
+        return batch, rows * columns * self.num_capsules, self.capsule_dim

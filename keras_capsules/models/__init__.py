@@ -1,0 +1,8 @@
+"""Builders of plain functional models, from raw inputs to one score a class."""
+
+from keras_capsules.models.ensembles import ensemble
+from keras_capsules.models.head import encoder
+from keras_capsules.models.images import capsnet, compact_capsnet
+from keras_capsules.models.reconstruction import with_reconstruction
+
+__all__ = ["capsnet", "compact_capsnet", "encoder", "ensemble", "with_reconstruction"]

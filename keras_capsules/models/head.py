@@ -1,0 +1,57 @@
+"""The class capsules that end every classifier."""
+
+import keras
+
+from keras_capsules._errors import InputError, check_choice, check_integer
+from keras_capsules._types import Tensor
+from keras_capsules.layers import CapsuleLength, ConsistencyRouting, DynamicRouting
+from keras_capsules.layers.routing import Routing
+
+_ROUTINGS = {"dynamic": DynamicRouting, "consistency": ConsistencyRouting}
+_CLASS_CAPSULE_DIM = 16
+
+
+def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) -> Routing:
+    """A new routing layer: by name with `defaults`, or a configured layer's clone."""
+    num_classes = check_integer("num_classes", num_classes, minimum=2)
+    if not isinstance(routing, Routing):
+        layer_class = _ROUTINGS[check_choice("routing", routing, _ROUTINGS)]
+        return layer_class(num_classes, _CLASS_CAPSULE_DIM, name="class_capsules", **defaults)
+    if routing.num_capsules != num_classes:
+        raise InputError(
+            f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "
+            f"Configure it with `num_capsules={num_classes}`."
+        )
+    config = {**routing.get_config(), "name": "class_capsules", "return_coupling": False}
+    return type(routing).from_config(config)
+
+
+def class_scores(capsules: Tensor) -> Tensor:
+    # Scores stay float32 under mixed precision, for the loss and for serving.
+    return CapsuleLength(dtype="float32", name="scores")(capsules)
+
+
+def encoder(model: keras.Model) -> keras.Model:
+    """Returns a model from the same inputs to the class capsules, sharing `model`'s weights.
+
+    Args:
+        model: A functional or sequential classifier that ends in `CapsuleLength`, or one
+            wrapped by `with_reconstruction`.
+
+    Example:
+        >>> kc.models.encoder(kc.models.compact_capsnet((28, 28, 1), 10)).output_shape
+        (None, 10, 16)
+    """
+    model = getattr(model, "classifier", model)
+    layers = getattr(model, "layers", None)
+    if not layers or not isinstance(layers[-1], CapsuleLength) or not hasattr(model, "inputs"):
+        raise InputError(
+            "`model` must be a functional or sequential model that starts with `keras.Input` and "
+            f"ends in CapsuleLength. For an ensemble, use one of its members. Received: {model!r}"
+        )
+    name = f"{model.name}_encoder"
+    if isinstance(model, keras.Sequential):
+        # Its layers belong to several graphs once it has been reloaded.
+        first = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)
+        return keras.Sequential([first, *layers[:-1]], name=name)
+    return keras.Model(model.input, layers[-1].input, name=name)

@@ -1,0 +1,121 @@
+"""Image classifiers."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+
+from keras_capsules._errors import InputError, check_integer
+from keras_capsules._types import Tensor
+from keras_capsules.layers import PrimaryCapsule2D
+from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
+from keras_capsules.layers.routing import Routing
+from keras_capsules.models.head import class_routing, class_scores
+
+# Votes an image: 184,320 on MNIST and 3.3M on CIFAR-100. At the limit, a batch of 128 holds 2 GB.
+_MAX_VOTE_VALUES = 4_000_000
+_SMALLEST_CAPSNET_SIDE = 17
+# (filters, stride) of each 3×3 convolution, for images no larger than `_COMPACT_SIDE`.
+_COMPACT_TRUNK = ((32, 1), (32, 1), (64, 2), (64, 1), (128, 2))
+_COMPACT_SIDE = 48
+
+
+def capsnet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    routing: str | Routing = "consistency",
+    batch_norm: bool = True,
+    name: str = "capsnet",
+) -> keras.Model:
+    """The network of Sabour et al. 2017 and Li 2018, for small images.
+
+    A 9×9×256 convolution, 32 types of primary capsule of width 8 (9×9, stride 2), and class
+    capsules of width 16. Takes pixels in 0..255 and returns `(batch, num_classes)` scores.
+
+    Args:
+        input_shape: `(height, width, channels)`.
+        num_classes: At least 2.
+        routing: A routing's name, or a configured routing layer to clone.
+        batch_norm: Normalise after both convolutions, as Li does and Sabour et al. do not.
+        name: The model's name.
+
+    Example:
+        >>> kc.models.capsnet((28, 28, 1), 10, batch_norm=False).count_params()
+        6804224
+    """
+    height, width, _ = shape = _check_image_shape(input_shape)
+    head = class_routing(routing, num_classes)
+    if min(height, width) < _SMALLEST_CAPSNET_SIDE:
+        raise InputError(
+            f"capsnet's two 9×9 kernels need at least {_SMALLEST_CAPSNET_SIDE} pixels a side, but "
+            f"the images are {height}×{width}. Use compact_capsnet, which fits any size."
+        )
+    num_inputs = ((height - 15) // 2) * ((width - 15) // 2) * 32
+    vote_values = num_inputs * num_classes * head.capsule_dim
+    if vote_values > _MAX_VOTE_VALUES:
+        raise InputError(
+            f"capsnet at {height}×{width} with {num_classes} classes would route {num_inputs:,} "
+            f"capsules, with {vote_values:,} vote values an image (the limit is "
+            f"{_MAX_VOTE_VALUES:,}). Use compact_capsnet, which fits any size, or smaller images."
+        )
+
+    image, x = _scaled_input(shape)
+    x = _convolution(x, 256, 9, 1, "valid", batch_norm, "conv")
+    x = PrimaryCapsule2D(32, 8, 9, strides=2, batch_norm=batch_norm, name="primary_capsules")(x)
+    return keras.Model(image, class_scores(head(x)), name=name)
+
+
+def compact_capsnet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    routing: str | Routing = "consistency",
+    name: str = "compact_capsnet",
+) -> keras.Model:
+    """The default image classifier: a small convolutional trunk under a few primary capsules.
+
+    Large images are first halved by strided convolutions, so the number of capsules stays small
+    at any size. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. The arguments
+    are those of `capsnet`.
+
+    Example:
+        >>> kc.models.compact_capsnet((20, 31, 3), 3).output_shape
+        (None, 3)
+    """
+    shape = _check_image_shape(input_shape)
+    head = class_routing(routing, num_classes)
+    halvings = max(0, math.ceil(math.log2(max(shape[:2]) / _COMPACT_SIDE)))
+    stem = [(16 if index == 0 else 32, 2) for index in range(halvings)]
+
+    image, x = _scaled_input(shape)
+    for index, (filters, stride) in enumerate([*stem, *_COMPACT_TRUNK], start=1):
+        x = _convolution(x, filters, 3, stride, "same", True, f"conv{index}")
+    window = (min(3, x.shape[1]), min(3, x.shape[2]))
+    x = PrimaryCapsule2D(8, 8, window, strides=2, batch_norm=True, name="primary_capsules")(x)
+    return keras.Model(image, class_scores(head(x)), name=name)
+
+
+def _check_image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
+        raise InputError(
+            "`input_shape` must be (height, width, channels), with no batch axis. Grey images "
+            f"have 1 channel. Received: input_shape={input_shape!r}"
+        )
+    return tuple(check_integer(f"input_shape[{i}]", size) for i, size in enumerate(input_shape))
+
+
+def _scaled_input(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    image = keras.Input(shape, name="image")
+    return image, keras.layers.Rescaling(1 / 255, name="rescale")(image)
+
+
+def _convolution(
+    x: Tensor, filters: int, size: int, stride: int, padding: str, batch_norm: bool, name: str
+) -> Tensor:
+    x = keras.layers.Conv2D(
+        filters, size, stride, padding, "channels_last", use_bias=not batch_norm, name=name
+    )(x)
+    if batch_norm:
+        x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
+    return keras.layers.ReLU(name=f"{name}_relu")(x)

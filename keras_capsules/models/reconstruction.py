@@ -1,0 +1,137 @@
+"""Training with a decoder that redraws each image from its class capsule."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._errors import InputError, check_number
+from keras_capsules._types import Tensor
+from keras_capsules.layers import CapsuleMask
+from keras_capsules.models.head import encoder
+
+# A dense decoder has 1,024 weights for each value it draws, so larger images are drawn smaller.
+_MAX_DRAWN_VALUES = 4096
+
+
+def with_reconstruction(
+    model: keras.Model, *, weight: float = 0.0005, name: str | None = None
+) -> "ReconstructingClassifier":
+    """Adds the papers' decoder to an image classifier, sharing its weights.
+
+    Compile and fit the result on plain `(x, y)`. Training adds `weight` times the summed squared
+    error of redrawing each image (in 0..1) from its true class's capsule. `predict` and `evaluate`
+    give the classifier's own scores and loss.
+
+    Args:
+        model: An image classifier that takes pixels in 0..255 and ends in `CapsuleLength`.
+        weight: The reconstruction error's share of the loss.
+        name: The new model's name.
+
+    Example:
+        >>> model = kc.models.with_reconstruction(kc.models.compact_capsnet((20, 31, 3), 3))
+        >>> tuple(model.reconstruct(np.zeros((2, 20, 31, 3))).shape)
+        (2, 20, 31, 3)
+    """
+    return ReconstructingClassifier(model, weight, name=name or "with_reconstruction")
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class ReconstructingClassifier(keras.Model):
+    """What `with_reconstruction` returns. It holds the `classifier` and the `decoder`."""
+
+    def __init__(self, classifier: keras.Model, weight: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        capsules = encoder(classifier)
+        image_shape = capsules.input_shape[1:]
+        if isinstance(classifier, ReconstructingClassifier):
+            raise InputError("`model` already has a decoder. Pass its `classifier`.")
+        if len(image_shape) != 3 or None in image_shape:
+            raise InputError(
+                "with_reconstruction needs a model of images of one size, (height, width, "
+                f"channels). Received a model with input_shape={capsules.input_shape}"
+            )
+        self.weight = check_number("weight", weight)
+        self.classifier = classifier
+        self.decoder = _decoder(capsules.output_shape[1:], _drawn_shape(*image_shape))
+        self.encoder = capsules
+        self.keep_class = CapsuleMask(dtype=self.dtype_policy, name="keep_class")
+        self.keep_class.build(capsules.output_shape)
+        self.built = True
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        """Returns the scores, and in training the capsules too, which `compute_loss` needs."""
+        capsules = self.encoder(inputs, training=training)
+        scores = self.classifier.layers[-1](capsules)
+        return {"scores": scores, "capsules": capsules} if training else scores
+
+    def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Redraws `images`, in 0..255, from the labelled or else the longest class capsule."""
+        capsules = self.encoder(ops.cast(images, "float32"))
+        labels = None if labels is None else ops.convert_to_tensor(labels)
+        return self.decoder(self.keep_class(capsules, labels)) * 255
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        loss = super().compute_loss(x, y, _scores(y_pred), sample_weight, training)
+        if not isinstance(y_pred, dict):
+            return loss
+        drawn = self.decoder(self.keep_class(y_pred["capsules"], y))
+        target = ops.reshape(ops.cast(x, "float32"), (-1, *self.encoder.input_shape[1:])) / 255
+        if tuple(target.shape[1:]) != tuple(drawn.shape[1:]):
+            size = tuple(drawn.shape[1:3])
+            target = ops.image.resize(target, size, antialias=True, data_format="channels_last")
+        # A Loss object applies the sample weights and divides among replicas; a raw mean does not.
+        return loss + self.weight * _SummedSquaredError()(target, drawn, sample_weight)
+
+    def compute_metrics(
+        self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
+    ) -> dict[str, Tensor]:
+        return super().compute_metrics(x, y, _scores(y_pred), sample_weight)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "classifier": keras.saving.serialize_keras_object(self.classifier),
+            "weight": self.weight,
+            "name": self.name,
+        }
+
+    @classmethod
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: Any = None
+    ) -> "ReconstructingClassifier":
+        classifier = keras.saving.deserialize_keras_object(config["classifier"], custom_objects)
+        return cls(**{**config, "classifier": classifier})
+
+
+class _SummedSquaredError(keras.losses.Loss):
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return ops.sum(ops.square(y_true - y_pred), axis=(1, 2, 3))
+
+
+def _scores(outputs: Tensor) -> Tensor:
+    return outputs["scores"] if isinstance(outputs, dict) else outputs
+
+
+def _drawn_shape(height: int, width: int, channels: int) -> tuple[int, int, int]:
+    shrink = min(1.0, math.sqrt(_MAX_DRAWN_VALUES / (height * width * channels)))
+    return max(1, int(height * shrink)), max(1, int(width * shrink)), channels
+
+
+def _decoder(capsules_shape: tuple[int, int], image_shape: tuple[int, int, int]) -> keras.Model:
+    layers = [
+        keras.Input(capsules_shape, name="capsules"),
+        keras.layers.Flatten("channels_last", name="flatten"),
+        keras.layers.Dense(512, "relu", name="hidden1"),
+        keras.layers.Dense(1024, "relu", name="hidden2"),
+        keras.layers.Dense(math.prod(image_shape), "sigmoid", dtype="float32", name="pixels"),
+        keras.layers.Reshape(image_shape, dtype="float32", name="image"),
+    ]
+    return keras.Sequential(layers, name="decoder")

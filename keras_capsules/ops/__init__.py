@@ -1,0 +1,1 @@
+"""Stateless capsule maths on `keras.ops`. Private: use the layers."""
