@@ -1,0 +1,98 @@
+"""Examples in memory to tf.data batches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import check_choice
+
+AUGMENTATIONS = ("shift", "flip")
+# Sabour et al. shift 28-pixel images by up to 2 pixels.
+_SHIFT_FRACTION = 2 / 28
+
+
+class Batcher:
+    """Shuffles indices, and gathers and augments each batch from a cache of the examples."""
+
+    def __init__(
+        self,
+        inputs: Any,
+        labels: np.ndarray,
+        batch_size: int,
+        augment: Sequence[str] = (),
+        drop_remainder: bool = False,
+    ) -> None:
+        self.augment = check_augment(augment)
+        self.size, self.batch_size = len(labels), batch_size
+        self.drop_remainder = drop_remainder and self.size >= batch_size
+        self.inputs, self.labels = tf.constant(inputs), tf.constant(labels)
+
+    @property
+    def steps(self) -> int:
+        """Batches in a pass."""
+        batches = self.size / self.batch_size
+        return math.floor(batches) if self.drop_remainder else math.ceil(batches)
+
+    def passes(self, shuffle: bool = False, seed: int = 0) -> tf.data.Dataset:
+        """One pass, with new random draws each time it is iterated."""
+        seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
+        return self._stream(seeds, shuffle, self.steps)
+
+    def epochs(self, first: int, stop: int, seed: int) -> tf.data.Dataset:
+        """Shuffled passes in a row. Each depends on its number alone, so a run resumes exactly."""
+        seeds = [np.random.default_rng([seed, e]).integers(1, 2**31) for e in range(first, stop)]
+        steps = self.steps * len(seeds)
+        return self._stream(tf.data.Dataset.from_tensor_slices(np.array(seeds)), True, steps)
+
+    def _stream(self, seeds: tf.data.Dataset, shuffle: bool, steps: int) -> tf.data.Dataset:
+        def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
+            def load(step: tf.Tensor, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                inputs = self._augmented(self._gather(indices), tf.stack([seed, step]))
+                return inputs, tf.gather(self.labels, indices)
+
+            order = tf.range(self.size)
+            if shuffle:
+                order = tf.random.experimental.stateless_shuffle(order, tf.stack([seed, -1]))
+            return self._group(tf.data.Dataset.from_tensor_slices(order)).enumerate().map(load)
+
+        options = tf.data.Options()
+        # The autotuner has nothing to tune here, and its thread delays the end of a pass.
+        options.autotune.enabled = False
+        stream = seeds.flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
+        return stream.prefetch(2).with_options(options)
+
+    def _group(self, indices: tf.data.Dataset) -> tf.data.Dataset:
+        return indices.batch(self.batch_size, self.drop_remainder)
+
+    def _gather(self, indices: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self.inputs, indices), tf.float32)
+
+    def _augmented(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        shift_seed, flip_seed = tf.unstack(tf.random.split(seed))
+        if "shift" in self.augment:
+            images = _shift(images, shift_seed)
+        if "flip" in self.augment:
+            images = tf.image.stateless_random_flip_left_right(images, flip_seed)
+        return images
+
+
+def check_augment(augment: Sequence[str]) -> list[str]:
+    names = [augment] if isinstance(augment, str) else augment
+    return sorted({check_choice("augment", name, AUGMENTATIONS) for name in names})
+
+
+def _shift(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Moves each image by whole pixels, repeating the edge into the gap."""
+    shape = images.shape
+    for axis, axis_seed in enumerate(tf.unstack(tf.random.split(seed)), start=1):
+        size = shape[axis]
+        most = max(1, round(size * _SHIFT_FRACTION))
+        offsets = tf.random.stateless_uniform(
+            (tf.shape(images)[0], 1), axis_seed, -most, most + 1, tf.int32
+        )
+        sources = tf.clip_by_value(tf.range(size) + offsets, 0, size - 1)
+        images = tf.gather(images, sources, axis=axis, batch_dims=1)
+    return tf.ensure_shape(images, shape)

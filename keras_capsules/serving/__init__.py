@@ -1,0 +1,1 @@
+"""SavedModel export. Private: use `kc.export`."""

@@ -1,0 +1,1 @@
+"""Fitting, evaluating and resuming, and the run folder. Private: use `kc.train`."""

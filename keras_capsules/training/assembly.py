@@ -1,0 +1,52 @@
+"""Preparing the model that `fit` trains."""
+
+import keras
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import Data
+from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.training.modalities import input_shape
+
+_WARMUP_SHARE = 0.1
+_WEIGHT_DECAY = 0.05
+
+
+def check_own_model(classifier: keras.Model, data: Data) -> None:
+    takes, holds = input_shape(classifier), data.train.inputs.shape[1:]
+    if takes != holds:
+        raise InputError(
+            f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of shape "
+            f"{holds}. Build it for this data."
+        )
+    if classifier.output_shape[1:] != (len(data.class_names),):
+        raise InputError(
+            f"The model must return one score for each of the {len(data.class_names)} classes, but "
+            f"its output has shape {classifier.output_shape}. End it with that many capsules and "
+            "CapsuleLength."
+        )
+
+
+def compile_trainer(trainer: keras.Model, learning_rate: float, total_steps: int) -> None:
+    """Keeps the optimiser and loss that a user compiled; the defaults are AdamW and the margin."""
+    optimizer, loss = getattr(trainer, "optimizer", None), getattr(trainer, "loss", None)
+    if type(loss) is MarginLoss:
+        loss = SparseMarginLoss.from_config(loss.get_config())
+    trainer.compile(
+        optimizer=optimizer or _default_optimizer(learning_rate, total_steps),
+        loss=loss or SparseMarginLoss(),
+        metrics=[keras.metrics.SparseCategoricalAccuracy("accuracy")],
+        # XLA slows convolutions on a CPU, and compiles anew for each length of text.
+        jit_compile=False,
+    )
+    if not trainer.optimizer.built:
+        trainer.optimizer.build(trainer.trainable_variables)
+
+
+def _default_optimizer(learning_rate: float, total_steps: int) -> keras.Optimizer:
+    warmup = int(total_steps * _WARMUP_SHARE)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        learning_rate / 25, total_steps - warmup, warmup_target=learning_rate, warmup_steps=warmup
+    )
+    optimizer = keras.optimizers.AdamW(schedule, weight_decay=_WEIGHT_DECAY)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma", "embeddings"])
+    return optimizer

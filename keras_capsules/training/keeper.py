@@ -1,0 +1,77 @@
+"""The callback that stores each epoch and the best model."""
+
+import math
+import time
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._errors import InputError
+from keras_capsules.training.folder import Record, RunFolder
+
+
+class Keeper(keras.callbacks.Callback):
+    """Keeps `folder` and `record` up to date, and stops training once the loss is not finite."""
+
+    def __init__(
+        self, folder: RunFolder, record: Record, classifier: keras.Model, trainer: keras.Model
+    ) -> None:
+        super().__init__()
+        self.folder, self.record = folder, record
+        self.classifier, self.trainer = classifier, trainer
+        self.diverged = False
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        # Unlike `weights`, these include the random state of dropout.
+        metrics = {id(variable) for variable in self.trainer.metrics_variables}
+        own = [variable for variable in self.trainer.variables if id(variable) not in metrics]
+        return own + self.trainer.optimizer.variables
+
+    def restore(self, values: list[np.ndarray]) -> None:
+        """Returns to a checkpoint, and completes any writes that a kill cut short."""
+        variables = self.variables
+        if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
+            raise InputError(
+                f"The model or its optimiser differs from the one in {self.folder.path}. "
+                "Resume with the same model, or train into another folder."
+            )
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+        self._publish()
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.epoch_began = time.monotonic()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not math.isfinite(logs["loss"]):
+            self.diverged = self.model.stop_training = True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.diverged or not math.isfinite(logs["val_loss"]):
+            self.diverged = self.model.stop_training = True
+            return
+        row = {
+            "epoch": epoch + 1,
+            "loss": float(logs["loss"]),
+            "accuracy": float(logs["accuracy"]),
+            "validation_loss": float(logs["val_loss"]),
+            "validation_accuracy": float(logs["val_accuracy"]),
+            "seconds": round(time.monotonic() - self.epoch_began, 2),
+        }
+        history = self.record["history"]
+        history.append(row)
+        best = max(history, key=lambda r: (r["validation_accuracy"], -r["validation_loss"]))
+        self.record["status"] = "training"
+        self.record["best_epoch"] = best["epoch"]
+        self.record["metrics"] = {k: v for k, v in best.items() if k.startswith("validation_")}
+        if len(history) == 1:
+            self.folder.clear()  # An overwritten run stays whole until there is a new one.
+        self.folder.write_checkpoint(self.variables, self.record)
+        self._publish()
+
+    def _publish(self) -> None:
+        if self.record["best_epoch"] == len(self.record["history"]):
+            self.folder.write_model(self.classifier)
+        self.folder.write_record(self.record)

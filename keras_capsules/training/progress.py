@@ -1,0 +1,82 @@
+"""Progress on standard error."""
+
+import datetime
+import sys
+import time
+from typing import Any
+
+import keras
+import tensorflow as tf
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def describe_device() -> str:
+    gpus = tf.config.get_visible_devices("GPU")
+    if not gpus:
+        return "CPU"
+    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name")
+    return f"GPU ({name})" if name else "GPU"
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+class ProgressReport(keras.callbacks.Callback):
+    """A line an epoch, and between them a bar at a terminal or an occasional line in a log."""
+
+    def __init__(self, first_epoch: int, epochs: int, steps: int) -> None:
+        super().__init__()
+        self.epochs, self.steps = epochs, steps
+        self.steps_to_run = (epochs - first_epoch) * steps
+        self.steps_run = 0
+        console = Console(stderr=True)
+        self.bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TextColumn("{task.fields[status]}"),
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            disable=not (console.is_terminal or console.is_jupyter),
+        )
+        self.task = self.bar.add_task("Starting", total=steps, status="")
+
+    def __enter__(self) -> "ProgressReport":
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.title = f"Epoch {epoch + 1}/{self.epochs}"
+        self.epoch_began = self.last_line = time.monotonic()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        now = time.monotonic()
+        self.steps_run += 1
+        if self.steps_run == 1:
+            self.first_step_ended = now  # The first step includes tracing, so it sets no pace.
+            return
+        status = f"loss {float(logs['loss']):.4f}, {self._time_left()} left"
+        self.bar.update(self.task, description=self.title, completed=batch + 1, status=status)
+        if self.bar.disable and now - self.last_line > _SECONDS_BETWEEN_LOG_LINES:
+            say(f"{self.title}: step {batch + 1}/{self.steps}, {status}")
+            self.last_line = now
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        left = f", {self._time_left()} left" if epoch + 1 < self.epochs else ""
+        say(
+            f"{self.title}: loss {logs['loss']:.4f}, validation accuracy "
+            f"{logs['val_accuracy']:.2%} ({time.monotonic() - self.epoch_began:.0f} s{left})"
+        )
+
+    def _time_left(self) -> datetime.timedelta:
+        pace = (time.monotonic() - self.first_step_ended) / max(1, self.steps_run - 1)
+        return datetime.timedelta(seconds=round(pace * (self.steps_to_run - self.steps_run)))

@@ -1,0 +1,96 @@
+"""A trained model with its record."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import Data, Examples, relabel
+from keras_capsules.data.sources import ReadOptions, read
+from keras_capsules.training.folder import RunFolder
+from keras_capsules.training.modalities import MODALITIES
+
+
+class Run:
+    """A run folder, opened. `kc.train` and `kc.load_run` return one.
+
+    Attributes:
+        path: The folder.
+        kind: What the model takes: `"image"`.
+        class_names: In the order of the scores.
+        examples: The counts of `train`, `validation` and `test` examples.
+        metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
+        history: The loss and the metrics of each epoch.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._folder = RunFolder(self.path)
+        self._record = self._folder.read_record()
+        self.kind: str = self._record["kind"]
+        self.class_names: list[str] = self._record["class_names"]
+        self.examples: dict[str, int] = self._record["examples"]
+        self.metrics: dict[str, Any] = self._record["metrics"]
+        self.history: list[dict[str, float]] = self._record["history"]
+        self._modality = MODALITIES[self.kind]
+
+    def __repr__(self) -> str:
+        return f"<Run at {self.path}>"
+
+    @cached_property
+    def model(self) -> keras.Model:
+        """The best epoch's classifier, not compiled."""
+        return self._folder.read_model()
+
+    def predict(self, inputs: Any) -> dict[str, np.ndarray]:
+        """Returns `scores`, `(n, classes)`, and `label`, the best class's name, as an export does.
+
+        Args:
+            inputs: Paths of image files, or pixels in 0..255. Images are resized, and converted
+                between grey and RGB, to suit the model.
+        """
+        scores = self._modality.scores(self.model, self._modality.read_inputs(self.model, inputs))
+        return {
+            "scores": scores,
+            "label": np.array(self.class_names, object)[scores.argmax(axis=1)],
+        }
+
+    def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
+        """Returns the `accuracy` and the count of `examples`. Classes are matched by name.
+
+        Args:
+            data: `Examples`; or `Data`, of which the test split is used, or else the validation
+                split; or a source, of which the test split is used, or else every example.
+            **options: How to read a source, as in `kc.data.load`.
+        """
+        if isinstance(data, Data):
+            examples = data.test or data.validation
+        elif isinstance(data, Examples):
+            examples = data
+        else:
+            if isinstance(data, tuple | list) and np.asarray(data[-1]).dtype.kind in "uif":
+                options = self._with_numbered_classes(options)
+            splits = read(data, ReadOptions(**options))
+            examples = splits.test or splits.train
+        if examples.kind != self.kind:
+            raise InputError(
+                f"The run classifies {self.kind}s, but the data holds {examples.kind}s."
+            )
+        examples = relabel(examples, self.class_names, "evaluation")
+        predicted = self._modality.scores(self.model, examples.inputs).argmax(axis=1)
+        return {"examples": len(examples), "accuracy": float(np.mean(predicted == examples.labels))}
+
+    def _with_numbered_classes(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Numeric labels are the classes' names if those are numbers, and else their indices."""
+        if all(name.isdecimal() for name in self.class_names):
+            return options
+        return {"class_names": self.class_names, **options}
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Opens the folder that `kc.train` wrote."""
+    return Run(path)

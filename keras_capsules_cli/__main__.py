@@ -1,0 +1,3 @@
+from keras_capsules_cli import main
+
+main()

@@ -1,0 +1,142 @@
+"""The commands and their flags."""
+
+import sys
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from keras_capsules_cli import printing
+from keras_capsules_cli.process import library
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_SOURCE_HELP = "sample, fashion-mnist, mnist or tfds:NAME."
+RunArgument = Annotated[Path, Argument(metavar="RUN", help="The folder that train wrote.")]
+DataDir = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="A benchmark's own files, in place of a download."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(installed_version("keras-capsules"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train, evaluate and export capsule networks. Try: keras-capsules train sample --out run"""
+
+
+@app.command()
+def train(
+    source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCE_HELP)],
+    out: Annotated[Path, Option(metavar="RUN", help="The folder to keep the run in.")],
+    test: Annotated[str | None, Option(metavar="SOURCE", help="Data to test on.")] = None,
+    validation: Annotated[str | None, Option(metavar="SOURCE", help="Data to validate on.")] = None,
+    validation_split: Annotated[float, Option(help="Else, the share to hold out.")] = 0.2,
+    data_dir: DataDir = None,
+    image_size: Annotated[int | None, Option(help="Resize images to this side.")] = None,
+    model: Annotated[str | None, Option(help="compact_capsnet (default) or capsnet.")] = None,
+    routing: Annotated[str | None, Option(help="consistency (default) or dynamic.")] = None,
+    reconstruction: Annotated[
+        bool | None, Option("--reconstruction", help="Train with the papers' decoder.")
+    ] = None,
+    augment: Annotated[str | None, Option(help="shift, flip or shift,flip.")] = None,
+    epochs: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
+    batch_size: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
+    learning_rate: Annotated[float | None, Option(help="The schedule's peak.")] = None,
+    seed: Annotated[int, Option(help="Fixes the split, the weights and the batches.")] = 0,
+    resume: Annotated[bool, Option("--resume", help="Go on from RUN's last epoch.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
+) -> None:
+    """Train a classifier, and keep its best epoch."""
+    with library() as kc:
+        data = kc.data.load(
+            source,
+            test=test,
+            validation=validation,
+            validation_split=validation_split,
+            data_dir=data_dir,
+            image_size=image_size,
+            seed=seed,
+        )
+        run = kc.train(
+            data,
+            out,
+            model=model,
+            routing=routing,
+            reconstruction=reconstruction,
+            augment=None if augment is None else augment.replace(",", " ").split(),
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            seed=seed,
+            resume=resume,
+            overwrite=overwrite,
+        )
+        printing.print_run(run)
+        print(f"The run is in {run.path}", file=sys.stderr)
+
+
+@app.command()
+def evaluate(
+    run: RunArgument,
+    source: Annotated[str | None, Argument(metavar="[SOURCE]", help=_SOURCE_HELP)] = None,
+    data_dir: DataDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run on SOURCE's test split, or on all of SOURCE if it has none.
+
+    Without SOURCE, print the scores that training recorded.
+    """
+    with library() as kc:
+        opened = kc.load_run(run)
+        if source is not None:
+            show = printing.print_json if as_json else printing.print_evaluation
+            show(opened.evaluate(source, data_dir=data_dir))
+        elif as_json:
+            printing.print_json(opened.metrics)
+        else:
+            printing.print_run(opened)
+
+
+@app.command()
+def predict(
+    run: RunArgument,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image files.")],
+    as_json: AsJson = False,
+) -> None:
+    """Classify inputs. Scores are capsule lengths, which do not sum to 1."""
+    with library() as kc:
+        opened = kc.load_run(run)
+        printing.print_predictions(inputs, opened.predict(inputs), opened.class_names, as_json)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    to: Annotated[Path, Option(metavar="DIR", help="The model's folder: saved_models/NAME.")],
+    version: Annotated[int | None, Option(help="The default is the next free one.")] = None,
+) -> None:
+    """Write a SavedModel version for TF Serving, and print its folder."""
+    with library() as kc:
+        print(kc.export(kc.load_run(run), to, version=version))
+
+
+def main() -> None:
+    app(prog_name="keras-capsules")

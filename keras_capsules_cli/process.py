@@ -1,0 +1,71 @@
+"""Setting up the process around the library, which changes no global setting itself."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+_USER_ERROR = 2
+_INTERRUPTED = 130
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+@contextmanager
+def library() -> Iterator[Any]:
+    """Yields `keras_capsules`, imported quietly, and reports a user's mistake in a line or two."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow leaves its faster convolutions off on processors without AVX-512.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    _keep_freed_memory()
+    with _native_stderr_silenced():
+        import tensorflow as tf
+
+        import keras_capsules
+
+        tf.function(lambda: tf.zeros(()), autograph=False)()  # The first graph logs once more.
+    tf.get_logger().setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        yield keras_capsules
+    except BrokenPipeError:
+        raise  # The reader has left, as `head` does. Typer ends quietly.
+    except (keras_capsules.InputError, OSError, ModuleNotFoundError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(_USER_ERROR) from None
+    except KeyboardInterrupt:
+        print("Interrupted. Finished epochs are kept; train --resume goes on.", file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED) from None
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc returning each large tensor to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+@contextmanager
+def _native_stderr_silenced() -> Iterator[None]:
+    """Some of TensorFlow's start-up lines ignore its log level, unless that asks for them."""
+    saved = os.dup(2)
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
