@@ -1,6 +1,7 @@
 """Setting up the process around the library, which changes no global setting itself."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -27,12 +28,15 @@ def library() -> Iterator[Any]:
         # TensorFlow leaves its faster convolutions off on processors without AVX-512.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     _keep_freed_memory()
+    gc.disable()  # Collecting while TensorFlow loads finds nothing, and takes a quarter of the time.
     with _native_stderr_silenced():
         import tensorflow as tf
 
         import keras_capsules
 
         tf.function(lambda: tf.zeros(()), autograph=False)()  # The first graph logs once more.
+    gc.freeze()
+    gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
     logging.getLogger("absl").setLevel(logging.ERROR)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -63,6 +63,10 @@ class Splits(NamedTuple):
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None
+
+    def map(self, change: Callable[[Examples], Examples]) -> "Splits":
+        others = (split and change(split) for split in (self.validation, self.test))
+        return Splits(change(self.train), *others)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ def read_sample() -> Splits:
 def read_mnist_like(tfds_name: str, class_names: list[str], folder: Path | None) -> Splits:
     if folder is None:
         splits = read_tfds(tfds_name, None, None)
-        return Splits(*(split and replace(split, class_names=class_names) for split in splits))
+        return splits.map(lambda split: replace(split, class_names=class_names))
     return Splits(
         _read_split(folder, "train", class_names), test=_read_split(folder, "t10k", class_names)
     )

@@ -26,7 +26,9 @@ def from_memory(inputs: Any, labels: Any, class_names: Sequence[str] | None = No
 
 def encode_labels(labels: Any, class_names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
     """Reads names, whole numbers or one-hot rows. Numbers index `class_names`, where given."""
-    labels = np.asarray(labels)
+    array = np.asarray(labels)
+    # NumPy would turn a NaN among strings into the name "nan".
+    labels = np.asarray(labels, object) if array.dtype.kind in "US" else array
     names = None if class_names is None else check_class_names(class_names)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]

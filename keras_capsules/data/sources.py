@@ -118,7 +118,7 @@ def read(source: Any, options: ReadOptions) -> Splits:
         raise InputError(
             f"Unknown source {name!r}. {hint}Use one of {', '.join(_BENCHMARKS)}, or tfds:NAME."
         )
-    return Splits(*(split and _resized(split, size) for split in splits))
+    return splits.map(lambda split: _resized(split, size))
 
 
 def _resized(examples: Examples, size: tuple[int, int] | None) -> Examples:

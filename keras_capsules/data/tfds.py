@@ -4,6 +4,8 @@ import contextlib
 import difflib
 import math
 import sys
+import urllib.error
+import urllib.request
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -84,6 +86,7 @@ def _supervised_keys(tfds: ModuleType, info: Any) -> tuple[str, str]:
 
 def _prepare(builder: Any, name: str) -> None:
     try:
+        _check_reachable(next(iter(builder.url_infos or ()), None))
         # TFDS reports on standard output, which is kept for results.
         with contextlib.redirect_stdout(sys.stderr):
             builder.download_and_prepare()
@@ -93,6 +96,13 @@ def _prepare(builder: Any, name: str) -> None:
             f"Could not download {name!r} ({type(error).__name__}: {cause}). Check the network, or "
             "copy the data to this machine and give its folder with --data-dir (`data_dir=`)."
         ) from error
+
+
+def _check_reachable(url: str | None) -> None:
+    """Fails at once without a network, where TFDS would retry in silence for three minutes."""
+    if url is not None and url.startswith("http"):
+        with contextlib.suppress(urllib.error.HTTPError):  # Any answer shows a network.
+            urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=20).close()
 
 
 def _read_images(

@@ -1,5 +1,7 @@
 """The class capsules that end every classifier."""
 
+from collections.abc import Callable
+
 import keras
 
 from keras_capsules._errors import InputError, check_choice, check_integer
@@ -7,7 +9,10 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleLength, ConsistencyRouting, DynamicRouting
 from keras_capsules.layers.routing import Routing
 
-_ROUTINGS = {"dynamic": DynamicRouting, "consistency": ConsistencyRouting}
+_ROUTINGS: dict[str, Callable[..., Routing]] = {
+    "dynamic": DynamicRouting,
+    "consistency": ConsistencyRouting,
+}
 _CLASS_CAPSULE_DIM = 16
 
 

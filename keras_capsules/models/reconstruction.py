@@ -89,7 +89,8 @@ class ReconstructingClassifier(keras.Model):
             size = tuple(drawn.shape[1:3])
             target = ops.image.resize(target, size, antialias=True, data_format="channels_last")
         # A Loss object applies the sample weights and divides among replicas; a raw mean does not.
-        return loss + self.weight * _SummedSquaredError()(target, drawn, sample_weight)
+        error = _SummedSquaredError(name="reconstruction")(target, drawn, sample_weight)
+        return loss + self.weight * error
 
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+import keras_capsules as kc
+from support import stripes
+
+NUMBERED = np.arange(100, dtype="uint8").reshape(-1, 1, 1, 1)
+
+
+def ids(examples):
+    return examples.inputs.ravel().tolist()
+
+
+def test_the_split_is_stratified_seeded_and_whole():
+    source = (NUMBERED, np.array([0] * 95 + [1] * 5))
+    data = kc.data.load(source)
+    assert np.bincount(data.validation.labels).tolist() == [19, 1]
+    assert sorted(ids(data.train) + ids(data.validation)) == list(range(100))
+    assert ids(kc.data.load(source).validation) == ids(data.validation)
+    assert ids(kc.data.load(source, seed=1).validation) != ids(data.validation)
+
+
+@pytest.mark.parametrize(
+    "form", [list, np.array, lambda y: np.array(y)[:, None], lambda y: [f" {v}" for v in y]]
+)
+def test_classes_keep_their_order_when_the_test_data_lacks_one(form):
+    data = kc.data.load((NUMBERED[:9], form([10, 2, 1] * 3)), test=(NUMBERED[:2], form([10, 1])))
+    assert data.class_names == ["1", "2", "10"]
+    assert data.test.labels.tolist() == [2, 0]
+
+
+def test_one_hot_labels():
+    data = kc.data.load((NUMBERED[:6], np.eye(3)[[2, 0] * 3]), class_names=["c", "b", "a"])
+    assert sorted(data.train.labels) == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        ([0, 1, 2, 1], {"class_names": ["a", "b"]}, "Example 3 has the label 2"),
+        ([0, -1, 1, 1], {}, "Example 2 has the label -1"),
+        ([0, 0.5, 1, 1], {}, "whole numbers"),
+        (["a", None, "b", "b"], {}, "Example 2 has no label"),
+        (["a", float("nan"), "b", "b"], {}, "Example 2 has no label"),
+        ([1, 1, 1, 1], {}, "two classes or more"),
+        ([0, 1, 2, 3], {}, "Every class has one example"),
+        ([0, 1, 0, 1], {"test": (NUMBERED[:1], [7])}, "'7', which training never saw"),
+        ([0, 1, 0, 1], {"test": stripes(2)}, "Make them alike"),
+        ([0, 1, 0, 1], {"validation_split": 0}, "above 0"),
+    ],
+)
+def test_bad_labels_and_splits_are_named(labels, options, message):
+    with pytest.raises(kc.InputError, match=message):
+        kc.data.load((NUMBERED[:4], labels), **options)
+
+
+def test_shuffled_batches_hold_each_example_once_in_a_new_order():
+    train = kc.data.load((NUMBERED, np.arange(100) % 2)).train
+    batches = train.batches(32, shuffle=True)
+    orders = []
+    for _ in range(2):
+        x, y = map(np.concatenate, zip(*batches.as_numpy_iterator(), strict=True))
+        assert (x.ravel() % 2 == y).all()
+        orders.append(x.ravel().tolist())
+    assert len(batches) == 3
+    assert orders[0] != orders[1]
+    assert sorted(orders[0]) == sorted(orders[1]) == ids(train)
+
+
+@pytest.mark.parametrize(
+    ("augment", "places"),
+    [
+        ((), {(10, 5)}),
+        (["flip"], {(10, 5), (10, 22)}),
+        (["shift"], {(row, column) for row in range(8, 13) for column in range(3, 8)}),
+    ],
+)
+def test_augmentation_moves_each_image_on_its_own(augment, places):
+    images = np.zeros((400, 28, 28), "uint8")
+    images[:, 10, 5] = 255
+    train = kc.data.load((images, np.arange(400) % 2)).train
+    x, _ = next(train.batches(400, augment=augment).as_numpy_iterator())
+    assert {(row, column) for _, row, column, _ in np.argwhere(x)} == places

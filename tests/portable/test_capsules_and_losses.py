@@ -1,0 +1,74 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_capsules as kc
+from support import assert_close, normal, to_numpy
+
+SCORES = np.array([[0.95, 0.3, 0.0], [0.5, 0.1, 0.6], [0.2, 0.2, 0.2]], "float32")
+
+
+def test_squash_and_length():
+    squashed = kc.layers.Squash()(np.array([[[3.0, 4.0], [0.0, 0.0]]]))
+    assert_close(squashed, np.array([[[15 / 26, 20 / 26], [0, 0]]]))
+    assert_close(kc.layers.CapsuleLength()(squashed), np.array([[25 / 26, 0]]))
+
+
+@pytest.mark.parametrize(
+    "labels", [np.array([2, 0, 0]), np.array([[2], [0], [0]]), np.eye(3)[[2, 0, 0]]], ids=str
+)
+def test_capsule_mask_keeps_the_labelled_capsule(labels):
+    x = normal(3, 3, 4)
+    assert_close(kc.layers.CapsuleMask()(x, labels), x * np.eye(3)[[2, 0, 0]][..., None])
+
+
+def test_capsule_mask_keeps_the_longest_without_labels():
+    x = np.array([[[1, 1], [0, -3], [2, 0]]], "float32")
+    assert_close(kc.layers.CapsuleMask()(x), np.array([[[0, 0], [0, -3], [0, 0]]]))
+
+
+def test_capsule_mask_takes_symbolic_labels_and_large_indices(policy):
+    policy("mixed_bfloat16")
+    inputs = [keras.Input((300, 1)), keras.Input((), dtype="float32")]
+    model = keras.Model(inputs, kc.layers.CapsuleMask()(*inputs))
+    assert to_numpy(model([np.ones((1, 300, 1)), np.array([299.0])])).argmax() == 299
+
+
+def test_capsule_mask_refuses_labels_of_another_width():
+    with pytest.raises(ValueError, match=r"or \(batch, 3\)"):
+        kc.layers.CapsuleMask()(normal(2, 3, 4), np.ones((2, 4)))
+
+
+def test_margin_loss_takes_one_label_none_or_several():
+    targets = np.array([[1, 0, 0], [1, 0, 1], [0, 0, 0]])
+    losses = kc.losses.MarginLoss(reduction=None)(targets, SCORES)
+    assert_close(losses, np.array([0.5 * 0.2**2, 0.4**2 + 0.3**2, 0.5 * 3 * 0.1**2]))
+
+
+def test_margin_loss_uses_its_arguments():
+    loss = kc.losses.MarginLoss(0.8, 0.2, 2.0)(np.array([[1, 0, 0]]), SCORES[1:2])
+    assert_close(loss, np.array(0.3**2 + 2 * 0.4**2))
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 1)])
+def test_integer_labels_when_the_batch_size_equals_the_class_count(shape):
+    labels = np.array([1, 2, 2])
+    expected = kc.losses.MarginLoss(reduction=None)(np.eye(3)[labels], SCORES)
+    assert_close(
+        kc.losses.SparseMarginLoss(reduction=None)(labels.reshape(shape), SCORES), expected
+    )
+    with pytest.raises(ValueError, match="use SparseMarginLoss"):
+        kc.losses.MarginLoss()(labels.reshape(shape), SCORES)
+
+
+def test_sparse_loss_does_not_misread_other_labels():
+    with pytest.raises(ValueError, match="use MarginLoss"):
+        kc.losses.SparseMarginLoss()(np.eye(3), SCORES)
+    losses = kc.losses.SparseMarginLoss(reduction=None)(np.array([3, -1, 0.5]), SCORES)
+    assert np.isnan(to_numpy(losses)).all()
+
+
+@pytest.mark.parametrize("arguments", [(1.5,), (0.1, 0.9), (0.9, 0.1, -1)])
+def test_bad_margins_are_refused(arguments):
+    with pytest.raises(ValueError, match="must be"):
+        kc.losses.MarginLoss(*arguments)

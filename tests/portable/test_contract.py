@@ -1,0 +1,148 @@
+"""What must hold for every public layer."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_capsules as kc
+from support import assert_close, gradients, normal, python, to_numpy
+
+CAPSULES, IMAGE = (7, 4), (6, 7, 2)
+WEIGHTS = {
+    "kernel_initializer": keras.initializers.RandomNormal(stddev=0.3),
+    "kernel_regularizer": keras.regularizers.L2(0.02),
+    "kernel_constraint": keras.constraints.MaxNorm(3),
+}
+ROUTING = {"share_weights": True, "iterations": 2, "leaky": True, "scale_by_count": True, **WEIGHTS}
+PRIMARY = {"strides": 2, "batch_norm": True, "use_bias": False, **WEIGHTS}
+# (class, arguments, keyword arguments, shape of one input)
+CASES = {
+    "squash": ("Squash", (), {}, CAPSULES),
+    "length": ("CapsuleLength", (), {}, CAPSULES),
+    "mask": ("CapsuleMask", (), {}, CAPSULES),
+    "primary 2d": ("PrimaryCapsule2D", (2, 4, 3), {}, IMAGE),
+    "primary 2d, changed": (
+        "PrimaryCapsule2D",
+        (2, 4, (3, 2)),
+        {"padding": "same", **PRIMARY},
+        IMAGE,
+    ),
+    "dynamic": ("DynamicRouting", (3, 5), {}, CAPSULES),
+    "dynamic, changed": ("DynamicRouting", (3, 5), ROUTING, CAPSULES),
+    "consistency": ("ConsistencyRouting", (3, 5), {}, CAPSULES),
+    "consistency, changed": (
+        "ConsistencyRouting",
+        (3, 5),
+        {"logits": "component", "clip_range": (-0.2, 0.3), **ROUTING},
+        CAPSULES,
+    ),
+}
+each_case = pytest.mark.parametrize("case", CASES)
+
+
+def make(case):
+    name, arguments, keywords, shape = CASES[case]
+    return getattr(kc.layers, name)(*arguments, **keywords), shape
+
+
+def test_every_public_layer_is_a_case():
+    assert {name for name, *_ in CASES.values()} == set(kc.layers.__all__)
+
+
+@each_case
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16", "mixed_bfloat16"])
+def test_outputs_and_gradients_are_finite(case, precision, policy):
+    policy(precision)
+    layer, shape = make(case)
+    x = np.stack([size * np.sign(normal(*shape)) for size in (0, 1e-20, 1e4)]).astype("float32")
+    output = layer(x, training=True)
+    assert keras.backend.standardize_dtype(output.dtype) == precision.removeprefix("mixed_")
+    for values in (to_numpy(output), *gradients(layer, x, keras.ops.mean, training=True)):
+        assert np.isfinite(values).all()
+
+
+@each_case
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_half_precision_stays_near_float32(case, precision, policy):
+    exact, shape = make(case)
+    x = normal(3, *shape) / 2
+    expected = exact(x)
+    policy(precision)
+    layer, _ = make(case)
+    layer.build(x.shape)
+    layer.set_weights(exact.get_weights())
+    assert_close(layer(x), expected, 0.03)
+
+
+@each_case
+def test_a_row_scores_the_same_alone_in_a_batch_and_twice(case):
+    layer, shape = make(case)
+    x = normal(3, *shape)
+    together = to_numpy(layer(x))
+    assert_close(layer(x[1:2]), together[1:2])
+    np.testing.assert_array_equal(to_numpy(layer(x)), together)
+
+
+@each_case
+def test_nan_is_not_hidden(case):
+    layer, shape = make(case)
+    assert np.isnan(to_numpy(layer(np.full((3, *shape), np.nan, "float32")))).all()
+
+
+class Subclassed(keras.Model):
+    def __init__(self, layers):
+        super().__init__()
+        self.steps = layers
+
+    def call(self, x):
+        for step in self.steps:
+            x = step(x)
+        return x
+
+
+@each_case
+def test_composes_at_any_batch_size(case):
+    layer, shape = make(case)
+    layers = [layer, keras.layers.Flatten(), keras.layers.Dense(2)]
+    x = normal(3, *shape)
+    sequential = keras.Sequential([keras.Input(shape), *layers])
+    assert layer.output.shape == (None, *layer(x).shape[1:])
+    inputs = keras.Input(shape)
+    functional = keras.Model(inputs, layers[2](layers[1](layer(inputs))))
+    expected = sequential(x)
+    assert_close(functional.predict(x, batch_size=2, verbose=0), expected)
+    assert_close(Subclassed(layers)(x), expected)
+
+
+@each_case
+def test_the_config_holds_every_argument(case):
+    layer, _ = make(case)
+    clone = type(layer).from_config(layer.get_config())
+    assert clone.get_config() == layer.get_config()
+    assert CASES[case][2].keys() <= layer.get_config().keys()
+
+
+def test_a_compiled_model_of_every_layer_loads_in_a_new_process(tmp_path):
+    inputs = {shape: keras.Input(shape) for shape in sorted({case[3] for case in CASES.values()})}
+    outputs = [layer(inputs[shape]) for layer, shape in map(make, CASES)]
+    outputs += kc.layers.ConsistencyRouting(3, 5, return_coupling=True)(inputs[CAPSULES])
+    scores = keras.layers.Concatenate()([keras.layers.Flatten()(output) for output in outputs])
+    model = keras.Model(list(inputs.values()), scores)
+    model.compile("adam", kc.losses.SparseMarginLoss(0.8, 0.2, 0.4))
+    x, y = [normal(2, *shape) for shape in inputs], np.array([0, 1])
+    model.save(tmp_path / "model.keras")
+    np.savez(tmp_path / "x.npz", *x)
+    python(
+        """
+import sys, keras, keras_capsules, numpy as np
+model = keras.saving.load_model(sys.argv[1] + "/model.keras")
+x = list(np.load(sys.argv[1] + "/x.npz").values())
+scores = model(x)
+loss = model.compute_loss(x, np.array([0, 1]), scores, training=False)
+np.savez(sys.argv[1] + "/found.npz", *map(keras.ops.convert_to_numpy, (scores, loss)))
+""",
+        tmp_path,
+    )
+    scores, loss = np.load(tmp_path / "found.npz").values()
+    assert_close(scores, model(x))
+    assert_close(loss, model.compute_loss(x, y, model(x), training=False), 1e-4)

@@ -1,0 +1,124 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_capsules as kc
+from support import assert_close, stripes, tiny_image_model, to_numpy
+
+IMAGES, LABELS = stripes(6)
+IMAGES = IMAGES.astype("float32")
+
+
+def reloaded(model, folder):
+    model.save(folder / "model.keras")
+    return keras.saving.load_model(folder / "model.keras")
+
+
+def test_the_papers_network_has_the_papers_size():
+    model = kc.models.capsnet((28, 28, 1), 10, routing="dynamic", batch_norm=False)
+    assert model.get_layer("primary_capsules").output.shape == (None, 1152, 8)
+    assert model.count_params() == 6_804_224
+    assert kc.models.with_reconstruction(model).count_params() == 8_215_568
+
+
+@pytest.mark.parametrize(
+    ("shape", "classes"), [((224, 224, 3), 2), ((32, 32, 3), 196), ((9, 9, 1), 2)]
+)
+def test_the_papers_network_names_the_alternative(shape, classes):
+    with pytest.raises(ValueError, match="Use compact_capsnet"):
+        kc.models.capsnet(shape, classes)
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "classes"),
+    [
+        (kc.models.capsnet, (20, 31, 3), 3),
+        (kc.models.compact_capsnet, (20, 31, 3), 2),
+        (kc.models.compact_capsnet, (1, 5, 1), 2),
+    ],
+)
+def test_builders_assume_no_size(build, shape, classes):
+    scores = to_numpy(build(shape, classes)(stripes(1, shape=shape)[0]))
+    assert scores.shape == (1, classes)
+    assert ((scores >= 0) & (scores < 1)).all()
+
+
+def test_the_default_model_and_its_decoder_stay_small():
+    model = kc.models.with_reconstruction(kc.models.compact_capsnet((224, 224, 3), 196))
+    assert model.count_params() < 10_000_000
+
+
+def test_a_configured_routing_is_cloned():
+    routing = kc.layers.ConsistencyRouting(3, 6, logits="component", return_coupling=True)
+    clone = kc.models.compact_capsnet((8, 8, 1), 3, routing=routing).get_layer("class_capsules")
+    assert (clone.logits, clone.output.shape, routing.built) == ("component", (None, 3, 6), False)
+    with pytest.raises(ValueError, match="num_capsules=4"):
+        kc.models.compact_capsnet((8, 8, 1), 4, routing=routing)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (((28, 28), 10), "channels"),
+        (((28, 28, 1), 1), "at least 2"),
+        (((None, 28, 1), 2), "integer"),
+    ],
+)
+def test_builders_refuse_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        kc.models.compact_capsnet(*arguments)
+
+
+def test_scores_are_float32_under_mixed_precision(policy):
+    policy("mixed_float16")
+    assert kc.models.compact_capsnet((8, 8, 1), 3).output.dtype == "float32"
+
+
+def test_the_decoder_trains_from_plain_pairs_and_reloads(tmp_path):
+    classifier = tiny_image_model()
+    model = kc.models.with_reconstruction(classifier)
+    model.compile("adam", kc.losses.SparseMarginLoss(), metrics=["accuracy"])
+    before = [to_numpy(part.weights[0]).copy() for part in (classifier, model.decoder)]
+    history = model.fit(IMAGES, LABELS, class_weight={0: 2.0, 1: 1.0, 2: 1.0}, verbose=0).history
+    assert set(history) == {"loss", "accuracy"}
+    for part, old in zip((classifier, model.decoder), before, strict=True):
+        assert np.abs(to_numpy(part.weights[0]) - old).max() > 1e-4
+    assert_close(model.predict(IMAGES, verbose=0), classifier(IMAGES))
+    assert_close(reloaded(model, tmp_path).reconstruct(IMAGES), model.reconstruct(IMAGES), 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(8, 11, 3), (48, 64, 3)], ids=["whole", "shrunk"])
+def test_the_reconstruction_term(shape):
+    classifier = tiny_image_model(shape)
+    classifier.layers[1].rate = 0
+    model = kc.models.with_reconstruction(classifier)
+    model.compile(loss=kc.losses.SparseMarginLoss())
+    images = np.full((6, *shape), 51, "float32")
+    errors = np.square(to_numpy(model.reconstruct(images, LABELS)) / 255 - 0.2).sum(axis=(1, 2, 3))
+    margin = float(to_numpy(kc.losses.SparseMarginLoss()(LABELS, classifier(images))))
+    x, y = map(keras.ops.convert_to_tensor, (images, LABELS))
+    loss = model.compute_loss(x, y, model(x, training=True))
+    assert_close(loss, np.array(margin + 0.0005 * errors.mean()))
+
+
+@pytest.mark.parametrize(
+    "build", [tiny_image_model, lambda: kc.models.compact_capsnet((8, 11, 3), 3)]
+)
+def test_the_encoder_shares_the_weights_of_a_reloaded_model(build, tmp_path):
+    model = reloaded(build(), tmp_path)
+    encoder = kc.models.encoder(model)
+    assert {id(w) for w in encoder.weights} == {id(w) for w in model.weights}
+    assert_close(np.linalg.norm(to_numpy(encoder(IMAGES)), axis=-1), model(IMAGES))
+
+
+def test_an_ensemble_averages_members_of_one_name(tmp_path):
+    members = [tiny_image_model(), tiny_image_model()]
+    for member in members:
+        member.name = "twin"
+    expected = np.mean([to_numpy(member(IMAGES)) for member in members], axis=0)
+    assert_close(reloaded(kc.models.ensemble(members), tmp_path)(IMAGES), expected)
+    assert_close(kc.models.ensemble(members[:1])(IMAGES), members[0](IMAGES))
+    with pytest.raises(ValueError, match="member 1 has"):
+        kc.models.ensemble([members[0], tiny_image_model(classes=4)])
+    with pytest.raises(ValueError, match="one of its members"):
+        kc.models.encoder(kc.models.ensemble(members))

@@ -1,0 +1,53 @@
+"""The examples in the docs and docstrings run, and the reference is complete."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+
+import keras
+import numpy as np
+import pytest
+
+import keras_capsules as kc
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [module.name for module in pkgutil.walk_packages(kc.__path__, "keras_capsules.")]
+
+
+def test_docstring_examples():
+    results = [
+        doctest.testmod(importlib.import_module(name), globs={"kc": kc, "keras": keras, "np": np})
+        for name in MODULES
+    ]
+    assert sum(result.attempted for result in results) > 20
+    assert sum(result.failed for result in results) == 0
+
+
+def examples(page):
+    """Blocks fenced as `python`. Those fenced as `py` are fragments, or take too long."""
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_page_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in examples(page):
+        exec(example, names)
+    assert names["kc"] is kc
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_reference_names_everything_public():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    for name in kc.__all__:
+        members = getattr(getattr(kc, name), "__all__", None)
+        for public in [f"{name}.{member}" for member in members] if members else [name]:
+            assert f"kc.{public}" in reference

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import keras_capsules as kc
+from keras_capsules_cli import commands
+from support import STRIPE_NAMES, python, stripes
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "keras_capsules_cli", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture
+def invoke(monkeypatch):
+    """Runs a command in this process, which is quicker, and returns its standard output."""
+    monkeypatch.setattr(commands, "library", lambda: nullcontext(kc))
+
+    def run(*arguments, **options):
+        result = CliRunner().invoke(
+            commands.app, list(map(str, arguments)), catch_exceptions=False, **options
+        )
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run
+
+
+def test_help_loads_no_framework():
+    code = "import sys, keras_capsules_cli; print({'keras', 'tensorflow'} & set(sys.modules))"
+    assert python(code).strip() == "set()"
+    assert "--data-dir" in command("train", "--help").stdout
+
+
+def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
+    result = command("train", "sample", "--out", tmp_path, "--epochs", 1, "--image-size", 8)
+    assert result.returncode == 0, result.stderr
+    accuracy = kc.load_run(tmp_path).metrics["test_accuracy"]
+    assert f"Test accuracy: {accuracy:.2%} of 1,000 examples" in result.stdout
+    assert " on CPU" in result.stderr or " on GPU" in result.stderr
+    assert {line.split()[0] for line in result.stderr.splitlines()} == {"Training", "Epoch", "The"}
+    assert invoke("evaluate", tmp_path) == result.stdout
+    assert json.loads(invoke("evaluate", tmp_path, "sample", "--json"))["accuracy"] == accuracy
+
+
+def test_a_mistake_is_one_line_and_status_2(tmp_path):
+    result = command("train", "mnist", "--data-dir", tmp_path, "--out", tmp_path / "run")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.count("\n") == 1
+    assert "has no train-images-idx3-ubyte" in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_predict_prints_names_as_they_are(image_run, tmp_path, invoke):
+    files = [tmp_path / f"[red]{index}.png" for index in range(3)]
+    for file, image in zip(files, stripes(3)[0], strict=True):
+        Image.fromarray(image).save(file)
+    rows = list(map(json.loads, invoke("predict", image_run.path, *files, "--json").splitlines()))
+    assert [row["label"] for row in rows] == STRIPE_NAMES
+    assert rows[2]["scores"][STRIPE_NAMES[2]] == rows[2]["score"]
+    last = invoke("predict", image_run.path, *files).splitlines()[-1]
+    assert last.startswith(f"{files[2]}  {STRIPE_NAMES[2]}")

@@ -1,0 +1,177 @@
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_capsules as kc
+from support import STRIPE_NAMES, assert_close, stripe_data, stripes, tiny_image_model
+
+
+def train_tiny(out, *callbacks, **options):
+    keras.utils.set_random_seed(0)
+    options = {"model": tiny_image_model(), "epochs": 3, "verbose": False, **options}
+    return kc.train(stripe_data(), out, callbacks=callbacks, **options)
+
+
+def at_epoch(number, action):
+    return keras.callbacks.LambdaCallback(on_epoch_begin=lambda e, _: e + 1 == number and action())
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def record_of(folder):
+    return json.loads((folder / "run.json").read_text(encoding="utf-8"))
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_the_record(image_run):
+    record = record_of(image_run.path)
+    assert record["format_version"] == 1
+    assert record["class_names"] == STRIPE_NAMES
+    assert record["examples"] == {"train": 72, "validation": 18, "test": 30}
+    assert record["metrics"]["test_accuracy"] > 0.9
+    assert (record["settings"]["routing"], record["status"]) == ("consistency", "finished")
+    assert record["versions"]["keras"] == keras.__version__
+    assert not keras.saving.load_model(image_run.path / "model.keras").compiled
+
+
+def test_evaluate_matches_classes_by_name(image_run):
+    images, labels = stripes(30, 1)
+    expected = image_run.metrics["test_accuracy"]
+    assert image_run.evaluate(stripe_data())["accuracy"] == expected
+    assert image_run.evaluate((images, labels))["accuracy"] == expected
+    assert image_run.evaluate((images, np.array(STRIPE_NAMES)[labels]))["accuracy"] == expected
+    assert image_run.evaluate((images, np.array(STRIPE_NAMES)[labels - 1]))["accuracy"] < 0.1
+    with pytest.raises(kc.InputError, match="training never saw"):
+        image_run.evaluate("sample")
+
+
+def test_predict_takes_arrays_and_files_of_any_size(image_run, tmp_path):
+    images, _ = stripes(3)
+    result = image_run.predict(images)
+    assert result["label"].tolist() == STRIPE_NAMES
+    Image.fromarray(images[1]).save(tmp_path / "same.png")
+    Image.fromarray(images[0, ..., 0]).resize((44, 32), 0).save(tmp_path / "large grey.bmp")
+    from_files = image_run.predict([tmp_path / "same.png", str(tmp_path / "large grey.bmp")])
+    assert_close(from_files["scores"][0], result["scores"][1])
+    assert from_files["label"].tolist() == ["columns", "rows"]
+    assert_close(image_run.predict(images[2])["scores"], result["scores"][2:])
+    assert image_run.predict([])["scores"].shape == (0, 3)
+
+
+def test_the_best_epoch_is_kept_and_ties_go_to_the_lower_loss(tmp_path):
+    class Scripted(keras.Sequential):
+        def evaluate(self, *args, **kwargs):
+            kernels.append(self.layers[-2].kernel.numpy())
+            accuracy, loss = [(0.5, 0.1), (0.8, 0.4), (0.8, 0.3), (0.8, 0.35)][len(kernels) - 1]
+            return {"accuracy": accuracy, "loss": loss}
+
+    kernels = []
+    with keras.saving.custom_object_scope({"Scripted": Scripted}):
+        model = Scripted([keras.Input((8, 11, 3)), *tiny_image_model().layers])
+        run = train_tiny(tmp_path, model=model, epochs=4)
+        assert_close(run.model.layers[-2].kernel, kernels[2], 0)
+    assert (record_of(tmp_path)["best_epoch"], run.metrics["validation_loss"]) == (3, 0.3)
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    options = {"augment": ["shift"], "reconstruction": True}
+    whole = train_tiny(tmp_path / "whole", **options)
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(tmp_path / "broken", at_epoch(2, interrupt), **options)
+    assert len(kc.load_run(tmp_path / "broken").history) == 1
+    resumed = train_tiny(tmp_path / "broken", resume=True, epochs=None)
+    losses = [[row["loss"] for row in run.history] for run in (whole, resumed)]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+    assert resumed.model.count_params() == tiny_image_model().count_params()
+
+
+def test_a_named_model_resumes_with_more_epochs(image_run, tmp_path):
+    shutil.copytree(image_run.path, tmp_path / "run")
+    run = kc.train(stripe_data(), tmp_path / "run", epochs=5, resume=True, verbose=False)
+    assert run.history[:4] == image_run.history
+    assert run.history[4]["loss"] < run.history[0]["loss"] / 2
+
+
+@pytest.mark.parametrize(
+    ("split_seed", "options", "error", "message"),
+    [
+        (0, {}, FileExistsError, "--resume .* --overwrite"),
+        (0, {"resume": True, "routing": "dynamic"}, kc.InputError, "routing was 'consistency'"),
+        (0, {"resume": True, "seed": 3}, kc.InputError, "seed was 0 and is 3"),
+        (1, {"resume": True}, kc.InputError, "the data or its split differs"),
+        (0, {"overwrite": True, "model": "vgg"}, kc.InputError, "`model` must be one of"),
+        (0, {"overwrite": True, "epochs": 0}, kc.InputError, "`epochs` must be"),
+    ],
+)
+def test_a_refusal_leaves_the_run_untouched(image_run, split_seed, options, error, message):
+    before = contents(image_run.path)
+    with pytest.raises(error, match=message):
+        kc.train(stripe_data(seed=split_seed), image_run.path, **options)
+    assert contents(image_run.path) == before
+
+
+def test_overwriting_replaces_only_the_run(image_run, tmp_path):
+    shutil.copytree(image_run.path, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "notes.txt").write_text("mine")
+    model = tiny_image_model()
+    model.compile(keras.optimizers.SGD(0.0), kc.losses.MarginLoss())
+    before = model.layers[-2].kernel.numpy()
+    run = train_tiny(tmp_path, model=model, epochs=1, overwrite=True)
+    assert_close(run.model.layers[-2].kernel, before, 0)  # It kept the compiled optimiser.
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_nan_loss_stops_training_and_keeps_the_best_model(tmp_path):
+    def poisoned(epoch):
+        model = tiny_image_model()
+        kernel = model.layers[-2].kernel
+        poison = at_epoch(epoch, lambda: kernel.assign(kernel * np.nan) is None)
+        return train_tiny(tmp_path / str(epoch), poison, model=model)
+
+    with pytest.warns(UserWarning, match="NaN or infinite in epoch 2.*epoch 1 is kept"):
+        run = poisoned(2)
+    assert np.isfinite(run.predict(stripes(3)[0])["scores"]).all()
+    assert (len(run.history), record_of(run.path)["status"]) == (1, "diverged")
+    with pytest.raises(kc.InputError, match="before any model was kept"):
+        poisoned(1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "classes", "message"),
+    [
+        ((9, 9, 3), 3, r"takes inputs of shape \(9, 9, 3\)"),
+        ((8, 11, 3), 5, "each of the 3 classes"),
+    ],
+)
+def test_an_own_model_must_fit_the_data(tmp_path, shape, classes, message):
+    with pytest.raises(kc.InputError, match=message):
+        train_tiny(tmp_path, model=tiny_image_model(shape, classes))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("run.json", b'{"format', "run.json is damaged"),
+        ("run.json", b'{"format_version": 99}', "Upgrade keras-capsules"),
+        ("model.keras", b"PK", "model.keras is damaged"),
+        ("checkpoint.npz", b"PK\x03\x04", "checkpoint.npz is damaged"),
+    ],
+)
+def test_a_damaged_run_is_named(image_run, tmp_path, name, content, message):
+    def open_and_resume():
+        kc.load_run(tmp_path).predict(stripes(1)[0])
+        kc.train(stripe_data(), tmp_path, resume=True)
+
+    shutil.copytree(image_run.path, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(kc.InputError, match=message):
+        open_and_resume()

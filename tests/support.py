@@ -1,0 +1,96 @@
+"""What several test files need."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_capsules as kc
+
+ROOT = Path(__file__).parent.parent
+STRIPE_NAMES = ["rows", "columns", "[b]plain é"]
+
+
+def to_numpy(x):
+    return np.asarray(keras.ops.convert_to_numpy(keras.ops.cast(x, "float32")))
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype("float32")
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    actual, expected = to_numpy(actual), to_numpy(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def gradients(layer, x, objective, **call_args):
+    """The gradients of `objective(output)` for `x` and each trainable weight, on any backend."""
+    fixed = [variable.value for variable in layer.non_trainable_variables]
+
+    def scalar(x, *weights):
+        output, _ = layer.stateless_call(list(weights), fixed, x, **call_args)
+        return objective(keras.ops.cast(output, "float32"))
+
+    arguments = [keras.ops.convert_to_tensor(x)]
+    arguments += [keras.ops.convert_to_tensor(v.numpy()) for v in layer.trainable_variables]
+    if keras.config.backend() == "jax":
+        import jax
+
+        found = jax.jit(jax.grad(scalar, range(len(arguments))))(*arguments)
+    elif keras.config.backend() == "torch":
+        import torch
+
+        arguments = [argument.requires_grad_() for argument in arguments]
+        found = torch.autograd.grad(scalar(*arguments), arguments)
+    else:
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(arguments)
+            value = scalar(*arguments)
+        found = tape.gradient(value, arguments)
+    return [to_numpy(gradient) for gradient in found]
+
+
+def python(code, *arguments, **environment):
+    """Runs `code` in a new process, and returns what it prints."""
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **environment},
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def stripes(count, seed=0, shape=(8, 11, 3)):
+    """Noisy images of rows, of columns and of neither, which a model tells apart in seconds."""
+    labels = np.arange(count) % 3
+    images = np.random.default_rng(seed).integers(0, 80, (count, *shape)).astype("uint8")
+    images[labels == 0, ::2] += 170
+    images[labels == 1, :, ::2] += 170
+    return images, labels
+
+
+def stripe_data(**options):
+    return kc.data.load(stripes(90), test=stripes(30, 1), class_names=STRIPE_NAMES, **options)
+
+
+def tiny_image_model(shape=(8, 11, 3), classes=3):
+    """Quicker to trace than the builders' models."""
+    layers = [
+        keras.Input(shape),
+        keras.layers.Rescaling(1 / 255),
+        keras.layers.Dropout(0.1),
+        kc.layers.PrimaryCapsule2D(2, 4, 3, strides=3),
+        kc.layers.DynamicRouting(classes, 4, iterations=1),
+        kc.layers.CapsuleLength(),
+    ]
+    return keras.Sequential(layers)
