@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_capsules import layers, losses, models
+from keras_capsules import layers, losses, models, regularizers
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 
@@ -23,6 +23,7 @@ __all__ = [
     "load_run",
     "losses",
     "models",
+    "regularizers",
     "train",
 ]
 

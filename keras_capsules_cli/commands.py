@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from keras_capsules_cli import printing
+from keras_capsules_cli.inputs import gather_inputs
 from keras_capsules_cli.process import library
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_SOURCE_HELP = "sample, fashion-mnist, mnist or tfds:NAME."
+_SOURCE_HELP = "sample, fashion-mnist, mnist, trec, sst2, sst5, mr, subj or tfds:NAME."
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="The folder that train wrote.")]
 DataDir = Annotated[
     Path | None,
@@ -49,14 +50,26 @@ def train(
     test: Annotated[str | None, Option(metavar="SOURCE", help="Data to test on.")] = None,
     validation: Annotated[str | None, Option(metavar="SOURCE", help="Data to validate on.")] = None,
     validation_split: Annotated[float, Option(help="Else, the share to hold out.")] = 0.2,
+    fold: Annotated[int | None, Option(help="Cross-validate: test on this tenth, 0 to 9.")] = None,
     data_dir: DataDir = None,
     image_size: Annotated[int | None, Option(help="Resize images to this side.")] = None,
-    model: Annotated[str | None, Option(help="compact_capsnet (default) or capsnet.")] = None,
-    routing: Annotated[str | None, Option(help="consistency (default) or dynamic.")] = None,
+    model: Annotated[str | None, Option(help="compact_capsnet, capsnet or hcapsnet.")] = None,
+    routing: Annotated[str | None, Option(help="consistency, dynamic or hyperplane.")] = None,
     reconstruction: Annotated[
         bool | None, Option("--reconstruction", help="Train with the papers' decoder.")
     ] = None,
     augment: Annotated[str | None, Option(help="shift, flip or shift,flip.")] = None,
+    vectors: Annotated[Path | None, Option(metavar="FILE", help="Pretrained word vectors.")] = None,
+    train_vectors: Annotated[
+        bool | None, Option("--train-vectors", help="Train those too; the default freezes them.")
+    ] = None,
+    tokens: Annotated[
+        str | None, Option(help="words (default), characters, or like 6-mers.")
+    ] = None,
+    max_length: Annotated[int | None, Option(help="The most tokens to read of a text.")] = None,
+    vocabulary_size: Annotated[
+        int | None, Option(help="The most tokens from the texts, and rows from the vectors.")
+    ] = None,
     epochs: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
     batch_size: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
     learning_rate: Annotated[float | None, Option(help="The schedule's peak.")] = None,
@@ -71,6 +84,7 @@ def train(
             test=test,
             validation=validation,
             validation_split=validation_split,
+            fold=fold,
             data_dir=data_dir,
             image_size=image_size,
             seed=seed,
@@ -82,6 +96,11 @@ def train(
             routing=routing,
             reconstruction=reconstruction,
             augment=None if augment is None else augment.replace(",", " ").split(),
+            vectors=vectors,
+            train_vectors=train_vectors,
+            tokens=tokens,
+            max_length=max_length,
+            vocabulary_size=vocabulary_size,
             epochs=epochs,
             batch_size=batch_size,
             learning_rate=learning_rate,
@@ -118,13 +137,23 @@ def evaluate(
 @app.command()
 def predict(
     run: RunArgument,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image files.")],
+    inputs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[INPUT...]",
+            help="Image files; or texts, and files of one text a line. None, or -, reads stdin.",
+        ),
+    ] = None,
+    literal: Annotated[
+        bool, Option("--text", help="Take every INPUT as text, not a file.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Classify inputs. Scores are capsule lengths, which do not sum to 1."""
     with library() as kc:
         opened = kc.load_run(run)
-        printing.print_predictions(inputs, opened.predict(inputs), opened.class_names, as_json)
+        items = gather_inputs(inputs or [], opened.kind, literal, kc)
+        printing.print_predictions(items, opened.predict(items), opened.class_names, as_json)
 
 
 @app.command()

@@ -28,7 +28,7 @@ def library() -> Iterator[Any]:
         # TensorFlow leaves its faster convolutions off on processors without AVX-512.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     _keep_freed_memory()
-    gc.disable()  # Collecting while TensorFlow loads finds nothing, and takes a quarter of the time.
+    gc.disable()  # Collecting while TensorFlow loads takes a quarter of the time.
     with _native_stderr_silenced():
         import tensorflow as tf
 

@@ -2,5 +2,8 @@
 
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.sources import load
+from keras_capsules.data.texts import read_lines
+from keras_capsules.data.vectors import load_vectors
+from keras_capsules.data.vocabulary import build_vocabulary
 
-__all__ = ["Data", "Examples", "load"]
+__all__ = ["Data", "Examples", "build_vocabulary", "load", "load_vectors", "read_lines"]

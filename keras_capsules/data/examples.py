@@ -1,6 +1,7 @@
 """Labelled examples, and the splits that a source provides."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,8 +19,8 @@ class Examples:
     """One split of a data set.
 
     Attributes:
-        kind: `"image"`.
-        inputs: Images `(n, height, width, channels)` in 0..255.
+        kind: `"image"` or `"text"`.
+        inputs: Images `(n, height, width, channels)` in 0..255, or `(n,)` strings.
         labels: `(n,)` indices into `class_names`.
         class_names: In the order of a model's scores.
     """
@@ -116,7 +117,10 @@ def fingerprint(*splits: Examples) -> str:
     for examples in splits:
         digest.update(repr((examples.class_names, examples.inputs.shape)).encode())
         digest.update(examples.labels.astype("<i4").tobytes())
-        digest.update(np.ascontiguousarray(examples.inputs).data)
+        if examples.inputs.dtype == object:
+            digest.update(json.dumps(examples.inputs.tolist()).encode())
+        else:
+            digest.update(np.ascontiguousarray(examples.inputs).data)
     return digest.hexdigest()
 
 

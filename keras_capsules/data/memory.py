@@ -8,20 +8,29 @@ import numpy as np
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, natural_order
 from keras_capsules.data.pixels import check_pixels
+from keras_capsules.data.texts import check_texts
 
 
 def from_memory(inputs: Any, labels: Any, class_names: Sequence[str] | None = None) -> Examples:
+    kind, inputs = _check_inputs(inputs)
+    indices, names = encode_labels(labels, class_names)
+    if len(inputs) != len(indices):
+        raise InputError(
+            f"There are {len(inputs):,} inputs but {len(indices):,} labels. Give one label each."
+        )
+    return Examples(kind, inputs, indices, names)
+
+
+def _check_inputs(inputs: Any) -> tuple[str, np.ndarray]:
+    if isinstance(inputs, str | bytes) or not hasattr(inputs, "__len__"):
+        raise InputError(f"The inputs must be an array or a list. Received: {inputs!r:.60}")
+    if any(isinstance(item, str | bytes) for item in inputs):
+        return "text", check_texts(inputs)
     try:
-        inputs = np.asarray(inputs)
+        array = np.asarray(inputs)
     except ValueError:
         raise InputError("The inputs differ in shape. Bring them to one size.") from None
-    pixels = check_pixels(inputs)
-    indices, names = encode_labels(labels, class_names)
-    if len(pixels) != len(indices):
-        raise InputError(
-            f"There are {len(pixels):,} inputs but {len(indices):,} labels. Give one label each."
-        )
-    return Examples("image", pixels, indices, names)
+    return "image", check_pixels(array)
 
 
 def encode_labels(labels: Any, class_names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._errors import check_choice
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules._tokens import padded
 
 AUGMENTATIONS = ("shift", "flip")
 # Sabour et al. shift 28-pixel images by up to 2 pixels.
@@ -28,7 +29,10 @@ class Batcher:
         self.augment = check_augment(augment)
         self.size, self.batch_size = len(labels), batch_size
         self.drop_remainder = drop_remainder and self.size >= batch_size
-        self.inputs, self.labels = tf.constant(inputs), tf.constant(labels)
+        self.inputs = inputs if isinstance(inputs, tf.RaggedTensor) else tf.constant(inputs)
+        self.labels = tf.constant(labels)
+        if self.augment and self.inputs.shape.rank != 4:
+            raise InputError("`augment` applies to images only. Leave it out.")
 
     @property
     def steps(self) -> int:
@@ -56,7 +60,7 @@ class Batcher:
             order = tf.range(self.size)
             if shuffle:
                 order = tf.random.experimental.stateless_shuffle(order, tf.stack([seed, -1]))
-            return self._group(tf.data.Dataset.from_tensor_slices(order)).enumerate().map(load)
+            return self._group(order, seed if shuffle else None).enumerate().map(load)
 
         options = tf.data.Options()
         # The autotuner has nothing to tune here, and its thread delays the end of a pass.
@@ -64,11 +68,13 @@ class Batcher:
         stream = seeds.flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
         return stream.prefetch(2).with_options(options)
 
-    def _group(self, indices: tf.data.Dataset) -> tf.data.Dataset:
-        return indices.batch(self.batch_size, self.drop_remainder)
+    def _group(self, order: tf.Tensor, seed: tf.Tensor | None) -> tf.data.Dataset:
+        """Batches of indices."""
+        return tf.data.Dataset.from_tensor_slices(order).batch(self.batch_size, self.drop_remainder)
 
     def _gather(self, indices: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.gather(self.inputs, indices), tf.float32)
+        inputs = tf.gather(self.inputs, indices)
+        return inputs if inputs.dtype == tf.string else tf.cast(inputs, tf.float32)
 
     def _augmented(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         shift_seed, flip_seed = tf.unstack(tf.random.split(seed))
@@ -77,6 +83,25 @@ class Batcher:
         if "flip" in self.augment:
             images = tf.image.stateless_random_flip_left_right(images, flip_seed)
         return images
+
+
+class SequenceBatcher(Batcher):
+    """Batches ragged token ids, with like lengths together so that little time goes on padding."""
+
+    def _group(self, order: tf.Tensor, seed: tf.Tensor | None) -> tf.data.Dataset:
+        # Buckets a quarter wider each time leave room for the batches to differ between passes.
+        lengths = tf.cast(tf.gather(self.inputs.row_lengths(), order), tf.float32)
+        buckets = tf.floor(tf.math.log(lengths + 4) / math.log(1.25))
+        order = tf.gather(order, tf.argsort(buckets, stable=True))
+        starts = tf.range(0, self.size, self.batch_size)
+        if seed is not None:
+            starts = tf.random.experimental.stateless_shuffle(starts, tf.stack([seed, -2]))
+        return tf.data.Dataset.from_tensor_slices(starts).map(
+            lambda start: order[start : start + self.batch_size]
+        )
+
+    def _gather(self, indices: tf.Tensor) -> tf.Tensor:
+        return padded(tf.gather(self.inputs, indices))
 
 
 def check_augment(augment: Sequence[str]) -> list[str]:

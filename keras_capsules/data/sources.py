@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._errors import InputError, check_integer, check_number, check_pair
-from keras_capsules.data import image_benchmarks
+from keras_capsules.data import image_benchmarks, text_benchmarks
 from keras_capsules.data.examples import Data, Examples, Splits, relabel
 from keras_capsules.data.memory import from_memory
 from keras_capsules.data.pixels import conform
-from keras_capsules.data.splitting import hold_out
+from keras_capsules.data.splitting import FOLDS, hold_out, take_fold
 from keras_capsules.data.tfds import read_tfds
 
 _BENCHMARKS: dict[str, Callable[[Path | None], Splits]] = {
@@ -24,6 +24,11 @@ _BENCHMARKS: dict[str, Callable[[Path | None], Splits]] = {
         image_benchmarks.read_mnist_like, "fashion_mnist", image_benchmarks.CLOTHES
     ),
     "mnist": partial(image_benchmarks.read_mnist_like, "mnist", image_benchmarks.DIGITS),
+    "trec": text_benchmarks.read_trec,
+    "sst2": partial(text_benchmarks.read_sst, 2),
+    "sst5": partial(text_benchmarks.read_sst, 5),
+    "mr": text_benchmarks.read_mr,
+    "subj": text_benchmarks.read_subj,
 }
 
 
@@ -42,6 +47,7 @@ def load(
     test: Any = None,
     validation: Any = None,
     validation_split: float = 0.2,
+    fold: int | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     class_names: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
@@ -54,6 +60,7 @@ def load(
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
         validation_split: The share of each class to hold out, where there is no validation data.
+        fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         data_dir: The folder of a benchmark's own files, in place of a download. For `tfds:NAME`,
             the TFDS folder.
         class_names: For labels in memory: the names that their numbers index, or the order of
@@ -85,6 +92,13 @@ def load(
     if test is not None:
         found = read(test, options)
         testing = found.test or found.train
+    if fold is not None:
+        if testing is not None or check_integer("fold", fold, 0) >= min(FOLDS, len(train)):
+            raise InputError(
+                f"`fold` must be from 0 to {FOLDS - 1}, and applies only where there is no test "
+                f"data. Received: {fold=}"
+            )
+        train, testing = take_fold(train, fold)
     if validating is None:
         train, validating = hold_out(train, validation_split, seed)
     return Data(
@@ -124,6 +138,8 @@ def read(source: Any, options: ReadOptions) -> Splits:
 def _resized(examples: Examples, size: tuple[int, int] | None) -> Examples:
     if size is None or examples.inputs.shape[1:3] == size:
         return examples
+    if examples.kind != "image":
+        raise InputError(f"`image_size` does not apply to {examples.kind}s. Leave it out.")
     return replace(
         examples, inputs=conform(examples.inputs, (*size, examples.inputs.shape[3])).numpy()
     )

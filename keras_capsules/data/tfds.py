@@ -41,7 +41,10 @@ def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None
         rows = builder.as_dataset(split, read_config=tfds.ReadConfig(try_autocache=False))
         pairs = rows.map(lambda row: (row[input_key], row[label_key]))
         try:
-            inputs, labels = _read_images(pairs, splits[split].num_examples, image_size)
+            if pairs.element_spec[0].dtype == tf.string:
+                inputs, labels = _read_texts(pairs)
+            else:
+                inputs, labels = _read_images(pairs, splits[split].num_examples, image_size)
         except tf.errors.OpError as error:
             raise InputError(
                 f"tfds:{name} is damaged ({error.message.strip().splitlines()[0]}). "
@@ -71,11 +74,14 @@ def _find_builder(tfds: ModuleType, name: str, folder: Path | None) -> Any:
 def _supervised_keys(tfds: ModuleType, info: Any) -> tuple[str, str]:
     """The input and the label: TFDS's own choice, or else the only candidates."""
 
-    def keys_of(feature_type: type) -> list[str]:
+    def keys_of(feature_type: Any) -> list[str]:
         keys = [key for key, value in info.features.items() if isinstance(value, feature_type)]
         return [key for key in keys if key in (info.supervised_keys or ())] or keys
 
-    inputs, labels = keys_of(tfds.features.Image), keys_of(tfds.features.ClassLabel)
+    inputs, labels = (
+        keys_of(tfds.features.Image | tfds.features.Text),
+        keys_of(tfds.features.ClassLabel),
+    )
     if len(inputs) != 1 or len(labels) != 1:
         raise InputError(
             f"tfds:{info.name} must have one input and one class label, but its features are "
@@ -103,6 +109,11 @@ def _check_reachable(url: str | None) -> None:
     if url is not None and url.startswith("http"):
         with contextlib.suppress(urllib.error.HTTPError):  # Any answer shows a network.
             urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=20).close()
+
+
+def _read_texts(pairs: tf.data.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    texts, labels = zip(*pairs.batch(4096).as_numpy_iterator(), strict=True)
+    return np.concatenate(texts), np.concatenate(labels)
 
 
 def _read_images(

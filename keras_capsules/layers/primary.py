@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import squash
 
 _FLOAT16_MAX = 65504.0
@@ -167,3 +168,88 @@ class PrimaryCapsule2D(_PrimaryCapsule):
             return batch, None, self.capsule_dim
         rows, columns = map(self._count_windows, (height, width), self.kernel_size, self.strides)
         return batch, rows * columns * self.num_capsules, self.capsule_dim
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class PrimaryCapsule1D(_PrimaryCapsule):
+    """Makes capsules of a sequence's n-grams: convolution, optional batch norm, then `squash`.
+
+    Maps `(batch, steps, channels)` to `(batch, windows * num_capsules, capsule_dim)`, ordered by
+    position, then type. Pad sequences on the right and pass a mask, `(batch, steps)`. The result
+    then does not depend on the padding, and carries a mask for the routing layer.
+
+    The arguments are those of `PrimaryCapsule2D`, with one integer for each size. With
+    `padding="same"`, window `t` is centred on step `t * strides`. Keras's `Conv1D` differs at
+    strides over 1, where its windows shift with the padded length.
+
+    Example:
+        >>> layer = kc.layers.PrimaryCapsule1D(4, 8, kernel_size=3)
+        >>> tuple(layer(keras.ops.ones((2, 10, 32))).shape)
+        (2, 40, 8)
+    """
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        kernel_size: int,
+        *,
+        strides: int = 1,
+        padding: str = "same",
+        batch_norm: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            num_capsules, capsule_dim, padding=padding, batch_norm=batch_norm, **kwargs
+        )
+        self.kernel_size = check_integer("kernel_size", kernel_size)
+        self.strides = check_integer("strides", strides)
+
+    def build(self, input_shape: Shape) -> None:
+        self._check_shape(input_shape)
+        self._add_weights((self.kernel_size,), input_shape[-1])
+
+    def _check_shape(self, shape: Shape) -> None:
+        if len(shape) != 3 or shape[-1] is None:
+            raise InputError(
+                "PrimaryCapsule1D takes (batch, steps, channels), with a known number of channels. "
+                "Embed token ids first; a single signal needs a channel axis: `x[..., None]`. "
+                f"Received: input_shape={tuple(shape)}"
+            )
+        if self.padding == "valid" and shape[1] is not None and shape[1] < self.kernel_size:
+            raise InputError(
+                f"`kernel_size={self.kernel_size}` is larger than the input, {shape[1]} steps. "
+                'Use a smaller kernel or `padding="same"`.'
+            )
+
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
+        self._check_shape(inputs.shape)
+        if mask is not None:
+            inputs = zero_masked(inputs, mask)
+        if self.padding == "same":
+            sides = [(self.kernel_size - 1) // 2, self.kernel_size // 2]
+            inputs = ops.pad(inputs, [[0, 0], sides, [0, 0]])
+        features = ops.conv(inputs, self.kernel, self.strides, "valid", data_format="channels_last")
+        if mask is None:
+            return self._to_capsules(features, training)
+        capsules = self._to_capsules(features, training, self._window_mask(mask))
+        return zero_masked(capsules, self.compute_mask(inputs, mask))
+
+    def _window_mask(self, mask: Tensor) -> Tensor:
+        """A window counts if it would exist without the padding."""
+        deciding_step = 0 if self.padding == "same" else self.kernel_size - 1
+        return ops.cast(mask, "bool")[:, deciding_step :: self.strides]
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
+        if previous_mask is None:
+            return None
+        return ops.repeat(self._window_mask(previous_mask), self.num_capsules, axis=1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, steps, _ = input_shape
+        if steps is None:
+            return batch, None, self.capsule_dim
+        windows = self._count_windows(steps, self.kernel_size, self.strides)
+        return batch, windows * self.num_capsules, self.capsule_dim

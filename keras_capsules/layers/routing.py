@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.routing import Passes
 
 # Stands in for an unknown number of inputs when sizing a shared kernel: about a sentence's worth.
@@ -107,12 +108,10 @@ class Routing(keras.layers.Layer):
         # Sums over thousands of inputs overflow float16; bfloat16 has the range of float32.
         u = ops.cast(inputs, "bfloat16" if self.compute_dtype == "bfloat16" else wide)
         if mask is None:
-            present = ops.ones_like(u[:, :, :1], dtype="bool")
+            presence = ops.ones_like(u[:, :, :1], dtype=wide)  # (b, i, 1)
         else:
-            _check_mask(mask, inputs)
-            present = ops.expand_dims(ops.cast(mask, "bool"), -1)
-            u = ops.where(present, u, ops.zeros((), u.dtype))
-        presence = ops.cast(present, wide)  # (b, i, 1)
+            u = zero_masked(u, mask)
+            presence = ops.expand_dims(ops.cast(ops.cast(mask, "bool"), wide), -1)
         scale = None
         if self.scale_by_count:
             scale = self.num_capsules / ops.maximum(ops.sum(presence, axis=(1, 2)), 1)
@@ -154,12 +153,3 @@ class Routing(keras.layers.Layer):
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
             "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
         }
-
-
-def _check_mask(mask: Tensor, inputs: Tensor) -> None:
-    sizes = zip(mask.shape, inputs.shape, strict=False)
-    if len(mask.shape) != 2 or any(None not in pair and pair[0] != pair[1] for pair in sizes):
-        raise InputError(
-            "`mask` must have shape (batch, num_inputs), with one flag for each input capsule. "
-            f"Received: mask.shape={tuple(mask.shape)}, inputs.shape={tuple(inputs.shape)}"
-        )

@@ -4,5 +4,6 @@ from keras_capsules.models.ensembles import ensemble
 from keras_capsules.models.head import encoder
 from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.reconstruction import with_reconstruction
+from keras_capsules.models.text import hcapsnet
 
-__all__ = ["capsnet", "compact_capsnet", "encoder", "ensemble", "with_reconstruction"]
+__all__ = ["capsnet", "compact_capsnet", "encoder", "ensemble", "hcapsnet", "with_reconstruction"]

@@ -6,12 +6,18 @@ import keras
 
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._types import Tensor
-from keras_capsules.layers import CapsuleLength, ConsistencyRouting, DynamicRouting
+from keras_capsules.layers import (
+    CapsuleLength,
+    ConsistencyRouting,
+    DynamicRouting,
+    HyperplaneRouting,
+)
 from keras_capsules.layers.routing import Routing
 
 _ROUTINGS: dict[str, Callable[..., Routing]] = {
     "dynamic": DynamicRouting,
     "consistency": ConsistencyRouting,
+    "hyperplane": HyperplaneRouting,
 }
 _CLASS_CAPSULE_DIM = 16
 

@@ -45,7 +45,7 @@ def capsnet(
         6804224
     """
     height, width, _ = shape = _check_image_shape(input_shape)
-    head = class_routing(routing, num_classes)
+    head = class_routing(routing, num_classes, share_weights=False)
     if min(height, width) < _SMALLEST_CAPSNET_SIDE:
         raise InputError(
             f"capsnet's two 9×9 kernels need at least {_SMALLEST_CAPSNET_SIDE} pixels a side, but "
@@ -84,7 +84,7 @@ def compact_capsnet(
         (None, 3)
     """
     shape = _check_image_shape(input_shape)
-    head = class_routing(routing, num_classes)
+    head = class_routing(routing, num_classes, share_weights=False)
     halvings = max(0, math.ceil(math.log2(max(shape[:2]) / _COMPACT_SIDE)))
     stem = [(16 if index == 0 else 32, 2) for index in range(halvings)]
 

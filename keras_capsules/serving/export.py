@@ -9,6 +9,7 @@ import keras
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.data.memory import check_class_names
+from keras_capsules.serving.graphs import check_portable, lookup_layers
 from keras_capsules.serving.signatures import classify, input_spec
 from keras_capsules.training.run import Run
 
@@ -22,8 +23,8 @@ def export(
 ) -> Path:
     """Writes a SavedModel that needs only TensorFlow, and returns its folder, `to/VERSION`.
 
-    Its `serving_default` signature takes `image` (float32, 0..255) and returns `scores` and
-    `label`, the best class's name.
+    Its `serving_default` signature takes `image` (float32, 0..255) or `text` (strings), and
+    returns `scores` and `label`, the best class's name.
 
     Args:
         run_or_model: A run, a run folder, or a Keras model from raw inputs to scores.
@@ -47,7 +48,12 @@ def export(
     folder = _version_folder(base, version)
 
     archive = keras.export.ExportArchive()
-    archive.add_endpoint("serving_default", classify(model, names), input_signature=[spec])
+    # Weights are found by tracing, but lookup tables are not. Tracking the whole model would
+    # store each weight twice on Keras 3.15.
+    for layer in lookup_layers(model):
+        archive.track(layer)
+    endpoint = archive.add_endpoint("serving_default", classify(model, names), [spec])
+    check_portable(endpoint.get_concrete_function())
     base.mkdir(parents=True, exist_ok=True)
     # The server loads any folder with an integer name at once, so it gets that name last.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=base) as scratch:

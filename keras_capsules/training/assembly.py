@@ -5,7 +5,7 @@ import keras
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
-from keras_capsules.training.modalities import input_shape
+from keras_capsules.training.modality import input_shape
 
 _WARMUP_SHARE = 0.1
 _WEIGHT_DECAY = 0.05
@@ -13,7 +13,7 @@ _WEIGHT_DECAY = 0.05
 
 def check_own_model(classifier: keras.Model, data: Data) -> None:
     takes, holds = input_shape(classifier), data.train.inputs.shape[1:]
-    if takes != holds:
+    if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
         raise InputError(
             f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of shape "
             f"{holds}. Build it for this data."
@@ -26,9 +26,11 @@ def check_own_model(classifier: keras.Model, data: Data) -> None:
         )
 
 
-def compile_trainer(trainer: keras.Model, learning_rate: float, total_steps: int) -> None:
+def compile_trainer(
+    trainer: keras.Model, own_model: keras.Model | None, learning_rate: float, total_steps: int
+) -> None:
     """Keeps the optimiser and loss that a user compiled; the defaults are AdamW and the margin."""
-    optimizer, loss = getattr(trainer, "optimizer", None), getattr(trainer, "loss", None)
+    optimizer, loss = getattr(own_model, "optimizer", None), getattr(own_model, "loss", None)
     if type(loss) is MarginLoss:
         loss = SparseMarginLoss.from_config(loss.get_config())
     trainer.compile(

@@ -5,13 +5,14 @@ import os
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_capsules._errors import InputError, check_integer, check_number
+from keras_capsules._tokens import check_tokens
 from keras_capsules.data.examples import Data
 from keras_capsules.data.pipelines import check_augment
 from keras_capsules.models import with_reconstruction
@@ -22,9 +23,7 @@ from keras_capsules.training.keeper import Keeper
 from keras_capsules.training.modalities import MODALITIES
 from keras_capsules.training.progress import ProgressReport, describe_device, say
 from keras_capsules.training.run import Run
-from keras_capsules.training.settings import Settings
-
-_OWN_MODEL = "custom"
+from keras_capsules.training.settings import OWN_MODEL, Settings
 
 
 def train(
@@ -35,6 +34,11 @@ def train(
     routing: str | keras.Layer | None = None,
     reconstruction: bool | None = None,
     augment: Sequence[str] | None = None,
+    vectors: Any = None,
+    train_vectors: bool | None = None,
+    tokens: str | None = None,
+    max_length: int | None = None,
+    vocabulary_size: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -57,6 +61,11 @@ def train(
         routing: For a named model: a routing's name, or a configured routing layer.
         reconstruction: Train an image model with the papers' decoder.
         augment: For images, any of `"shift"` and `"flip"`.
+        vectors: For text, pretrained word vectors: a file, or gensim `KeyedVectors`.
+        train_vectors: Train those too. The default is to freeze them.
+        tokens: `"words"`, `"characters"`, or k-mers such as `"6-mers"`.
+        max_length: The most tokens to read of a text.
+        vocabulary_size: The most tokens to take from the texts, and rows from the vectors.
         epochs: Passes over the training data. A resumed run may be given more.
         batch_size: Examples a step.
         learning_rate: The peak of the schedule, a warm-up and then cosine decay.
@@ -71,16 +80,21 @@ def train(
     if not isinstance(data, Data):
         raise InputError(f"`data` must come from `kc.data.load`. Received a {type(data).__name__}.")
     own_model = model if isinstance(model, keras.Model) else None
-    if own_model is not None and routing is not None:
-        raise InputError("`routing` applies to a named model. Build your own with its routing.")
     if getattr(own_model, "optimizer", None) is not None and learning_rate is not None:
         raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
     seed = check_integer("seed", seed, minimum=0)
     given = Settings(
-        model=_OWN_MODEL if own_model is not None else model,
+        model=OWN_MODEL if own_model is not None else model,
         routing=_describe_routing(routing),
         reconstruction=reconstruction,
         augment=None if augment is None else check_augment(augment),
+        vectors=_describe_vectors(vectors),
+        train_vectors=train_vectors,
+        tokens=None if tokens is None else check_tokens(tokens),
+        max_length=None if max_length is None else check_integer("max_length", max_length),
+        vocabulary_size=None
+        if vocabulary_size is None
+        else check_integer("vocabulary_size", vocabulary_size),
         epochs=None if epochs is None else check_integer("epochs", epochs),
         batch_size=None if batch_size is None else check_integer("batch_size", batch_size),
         learning_rate=None
@@ -95,29 +109,30 @@ def train(
         checkpoint, record = folder.read_checkpoint()
         settings = records.resumed_settings(record, data, given, seed, folder.path)
         record.update(settings=asdict(settings), examples=records.count_examples(data))
-        if settings.model == _OWN_MODEL and own_model is None:
+        if settings.model == OWN_MODEL and own_model is None:
             raise InputError(f"{folder.path} was trained with your own model. Pass it as `model`.")
         classifier = own_model or folder.read_model()
     else:
-        defaults = modality.defaults(data)
-        settings = records.fill_in(
-            given, replace(defaults, routing=None) if own_model else defaults
-        )
+        settings = records.new_settings(given, modality.defaults(data, given), data.kind)
         checkpoint, record = None, records.new_record(data, settings, seed)
-        classifier = own_model or modality.build(data, settings, routing or settings.routing)
+        classifier = own_model or modality.build(
+            data, settings, routing or settings.routing, vectors
+        )
     assert settings.epochs is not None
     assert settings.learning_rate is not None
 
-    # The stored classifier is never the compiled model of a named builder, so it has no optimiser.
-    trainer = own_model or modality.trainable_part(classifier)
-    classifier = getattr(classifier, "classifier", classifier)
-    if own_model is not None:
+    if own_model is None:
+        # Compiling a twin keeps the optimiser out of the stored classifier.
+        trainer = keras.Model(classifier.input, classifier.output)
+    else:
+        trainer, classifier = own_model, getattr(own_model, "classifier", own_model)
         check_own_model(classifier, data)
+    trainer = modality.trainable_part(trainer)
     if settings.reconstruction:
         trainer = with_reconstruction(trainer)
     batches = modality.batcher(classifier, data.train, settings, training=True)
     validation = modality.batcher(classifier, data.validation, settings, training=False)
-    compile_trainer(trainer, settings.learning_rate, batches.steps * settings.epochs)
+    compile_trainer(trainer, own_model, settings.learning_rate, batches.steps * settings.epochs)
 
     folder.path.mkdir(parents=True, exist_ok=True)
     keeper = Keeper(folder, record, classifier, trainer)
@@ -163,6 +178,12 @@ def _describe_routing(routing: Any) -> Any:
         return routing
     config = {k: v for k, v in routing.get_config().items() if k not in ("name", "dtype")}
     return json.loads(json.dumps({"class_name": type(routing).__name__, **config}))
+
+
+def _describe_vectors(vectors: Any) -> str | None:
+    if isinstance(vectors, str | os.PathLike):
+        return Path(vectors).name
+    return None if vectors is None else type(vectors).__name__
 
 
 def _opening_line(classifier: keras.Model, data: Data, first_epoch: int) -> str:

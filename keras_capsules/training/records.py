@@ -12,7 +12,7 @@ from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.data.examples import Data, fingerprint
 from keras_capsules.training.folder import FORMAT_VERSION, Record
-from keras_capsules.training.settings import Settings
+from keras_capsules.training.settings import BUILDER_SETTINGS, OWN_MODEL, Settings
 
 
 def new_record(data: Data, settings: Settings, seed: int) -> Record:
@@ -46,6 +46,18 @@ def count_examples(data: Data) -> dict[str, int]:
 
 def fill_in(given: Settings, defaults: Settings) -> Settings:
     return replace(defaults, **{k: v for k, v in asdict(given).items() if v is not None})
+
+
+def new_settings(given: Settings, defaults: Settings, kind: str) -> Settings:
+    """Fills in the defaults, and refuses settings that would have no effect."""
+    subject = f"{kind}s"
+    if given.model == OWN_MODEL:
+        defaults = replace(defaults, **dict.fromkeys(BUILDER_SETTINGS))
+        subject = f"your own model of {kind}s"
+    for name, value in asdict(given).items():
+        if value and getattr(defaults, name) is None:
+            raise InputError(f"`{name}` does not apply to {subject}. Leave it out.")
+    return fill_in(given, defaults)
 
 
 def resumed_settings(record: Record, data: Data, given: Settings, seed: int, out: Path) -> Settings:

@@ -20,7 +20,7 @@ class Run:
 
     Attributes:
         path: The folder.
-        kind: What the model takes: `"image"`.
+        kind: What the model takes: `"image"` or `"text"`.
         class_names: In the order of the scores.
         examples: The counts of `train`, `validation` and `test` examples.
         metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
@@ -50,8 +50,8 @@ class Run:
         """Returns `scores`, `(n, classes)`, and `label`, the best class's name, as an export does.
 
         Args:
-            inputs: Paths of image files, or pixels in 0..255. Images are resized, and converted
-                between grey and RGB, to suit the model.
+            inputs: Strings for a text model. For an image model, paths of files or pixels in
+                0..255, which are resized, and converted between grey and RGB, to suit it.
         """
         scores = self._modality.scores(self.model, self._modality.read_inputs(self.model, inputs))
         return {

@@ -1,0 +1,59 @@
+"""Splitting text into tokens, in stock TensorFlow ops so that an export can do it too.
+
+Stored models depend on these rules: a change needs a new name for the kind of token.
+"""
+
+import re
+
+from keras_capsules._errors import InputError
+from keras_capsules._types import Tensor
+
+DEFAULT_MAX_LENGTH = 256
+_K_MERS = re.compile(r"([1-9][0-9]?)-mers")
+# Clitics part from their word as in the Penn Treebank, which word vectors and benchmarks follow.
+_WORD = r"n't\b|'(?:s|re|ve|ll|d|m)\b|[\p{L}\p{M}\p{N}]+|\S"
+# Marks that do not show: byte-order marks, joiners, soft hyphens and emoji variation selectors.
+_INVISIBLE = r"[\p{Cf}\x{FE0E}\x{FE0F}]"
+
+
+def check_tokens(tokens: str) -> str:
+    if tokens not in ("words", "characters") and not _K_MERS.fullmatch(str(tokens)):
+        raise InputError(
+            "`tokens` must be 'words', 'characters' or k-mers, such as '6-mers'. "
+            f"Received: tokens={tokens!r}"
+        )
+    return tokens
+
+
+def split(texts: Tensor, tokens: str) -> Tensor:
+    """Turns `(batch,)` strings into a ragged `(batch, None)` tensor of lower-case tokens."""
+    import tensorflow as tf  # Here, since the package imports without TensorFlow.
+
+    replace = tf.strings.regex_replace
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+    texts = replace(tf.strings.lower(texts, encoding="utf-8"), _INVISIBLE, "")
+    texts = replace(replace(texts, r"[\p{Z}\p{Cc}]+", " "), "[‘’]", "'")
+    if tokens == "words":
+        return tf.strings.split(replace(replace(texts, r"n't\b", " n't"), _WORD, r" \0 "))
+    if tokens == "characters":
+        return tf.strings.unicode_split(tf.strings.strip(texts), "UTF-8")
+    letters = tf.strings.unicode_split(replace(texts, " ", ""), "UTF-8")
+    width = int(tokens.removesuffix("-mers"))
+    return tf.strings.ngrams(letters, width, separator="", preserve_short_sequences=True)
+
+
+def padded(ids: Tensor) -> Tensor:
+    """Ragged ids padded on the right with 0, to at least one step, which an RNN needs."""
+    import tensorflow as tf
+
+    dense = ids.to_tensor()
+    return tf.pad(dense, [[0, 0], [0, tf.maximum(1 - tf.shape(dense)[1], 0)]])
+
+
+def vector_rows(vectors: Tensor) -> dict[str, int]:
+    """The row of each lower-case word in gensim `KeyedVectors`: its own, or a cased form's."""
+    keys = {key: row for key, row in vectors.key_to_index.items() if isinstance(key, str)}
+    rows: dict[str, int] = {}
+    for key, row in keys.items():
+        rows.setdefault(key.lower(), keys.get(key.lower(), row))
+    return rows

@@ -1,0 +1,161 @@
+"""Pretrained word vectors, checked as they are read."""
+
+import gzip
+import itertools
+import os
+import re
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import IO, Any
+
+import numpy as np
+
+from keras_capsules._errors import InputError, check_choice, check_integer, import_extra
+
+_FORMATS = ("word2vec-binary", "word2vec-text", "glove", "fasttext")
+_FASTTEXT_MAGIC, _GZIP_MAGIC, _PICKLE_MAGIC = b"\xba\x16\x4f\x2f", b"\x1f\x8b", b"\x80"
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)\s*")
+_NUMBER = rb"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf))"
+_TEXT_ROW = re.compile(rb"\S[^\x00]*?(?:[ \t]+" + _NUMBER + rb"){2}\s*")
+_LONGEST_ROW = 2**20
+
+
+def load_vectors(
+    path: str | os.PathLike[str], *, format: str | None = None, limit: int | None = None
+) -> Any:
+    """Reads a local file of word vectors, gzipped or not, and returns gensim `KeyedVectors`.
+
+    Args:
+        path: The file.
+        format: `"word2vec-binary"`, `"word2vec-text"` (also fastText's `.vec`), `"glove"` or
+            `"fasttext"` (its `.bin`). It is found from the content; if stated, it must agree.
+        limit: Read only this many rows, to save memory. A fastText `.bin` is always read whole.
+    """
+    gensim = import_extra("gensim", "text", "Reading word vectors")
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no vector file at {file}. Give a local file's path.")
+    stated = format and check_choice("format", format, _FORMATS)
+    limit = None if limit is None else check_integer("limit", limit)
+    try:
+        found = _detect(file)
+        if stated not in (None, found):
+            raise ValueError(f"it was stated to be {stated}, but is {found}")
+        if found == "fasttext":
+            with _truly_named(file) as name:
+                vectors = gensim.models.fasttext.load_facebook_vectors(name)
+        elif found == "word2vec-binary":
+            vectors = _read_binary(gensim, file, limit)
+        else:
+            vectors = _read_text(gensim, file, found == "word2vec-text", limit)
+        finite = np.isfinite(vectors.vectors.sum(axis=1))
+        if not finite.all():
+            raise ValueError(
+                f"the vector of {vectors.index_to_key[finite.argmin()]!r} is not finite"
+            )
+    # gensim reports a short fastText file through `struct` or a failed assertion.
+    except (ValueError, EOFError, OSError, zlib.error, struct.error, AssertionError) as error:
+        raise InputError(
+            f"{file} cannot be read as word vectors: {error}. If it is truncated or damaged, "
+            f"download it again. The formats are {', '.join(_FORMATS)}."
+        ) from None
+    return vectors
+
+
+def _is_gzipped(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(2) == _GZIP_MAGIC
+
+
+def _open(file: Path) -> Any:
+    return gzip.open(file) if _is_gzipped(file) else file.open("rb")
+
+
+@contextmanager
+def _truly_named(file: Path) -> Iterator[str]:
+    """A path for gensim, which unpacks by suffix and would fetch a name that looks like a URL."""
+    if _is_gzipped(file) == (file.suffix == ".gz"):
+        yield str(file.absolute())
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch) / ("vectors.gz" if _is_gzipped(file) else "vectors")
+        link.symlink_to(file.absolute())
+        yield str(link)
+
+
+def _detect(file: Path) -> str:
+    """By content, since gensim reads a file of one format as another without complaint."""
+    with _open(file) as stream:
+        first = stream.readline(_LONGEST_ROW).removeprefix(_BYTE_ORDER_MARK)
+        if first.startswith(_FASTTEXT_MAGIC):
+            return "fasttext"
+        if first.startswith(_PICKLE_MAGIC):
+            raise ValueError(
+                "it is a pickle, which can run code. If you trust it, open it with gensim's "
+                "KeyedVectors.load and pass the result"
+            )
+        if _HEADER.fullmatch(first):
+            return "word2vec-text" if _is_text_row(b"", stream) else "word2vec-binary"
+        if _is_text_row(first, stream):
+            return "glove"
+    raise ValueError("it starts with neither a header nor a word and its numbers")
+
+
+def _is_text_row(line: bytes, stream: IO[bytes]) -> bool:
+    while not line.strip() and (line := stream.readline(_LONGEST_ROW)):
+        pass
+    return bool(_TEXT_ROW.fullmatch(line))
+
+
+def _read_binary(gensim: ModuleType, file: Path, limit: int | None) -> Any:
+    with _open(file) as stream:
+        count, width = map(int, stream.readline().split())
+        size = stream.seek(0, os.SEEK_END)
+        if not 0 < count * width * 4 < size:
+            raise ValueError(f"its header promises {count:,} rows of {width}, in {size:,} bytes")
+        stream.seek(size - width * 4 - 1)
+        tail = stream.read()
+    with _truly_named(file) as name:
+        vectors = gensim.models.KeyedVectors.load_word2vec_format(
+            name, binary=True, unicode_errors="replace", limit=limit
+        )
+    # gensim stops where the header says, so only the file's end shows that the header is true.
+    # A repeated word is skipped, leaving no last row to compare.
+    read_all = len(vectors.key_to_index) == count
+    if read_all and vectors.vectors[-1].tobytes() not in tail:
+        raise ValueError(f"it does not end after the {count:,} rows of {width} in its header")
+    return vectors
+
+
+def _read_text(gensim: ModuleType, file: Path, has_header: bool, limit: int | None) -> Any:
+    """Row by row: gensim repeats a lone number across the width, and trips on spaces in a word."""
+    rows: dict[str, np.ndarray] = {}
+    count, promised, width = 0, None, None
+    with _open(file) as stream:
+        numbered = ((n, line.removeprefix(_BYTE_ORDER_MARK)) for n, line in enumerate(stream, 1))
+        lines = ((number, line) for number, line in numbered if line.strip())
+        if has_header:
+            promised, width = map(int, next(lines)[1].split())
+        for number, line in itertools.islice(lines, limit):
+            fields = line.split()
+            width = width or len(fields) - 1
+            word = fields[:-width]
+            if not word or (len(word) > 1 and re.fullmatch(_NUMBER, word[-1])):
+                raise ValueError(f"line {number} has {len(fields) - 1} numbers, not {width}")
+            try:
+                vector = np.array(fields[-width:], "float32")
+            except ValueError:
+                raise ValueError(f"line {number} does not end in {width} numbers") from None
+            rows.setdefault(b" ".join(word).decode(errors="replace"), vector)
+            count += 1
+    if promised not in (None, count) and count != limit:
+        raise ValueError(f"its header promises {promised:,} rows, but it has {count:,}")
+    vectors = gensim.models.KeyedVectors(width)
+    vectors.add_vectors(list(rows), np.stack(list(rows.values())))
+    return vectors

@@ -1,0 +1,90 @@
+"""The private layers of `hcapsnet` that come before its capsules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_capsules._errors import check_integer
+from keras_capsules._tokens import check_tokens, padded, split
+from keras_capsules._types import Shape, Tensor
+
+# Id 0 is padding, and 1 any unknown token.
+FIRST_TOKEN_ID = 2
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class Tokenizer(keras.layers.Layer):
+    """Strings, `(batch,)`, to the ids of their first `max_length` tokens, padded on the right."""
+
+    def __init__(
+        self, vocabulary: Sequence[str], tokens: str, max_length: int, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.tokens = check_tokens(tokens)
+        self.max_length = check_integer("max_length", max_length)
+        # Given to the constructor, a vocabulary is saved in the config. Otherwise Keras would
+        # write it to a file in the locale's encoding, and split it at characters such as U+0085.
+        self.lookup = keras.layers.StringLookup(
+            vocabulary=list(vocabulary), mask_token="", name="lookup"
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        self.lookup.build((None,))
+
+    def token_ids(self, texts: Tensor) -> Tensor:
+        """All the ids, ragged."""
+        pieces = split(texts, self.tokens)
+        return pieces.with_flat_values(keras.ops.cast(self.lookup(pieces.flat_values), "int32"))
+
+    def call(self, texts: Tensor) -> Tensor:
+        return padded(self.token_ids(keras.ops.reshape(texts, (-1,)))[:, : self.max_length])
+
+    def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor((texts.shape[0], None), "int32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "vocabulary": self.lookup.get_config()["vocabulary"],
+            "tokens": self.tokens,
+            "max_length": self.max_length,
+        }
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class BidirectionalGRU(keras.layers.Layer):
+    """Keras's own, wrapped because Keras 3.16 drops the mask after an RNN."""
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.supports_masking = True
+        # cuDNN's op would be written into an export, which a server without a GPU cannot run.
+        forward, backward = (
+            keras.layers.GRU(
+                units,
+                return_sequences=True,
+                go_backwards=name == "backward",
+                use_cudnn=False,
+                dtype=self.dtype_policy,
+                name=name,
+            )
+            for name in ("forward", "backward")
+        )
+        forward.supports_masking = backward.supports_masking = True  # Or Keras warns.
+        self.forward_rnn, self.backward_rnn = forward, backward
+
+    def build(self, input_shape: Shape) -> None:
+        self.forward_rnn.build(input_shape)
+        self.backward_rnn.build(input_shape)
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        backward = keras.ops.flip(self.backward_rnn(inputs, mask=mask), axis=1)
+        return keras.ops.concatenate([self.forward_rnn(inputs, mask=mask), backward], axis=-1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:2], 2 * self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units}

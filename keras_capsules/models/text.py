@@ -1,0 +1,129 @@
+"""The text classifier."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._errors import InputError, check_integer, check_number
+from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
+from keras_capsules.layers import PrimaryCapsule1D
+from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.text import FIRST_TOKEN_ID, BidirectionalGRU, Tokenizer
+from keras_capsules.models.head import class_routing, class_scores
+
+_KERAS_SPECIAL_TOKENS = ("", "[UNK]")
+_LEARNT_WIDTH = 128
+_LEARNT_DEVIATION = 0.1
+_TOKEN_DROPOUT = 0.1
+
+
+def hcapsnet(
+    vocabulary: Sequence[str],
+    num_classes: int,
+    *,
+    routing: str | Routing = "hyperplane",
+    embeddings: Any = None,
+    train_embeddings: bool | None = None,
+    tokens: str = "words",
+    max_length: int = DEFAULT_MAX_LENGTH,
+    rnn_units: int = 100,
+    dropout: float = 0.3,
+    name: str = "hcapsnet",
+) -> keras.Model:
+    """The default text classifier, after Du et al. 2019. It needs the TensorFlow backend.
+
+    A tokeniser, an embedding, a bidirectional GRU, primary capsules over 3-grams, and class
+    capsules. Takes raw strings, `(batch,)`, and returns `(batch, num_classes)` scores.
+
+    Args:
+        vocabulary: Distinct lower-case tokens, as `kc.data.build_vocabulary` returns. All others
+            share one embedding.
+        num_classes: At least 2.
+        routing: A routing's name, or a configured routing layer with `share_weights=True`.
+        embeddings: Pretrained vectors: gensim `KeyedVectors`, or a matrix with one row for each
+            token of `vocabulary`. Without them the model learns its own.
+        train_embeddings: The default is to freeze pretrained vectors.
+        tokens: `"words"`, `"characters"`, or overlapping k-mers such as `"6-mers"`.
+        max_length: Tokens after this many are ignored, which bounds time and memory.
+        rnn_units: The GRU's width in each direction.
+        dropout: The rate before and after the GRU.
+        name: The model's name.
+
+    Example:
+        >>> model = kc.models.hcapsnet(["good", "bad", "film"], 2)
+        >>> model.predict(np.array(["A good film!", ""], dtype=object), verbose=0).shape
+        (2, 2)
+    """
+    if keras.config.backend() != "tensorflow":
+        raise InputError("hcapsnet needs TensorFlow's string ops. Set KERAS_BACKEND=tensorflow.")
+    head = class_routing(routing, num_classes, share_weights=True, scale_by_count=True)
+    if not head.share_weights:
+        raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
+    dropout = check_number("dropout", dropout, 0, 0.99)
+    given = _check_vocabulary(vocabulary)
+    kept = [row for row, token in enumerate(given) if token not in _KERAS_SPECIAL_TOKENS]
+    if not kept:
+        raise InputError("`vocabulary` has no tokens. Check that the texts are not all empty.")
+    table = _embedding_table(given, embeddings)[kept]
+    # Padding and unknown tokens start at zero, which is what dropping a token trains for.
+    table = np.pad(table, [(FIRST_TOKEN_ID, 0), (0, 0)])
+    trainable = embeddings is None if train_embeddings is None else train_embeddings
+
+    text = keras.Input((), dtype="string", name="text")
+    ids = Tokenizer([given[row] for row in kept], tokens, max_length, name="tokenizer")(text)
+    embedding = keras.layers.Embedding(
+        *table.shape, "zeros", mask_zero=True, trainable=trainable, name="embedding"
+    )
+    x = embedding(ids)
+    embedding.set_weights([table])
+    x = keras.layers.Dropout(_TOKEN_DROPOUT, noise_shape=(None, None, 1), name="drop_tokens")(x)
+    x = keras.layers.Dropout(dropout, name="embedding_dropout")(x)
+    x = BidirectionalGRU(check_integer("rnn_units", rnn_units), name="rnn")(x)
+    x = keras.layers.Dropout(dropout, name="rnn_dropout")(x)
+    x = PrimaryCapsule1D(8, 16, 3, name="primary_capsules")(x)
+    return keras.Model(text, class_scores(head(x)), name=name)
+
+
+def _check_vocabulary(vocabulary: Sequence[str]) -> list[str]:
+    tokens = list(vocabulary) if hasattr(vocabulary, "__iter__") else [vocabulary]
+    if isinstance(vocabulary, str) or not all(isinstance(token, str) for token in tokens):
+        raise InputError(
+            "`vocabulary` must be a list of tokens. `kc.data.build_vocabulary(texts)` makes one."
+        )
+    if repeated := [token for token, count in Counter(tokens).items() if count > 1]:
+        raise InputError(
+            f"`vocabulary` holds {repeated[0]!r} more than once. List each token once."
+        )
+    if cased := [t for t in tokens if t != t.lower() and t not in _KERAS_SPECIAL_TOKENS]:
+        warnings.warn(
+            f"Text is lower-cased, so {len(cased):,} tokens of the vocabulary, such as "
+            f"{cased[0]!r}, can never match. Lower-case them.",
+            stacklevel=3,
+        )
+    return list(map(str, tokens))
+
+
+def _embedding_table(vocabulary: list[str], embeddings: Any) -> np.ndarray:
+    def random_rows(width: int, deviation: float) -> np.ndarray:
+        return keras.random.normal((len(vocabulary), width), 0.0, deviation, "float32").numpy()
+
+    if embeddings is None:
+        return random_rows(_LEARNT_WIDTH, _LEARNT_DEVIATION)
+    if hasattr(embeddings, "key_to_index"):
+        row_of = vector_rows(embeddings)
+        rows = np.array([row_of.get(token, -1) for token in vocabulary])
+        table = random_rows(embeddings.vector_size, float(embeddings.vectors[:1000].std()) / 2)
+        table[rows >= 0] = embeddings.vectors[rows[rows >= 0]]
+    else:
+        table = np.asarray(embeddings)
+    if table.ndim != 2 or len(table) != len(vocabulary) or not np.isfinite(table).all():
+        raise InputError(
+            f"`embeddings` must be KeyedVectors, or a finite matrix with one row for each of the "
+            f"{len(vocabulary):,} tokens. To read a file, use `kc.data.load_vectors`. "
+            f"Received: shape={table.shape}"
+        )
+    return table.astype("float32", copy=False)
