@@ -27,3 +27,13 @@ def image_run(tmp_path_factory):
 
     out = tmp_path_factory.mktemp("runs") / "stripes"
     return kc.train(stripe_data(), out, epochs=4, batch_size=8, verbose=False)
+
+
+@pytest.fixture(scope="session")
+def text_run(tmp_path_factory):
+    import keras_capsules as kc
+    from support import sentences, word_vectors
+
+    data = kc.data.load(sentences(100), test=sentences(20, 1))
+    out = tmp_path_factory.mktemp("runs") / "sentences"
+    return kc.train(data, out, vectors=word_vectors(), epochs=4, max_length=20, verbose=False)

@@ -10,21 +10,27 @@ def squash(s):
     return s * length / (1 + length**2)
 
 
-def route(layer, inputs, mask=None, kernel=None):
+def route(layer, inputs, mask=None, kernel=None, normals=None):
     """Returns what `layer` should: (capsules, coupling)."""
     kernel = np.asarray(layer.kernel.numpy() if kernel is None else kernel, "float64")
     mask = np.ones(inputs.shape[:2], bool) if mask is None else mask
     rows = [
-        _route_row(layer.get_config(), _votes(layer, row, kernel), present)
+        _route_row(layer.get_config(), _votes(layer, row, kernel, normals), present)
         for row, present in zip(np.asarray(inputs, "float64"), mask, strict=True)
     ]
     return tuple(np.array(part) for part in zip(*rows, strict=True))
 
 
-def _votes(layer, u, kernel):
+def _votes(layer, u, kernel, normals):
     votes = np.zeros((len(u), layer.num_capsules, layer.capsule_dim))
     for i, j in np.ndindex(votes.shape[:2]):
-        votes[i, j] = u[i] @ (kernel[j] if layer.share_weights else kernel[i, j])
+        matrix = kernel[j] if layer.share_weights else kernel[i, j]
+        project = getattr(layer, "project", None)
+        if project:
+            n = np.asarray(layer.normals.numpy() if normals is None else normals, "float64")[j]
+            n = n / np.linalg.norm(n)
+        vote = (u[i] - (u[i] @ n) * n if project == "input" else u[i]) @ matrix
+        votes[i, j] = vote - (vote @ n) * n if project == "vote" else vote
     return votes
 
 
@@ -74,3 +80,15 @@ def primary_2d(layer, images):
                 capsules += map(squash, features.reshape(layer.num_capsules, layer.capsule_dim))
         rows.append(capsules)
     return np.array(rows)
+
+
+def primary_1d(layer, sequence):
+    """The capsules of one sequence, which has no padding."""
+    kernel, size = layer.kernel.numpy().astype("float64"), layer.kernel_size
+    if layer.padding == "same":
+        sequence = np.pad(sequence, [((size - 1) // 2, size // 2), (0, 0)])
+    capsules = []
+    for start in range(0, len(sequence) - size + 1, layer.strides):
+        features = np.tensordot(sequence[start : start + size], kernel, 2) + layer.bias.numpy()
+        capsules += map(squash, features.reshape(layer.num_capsules, layer.capsule_dim))
+    return np.array(capsules)

@@ -94,3 +94,29 @@ def tiny_image_model(shape=(8, 11, 3), classes=3):
         kc.layers.CapsuleLength(),
     ]
     return keras.Sequential(layers)
+
+
+def sentences(count, seed=0):
+    """Texts of mixed lengths, whose class shows in one word."""
+    rng = np.random.default_rng(seed)
+    labels = ["négatif", "positif"] * (count // 2)
+    cues = {"négatif": ["bad", "dull"], "positif": ["good", "fine"]}
+    filler = ["the", "film", "was", "a", "story"]
+    texts = [
+        " ".join([*rng.choice(filler, rng.integers(0, 5)), rng.choice(cues[label])])
+        for label in labels
+    ]
+    return texts, labels
+
+
+def word_vectors():
+    """Vectors in which `awful` and `superb`, which no sentence has, lie beside their synonyms."""
+    from gensim.models import KeyedVectors
+
+    words = ["the", "film", "was", "good", "fine", "Superb", "bad", "dull", "awful", "e-mail"]
+    values = normal(10, 6) / 10
+    values[3:6, 0] += 2
+    values[6:9, 0] -= 2
+    vectors = KeyedVectors(6)
+    vectors.add_vectors(words, values)
+    return vectors

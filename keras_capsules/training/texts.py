@@ -40,9 +40,9 @@ class Texts:
             tokens="words",
             max_length=DEFAULT_MAX_LENGTH,
             vocabulary_size=DEFAULT_LIMIT,
-            epochs=default_epochs(steps, usual=15, fewest_steps=200, most_steps=2400),
+            epochs=default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400),
             batch_size=batch_size,
-            learning_rate=3e-3,
+            learning_rate=6e-3,
         )
 
     def build(self, data: Data, settings: Settings, routing: Any, vectors: Any) -> keras.Model:

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_capsules as kc
+from keras_capsules.data.pipelines import SequenceBatcher
 from support import stripes
 
 NUMBERED = np.arange(100, dtype="uint8").reshape(-1, 1, 1, 1)
@@ -81,3 +83,25 @@ def test_augmentation_moves_each_image_on_its_own(augment, places):
     train = kc.data.load((images, np.arange(400) % 2)).train
     x, _ = next(train.batches(400, augment=augment).as_numpy_iterator())
     assert {(row, column) for _, row, column, _ in np.argwhere(x)} == places
+
+
+def test_the_ten_folds_are_stratified_and_cover_the_data_at_any_seed():
+    source = (NUMBERED, np.array([0] * 80 + [1] * 20))
+    folds = [kc.data.load(source, fold=fold, seed=fold) for fold in range(10)]
+    assert sorted(i for data in folds for i in ids(data.test)) == list(range(100))
+    for data in folds:
+        assert np.bincount(data.test.labels).tolist() == [8, 2]
+        assert not set(ids(data.test)) & set(ids(data.train) + ids(data.validation))
+    with pytest.raises(kc.InputError, match="no test data"):
+        kc.data.load("sample", fold=0)
+
+
+def test_sequences_are_batched_by_length():
+    lengths = np.random.default_rng(0).integers(0, 60, 400)
+    rows = tf.RaggedTensor.from_row_lengths(np.ones(lengths.sum(), "int32"), lengths)
+    batches = list(SequenceBatcher(rows, np.arange(400), 16).epochs(0, 1, 0).as_numpy_iterator())
+    assert sorted(np.concatenate([labels for _, labels in batches])) == list(range(400))
+    assert all((x.sum(axis=1) == lengths[labels]).all() for x, labels in batches)
+    assert sum(x.size for x, _ in batches) < 1.25 * lengths.sum()
+    widths = [x.shape[1] for x, _ in batches]
+    assert widths != sorted(widths)

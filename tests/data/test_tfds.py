@@ -8,7 +8,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import keras_capsules as kc
-from support import stripes
+from support import sentences, stripes
 
 
 class CapsuleStripes(tfds.core.GeneratorBasedBuilder):
@@ -90,3 +90,28 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install ".\[datasets\]"'):
         kc.data.load("mnist")
+
+
+class CapsuleSentences(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        label = tfds.features.ClassLabel(names=["positif", "négatif"])
+        texts = {"id": tfds.features.Text(), "text": tfds.features.Text()}
+        features = tfds.features.FeaturesDict({**texts, "label": label})
+        return tfds.core.DatasetInfo(
+            builder=self, features=features, supervised_keys=("text", "label")
+        )
+
+    def _split_generators(self, manager):
+        return {"train": self._generate_examples(), "validation": self._generate_examples()}
+
+    def _generate_examples(self):
+        for key, (text, label) in enumerate(zip(*sentences(10), strict=True)):
+            yield key, {"id": str(key), "text": text, "label": label}
+
+
+def test_a_text_set(tmp_path):
+    train = kc.data.load("tfds:capsule_sentences", data_dir=tmp_path).train
+    found = zip(train.inputs, np.array(train.class_names)[train.labels], strict=True)
+    assert sorted(found) == sorted(zip(*sentences(10), strict=True))

@@ -122,3 +122,9 @@ def test_an_ensemble_averages_members_of_one_name(tmp_path):
         kc.models.ensemble([members[0], tiny_image_model(classes=4)])
     with pytest.raises(ValueError, match="one of its members"):
         kc.models.encoder(kc.models.ensemble(members))
+
+
+def test_hyperplane_routing_keeps_a_matrix_for_each_position_of_an_image():
+    model = kc.models.compact_capsnet((8, 11, 3), 3, routing="hyperplane")
+    assert model.get_layer("class_capsules").kernel.shape == (8, 3, 8, 16)
+    assert np.isfinite(to_numpy(model(IMAGES))).all()

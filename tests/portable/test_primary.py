@@ -46,3 +46,45 @@ def test_2d_names_the_remedy_for_a_bad_shape():
 def test_2d_names_a_bad_argument(bad):
     with pytest.raises(ValueError, match=f"`{next(iter(bad))}` must"):
         kc.layers.PrimaryCapsule2D(2, 4, **{"kernel_size": 3, **bad})
+
+
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize(("kernel", "strides"), [(3, 1), (4, 2), (2, 3)])
+def test_1d_equals_the_loop_reference_at_any_padding(padding, kernel, strides):
+    layer = kc.layers.PrimaryCapsule1D(3, 5, kernel, strides=strides, padding=padding)
+    sentence = normal(7, 4)
+    layer.build((None, None, 4))
+    layer.bias.assign(normal(15))
+    expected = reference.primary_1d(layer, sentence)
+    assert_close(layer(sentence[None])[0], expected)
+    assert layer.compute_output_shape((1, 7, 4))[1:] == expected.shape
+    for steps in (8, 64):
+        x = np.pad(sentence, [(0, steps - 7), (0, 0)], constant_values=9)[None]
+        mask = keras.ops.convert_to_tensor(np.arange(steps)[None] < 7)
+        kept = to_numpy(layer.compute_mask(x, mask))[0] == 1
+        assert_close(to_numpy(layer(x, mask=mask))[0, kept], expected)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("padding", ["valid", "same"])
+def test_padding_changes_no_score_even_with_batch_norm(padding, training):
+    layers = [
+        keras.Input((None,), dtype="int32"),
+        keras.layers.Embedding(9, 4, "normal", mask_zero=True),
+        kc.layers.PrimaryCapsule1D(3, 4, 3, strides=2, padding=padding, batch_norm=True),
+        kc.layers.HyperplaneRouting(2, 5, scale_by_count=True),
+    ]
+    model = keras.Sequential(layers)
+    model.layers[0].embeddings.assign(normal(9, 4))
+    ids = np.array([[1, 2, 3, 4, 5, 6, 7, 0], [8, 3, 1, 2, 0, 0, 0, 0], [0] * 8])
+    short = to_numpy(model(ids, training=training))
+    assert_close(model(np.pad(ids, [(0, 0), (0, 56)]), training=training), short)
+    assert np.linalg.norm(short[:2], axis=-1).min() > 0.01
+    assert (short[2] == 0).all()
+
+
+def test_1d_names_the_remedy_for_a_bad_shape():
+    with pytest.raises(ValueError, match="channel axis"):
+        kc.layers.PrimaryCapsule1D(2, 4, 3)(normal(1, 8))
+    with pytest.raises(ValueError, match="larger than the input, 2 steps"):
+        kc.layers.PrimaryCapsule1D(2, 4, 3, padding="valid")(normal(1, 2, 4))

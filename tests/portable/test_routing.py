@@ -14,6 +14,8 @@ ROUTINGS = {
     "dynamic": kc.layers.DynamicRouting,
     "length": partial(kc.layers.ConsistencyRouting, clip_range=(0.3, 1.2)),
     "component": partial(kc.layers.ConsistencyRouting, logits="component", clip_range=(-0.4, 0.7)),
+    "hyperplane of inputs": partial(kc.layers.HyperplaneRouting, project="input"),
+    "hyperplane of votes": partial(kc.layers.HyperplaneRouting, project="vote"),
 }
 each_routing = pytest.mark.parametrize("make", ROUTINGS.values(), ids=list(ROUTINGS))
 each_kernel = pytest.mark.parametrize("shared", [False, True], ids=["own", "shared"])
@@ -105,7 +107,7 @@ def test_takes_a_keras_mask_at_any_length_and_ends_it(make):
 @pytest.mark.parametrize(("inputs", "classes"), [(8, 2), (8, 200), (1152, 200), (20_000, 2)])
 def test_untrained_lengths_leave_room_to_learn(make, inputs, classes):
     x = kc.layers.Squash()(normal(1, inputs, 8))
-    lengths = to_numpy(kc.layers.CapsuleLength()(make(classes, 8)(x)))
+    lengths = to_numpy(kc.layers.CapsuleLength()(make(classes, 8, share_weights=False)(x)))
     assert 0.01 < lengths.mean() < 0.7
     assert lengths.max() < 0.95
 

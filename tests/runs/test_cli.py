@@ -66,3 +66,18 @@ def test_predict_prints_names_as_they_are(image_run, tmp_path, invoke):
     assert rows[2]["scores"][STRIPE_NAMES[2]] == rows[2]["score"]
     last = invoke("predict", image_run.path, *files).splitlines()[-1]
     assert last.startswith(f"{files[2]}  {STRIPE_NAMES[2]}")
+
+
+def test_predict_takes_texts_as_arguments_from_a_file_or_from_stdin(text_run, tmp_path, invoke):
+    texts = ["a good café", "", "dull"]
+    file = tmp_path / "texts.txt"
+    file.write_text("\r\n".join(texts), encoding="utf-16")
+    predict = ("predict", text_run.path, "--json")
+    expected = invoke(*predict, *texts)
+    assert [json.loads(line)["input"] for line in expected.splitlines()] == texts
+    assert invoke(*predict, file) == expected
+    assert invoke(*predict, input="\n".join(texts) + "\n") == expected
+    assert json.loads(invoke(*predict, "--text", file))["input"] == str(file)
+    assert "\x1b" not in invoke("predict", text_run.path, "\x1b[2J good")
+    with pytest.raises(FileNotFoundError, match="--text"):
+        invoke(*predict, "missing.txt")
