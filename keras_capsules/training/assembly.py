@@ -1,6 +1,10 @@
 """Preparing the model that `fit` trains."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import keras
+import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
@@ -52,3 +56,14 @@ def _default_optimizer(learning_rate: float, total_steps: int) -> keras.Optimize
     optimizer = keras.optimizers.AdamW(schedule, weight_decay=_WEIGHT_DECAY)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma", "embeddings"])
     return optimizer
+
+
+@contextmanager
+def traced_once(trainer: keras.Model, batches: tf.data.Dataset) -> Iterator[None]:
+    """Left alone, `fit` traces its step anew for a second length of text and a short last batch."""
+    step = tf.function(trainer.train_step, [batches.element_spec], autograph=False)
+    trainer.train_function = lambda iterator: step(next(iterator))
+    try:
+        yield
+    finally:
+        trainer.train_function = None

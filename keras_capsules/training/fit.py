@@ -17,7 +17,7 @@ from keras_capsules.data.examples import Data
 from keras_capsules.data.pipelines import check_augment
 from keras_capsules.models import with_reconstruction
 from keras_capsules.training import records
-from keras_capsules.training.assembly import check_own_model, compile_trainer
+from keras_capsules.training.assembly import check_own_model, compile_trainer, traced_once
 from keras_capsules.training.folder import RunFolder
 from keras_capsules.training.keeper import Keeper
 from keras_capsules.training.modalities import MODALITIES
@@ -141,13 +141,15 @@ def train(
     first_epoch = len(record["history"])
     if first_epoch < settings.epochs:
         with ExitStack() as stack:
+            stream = batches.epochs(first_epoch, settings.epochs, seed)
+            stack.enter_context(traced_once(trainer, stream))
             reporting = []
             if verbose:
                 say(_opening_line(classifier, data, first_epoch))
                 report = ProgressReport(first_epoch, settings.epochs, batches.steps)
                 reporting.append(stack.enter_context(report))
             trainer.fit(
-                batches.epochs(first_epoch, settings.epochs, seed),
+                stream,
                 validation_data=validation.passes(),
                 initial_epoch=first_epoch,
                 epochs=settings.epochs,
