@@ -78,7 +78,7 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
 ) -> None:
     """Train a classifier, and keep its best epoch."""
-    with library() as kc:
+    with library(training=True) as kc:
         data = kc.data.load(
             source,
             test=test,

@@ -20,12 +20,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 @contextmanager
-def library() -> Iterator[Any]:
+def library(training: bool = False) -> Iterator[Any]:
     """Yields `keras_capsules`, imported quietly, and reports a user's mistake in a line or two."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        # TensorFlow leaves its faster convolutions off on processors without AVX-512.
+    if training and platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow leaves oneDNN off on processors without AVX-512. It trains faster there, but
+        # convolves a lone image a hundred times slower.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     _keep_freed_memory()
     gc.disable()  # Collecting while TensorFlow loads takes a quarter of the time.

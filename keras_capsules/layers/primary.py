@@ -7,6 +7,9 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.ops.bilinear import plan_axis
+from keras_capsules.ops.convolution import break_even_batch, transform_conv
+from keras_capsules.ops.dispatch import by_batch_size
 from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import squash
 
@@ -111,6 +114,10 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         strides: One integer, or (height, width).
         padding: `"valid"` or `"same"`.
         batch_norm: Normalise the convolution's output before squashing it.
+        algorithm: How to convolve; the weights and, within rounding, the results are the same.
+            `"direct"` is Keras's convolution. `"transform"` needs fewer multiplications for large
+            kernels. `"auto"` takes it where it is faster, in float32 on TensorFlow's CPU. A graph
+            traced for images of unknown height or width always convolves directly.
         **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv2D`.
 
@@ -129,6 +136,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
         batch_norm: bool = False,
+        algorithm: str = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -136,6 +144,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         )
         self.kernel_size = check_pair("kernel_size", kernel_size)
         self.strides = check_pair("strides", strides)
+        self.algorithm = check_choice("algorithm", algorithm, ("auto", "direct", "transform"))
 
     def build(self, input_shape: Shape) -> None:
         self._check_shape(input_shape)
@@ -157,10 +166,36 @@ class PrimaryCapsule2D(_PrimaryCapsule):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self._check_shape(inputs.shape)
-        features = ops.conv(
-            inputs, self.kernel, self.strides, self.padding, data_format="channels_last"
-        )
-        return self._to_capsules(features, training)
+        return self._to_capsules(self._convolve(inputs, bool(training)), training)
+
+    def _convolve(self, images: Tensor, training: bool) -> Tensor:
+        kernel = ops.convert_to_tensor(self.kernel)
+
+        def direct() -> Tensor:
+            return ops.conv(images, kernel, self.strides, self.padding, "channels_last")
+
+        size = tuple(images.shape[1:3])
+        if not all(isinstance(side, int) for side in size) or not self._may_transform():
+            return direct()
+        rows, columns = map(plan_axis, size, self.kernel_size, self.strides, [self.padding] * 2)
+
+        def transform() -> Tensor:
+            return ops.cast(transform_conv(images, kernel, rows, columns), self.compute_dtype)
+
+        if self.algorithm == "transform":
+            return transform()
+        limit = break_even_batch(size, tuple(kernel.shape), rows, columns)
+        return by_batch_size(images, limit, direct, transform, training)
+
+    def _may_transform(self) -> bool:
+        if self.algorithm != "auto":
+            return self.algorithm == "transform"
+        # Only here has it been measured.
+        on_tensorflow = keras.config.backend() == "tensorflow" and self.compute_dtype == "float32"
+        return on_tensorflow and not keras.distribution.list_devices("gpu")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "algorithm": self.algorithm}
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, height, width, _ = input_shape

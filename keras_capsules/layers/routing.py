@@ -103,7 +103,9 @@ class Routing(keras.layers.Layer):
         """
         return (self.capsule_dim / (2 * divisor)) ** (1 / 3)
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
         wide = "float64" if self.compute_dtype == "float64" else "float32"
         # Sums over thousands of inputs overflow float16; bfloat16 has the range of float32.
         u = ops.cast(inputs, "bfloat16" if self.compute_dtype == "bfloat16" else wide)
@@ -117,7 +119,9 @@ class Routing(keras.layers.Layer):
             scale = self.num_capsules / ops.maximum(ops.sum(presence, axis=(1, 2)), 1)
 
         v, c = self._route(
-            u, ops.cast(self.kernel, wide), Passes(self.iterations, self.leaky, scale)
+            u,
+            ops.cast(self.kernel, wide),
+            Passes(self.iterations, self.leaky, bool(training), scale),
         )
         v = ops.cast(v, self.compute_dtype)
         if not self.return_coupling:

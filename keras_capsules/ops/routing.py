@@ -1,7 +1,7 @@
 """The routing algorithms.
 
 Each takes inputs `u` (b, i, d), a kernel and the `Passes` to make, and returns the outputs `v`
-(b, j, e) with the coupling `c` (b, i, j) of the last pass. A masked input arrives as zeros, so its
+(b, j, e) with the coupling `c` (b, i, j) of the last pass, or a scalar if it is uniform. A masked input arrives as zeros, so its
 votes add nothing, whatever its coupling.
 """
 
@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from keras import ops
 
 from keras_capsules._types import Tensor
-from keras_capsules.ops.numerics import length, softmax, squash, widen
-from keras_capsules.ops.votes import Votes, implicit_votes
+from keras_capsules.ops.numerics import dtype_of, length, softmax, squash, widen
+from keras_capsules.ops.votes import Votes, with_votes
 
 
 @dataclass(frozen=True)
 class Passes:
     count: int
     leaky: bool
+    training: bool = False
     scale: Tensor | None = None
     """(b,) factors for the sums of votes."""
 
@@ -28,37 +29,43 @@ class Passes:
         return squash(s, axis)
 
 
-def dynamic(u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor | float]:
-    """`b = 0`, then `b_ij += û_ij · v_j`. After one pass the coupling is a plain number."""
-    votes = implicit_votes(u, kernel)
-    j, batch_axis = votes.output_axis, 1 - votes.output_axis
-    uniform = 1 / (votes.num_outputs + passes.leaky)
-    v = passes.output(votes.total() * uniform, batch_axis)
-    if passes.count == 1:
-        return ops.moveaxis(v, j, 1), uniform
-    # The updates add up to û · (the sum of the outputs so far), so `b` need not be kept.
-    v_sum = v
-    for _ in range(passes.count - 1):
-        c = softmax(votes.agreement(v_sum), j, passes.leaky)
-        v = passes.output(votes.weighted_sum(c), batch_axis)
-        v_sum = v_sum + v
-    return _batch_first(votes, v, c)
+def dynamic(u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
+    """`b = 0`, then `b_ij += û_ij · v_j`."""
+
+    def route(votes: Votes) -> tuple[Tensor, Tensor]:
+        j, batch_axis = votes.output_axis, 1 - votes.output_axis
+        uniform = 1 / (votes.num_outputs + passes.leaky)
+        v = passes.output(votes.total() * uniform, batch_axis)
+        if passes.count == 1:
+            return ops.moveaxis(v, j, 1), ops.full((), uniform, dtype_of(v))
+        # The updates add up to û · (the sum of the outputs so far), so `b` need not be kept.
+        v_sum = v
+        for _ in range(passes.count - 1):
+            c = softmax(votes.agreement(v_sum), j, passes.leaky)
+            v = passes.output(votes.weighted_sum(c), batch_axis)
+            v_sum = v_sum + v
+        return _batch_first(votes, v, c)
+
+    return with_votes(u, kernel, route, passes.training)
 
 
 def consistency_by_length(
     u: Tensor, kernel: Tensor, passes: Passes, clip_range: tuple[float, float]
 ) -> tuple[Tensor, Tensor]:
     """One logit a pair, with `|·|` the Euclidean length."""
-    votes = implicit_votes(u, kernel)
-    j, batch_axis = votes.output_axis, 1 - votes.output_axis
-    vote_lengths = votes.lengths()
-    b = ops.clip(vote_lengths, *clip_range)
-    for remaining in reversed(range(passes.count)):
-        c = softmax(b, j, passes.leaky)
-        v = passes.output(votes.weighted_sum(c), batch_axis)
-        if remaining:
-            b = b + _consistency(length(v)[..., None], vote_lengths)
-    return _batch_first(votes, v, c)
+
+    def route(votes: Votes) -> tuple[Tensor, Tensor]:
+        j, batch_axis = votes.output_axis, 1 - votes.output_axis
+        vote_lengths = votes.lengths()
+        b = ops.clip(vote_lengths, *clip_range)
+        for remaining in reversed(range(passes.count)):
+            c = softmax(b, j, passes.leaky)
+            v = passes.output(votes.weighted_sum(c), batch_axis)
+            if remaining:
+                b = b + _consistency(length(v)[..., None], vote_lengths)
+        return _batch_first(votes, v, c)
+
+    return with_votes(u, kernel, route, passes.training)
 
 
 def consistency_by_component(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
+from keras_capsules.ops import votes
 from support import assert_close, gradients, normal, python, to_numpy
 
 CAPSULES, IMAGE = (7, 4), (6, 7, 2)
@@ -24,7 +25,7 @@ CASES = {
     "primary 2d, changed": (
         "PrimaryCapsule2D",
         (2, 4, (3, 2)),
-        {"padding": "same", **PRIMARY},
+        {"padding": "same", "algorithm": "transform", **PRIMARY},
         IMAGE,
     ),
     "primary 1d": ("PrimaryCapsule1D", (2, 4, 3), {}, CAPSULES),
@@ -48,6 +49,8 @@ CASES = {
     ),
     "dynamic": ("DynamicRouting", (3, 5), {}, CAPSULES),
     "dynamic, changed": ("DynamicRouting", (3, 5), ROUTING, CAPSULES),
+    "consistency, many votes": ("ConsistencyRouting", (3, 8), {}, CAPSULES),
+    "dynamic, many votes": ("DynamicRouting", (3, 5), {}, CAPSULES),
     "consistency": ("ConsistencyRouting", (3, 5), {}, CAPSULES),
     "consistency, changed": (
         "ConsistencyRouting",
@@ -57,6 +60,13 @@ CASES = {
     ),
 }
 each_case = pytest.mark.parametrize("case", CASES)
+
+
+@pytest.fixture(autouse=True)
+def _many_votes(request, monkeypatch):
+    """Sends the cases so named down the path of large layers."""
+    if "many votes" in request.node.name:
+        monkeypatch.setattr(votes, "MOST_STORED_VALUES", 0)
 
 
 def make(case):

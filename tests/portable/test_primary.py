@@ -42,7 +42,9 @@ def test_2d_names_the_remedy_for_a_bad_shape():
         kc.layers.PrimaryCapsule2D(2, 4, 3)(normal(1, 8, 8))
 
 
-@pytest.mark.parametrize("bad", [{"kernel_size": (3, 3, 3)}, {"strides": 0}, {"padding": "full"}])
+@pytest.mark.parametrize(
+    "bad", [{"kernel_size": (3, 3, 3)}, {"strides": 0}, {"padding": "full"}, {"algorithm": "fft"}]
+)
 def test_2d_names_a_bad_argument(bad):
     with pytest.raises(ValueError, match=f"`{next(iter(bad))}` must"):
         kc.layers.PrimaryCapsule2D(2, 4, **{"kernel_size": 3, **bad})

@@ -8,6 +8,7 @@ import pytest
 
 import keras_capsules as kc
 import reference
+from keras_capsules.ops import votes
 from support import assert_close, gradients, normal, to_numpy
 
 ROUTINGS = {
@@ -18,12 +19,18 @@ ROUTINGS = {
     "hyperplane of votes": partial(kc.layers.HyperplaneRouting, project="vote"),
 }
 each_routing = pytest.mark.parametrize("make", ROUTINGS.values(), ids=list(ROUTINGS))
-each_kernel = pytest.mark.parametrize("shared", [False, True], ids=["own", "shared"])
 MASK = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 0, 1, 1, 0, 0, 0]], bool)
 
 
+@pytest.fixture(params=["stored votes", "implicit votes", "shared kernel"])
+def shared(request, monkeypatch):
+    """Whether to share the kernel. Tests this small would otherwise only ever store the votes."""
+    if request.param == "implicit votes":
+        monkeypatch.setattr(votes, "MOST_STORED_VALUES", 0)
+    return request.param == "shared kernel"
+
+
 @each_routing
-@each_kernel
 @pytest.mark.parametrize(
     "options",
     [
@@ -48,9 +55,8 @@ def test_equals_the_loop_reference(make, shared, options, mask):
 
 
 @each_routing
-@each_kernel
-@pytest.mark.parametrize("sizes", [(1, 1, 1, 1, 1), (2, 3, 6, 4, 2)], ids=str)
-def test_axes_of_one_and_narrowing_layers(make, shared, sizes):
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 1, 1), (2, 3, 6, 4, 2), (2, 6, 3, 4, 7)], ids=str)
+def test_axes_of_one_and_narrowing_and_widening_layers(make, shared, sizes):
     batch, inputs, width, outputs, dim = sizes
     if "project" in getattr(make, "keywords", {}):
         width, dim = max(2, width), max(2, dim)
@@ -60,7 +66,6 @@ def test_axes_of_one_and_narrowing_layers(make, shared, sizes):
 
 
 @each_routing
-@each_kernel
 @pytest.mark.parametrize("options", [{}, {"leaky": True, "scale_by_count": True}], ids=str)
 def test_gradients_equal_finite_differences_of_the_reference(make, shared, options):
     layer = make(3, 5, share_weights=shared, **options)

@@ -20,7 +20,7 @@ def command(*arguments):
 @pytest.fixture
 def invoke(monkeypatch):
     """Runs a command in this process, which is quicker, and returns its standard output."""
-    monkeypatch.setattr(commands, "library", lambda: nullcontext(kc))
+    monkeypatch.setattr(commands, "library", lambda **_: nullcontext(kc))
 
     def run(*arguments, **options):
         result = CliRunner().invoke(

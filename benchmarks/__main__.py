@@ -1,0 +1,51 @@
+"""Times our layers beside a plain baseline, and prints Markdown tables."""
+
+import argparse
+import os
+import pkgutil
+
+import keras
+import tensorflow as tf
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.suites import SUITES, Options
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)} (default: all)")
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="another routing layer: NAME(num_capsules, capsule_dim) must map (B, N, d) to "
+        "(B, num_capsules, capsule_dim). May be repeated",
+    )
+    parser.add_argument("--rounds", type=int, default=5, help="timed turns each (default: 5)")
+    parser.add_argument("--training-only", action="store_true", help="skip timing prediction")
+    parser.add_argument("--policy", default="float32", help="such as mixed_bfloat16")
+    args = parser.parse_args()
+    if set(args.suites) - set(SUITES) or args.rounds < 1:
+        parser.error(f"choose suites from {', '.join(SUITES)}, and at least one round")
+    try:
+        peers = {path: pkgutil.resolve_name(path) for path in args.peer}
+    except (ImportError, AttributeError, ValueError) as error:
+        parser.error(f"cannot import a peer ({error}). Put its folder on PYTHONPATH")
+
+    keras.config.set_dtype_policy(args.policy)
+    keras.utils.set_random_seed(0)
+    device = "GPU" if tf.config.get_visible_devices("GPU") else f"{os.cpu_count()} CPU cores"
+    print(f"Keras {keras.__version__}, TensorFlow {tf.__version__}, {args.policy}, {device}")
+    for name in args.suites or SUITES:
+        rows = SUITES[name](Options(peers, args.rounds, args.training_only))
+        table = Table("", *next(iter(rows.values())), box=box.MARKDOWN)
+        for row, cells in rows.items():
+            table.add_row(row, *cells.values())
+        Console(width=200, markup=False, highlight=False).print(SUITES[name].__doc__, table)
+
+
+if __name__ == "__main__":
+    main()

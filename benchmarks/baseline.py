@@ -1,0 +1,51 @@
+"""The equations written plainly: votes from one einsum, and an ordinary convolution."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+
+def squash(s: Any) -> Any:
+    square = ops.sum(ops.square(s), axis=-1, keepdims=True)
+    return s * ops.sqrt(square + 1e-12) / (1 + square)
+
+
+class PlainRouting(keras.layers.Layer):
+    """Dynamic routing with a matrix for each input or, `on_hyperplanes`, with shared ones."""
+
+    def __init__(self, num_capsules: int, capsule_dim: int, on_hyperplanes: bool = False) -> None:
+        super().__init__()
+        self.sizes, self.on_hyperplanes = (num_capsules, capsule_dim), on_hyperplanes
+
+    def build(self, input_shape: Any) -> None:
+        (_, inputs, width), (outputs, dim) = input_shape, self.sizes
+        shape = (outputs, width, dim) if self.on_hyperplanes else (inputs, outputs, width, dim)
+        self.kernel = self.add_weight(shape=shape, initializer="random_normal")
+        if self.on_hyperplanes:
+            self.normals = self.add_weight(shape=(outputs, width), initializer="orthogonal")
+
+    def call(self, u: Any) -> Any:
+        # With outputs before inputs the later einsums need no transpose, which halves the time.
+        if self.on_hyperplanes:
+            n = ops.normalize(self.normals)[:, :, None]
+            kernel = self.kernel - n * ops.sum(n * self.kernel, axis=1, keepdims=True)
+            votes = ops.einsum("bid,jde->bjie", u, kernel)
+        else:
+            votes = ops.einsum("bid,ijde->bjie", u, self.kernel)
+        b = ops.zeros(ops.shape(votes)[:3], votes.dtype)
+        for remaining in (2, 1, 0):
+            v = squash(ops.einsum("bji,bjie->bje", ops.softmax(b, axis=1), votes))
+            if remaining:
+                b = b + ops.einsum("bjie,bje->bji", votes, v)
+        return v
+
+
+def plain_capsnet(routing: keras.Layer) -> keras.Model:
+    """`kc.models.capsnet((28, 28, 1), 10)` from stock layers, around any routing layer."""
+    image = keras.Input((28, 28, 1))
+    x = keras.layers.Conv2D(256, 9, use_bias=False)(keras.layers.Rescaling(1 / 255)(image))
+    x = keras.layers.ReLU()(keras.layers.BatchNormalization()(x))
+    x = keras.layers.BatchNormalization()(keras.layers.Conv2D(256, 9, strides=2)(x))
+    capsules = routing(squash(keras.layers.Reshape((1152, 8))(x)))
+    return keras.Model(image, ops.sqrt(ops.sum(ops.square(capsules), axis=-1) + 1e-12))

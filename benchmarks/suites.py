@@ -1,0 +1,140 @@
+"""What is compared. Each suite returns a table: {row: {column: cell}}."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import keras
+
+import keras_capsules as kc
+from benchmarks import measuring
+from benchmarks.baseline import PlainRouting, plain_capsnet
+
+Factories = dict[str, Callable[[int, int], keras.Layer]]
+Table = dict[str, dict[str, str]]
+
+
+class Options(NamedTuple):
+    peers: Factories
+    rounds: int
+    training_only: bool
+
+
+ROUTINGS: Factories = {
+    "dynamic": kc.layers.DynamicRouting,
+    "consistency by length": kc.layers.ConsistencyRouting,
+    "consistency by component": partial(kc.layers.ConsistencyRouting, logits="component"),
+    "hyperplane": partial(kc.layers.HyperplaneRouting, share_weights=False),
+}
+# (side, channels, capsule types of width 8, kernel, stride)
+_CONVOLUTIONS = [
+    (20, 256, 32, 9, 2),
+    (20, 48, 6, 9, 2),
+    (20, 16, 4, 9, 2),
+    (56, 64, 8, 9, 2),
+    (14, 128, 16, 5, 1),
+    (14, 256, 32, 3, 1),
+    (7, 128, 8, 3, 2),
+]
+
+
+def routing(options: Options) -> Table:
+    """Routing alone, 1,152×8 to 10×16, batch 128."""
+    rivals = {"baseline": PlainRouting, **options.peers, **ROUTINGS}
+    return _compare({name: _alone(f(10, 16), 1152, 8) for name, f in rivals.items()}, 128, options)
+
+
+def shared(options: Options) -> Table:
+    """Shared-kernel hyperplane routing, 1,600×16 to 20×16, batch 64."""
+    rivals = {
+        "baseline": PlainRouting(20, 16, on_hyperplanes=True),
+        "hyperplane": kc.layers.HyperplaneRouting(20, 16),
+    }
+    return _compare({name: _alone(layer, 1600, 16) for name, layer in rivals.items()}, 64, options)
+
+
+def network(options: Options) -> Table:
+    """The papers' network, batch 128."""
+    others = {"baseline": PlainRouting, **options.peers}
+    models = {name: plain_capsnet(make(10, 16)) for name, make in others.items()}
+    for name, make in ROUTINGS.items():
+        models[name] = kc.models.capsnet((28, 28, 1), 10, routing=make(10, 16))
+    return _compare(models, 128, options, exported=True)
+
+
+def scaling(options: Options) -> Table:
+    """A training step's time and memory at ten times a size, over those at 576×8 to 10×16, 32."""
+    sizes = {
+        "start": (576, 10, 32),
+        "10× inputs": (5760, 10, 32),
+        "10× classes": (576, 100, 32),
+        "10× batch": (576, 10, 320),
+    }
+    table = {}
+    for name, make in {**ROUTINGS, "hyperplane, shared": kc.layers.HyperplaneRouting}.items():
+        jobs = {
+            column: measuring.training_step(_alone(make(classes, 16), inputs, 8), batch)
+            for column, (inputs, classes, batch) in sizes.items()
+        }
+        times = measuring.median_milliseconds(jobs, options.rounds)
+        peaks = {column: measuring.peak_megabytes(job) for column, job in jobs.items()}
+        time, peak = times.pop("start"), peaks.pop("start")
+        table[name] = {"start": f"{time:.1f} ms, {peak:.0f} MB"}
+        table[name] |= {c: f"{times[c] / time:.1f}×, {peaks[c] / peak:.1f}×" for c in times}
+    return table
+
+
+def convolution(options: Options) -> Table:
+    """PrimaryCapsule2D in milliseconds: direct / transform / auto."""
+    columns = {
+        "train 4": (measuring.training_step, 4),
+        "train 64": (measuring.training_step, 64),
+        "predict 1": (measuring.prediction, 1),
+        "predict 64": (measuring.prediction, 64),
+    }
+    table: Table = {}
+    for side, channels, types, kernel, stride in _CONVOLUTIONS:
+        layer = partial(kc.layers.PrimaryCapsule2D, types, 8, kernel, strides=stride)
+        models = {
+            algorithm: _alone(layer(algorithm=algorithm), side, side, channels)
+            for algorithm in ("direct", "transform", "auto")
+        }
+        name = f"{side}×{side}×{channels} to {8 * types}, kernel {kernel}, stride {stride}"
+        table[name] = {}
+        for column, (make_job, batch) in columns.items():
+            jobs = {algorithm: make_job(model, batch) for algorithm, model in models.items()}
+            times = measuring.median_milliseconds(jobs, options.rounds)
+            table[name][column] = " / ".join(f"{time:.1f}" for time in times.values())
+    return table
+
+
+SUITES = {suite.__name__: suite for suite in (routing, shared, network, scaling, convolution)}
+
+
+def _alone(layer: keras.Layer, *shape: int) -> keras.Model:
+    inputs = keras.Input(shape)
+    return keras.Model(inputs, layer(inputs))
+
+
+def _compare(
+    models: dict[str, keras.Model], batch_size: int, options: Options, exported: bool = False
+) -> Table:
+    columns = {
+        "training step": (measuring.training_step, batch_size),
+        "predict 1": (measuring.prediction, 1),
+        "predict 128": (measuring.prediction, 128),
+    }
+    if exported:
+        columns["export, predict 1"] = (measuring.exported_prediction, 1)
+    if options.training_only:
+        columns = {"training step": columns["training step"]}
+    table: Table = {name: {} for name in models}
+    for column, (make_job, batch) in columns.items():
+        jobs = {name: make_job(model, batch) for name, model in models.items()}
+        # Single requests are quick and noisy, so they get more turns.
+        times = measuring.median_milliseconds(jobs, options.rounds * (5 if batch == 1 else 1))
+        for name, time in times.items():
+            table[name][column] = f"{time:,.1f} ms ({times['baseline'] / time:.2f}×)"
+            if make_job is measuring.training_step:
+                table[name]["its peak memory"] = f"{measuring.peak_megabytes(jobs[name]):,.0f} MB"
+    return table

@@ -1,0 +1,25 @@
+"""Choosing between two equal computations by the batch size, which a graph may not know."""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras import ops
+
+from keras_capsules._types import Tensor
+
+_USUAL_TRAINING_BATCH = 64
+_LARGEST_USUAL_BATCH = 128
+
+
+def by_batch_size(
+    x: Tensor, limit: float, small: Callable[[], Any], large: Callable[[], Any], training: bool
+) -> Any:
+    """`small()` if `x` has at most `limit` rows, else `large()`."""
+    batch = x.shape[0]
+    if not isinstance(batch, int):
+        # A branch doubles the graph, and slows its gradient. It pays where one graph must serve
+        # both single requests and batches.
+        if not training and 1 <= limit < _LARGEST_USUAL_BATCH:
+            return ops.cond(ops.shape(x)[0] <= int(limit), small, large)
+        batch = _USUAL_TRAINING_BATCH
+    return small() if batch <= limit else large()
