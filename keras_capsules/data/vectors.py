@@ -4,6 +4,7 @@ import gzip
 import itertools
 import os
 import re
+import shutil
 import struct
 import tempfile
 import zlib
@@ -44,16 +45,8 @@ def load_vectors(
     stated = format and check_choice("format", format, _FORMATS)
     limit = None if limit is None else check_integer("limit", limit)
     try:
-        found = _detect(file)
-        if stated not in (None, found):
-            raise ValueError(f"it was stated to be {stated}, but is {found}")
-        if found == "fasttext":
-            with _truly_named(file) as name:
-                vectors = gensim.models.fasttext.load_facebook_vectors(name)
-        elif found == "word2vec-binary":
-            vectors = _read_binary(gensim, file, limit)
-        else:
-            vectors = _read_text(gensim, file, found == "word2vec-text", limit)
+        with _unpacked(file) as plain:
+            vectors = _read(gensim, plain, stated, limit)
         finite = np.isfinite(vectors.vectors.sum(axis=1))
         if not finite.all():
             raise ValueError(
@@ -68,30 +61,35 @@ def load_vectors(
     return vectors
 
 
-def _is_gzipped(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(2) == _GZIP_MAGIC
-
-
-def _open(file: Path) -> Any:
-    return gzip.open(file) if _is_gzipped(file) else file.open("rb")
-
-
 @contextmanager
-def _truly_named(file: Path) -> Iterator[str]:
-    """A path for gensim, which unpacks by suffix and would fetch a name that looks like a URL."""
-    if _is_gzipped(file) == (file.suffix == ".gz"):
-        yield str(file.absolute())
+def _unpacked(file: Path) -> Iterator[Path]:
+    """A plain file for gensim, which unpacks by suffix and misreads a gzipped fastText model."""
+    with file.open("rb") as stream:
+        is_gzipped = stream.read(2) == _GZIP_MAGIC
+    if not is_gzipped and file.suffix != ".gz":
+        yield file.absolute()  # gensim would fetch a relative name that looks like a URL.
         return
     with tempfile.TemporaryDirectory() as scratch:
-        link = Path(scratch) / ("vectors.gz" if _is_gzipped(file) else "vectors")
-        link.symlink_to(file.absolute())
-        yield str(link)
+        plain = Path(scratch) / "vectors"
+        with gzip.open(file) if is_gzipped else file.open("rb") as source, plain.open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        yield plain
+
+
+def _read(gensim: ModuleType, file: Path, stated: str | None, limit: int | None) -> Any:
+    found = _detect(file)
+    if stated not in (None, found):
+        raise ValueError(f"it was stated to be {stated}, but is {found}")
+    if found == "fasttext":
+        return gensim.models.fasttext.load_facebook_vectors(str(file))
+    if found == "word2vec-binary":
+        return _read_binary(gensim, file, limit)
+    return _read_text(gensim, file, found == "word2vec-text", limit)
 
 
 def _detect(file: Path) -> str:
     """By content, since gensim reads a file of one format as another without complaint."""
-    with _open(file) as stream:
+    with file.open("rb") as stream:
         first = stream.readline(_LONGEST_ROW).removeprefix(_BYTE_ORDER_MARK)
         if first.startswith(_FASTTEXT_MAGIC):
             return "fasttext"
@@ -114,17 +112,16 @@ def _is_text_row(line: bytes, stream: IO[bytes]) -> bool:
 
 
 def _read_binary(gensim: ModuleType, file: Path, limit: int | None) -> Any:
-    with _open(file) as stream:
+    with file.open("rb") as stream:
         count, width = map(int, stream.readline().split())
         size = stream.seek(0, os.SEEK_END)
         if not 0 < count * width * 4 < size:
             raise ValueError(f"its header promises {count:,} rows of {width}, in {size:,} bytes")
         stream.seek(size - width * 4 - 1)
         tail = stream.read()
-    with _truly_named(file) as name:
-        vectors = gensim.models.KeyedVectors.load_word2vec_format(
-            name, binary=True, unicode_errors="replace", limit=limit
-        )
+    vectors = gensim.models.KeyedVectors.load_word2vec_format(
+        str(file), binary=True, unicode_errors="replace", limit=limit
+    )
     # gensim stops where the header says, so only the file's end shows that the header is true.
     # A repeated word is skipped, leaving no last row to compare.
     read_all = len(vectors.key_to_index) == count
@@ -137,7 +134,7 @@ def _read_text(gensim: ModuleType, file: Path, has_header: bool, limit: int | No
     """Row by row: gensim repeats a lone number across the width, and trips on spaces in a word."""
     rows: dict[str, np.ndarray] = {}
     count, promised, width = 0, None, None
-    with _open(file) as stream:
+    with file.open("rb") as stream:
         numbered = ((n, line.removeprefix(_BYTE_ORDER_MARK)) for n, line in enumerate(stream, 1))
         lines = ((number, line) for number, line in numbered if line.strip())
         if has_header:

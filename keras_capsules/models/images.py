@@ -113,8 +113,17 @@ def _scaled_input(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
 def _convolution(
     x: Tensor, filters: int, size: int, stride: int, padding: str, batch_norm: bool, name: str
 ) -> Tensor:
+    # Without normalisation, Glorot's scale would start the scores near 0.
+    initializer = "glorot_uniform" if batch_norm else "he_uniform"
     x = keras.layers.Conv2D(
-        filters, size, stride, padding, "channels_last", use_bias=not batch_norm, name=name
+        filters,
+        size,
+        stride,
+        padding,
+        "channels_last",
+        use_bias=not batch_norm,
+        kernel_initializer=initializer,
+        name=name,
     )(x)
     if batch_norm:
         x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)

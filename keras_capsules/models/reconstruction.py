@@ -109,6 +109,8 @@ class ReconstructingClassifier(keras.Model):
         cls, config: dict[str, Any], custom_objects: Any = None
     ) -> "ReconstructingClassifier":
         classifier = keras.saving.deserialize_keras_object(config["classifier"], custom_objects)
+        if not classifier.built:  # Keras 3.16 builds a nested Sequential only after its parent.
+            classifier.build_from_config(config["classifier"]["build_config"])
         return cls(**{**config, "classifier": classifier})
 
 

@@ -89,7 +89,7 @@ def hcapsnet(
 
 
 def _check_vocabulary(vocabulary: Sequence[str]) -> list[str]:
-    tokens = list(vocabulary) if hasattr(vocabulary, "__iter__") else [vocabulary]
+    tokens: list[Any] = list(vocabulary) if hasattr(vocabulary, "__iter__") else [vocabulary]
     if isinstance(vocabulary, str) or not all(isinstance(token, str) for token in tokens):
         raise InputError(
             "`vocabulary` must be a list of tokens. `kc.data.build_vocabulary(texts)` makes one."

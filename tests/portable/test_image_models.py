@@ -18,6 +18,7 @@ def test_the_papers_network_has_the_papers_size():
     model = kc.models.capsnet((28, 28, 1), 10, routing="dynamic", batch_norm=False)
     assert model.get_layer("primary_capsules").output.shape == (None, 1152, 8)
     assert model.count_params() == 6_804_224
+    assert to_numpy(model(stripes(1, shape=(28, 28, 1))[0])).mean() > 0.05
     assert kc.models.with_reconstruction(model).count_params() == 8_215_568
 
 

@@ -78,6 +78,7 @@ def test_padding_changes_no_score_even_with_batch_norm(padding, training):
     ]
     model = keras.Sequential(layers)
     model.layers[0].embeddings.assign(normal(9, 4))
+    model.layers[2].kernel.assign(4 * model.layers[2].kernel)
     ids = np.array([[1, 2, 3, 4, 5, 6, 7, 0], [8, 3, 1, 2, 0, 0, 0, 0], [0] * 8])
     short = to_numpy(model(ids, training=training))
     assert_close(model(np.pad(ids, [(0, 0), (0, 56)]), training=training), short)

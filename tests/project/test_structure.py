@@ -31,7 +31,7 @@ def test_imports_run_one_way():
 
 
 def test_scripts_use_public_names_only():
-    for folder in ("keras_capsules_cli", "recipes"):
+    for folder in ("keras_capsules_cli", "recipes", "benchmarks"):
         for file in (ROOT / folder).glob("*.py"):
             assert not list(imported_parts(file)), file
 

@@ -51,6 +51,8 @@ def test_auto_is_direct_for_small_kernels_half_precision_and_a_gpu(monkeypatch):
 
 def test_the_papers_network_exports_both_paths_and_equals_the_baseline(tmp_path):
     model = kc.models.capsnet((28, 28, 1), 10, routing="dynamic")
+    kernel = model.get_layer("conv").kernel
+    kernel.assign(20 * kernel)  # Untrained batch normalisation does not scale it up.
     baseline = plain_capsnet(PlainRouting(10, 16))
     baseline.set_weights(model.get_weights())
     images = np.random.default_rng(0).uniform(0, 255, (32, 28, 28, 1)).astype("float32")
