@@ -1,5 +1,6 @@
 """Timing rivals in turn, and their peak memory."""
 
+import contextlib
 import ctypes
 import re
 import statistics
@@ -84,11 +85,11 @@ def median_milliseconds(jobs: dict[str, Job], rounds: int) -> dict[str, float]:
 def peak_megabytes(job: Job) -> float:
     """How far one call of a warm job raises the memory in use. On a CPU this needs Linux."""
     device = "GPU:0" if tf.config.get_visible_devices("GPU") else "CPU:0"
-    tf.config.experimental.reset_memory_stats(device)
-    before = tf.config.experimental.get_memory_info(device)["current"]
-    job()
-    if peak := tf.config.experimental.get_memory_info(device)["peak"]:
-        return (peak - before) / 1e6
+    with contextlib.suppress(ValueError):
+        tf.config.experimental.reset_memory_stats(device)
+        before = tf.config.experimental.get_memory_info(device)["current"]
+        job()
+        return (tf.config.experimental.get_memory_info(device)["peak"] - before) / 1e6
     # Without oneDNN the CPU allocator keeps no count, but it does return what it frees.
     if not Path("/proc/self/clear_refs").exists():
         return float("nan")

@@ -1,8 +1,8 @@
 """The routing algorithms.
 
 Each takes inputs `u` (b, i, d), a kernel and the `Passes` to make, and returns the outputs `v`
-(b, j, e) with the coupling `c` (b, i, j) of the last pass, or a scalar if it is uniform. A masked input arrives as zeros, so its
-votes add nothing, whatever its coupling.
+(b, j, e) with the last pass's coupling `c` (b, i, j), or a scalar if that is uniform. A masked
+input arrives as zeros, so its votes add nothing, whatever its coupling.
 """
 
 from dataclasses import dataclass
@@ -72,16 +72,20 @@ def consistency_by_component(
     u: Tensor, kernel: Tensor, passes: Passes, clip_range: tuple[float, float]
 ) -> tuple[Tensor, Tensor]:
     """One logit a vector component, with `|·|` the absolute value."""
-    equation = "bid,jde->jbei" if len(kernel.shape) == 3 else "bid,ijde->jbei"
-    votes = ops.einsum(equation, widen(u), kernel)
+    outputs, width, dim = kernel.shape[-3:]
+    batch, inputs, _ = ops.shape(u)
+    # This order comes straight out of the product, and keeps the long batch axis innermost.
+    rows = ops.reshape(ops.swapaxes(kernel, -1, -2), (-1, outputs * dim, width))
+    votes = ops.matmul(rows, ops.transpose(widen(u), (1, 2, 0)))
+    votes = ops.reshape(votes, (inputs, outputs, dim, batch))  # (i, j, e, b)
     sizes = ops.abs(votes)
     b = ops.clip(votes, *clip_range)
     for remaining in reversed(range(passes.count)):
-        c = softmax(b, 0, passes.leaky)
-        v = passes.output(ops.sum(c * votes, axis=-1), batch_axis=1)  # (j, b, e)
+        c = softmax(b, 1, passes.leaky)
+        v = passes.output(ops.sum(c * votes, axis=0), batch_axis=2, axis=1)  # (j, e, b)
         if remaining:
-            b = b + _consistency(ops.abs(v)[..., None], sizes)
-    return ops.transpose(v, (1, 0, 2)), ops.transpose(ops.mean(c, axis=2), (1, 2, 0))
+            b = b + _consistency(ops.abs(v), sizes)
+    return ops.transpose(v, (2, 0, 1)), ops.transpose(ops.mean(c, axis=2), (2, 0, 1))
 
 
 def _consistency(output_size: Tensor, vote_size: Tensor) -> Tensor:

@@ -99,5 +99,5 @@ def test_the_benchmarks_training_step_trains():
     layers = [keras.Input((7, 4)), PlainRouting(10, 4), kc.layers.CapsuleLength()]
     model = keras.Sequential(layers)
     before = model.get_weights()[0]
-    measuring.training_step(model, 3)()
+    assert not measuring.peak_megabytes(measuring.training_step(model, 3)) < 0
     assert np.abs(model.get_weights()[0] - before).max() > 1e-4
