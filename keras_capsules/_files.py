@@ -16,5 +16,11 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Could not write {path} ({error.strerror or error}). What was stored before is intact. "
+            "Free some space or mend the cause, then go on with --resume (`resume=True`).",
+        ) from None
     finally:
         partial.unlink(missing_ok=True)

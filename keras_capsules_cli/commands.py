@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from keras_capsules_cli import printing
-from keras_capsules_cli.inputs import gather_inputs
+from keras_capsules_cli.inputs import gather_inputs, parse_class_weight
+from keras_capsules_cli.predictions import predictions
 from keras_capsules_cli.process import library
 
 app = typer.Typer(
@@ -19,11 +20,29 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_SOURCE_HELP = "sample, fashion-mnist, mnist, trec, sst2, sst5, mr, subj or tfds:NAME."
+_SOURCE_HELP = (
+    "A folder, a table or an .npz file; or sample, fashion-mnist, mnist, trec, sst2, sst5, mr, "
+    "subj or tfds:NAME."
+)
+_KIND_OF_MODEL = {
+    "compact_capsnet": "image",
+    "capsnet": "image",
+    "signal_capsnet": "signal",
+    "hcapsnet": "text",
+}
+TextColumn = Annotated[
+    str | None, Option(metavar="C", help="The texts or image paths: a name, or a number from 0.")
+]
+LabelColumn = Annotated[
+    list[str] | None, Option(metavar="C", help="The labels. Repeat it for columns of 0 and 1.")
+]
+LabelSeparator = Annotated[str | None, Option(help="What parts several labels in a cell.")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Default: found out.")]
+Encoding = Annotated[str | None, Option(help="Of text files. Default: found out.")]
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="The folder that train wrote.")]
 DataDir = Annotated[
     Path | None,
-    Option(metavar="DIR", help="A benchmark's own files, in place of a download."),
+    Option(metavar="DIR", help="A benchmark's own files, or a table's images."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 
@@ -52,8 +71,18 @@ def train(
     validation_split: Annotated[float, Option(help="Else, the share to hold out.")] = 0.2,
     fold: Annotated[int | None, Option(help="Cross-validate: test on this tenth, 0 to 9.")] = None,
     data_dir: DataDir = None,
+    text_column: TextColumn = None,
+    label_column: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    group_column: Annotated[
+        str | None, Option(metavar="C", help="Rows alike here stay in one split.")
+    ] = None,
     image_size: Annotated[int | None, Option(help="Resize images to this side.")] = None,
-    model: Annotated[str | None, Option(help="compact_capsnet, capsnet or hcapsnet.")] = None,
+    model: Annotated[
+        str | None, Option(help="compact_capsnet, capsnet, signal_capsnet or hcapsnet.")
+    ] = None,
     routing: Annotated[str | None, Option(help="consistency, dynamic or hyperplane.")] = None,
     reconstruction: Annotated[
         bool | None, Option("--reconstruction", help="Train with the papers' decoder.")
@@ -73,6 +102,12 @@ def train(
     epochs: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
     batch_size: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
     learning_rate: Annotated[float | None, Option(help="The schedule's peak.")] = None,
+    class_weight: Annotated[str | None, Option(help="balanced, or like spam=5,ham=1.")] = None,
+    monitor: Annotated[
+        str | None, Option(help="accuracy, balanced_accuracy, macro_f1, micro_f1 or loss.")
+    ] = None,
+    patience: Annotated[int | None, Option(help="Stop after so many epochs of no gain.")] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to RUN/tensorboard.")] = False,
     seed: Annotated[int, Option(help="Fixes the split, the weights and the batches.")] = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from RUN's last epoch.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
@@ -87,6 +122,13 @@ def train(
             fold=fold,
             data_dir=data_dir,
             image_size=image_size,
+            kind=_KIND_OF_MODEL.get(model or ""),
+            group_column=group_column,
+            text_column=text_column,
+            label_column=label_column,
+            label_separator=label_separator,
+            header=header,
+            encoding=encoding,
             seed=seed,
         )
         run = kc.train(
@@ -105,6 +147,10 @@ def train(
             batch_size=batch_size,
             learning_rate=learning_rate,
             seed=seed,
+            class_weight=parse_class_weight(class_weight, kc),
+            monitor=monitor,
+            patience=patience,
+            tensorboard=tensorboard,
             resume=resume,
             overwrite=overwrite,
         )
@@ -117,6 +163,11 @@ def evaluate(
     run: RunArgument,
     source: Annotated[str | None, Argument(metavar="[SOURCE]", help=_SOURCE_HELP)] = None,
     data_dir: DataDir = None,
+    text_column: TextColumn = None,
+    label_column: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    header: Header = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run on SOURCE's test split, or on all of SOURCE if it has none.
@@ -126,12 +177,22 @@ def evaluate(
     with library() as kc:
         opened = kc.load_run(run)
         if source is not None:
-            show = printing.print_json if as_json else printing.print_evaluation
-            show(opened.evaluate(source, data_dir=data_dir))
+            show = printing.print_json if as_json else printing.print_report
+            show(
+                opened.evaluate(
+                    source,
+                    data_dir=data_dir,
+                    text_column=text_column,
+                    label_column=label_column,
+                    label_separator=label_separator,
+                    header=header,
+                    encoding=encoding,
+                )
+            )
         elif as_json:
-            printing.print_json(opened.metrics)
+            printing.print_json(opened.metrics | opened.reports)
         else:
-            printing.print_run(opened)
+            printing.print_run(opened, in_full=True)
 
 
 @app.command()
@@ -141,19 +202,28 @@ def predict(
         list[str] | None,
         Argument(
             metavar="[INPUT...]",
-            help="Image files; or texts, and files of one text a line. None, or -, reads stdin.",
+            help="Image files or folders; .npy or .npz files of signals; or texts, and files of "
+            "one text a line. None, or -, reads stdin.",
         ),
     ] = None,
     literal: Annotated[
         bool, Option("--text", help="Take every INPUT as text, not a file.")
     ] = False,
     as_json: AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, safe for a spreadsheet.")] = False,
 ) -> None:
     """Classify inputs. Scores are capsule lengths, which do not sum to 1."""
     with library() as kc:
         opened = kc.load_run(run)
         items = gather_inputs(inputs or [], opened.kind, literal, kc)
-        printing.print_predictions(items, opened.predict(items), opened.class_names, as_json)
+        show = (
+            printing.print_json_lines
+            if as_json
+            else printing.print_csv
+            if as_csv
+            else printing.print_table
+        )
+        show(predictions(opened, items), opened.class_names)
 
 
 @app.command()

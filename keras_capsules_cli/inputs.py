@@ -1,9 +1,12 @@
-"""Turning `predict`'s arguments into its inputs."""
+"""Arguments that need more than Typer does."""
 
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 
 def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> list[str]:
@@ -14,6 +17,8 @@ def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> li
     for argument in arguments or ["-"]:
         if argument == "-" and not (literal and arguments):
             inputs += kc.data.read_lines(sys.stdin.buffer)
+        elif kind == "image" and Path(argument).is_dir():
+            inputs += _images_below(Path(argument), kc)
         elif kind != "text" or literal:
             inputs.append(argument)
         elif os.path.isfile(argument):  # noqa: PTH113 - Path.is_file raises on a long text.
@@ -26,3 +31,27 @@ def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> li
         else:
             inputs.append(argument)
     return inputs
+
+
+def _images_below(folder: Path, kc: Any) -> list[str]:
+    suffixes = {s for s, name in Image.registered_extensions().items() if name in Image.OPEN}
+    files = [
+        str(file)
+        for file in sorted(folder.rglob("*"))
+        if file.suffix.lower() in suffixes and not file.name.startswith(".")
+    ]
+    if not files:
+        raise kc.InputError(f"There are no image files in {folder}. Check the path.")
+    return files
+
+
+def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | None:
+    if text is None or "=" not in text:
+        return text
+    try:
+        pairs = (pair.rsplit("=", 1) for pair in text.split(","))
+        return {name.strip(): float(weight) for name, weight in pairs}
+    except ValueError:
+        raise kc.InputError(
+            f"--class-weight must be balanced, or like spam=5,ham=1. Received: {text!r}"
+        ) from None

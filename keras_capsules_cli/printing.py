@@ -1,43 +1,111 @@
 """Results on standard output."""
 
+import csv
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+Record = dict[str, Any]
+_MOST_CLASSES_IN_A_MATRIX = 12
+_MOST_CLASSES_AFTER_TRAINING = 15
+
 
 def print_json(value: Any) -> None:
     print(json.dumps(value))
 
 
-def print_run(run: Any) -> None:
-    for split in ("validation", "test"):
-        if (accuracy := run.metrics.get(f"{split}_accuracy")) is not None:
-            print(f"{split.title()} accuracy: {accuracy:.2%} of {run.examples[split]:,} examples")
+def print_run(run: Any, in_full: bool = False) -> None:
+    if not run.reports:
+        print(f"Validation accuracy so far: {run.metrics['validation_accuracy']:.2%}")
+    for split, report in run.reports.items():
+        print(f"{split.title()} accuracy: {_headline(report)}")
+    for split, report in list(run.reports.items())[-1:]:
+        _print_details(report, f"{split.title()} class", in_full)
 
 
-def print_evaluation(result: dict[str, Any]) -> None:
-    print(f"Accuracy: {result['accuracy']:.2%} of {result['examples']:,} examples")
+def print_report(report: Record) -> None:
+    print(f"Accuracy: {_headline(report)}")
+    _print_details(report, "Class", in_full=True)
 
 
-def print_predictions(
-    inputs: Sequence[str], result: dict[str, Any], class_names: list[str], as_json: bool
-) -> None:
-    rows = zip(inputs, result["label"], result["scores"].tolist(), strict=True)
-    if as_json:
-        for name, label, scores in rows:
-            by_class = dict(zip(class_names, scores, strict=True))
-            print_json({"input": name, "label": label, "score": max(scores), "scores": by_class})
-        return
-    table = Table("Input", "Label", "Score", "Runner-up", box=None, pad_edge=False)
-    table.columns[0].overflow = "fold"
-    for name, label, scores in rows:
-        best, second = sorted(zip(scores, class_names, strict=True), key=lambda p: -p[0])[:2]
-        cells = name, label, f"{best[0]:.3f}", f"{second[1]} ({second[0]:.3f})"
-        table.add_row(*map(_plain, cells))
+def _headline(report: Record) -> str:
+    micro = f", micro F1 {report['micro_f1']:.3f}" if report["confusion_matrix"] is None else ""
+    return (
+        f"{report['accuracy']:.2%} of {report['examples']:,} examples (majority baseline "
+        f"{report['majority_baseline']:.2%}{micro}, macro F1 {report['macro_f1']:.3f})"
+    )
+
+
+def _print_details(report: Record, title: str, in_full: bool) -> None:
+    classes = list(report["by_class"].items())
+    if not in_full and len(classes) > _MOST_CLASSES_AFTER_TRAINING:
+        present = [item for item in classes if item[1]["examples"]]
+        classes = sorted(present, key=lambda item: item[1]["recall"])[:_MOST_CLASSES_AFTER_TRAINING]
+        title += ", lowest recall"
+    print()
+    _print_grid(
+        [title, "Precision", "Recall", "F1", "Examples"],
+        (
+            [
+                name,
+                *(f"{row[k]:.3f}" for k in ("precision", "recall", "f1")),
+                f"{row['examples']:,}",
+            ]
+            for name, row in classes
+        ),
+    )
+    matrix = report["confusion_matrix"]
+    if in_full and matrix and len(matrix) <= _MOST_CLASSES_IN_A_MATRIX:
+        print()
+        numbered = enumerate(zip(report["by_class"], matrix, strict=True), start=1)
+        _print_grid(
+            ["True, by predicted", *(f"({n + 1})" for n in range(len(matrix)))],
+            ([f"({n}) {name}", *map(str, counts)] for n, (name, counts) in numbered),
+        )
+
+
+def print_json_lines(records: list[Record], class_names: list[str]) -> None:
+    for record in records:
+        print_json(record)
+
+
+def print_csv(records: list[Record], class_names: list[str]) -> None:
+    def inert(text: str) -> str:
+        """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+    writer = csv.writer(sys.stdout)
+    writer.writerow(["input", "label", *map(inert, class_names)])
+    for record in records:
+        writer.writerow(
+            [inert(record["input"]), inert(_labels(record)), *record["scores"].values()]
+        )
+
+
+def print_table(records: list[Record], class_names: list[str]) -> None:
+    def cells(record: Record) -> list[str]:
+        name, score = sorted(record["scores"].items(), key=lambda item: -item[1])[1]
+        return [record["input"], _labels(record), f"{record['score']:.3f}", f"{name} ({score:.3f})"]
+
+    _print_grid(["Input", "Label", "Score", "Runner-up"], map(cells, records), numeric=False)
+
+
+def _labels(record: Record) -> str:
+    return ", ".join(record.get("labels", [record["label"]]))
+
+
+def _print_grid(header: list[str], rows: Iterable[Sequence[str]], numeric: bool = True) -> None:
+    table = Table(*header, box=None, pad_edge=False)
+    for position, column in enumerate(table.columns):
+        column.overflow = "fold"
+        column.justify = "right" if numeric and position else "left"
+    for row in rows:
+        table.add_row(*map(_plain, row))
     console = Console()
     if not console.is_terminal:
         console.width = 10_000  # One line a row, for grep.

@@ -1,7 +1,7 @@
 """Labelled examples from files, TFDS or memory, and their tf.data pipelines."""
 
 from keras_capsules.data.examples import Data, Examples
-from keras_capsules.data.sources import load
+from keras_capsules.data.loading import load
 from keras_capsules.data.texts import read_lines
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import build_vocabulary

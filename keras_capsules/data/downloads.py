@@ -3,7 +3,6 @@
 import hashlib
 import http.client
 import os
-import sys
 import tarfile
 import tempfile
 import urllib.request
@@ -12,6 +11,8 @@ from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from keras_capsules._console import say
 
 _TIMEOUT_SECONDS = 30
 
@@ -41,7 +42,7 @@ def fetch(downloads: Sequence[Download], folder: Path) -> Path:
 
 
 def _files_of(download: Download) -> dict[str, bytes]:
-    print(f"Downloading {download.url}", file=sys.stderr)
+    say(f"Downloading {download.url}")
     try:
         with urllib.request.urlopen(download.url, timeout=_TIMEOUT_SECONDS) as response:
             content = response.read()

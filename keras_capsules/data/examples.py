@@ -1,10 +1,8 @@
 """Labelled examples, and the splits that a source provides."""
 
 import hashlib
-import json
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +10,8 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.data import pipelines
+from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.labels import example_number, multi_hot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,16 +19,27 @@ class Examples:
     """One split of a data set.
 
     Attributes:
-        kind: `"image"` or `"text"`.
-        inputs: Images `(n, height, width, channels)` in 0..255, or `(n,)` strings.
-        labels: `(n,)` indices into `class_names`.
+        kind: `"image"`, `"signal"` or `"text"`.
+        inputs: Images `(n, height, width, channels)` in 0..255, signals `(n, steps, channels)`, or
+            `(n,)` strings. Image files stay on disk until `np.asarray(inputs)` reads them.
+        labels: `(n,)` indices into `class_names`, or multi-hot rows if `multi_label`.
         class_names: In the order of a model's scores.
+        groups: `(n,)` names of what must stay in one split, or `None`.
     """
 
     kind: str
     inputs: Any
     labels: np.ndarray
     class_names: list[str]
+    groups: np.ndarray | None = None
+    # Private: the file or folder, each example's row in it, and what its reader chose.
+    origin: str | None = None
+    rows: np.ndarray | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -76,12 +87,14 @@ class Data:
 
     Attributes:
         source: The source's name or path, for the record.
+        duplicates: How many `validation` and `test` inputs are in the training data too.
     """
 
     train: Examples
     validation: Examples
     test: Examples | None
     source: str
+    duplicates: dict[str, int]
 
     @property
     def kind(self) -> str:
@@ -93,41 +106,58 @@ class Data:
 
 
 def subset(examples: Examples, indices: np.ndarray) -> Examples:
-    return replace(examples, inputs=examples.inputs[indices], labels=examples.labels[indices])
+    parts = {name: getattr(examples, name) for name in ("inputs", "labels", "groups", "rows")}
+    return replace(examples, **{k: v[indices] for k, v in parts.items() if v is not None})
 
 
-def relabel(examples: Examples, class_names: list[str], role: str) -> Examples:
+def relabel(examples: Examples, class_names: list[str], multi_label: bool, role: str) -> Examples:
     """Renumbers the labels to follow `class_names`, matching classes by name."""
     position = {name: index for index, name in enumerate(class_names)}
-    mapping = np.array([position.get(name, -1) for name in examples.class_names])
-    labels = mapping[examples.labels].astype("int32")
-    if (labels < 0).any():
-        row = int(np.argmax(labels < 0))
+    mapping = np.array([position.get(name, -1) for name in examples.class_names], int)
+    hot = multi_hot(examples.labels, len(mapping)).astype(bool)
+    if len(unseen := np.argwhere(hot & (mapping < 0))):
+        row, label = unseen[0]
         raise InputError(
-            f"Example {row + 1} of the {role} data has the label "
-            f"{examples.class_names[examples.labels[row]]!r}, which training never saw. "
-            f"Correct or remove it. The classes are: {abridged(class_names)}."
+            f"{_place(examples, row, role)} has the label {examples.class_names[label]!r}, which "
+            f"training never saw. Correct or remove it. The classes are: {abridged(class_names)}."
         )
+    if multi_label:
+        labels = np.zeros((len(hot), len(class_names)), "uint8")
+        labels[:, mapping[mapping >= 0]] = hot[:, mapping >= 0]
+    elif (odd := hot.sum(axis=1) != 1).any():
+        raise InputError(
+            f"{_place(examples, odd.argmax(), role)} has no label or several, but each training "
+            "example has one. Give it one."
+        )
+    else:
+        labels = mapping[hot.argmax(axis=1)].astype("int32")
     return replace(examples, labels=labels, class_names=class_names)
+
+
+def _place(examples: Examples, row: int, role: str) -> str:
+    if examples.rows is not None:
+        return f"Row {examples.rows[row]} of {examples.origin}"
+    if isinstance(examples.inputs, ImageFiles):
+        return examples.inputs.paths[row]
+    return f"{example_number(row)} of {examples.origin or f'the {role} data'}"
+
+
+def digests(examples: Examples) -> Iterable[bytes]:
+    """One for each input, equal where the inputs are."""
+    if isinstance(examples.inputs, ImageFiles):
+        return examples.inputs.digests
+    contents = (x.encode() if isinstance(x, str) else x.tobytes() for x in examples.inputs)
+    return (hashlib.sha256(content).digest() for content in contents)
 
 
 def fingerprint(*splits: Examples) -> str:
     """Changes when any input, label or class name does."""
     digest = hashlib.sha256()
     for examples in splits:
-        digest.update(repr((examples.class_names, examples.inputs.shape)).encode())
+        digest.update(ascii((examples.class_names, examples.inputs.shape)).encode())
         digest.update(examples.labels.astype("<i4").tobytes())
-        if examples.inputs.dtype == object:
-            digest.update(json.dumps(examples.inputs.tolist()).encode())
-        else:
-            digest.update(np.ascontiguousarray(examples.inputs).data)
+        digest.update(b"".join(digests(examples)))
     return digest.hexdigest()
-
-
-def natural_order(name: str) -> tuple[list[Any], str]:
-    """A sort key that puts `2` before `10`."""
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def abridged(names: Sequence[Any], most: int = 10) -> str:

@@ -27,8 +27,8 @@ def read_sample() -> Splits:
     file = resources.files("keras_capsules.data") / "sample" / "fashion_mnist.npz"
     with file.open("rb") as stream, np.load(stream) as arrays:
         return Splits(
-            from_memory(arrays["x_train"], arrays["y_train"], CLOTHES),
-            test=from_memory(arrays["x_test"], arrays["y_test"], CLOTHES),
+            from_memory(arrays["x_train"], arrays["y_train"], CLOTHES, "image"),
+            test=from_memory(arrays["x_test"], arrays["y_test"], CLOTHES, "image"),
         )
 
 
@@ -48,7 +48,7 @@ def _read_split(folder: Path, prefix: str, class_names: list[str]) -> Examples:
     )
     images, labels = _read_idx(images_file, rank=3), _read_idx(labels_file, rank=1)
     try:
-        return from_memory(images, labels, class_names)
+        return from_memory(images, labels, class_names, "image")
     except InputError as error:
         raise InputError(f"{images_file} and {labels_file.name} do not fit: {error}") from None
 

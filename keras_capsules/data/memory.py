@@ -1,87 +1,109 @@
-"""Examples from arrays and lists."""
+"""Examples from arrays, lists and `.npz` files."""
 
+import zipfile
+import zlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, natural_order
+from keras_capsules.data.examples import Examples, Splits
+from keras_capsules.data.labels import encode_labels
 from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.texts import check_texts
 
-
-def from_memory(inputs: Any, labels: Any, class_names: Sequence[str] | None = None) -> Examples:
-    kind, inputs = _check_inputs(inputs)
-    indices, names = encode_labels(labels, class_names)
-    if len(inputs) != len(indices):
-        raise InputError(
-            f"There are {len(inputs):,} inputs but {len(indices):,} labels. Give one label each."
-        )
-    return Examples(kind, inputs, indices, names)
+_MOST_SIGNAL_CHANNELS = 16
+_SPLIT_KEYS = (("train",), ("val", "valid", "validation"), ("test",))
 
 
-def _check_inputs(inputs: Any) -> tuple[str, np.ndarray]:
-    if isinstance(inputs, str | bytes) or not hasattr(inputs, "__len__"):
+def from_memory(
+    inputs: Any, labels: Any, class_names: Sequence[str] | None = None, kind: str | None = None
+) -> Examples:
+    if isinstance(inputs, str | bytes) or not np.iterable(inputs):
         raise InputError(f"The inputs must be an array or a list. Received: {inputs!r:.60}")
     if any(isinstance(item, str | bytes) for item in inputs):
-        return "text", check_texts(inputs)
+        kind, inputs = "text", check_texts(inputs)
+    else:
+        try:
+            inputs = np.asarray(inputs)
+        except ValueError:
+            raise InputError("The inputs differ in shape. Bring them to one size.") from None
+        kind = kind if kind in ("image", "signal") else _kind_of(inputs)
+        inputs = check_pixels(inputs) if kind == "image" else check_signals(inputs)
+    encoded, names = encode_labels(labels, class_names)
+    if len(inputs) != len(encoded):
+        raise InputError(
+            f"There are {len(inputs):,} inputs but {len(encoded):,} labels. Give one label each."
+        )
+    return Examples(kind, inputs, encoded, names)
+
+
+def _kind_of(inputs: np.ndarray) -> str:
+    if inputs.ndim < 3 or (inputs.ndim == 3 and inputs.shape[2] <= _MOST_SIGNAL_CHANNELS):
+        return "signal"
+    if inputs.ndim > 3 or inputs.dtype == np.uint8:
+        return "image"
+    raise InputError(
+        f"An array of shape {inputs.shape} and type {inputs.dtype} may hold grey images or "
+        "signals. Choose --model compact_capsnet or --model signal_capsnet "
+        '(`kind="image"` or `kind="signal"`).'
+    )
+
+
+def check_signals(signals: Any) -> np.ndarray:
+    """Returns `(n, steps, channels)` float32."""
+    signals = np.asarray(signals)
+    if signals.ndim not in (2, 3) or signals.dtype.kind not in "buif" or not signals.size:
+        raise InputError(
+            "Signals must be numbers of shape (n, steps) or (n, steps, channels). "
+            f"Received: shape={signals.shape}, dtype={signals.dtype}"
+        )
+    with np.errstate(over="ignore"):
+        signals = np.atleast_3d(signals).astype("float32", copy=False)
+    if not np.isfinite(signals).all():
+        row, step, _ = np.argwhere(~np.isfinite(signals))[0]
+        raise InputError(
+            f"The signal at index {row} holds NaN or infinity, at step {step}. Fill or remove it."
+        )
+    return signals
+
+
+def read_arrays(file: Path) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` file by lower-case name, or an `.npy` file's as `x`."""
     try:
-        array = np.asarray(inputs)
-    except ValueError:
-        raise InputError("The inputs differ in shape. Bring them to one size.") from None
-    return "image", check_pixels(array)
-
-
-def encode_labels(labels: Any, class_names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
-    """Reads names, whole numbers or one-hot rows. Numbers index `class_names`, where given."""
-    array = np.asarray(labels)
-    # NumPy would turn a NaN among strings into the name "nan".
-    labels = np.asarray(labels, object) if array.dtype.kind in "US" else array
-    names = None if class_names is None else check_class_names(class_names)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        names = names or [str(index) for index in range(labels.shape[1])]
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1 or not len(labels):
+        loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"x": loaded}
+        with loaded:
+            return {name.lower(): loaded[name] for name in loaded}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = "it is pickled or no NumPy file" if "pickle" in str(error) else error
         raise InputError(
-            "Labels must be one name or whole number an example, or one-hot rows. "
-            f"Received: shape={labels.shape}"
-        )
-    if labels.dtype.kind in "uif":
-        limit = len(names) if names else np.inf
-        bad = ~((labels >= 0) & (labels < limit) & (labels == np.floor(labels)))
-        if bad.any():
-            rule = f"from 0 to {limit - 1}" if names else "of at least 0"
-            raise InputError(
-                f"Example {bad.argmax() + 1} has the label {labels[bad.argmax()]}, but numeric "
-                f"labels must be whole numbers {rule}. Correct it, or pass the labels as strings."
-            )
-        if names:
-            return labels.astype("int32"), names
-        labels = labels.astype("int64")
-    return _encode_names(labels.tolist(), names)
+            f"{file} cannot be read ({cause}). Save it again with `np.savez`, as arrays of numbers "
+            "or strings, not of objects."
+        ) from None
 
 
-def _encode_names(labels: list[Any], names: list[str] | None) -> tuple[np.ndarray, list[str]]:
-    texts = []
-    for row, label in enumerate(labels, start=1):
-        text = (label.decode() if isinstance(label, bytes) else str(label)).strip()
-        if label is None or label != label or not text:
-            raise InputError(f"Example {row} has no label. Label or remove it.")
-        if names and text not in names:
-            raise InputError(f"Example {row} has the label {text!r}. Add it to `class_names`.")
-        texts.append(text)
-    names = names or sorted(set(texts), key=natural_order)
-    position = {name: index for index, name in enumerate(names)}
-    return np.array([position[text] for text in texts], "int32"), names
+def read_npz(file: Path, class_names: Sequence[str] | None, kind: str | None) -> Splits:
+    arrays = read_arrays(file)
 
+    def split(suffixes: tuple[str, ...]) -> Examples | None:
+        for x, y in ((f"x_{suffix}", f"y_{suffix}") for suffix in suffixes):
+            if (x in arrays) != (y in arrays):
+                raise InputError(f"{file} has only one of {x} and {y}. Save both, or neither.")
+            if x in arrays:
+                try:
+                    return from_memory(arrays[x], arrays[y], class_names, kind)
+                except InputError as error:
+                    raise InputError(f"{x} and {y} of {file}: {error}") from None
+        return None
 
-def check_class_names(class_names: Sequence[str]) -> list[str]:
-    names = [str(name) for name in class_names]
-    if isinstance(class_names, str) or len(set(names)) != len(names):
+    train, validation, test = map(split, _SPLIT_KEYS)
+    if train is None:
         raise InputError(
-            f"`class_names` must be a list of distinct names. Received: {class_names!r}"
+            f"{file} holds {', '.join(arrays)}. Save it with `np.savez(file, x_train=..., "
+            "y_train=...)`, and optionally x_test and y_test."
         )
-    return names
+    return Splits(train, validation, test)

@@ -1,4 +1,4 @@
-"""Examples in memory to tf.data batches."""
+"""Examples to tf.data batches."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,17 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._tokens import padded
+from keras_capsules.data.image_files import ImageFiles
 
 AUGMENTATIONS = ("shift", "flip")
 # Sabour et al. shift 28-pixel images by up to 2 pixels.
 _SHIFT_FRACTION = 2 / 28
+# Image files are decoded once if they fit in 64 MB, and else for each batch.
+_MOST_CACHED_FILE_VALUES = 2**24
 
 
 class Batcher:
-    """Shuffles indices, and gathers and augments each batch from a cache of the examples."""
+    """Shuffles indices, and gathers and augments each batch from a cache or from disk."""
 
     def __init__(
         self,
@@ -29,9 +32,12 @@ class Batcher:
         self.augment = check_augment(augment)
         self.size, self.batch_size = len(labels), batch_size
         self.drop_remainder = drop_remainder and self.size >= batch_size
-        self.inputs = inputs if isinstance(inputs, tf.RaggedTensor) else tf.constant(inputs)
+        is_small = math.prod(size or 1 for size in inputs.shape) <= _MOST_CACHED_FILE_VALUES
+        if isinstance(inputs, np.ndarray) or (isinstance(inputs, ImageFiles) and is_small):
+            inputs = tf.constant(np.asarray(inputs))
+        self.inputs = inputs
         self.labels = tf.constant(labels)
-        if self.augment and self.inputs.shape.rank != 4:
+        if self.augment and len(inputs.shape) != 4:
             raise InputError("`augment` applies to images only. Leave it out.")
 
     @property
@@ -73,6 +79,9 @@ class Batcher:
         return tf.data.Dataset.from_tensor_slices(order).batch(self.batch_size, self.drop_remainder)
 
     def _gather(self, indices: tf.Tensor) -> tf.Tensor:
+        if isinstance(self.inputs, ImageFiles):
+            read = tf.numpy_function(lambda i: np.asarray(self.inputs[i]), [indices], tf.float32)
+            return tf.ensure_shape(read, (None, *self.inputs.image_shape))
         inputs = tf.gather(self.inputs, indices)
         return inputs if inputs.dtype == tf.string else tf.cast(inputs, tf.float32)
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from keras_capsules._errors import InputError
 
+MAX_PIXELS = 120_000_000
 _UINT16_PER_UINT8 = 257
 
 
@@ -57,6 +58,10 @@ def read_image(path: Path) -> np.ndarray:
         raise FileNotFoundError(f"There is no image file at {path}. Check the path.")
     try:
         with Image.open(path) as opened:
+            if opened.width * opened.height > MAX_PIXELS:
+                raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+            if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
+                raise ValueError("it is a stack of pages; save the one that you mean")
             image = ImageOps.exif_transpose(opened)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(

@@ -2,24 +2,32 @@
 
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import charset_normalizer
 import numpy as np
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 
 # Left to choose from all encodings, the detector takes English for Czech or Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
-def decode(content: bytes, name: object) -> str:
+def decode(content: bytes, name: object, encoding: str | None = None) -> str:
+    """Says so if the bytes are not Unicode, unless `name` is `None`."""
+    if encoding is not None:
+        try:
+            return content.decode(encoding).removeprefix("\ufeff")
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"{name or 'A file'}: {error}. Check --encoding (`encoding=`)."
+            ) from None
     match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best()
     assert match is not None  # Latin-1 reads any bytes.
-    if not match.encoding.startswith("utf"):
-        print(f"{name} is not UTF-8, so it is read as {match.encoding}.", file=sys.stderr)
+    if name and not match.encoding.startswith("utf"):
+        say(f"{name} is not UTF-8, so it is read as {match.encoding}.")
     return str(match).removeprefix("\ufeff")
 
 

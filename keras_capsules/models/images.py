@@ -44,7 +44,7 @@ def capsnet(
         >>> kc.models.capsnet((28, 28, 1), 10, batch_norm=False).count_params()
         6804224
     """
-    height, width, _ = shape = _check_image_shape(input_shape)
+    height, width, _ = shape = check_image_shape(input_shape)
     head = class_routing(routing, num_classes, share_weights=False)
     if min(height, width) < _SMALLEST_CAPSNET_SIDE:
         raise InputError(
@@ -83,7 +83,7 @@ def compact_capsnet(
         >>> kc.models.compact_capsnet((20, 31, 3), 3).output_shape
         (None, 3)
     """
-    shape = _check_image_shape(input_shape)
+    shape = check_image_shape(input_shape)
     head = class_routing(routing, num_classes, share_weights=False)
     halvings = max(0, math.ceil(math.log2(max(shape[:2]) / _COMPACT_SIDE)))
     stem = [(16 if index == 0 else 32, 2) for index in range(halvings)]
@@ -96,7 +96,7 @@ def compact_capsnet(
     return keras.Model(image, class_scores(head(x)), name=name)
 
 
-def _check_image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
+def check_image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
     if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
         raise InputError(
             "`input_shape` must be (height, width, channels), with no batch axis. Grey images "

@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data.memory import check_class_names
+from keras_capsules.data.labels import check_class_names
 from keras_capsules.serving.graphs import check_portable, lookup_layers
 from keras_capsules.serving.signatures import classify, input_spec
 from keras_capsules.training.run import Run
@@ -23,8 +23,8 @@ def export(
 ) -> Path:
     """Writes a SavedModel that needs only TensorFlow, and returns its folder, `to/VERSION`.
 
-    Its `serving_default` signature takes `image` (float32, 0..255) or `text` (strings), and
-    returns `scores` and `label`, the best class's name.
+    Its `serving_default` signature takes `image` (0..255), `signal` or `text`, and returns `scores`
+    and `label`, the best class's name. That of a multi-label run also returns `labels`.
 
     Args:
         run_or_model: A run, a run folder, or a Keras model from raw inputs to scores.
@@ -42,6 +42,7 @@ def export(
         )
     else:
         model = getattr(source, "classifier", source)
+    thresholds = source.thresholds if isinstance(source, Run) else None
     spec = input_spec(model)
     names = _names_for(model, class_names)
     base = Path(to).expanduser()
@@ -52,7 +53,7 @@ def export(
     # store each weight twice on Keras 3.15.
     for layer in lookup_layers(model):
         archive.track(layer)
-    endpoint = archive.add_endpoint("serving_default", classify(model, names), [spec])
+    endpoint = archive.add_endpoint("serving_default", classify(model, names, thresholds), [spec])
     check_portable(endpoint.get_concrete_function())
     base.mkdir(parents=True, exist_ok=True)
     # The server loads any folder with an integer name at once, so it gets that name last.

@@ -9,13 +9,30 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.models import with_reconstruction
+from keras_capsules.training.modalities import MODALITIES
 from keras_capsules.training.modality import input_shape
+from keras_capsules.training.settings import Settings
 
 _WARMUP_SHARE = 0.1
 _WEIGHT_DECAY = 0.05
 
 
-def check_own_model(classifier: keras.Model, data: Data) -> None:
+def assemble(
+    classifier: keras.Model, is_own: bool, data: Data, settings: Settings
+) -> tuple[keras.Model, keras.Model]:
+    """Returns (the model to fit, the classifier to store), which share their weights."""
+    if is_own:
+        trainer, classifier = classifier, getattr(classifier, "classifier", classifier)
+        _check_own_model(classifier, data)
+    else:
+        # Compiling a twin keeps the optimiser out of the stored classifier.
+        trainer = keras.Model(classifier.input, classifier.output)
+    trainer = MODALITIES[data.kind].trainable_part(trainer)
+    return with_reconstruction(trainer) if settings.reconstruction else trainer, classifier
+
+
+def _check_own_model(classifier: keras.Model, data: Data) -> None:
     takes, holds = input_shape(classifier), data.train.inputs.shape[1:]
     if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
         raise InputError(
@@ -31,16 +48,21 @@ def check_own_model(classifier: keras.Model, data: Data) -> None:
 
 
 def compile_trainer(
-    trainer: keras.Model, own_model: keras.Model | None, learning_rate: float, total_steps: int
+    trainer: keras.Model,
+    own_model: keras.Model | None,
+    multi_label: bool,
+    learning_rate: float,
+    total_steps: int,
 ) -> None:
     """Keeps the optimiser and loss that a user compiled; the defaults are AdamW and the margin."""
     optimizer, loss = getattr(own_model, "optimizer", None), getattr(own_model, "loss", None)
-    if type(loss) is MarginLoss:
-        loss = SparseMarginLoss.from_config(loss.get_config())
+    margin = MarginLoss if multi_label else SparseMarginLoss
+    if type(loss) in (MarginLoss, SparseMarginLoss):
+        loss = margin.from_config(loss.get_config())
     trainer.compile(
         optimizer=optimizer or _default_optimizer(learning_rate, total_steps),
-        loss=loss or SparseMarginLoss(),
-        metrics=[keras.metrics.SparseCategoricalAccuracy("accuracy")],
+        loss=loss or margin(),
+        metrics=[] if multi_label else [keras.metrics.SparseCategoricalAccuracy("accuracy")],
         # XLA slows convolutions on a CPU, and compiles anew for each length of text.
         jit_compile=False,
     )

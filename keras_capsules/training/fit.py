@@ -1,9 +1,8 @@
 """`kc.train`."""
 
-import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -11,19 +10,21 @@ from typing import Any
 
 import keras
 
-from keras_capsules._errors import InputError, check_integer, check_number
-from keras_capsules._tokens import check_tokens
+from keras_capsules._console import say
+from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.data.examples import Data
-from keras_capsules.data.pipelines import check_augment
-from keras_capsules.models import with_reconstruction
+from keras_capsules.data.pipelines import Batcher
 from keras_capsules.training import records
-from keras_capsules.training.assembly import check_own_model, compile_trainer, traced_once
+from keras_capsules.training.assembly import assemble, compile_trainer, traced_once
 from keras_capsules.training.folder import RunFolder
 from keras_capsules.training.keeper import Keeper
 from keras_capsules.training.modalities import MODALITIES
-from keras_capsules.training.progress import ProgressReport, describe_device, say
+from keras_capsules.training.progress import ProgressReport, describe_device
 from keras_capsules.training.run import Run
-from keras_capsules.training.settings import OWN_MODEL, Settings
+from keras_capsules.training.scoring import MONITORS
+from keras_capsules.training.settings import OWN_MODEL, Settings, check_settings
+from keras_capsules.training.validation import Validation
+from keras_capsules.training.weighting import weighted
 
 
 def train(
@@ -42,10 +43,14 @@ def train(
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    class_weight: str | Mapping[str, float] | None = None,
+    monitor: str | None = None,
+    patience: int | None = None,
     seed: int = 0,
     resume: bool = False,
     overwrite: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
+    tensorboard: bool = False,
     verbose: bool = True,
 ) -> Run:
     """Trains a classifier with `model.fit`, keeping its best epoch in the folder `out`.
@@ -57,7 +62,7 @@ def train(
         data: What `kc.data.load` returned.
         out: The run folder.
         model: A builder's name, or your own Keras model from raw inputs to scores. If yours is
-            compiled, it keeps its optimiser and its loss, which is given class indices.
+            compiled, it keeps its optimiser and its loss, which is given `data`'s labels.
         routing: For a named model: a routing's name, or a configured routing layer.
         reconstruction: Train an image model with the papers' decoder.
         augment: For images, any of `"shift"` and `"flip"`.
@@ -69,10 +74,15 @@ def train(
         epochs: Passes over the training data. A resumed run may be given more.
         batch_size: Examples a step.
         learning_rate: The peak of the schedule, a warm-up and then cosine decay.
+        class_weight: `"balanced"`, or weights by class name. A class left out weighs 1.
+        monitor: What chooses the best epoch: `"accuracy"`, `"balanced_accuracy"`, `"macro_f1"`,
+            `"micro_f1"` or `"loss"`. The default is accuracy, or micro F1 for multi-label data.
+        patience: Stop after this many epochs without a better one. The default is never.
         seed: Fixes the initial weights and the batches. It sets Keras's global seed.
         resume: Go on from the last finished epoch in `out`, or start if there is none.
         overwrite: Replace the run in `out`, once the new one has finished an epoch.
-        callbacks: Further Keras callbacks.
+        callbacks: Further Keras callbacks. Their logs hold each monitor as `val_NAME`.
+        tensorboard: Also log to `out/tensorboard`.
         verbose: Report progress on standard error.
     """
     if keras.config.backend() != "tensorflow":
@@ -83,109 +93,102 @@ def train(
     if getattr(own_model, "optimizer", None) is not None and learning_rate is not None:
         raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
     seed = check_integer("seed", seed, minimum=0)
-    given = Settings(
-        model=OWN_MODEL if own_model is not None else model,
-        routing=_describe_routing(routing),
+    given = check_settings(
+        model=model,
+        routing=routing,
         reconstruction=reconstruction,
-        augment=None if augment is None else check_augment(augment),
-        vectors=_describe_vectors(vectors),
+        augment=augment,
+        vectors=vectors,
         train_vectors=train_vectors,
-        tokens=None if tokens is None else check_tokens(tokens),
-        max_length=None if max_length is None else check_integer("max_length", max_length),
-        vocabulary_size=None
-        if vocabulary_size is None
-        else check_integer("vocabulary_size", vocabulary_size),
-        epochs=None if epochs is None else check_integer("epochs", epochs),
-        batch_size=None if batch_size is None else check_integer("batch_size", batch_size),
-        learning_rate=None
-        if learning_rate is None
-        else check_number("learning_rate", learning_rate),
+        tokens=tokens,
+        max_length=max_length,
+        vocabulary_size=vocabulary_size,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        class_weight=class_weight,
+        monitor=monitor,
+        patience=patience,
     )
-    folder = RunFolder(Path(out).expanduser())
-    modality = MODALITIES[data.kind]
+    folder, modality = RunFolder(Path(out).expanduser()), MODALITIES[data.kind]
+    if tensorboard:
+        import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
+        callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]
     keras.utils.set_random_seed(seed)
 
-    if _is_resuming(folder, resume, overwrite):
-        checkpoint, record = folder.read_checkpoint()
-        settings = records.resumed_settings(record, data, given, seed, folder.path)
-        record.update(settings=asdict(settings), examples=records.count_examples(data))
-        if settings.model == OWN_MODEL and own_model is None:
-            raise InputError(f"{folder.path} was trained with your own model. Pass it as `model`.")
-        classifier = own_model or folder.read_model()
-    else:
-        settings = records.new_settings(given, modality.defaults(data, given), data.kind)
-        checkpoint, record = None, records.new_record(data, settings, seed)
-        classifier = own_model or modality.build(
-            data, settings, routing or settings.routing, vectors
+    with folder.locked():
+        if _is_resuming(folder, resume, overwrite):
+            checkpoint, record = folder.read_checkpoint()
+            settings = records.resumed_settings(record, data, given, seed, folder.path)
+            record.update(settings=asdict(settings), examples=records.count_examples(data))
+            if settings.model == OWN_MODEL and own_model is None:
+                raise InputError(f"{folder.path} has a model of your own. Pass it as `model`.")
+            classifier = own_model or folder.read_model()
+        else:
+            settings = records.new_settings(given, modality.defaults(data, given), data)
+            checkpoint, record = None, records.new_record(data, settings, seed)
+            routing = routing or settings.routing
+            classifier = own_model or modality.build(data, settings, routing, vectors)
+        trainer, classifier = assemble(classifier, own_model is not None, data, settings)
+
+        assert settings.epochs is not None
+        assert settings.learning_rate is not None
+        assert settings.monitor is not None
+        batcher = modality.batcher(classifier, data.train, settings, training=True)
+        held_out = modality.batcher(classifier, data.validation, settings, training=False)
+        total_steps = batcher.steps * settings.epochs
+        compile_trainer(
+            trainer, own_model, data.train.multi_label, settings.learning_rate, total_steps
         )
+        validation = Validation(trainer, held_out.passes(), settings.monitor)
+        keeper = Keeper(folder, record, classifier, trainer, validation)
+        if checkpoint is not None:
+            keeper.restore(checkpoint)
+        if len(record["history"]) < settings.epochs and not keeper.out_of_patience:
+            _fit(keeper, batcher, data, settings, callbacks, verbose)
+        return _finish(keeper, data)
+
+
+def _fit(
+    keeper: Keeper,
+    batcher: Batcher,
+    data: Data,
+    settings: Settings,
+    callbacks: Sequence[keras.callbacks.Callback],
+    verbose: bool,
+) -> None:
     assert settings.epochs is not None
-    assert settings.learning_rate is not None
-
-    if own_model is None:
-        # Compiling a twin keeps the optimiser out of the stored classifier.
-        trainer = keras.Model(classifier.input, classifier.output)
-    else:
-        trainer, classifier = own_model, getattr(own_model, "classifier", own_model)
-        check_own_model(classifier, data)
-    trainer = modality.trainable_part(trainer)
-    if settings.reconstruction:
-        trainer = with_reconstruction(trainer)
-    batches = modality.batcher(classifier, data.train, settings, training=True)
-    validation = modality.batcher(classifier, data.validation, settings, training=False)
-    compile_trainer(trainer, own_model, settings.learning_rate, batches.steps * settings.epochs)
-
-    folder.path.mkdir(parents=True, exist_ok=True)
-    keeper = Keeper(folder, record, classifier, trainer)
-    if checkpoint is not None:
-        keeper.restore(checkpoint)
-    first_epoch = len(record["history"])
-    if first_epoch < settings.epochs:
-        with ExitStack() as stack:
-            stream = batches.epochs(first_epoch, settings.epochs, seed)
-            stack.enter_context(traced_once(trainer, stream))
-            reporting = []
-            if verbose:
-                say(_opening_line(classifier, data, first_epoch))
-                report = ProgressReport(first_epoch, settings.epochs, batches.steps)
-                reporting.append(stack.enter_context(report))
-            trainer.fit(
-                stream,
-                validation_data=validation.passes(),
-                initial_epoch=first_epoch,
-                epochs=settings.epochs,
-                steps_per_epoch=batches.steps,
-                callbacks=[keeper, *reporting, *callbacks],
-                shuffle=False,
-                verbose=0,
-            )
-    return _finish(keeper, data)
+    first_epoch = len(keeper.record["history"])
+    batches = batcher.epochs(first_epoch, settings.epochs, keeper.record["seed"])
+    batches = weighted(batches, settings.class_weight, data.train)
+    own_callbacks = [keeper.validation, keeper]
+    with ExitStack() as stack:
+        stack.enter_context(traced_once(keeper.trainer, batches))
+        if verbose:
+            say(_opening_line(keeper.classifier, data, first_epoch))
+            monitor = keeper.validation.monitor
+            report = ProgressReport(first_epoch, settings.epochs, batcher.steps, monitor)
+            own_callbacks.append(stack.enter_context(report))
+        keeper.trainer.fit(
+            batches,
+            initial_epoch=first_epoch,
+            epochs=settings.epochs,
+            steps_per_epoch=batcher.steps,
+            callbacks=[*own_callbacks, *callbacks],
+            shuffle=False,
+            verbose=0,
+        )
 
 
 def _is_resuming(folder: RunFolder, resume: bool, overwrite: bool) -> bool:
     if resume and overwrite:
         raise InputError("A run cannot be both resumed and overwritten. Choose one.")
-    if folder.path.is_file():
-        raise FileExistsError(f"{folder.path} is a file, but a run is a folder. Choose another.")
     if not (resume or overwrite) and any(file.exists() for file in folder.files):
         raise FileExistsError(
             f"{folder.path} already holds a run. Choose another folder, or pass --resume to "
             "continue it or --overwrite to replace it (`resume=True`, `overwrite=True`)."
         )
     return resume and (folder.model_file.exists() or folder.record_file.exists())
-
-
-def _describe_routing(routing: Any) -> Any:
-    """A name as it is, and a layer as the JSON of its settings."""
-    if not isinstance(routing, keras.Layer):
-        return routing
-    config = {k: v for k, v in routing.get_config().items() if k not in ("name", "dtype")}
-    return json.loads(json.dumps({"class_name": type(routing).__name__, **config}))
-
-
-def _describe_vectors(vectors: Any) -> str | None:
-    if isinstance(vectors, str | os.PathLike):
-        return Path(vectors).name
-    return None if vectors is None else type(vectors).__name__
 
 
 def _opening_line(classifier: keras.Model, data: Data, first_epoch: int) -> str:
@@ -198,7 +201,7 @@ def _opening_line(classifier: keras.Model, data: Data, first_epoch: int) -> str:
 
 
 def _finish(keeper: Keeper, data: Data) -> Run:
-    """Scores the stored model on the test data, and closes the record."""
+    """Scores the stored model, and closes the record."""
     folder, record = keeper.folder, keeper.record
     if keeper.diverged:
         cause = f"The loss became NaN or infinite in epoch {len(record['history']) + 1}"
@@ -211,7 +214,10 @@ def _finish(keeper: Keeper, data: Data) -> Run:
             stacklevel=3,
         )
     record["status"] = "diverged" if keeper.diverged else "finished"
+    run = Run(folder.path)
+    record["reports"] = {"validation": run.evaluate(data.validation)}
     if data.test is not None:
-        record["metrics"]["test_accuracy"] = Run(folder.path).evaluate(data.test)["accuracy"]
+        report = record["reports"]["test"] = run.evaluate(data.test)
+        record["metrics"] |= {f"test_{name}": report[name] for name in MONITORS if name in report}
     folder.write_record(record)
     return Run(folder.path)

@@ -5,11 +5,15 @@ epoch's variables with a copy of the record. An epoch is stored in the order che
 record, each atomically, so the checkpoint alone says where training stands.
 """
 
+import csv
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import keras
 import numpy as np
 
@@ -26,10 +30,26 @@ class RunFolder:
         self.model_file = path / "model.keras"
         self.record_file = path / "run.json"
         self.checkpoint_file = path / "checkpoint.npz"
+        self.history_file = path / "history.csv"
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self.model_file, self.record_file, self.checkpoint_file
+        return self.model_file, self.record_file, self.checkpoint_file, self.history_file
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes out. The system lifts the lock if this one is killed."""
+        if self.path.is_file():
+            raise FileExistsError(f"{self.path} is a file, but a run is a folder. Choose another.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise FileExistsError(
+                f"Another process is training in {self.path}. Wait for it, or choose another folder."
+            ) from None
+        with lock:
+            yield
 
     def clear(self) -> None:
         for file in self.files:
@@ -51,8 +71,11 @@ class RunFolder:
 
     def write_record(self, record: Record) -> None:
         with replacing(self.record_file) as partial:
-            text = json.dumps(record, indent=2, ensure_ascii=False)
-            partial.write_text(text + "\n", encoding="utf-8")
+            partial.write_text(json.dumps(record, indent=2) + "\n", encoding="ascii")
+        with replacing(self.history_file) as partial, partial.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(record["history"][0]))
+            writer.writeheader()
+            writer.writerows(record["history"])
 
     def read_record(self) -> Record:
         if not self.record_file.is_file():

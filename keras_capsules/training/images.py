@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,22 @@ import numpy as np
 
 from keras_capsules import models
 from keras_capsules._errors import check_choice
-from keras_capsules.data.examples import Data, Examples
-from keras_capsules.data.pipelines import Batcher
-from keras_capsules.data.pixels import check_pixels, conform, read_image
-from keras_capsules.training.modality import chunks, default_epochs, input_shape, predict_batches
+from keras_capsules.data.examples import Data
+from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.pixels import check_pixels, conform
+from keras_capsules.training.modality import (
+    FixedSize,
+    chunks,
+    default_epochs,
+    input_shape,
+    predict_batches,
+)
 from keras_capsules.training.settings import Settings
 
 _PREDICT_VALUES = 2**18
 
 
-class Images:
+class Images(FixedSize):
     def defaults(self, data: Data, given: Settings) -> Settings:
         batch_size = int(np.clip(len(data.train) // 8, 8, 64))
         steps = max(1, len(data.train) // (given.batch_size or batch_size))
@@ -41,17 +48,6 @@ class Images:
         builder = builders[check_choice("model", settings.model, builders)]
         return builder(data.train.inputs.shape[1:], len(data.class_names), routing=routing)
 
-    def trainable_part(self, classifier: keras.Model) -> keras.Model:
-        return classifier
-
-    def batcher(
-        self, classifier: keras.Model, examples: Examples, settings: Settings, training: bool
-    ) -> Batcher:
-        assert settings.batch_size is not None
-        augment = (training and settings.augment) or ()
-        # Batch normalisation learns nonsense from a last batch of one or two.
-        return Batcher(examples.inputs, examples.labels, settings.batch_size, augment, training)
-
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         shape = input_shape(classifier)
         if isinstance(inputs, str | os.PathLike):
@@ -59,8 +55,10 @@ class Images:
         if isinstance(inputs, list | tuple) and all(
             isinstance(path, str | os.PathLike) for path in inputs
         ):
-            images = [conform(read_image(Path(path).expanduser()), shape) for path in inputs]
-            return np.array(images, "float32").reshape(-1, *shape)
+            paths = np.array([Path(path).expanduser() for path in inputs], object)
+            return ImageFiles(paths, paths, shape)
+        if isinstance(inputs, ImageFiles):
+            return inputs
         inputs = np.asarray(inputs)
         is_one_image = inputs.ndim == 2 or (
             inputs.ndim == 3 and inputs.shape[2] in (1, 3, shape[2])
@@ -72,4 +70,7 @@ class Images:
     def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
         shape = input_shape(classifier)
         size = int(np.clip(_PREDICT_VALUES // math.prod(shape), 8, 128))
-        return predict_batches(classifier, (conform(x, shape) for x in chunks(inputs, size)))
+        if isinstance(inputs, ImageFiles):
+            inputs = replace(inputs, image_shape=shape)
+        batches = (conform(np.asarray(x), shape) for x in chunks(inputs, size))
+        return predict_batches(classifier, batches)

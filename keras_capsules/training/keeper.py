@@ -9,17 +9,25 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.training.folder import Record, RunFolder
+from keras_capsules.training.scoring import MONITORS
+from keras_capsules.training.validation import Validation
 
 
 class Keeper(keras.callbacks.Callback):
     """Keeps `folder` and `record` up to date, and stops training once the loss is not finite."""
 
     def __init__(
-        self, folder: RunFolder, record: Record, classifier: keras.Model, trainer: keras.Model
+        self,
+        folder: RunFolder,
+        record: Record,
+        classifier: keras.Model,
+        trainer: keras.Model,
+        validation: Validation,
     ) -> None:
         super().__init__()
         self.folder, self.record = folder, record
         self.classifier, self.trainer = classifier, trainer
+        self.validation = validation
         self.diverged = False
 
     @property
@@ -52,24 +60,35 @@ class Keeper(keras.callbacks.Callback):
         if self.diverged or not math.isfinite(logs["val_loss"]):
             self.diverged = self.model.stop_training = True
             return
-        row = {
-            "epoch": epoch + 1,
-            "loss": float(logs["loss"]),
-            "accuracy": float(logs["accuracy"]),
-            "validation_loss": float(logs["val_loss"]),
-            "validation_accuracy": float(logs["val_accuracy"]),
-            "seconds": round(time.monotonic() - self.epoch_began, 2),
-        }
         history = self.record["history"]
-        history.append(row)
-        best = max(history, key=lambda r: (r["validation_accuracy"], -r["validation_loss"]))
-        self.record["status"] = "training"
+        row: dict[str, float] = {"epoch": epoch + 1}
+        for name in ("loss", "accuracy", *(f"val_{monitor}" for monitor in MONITORS)):
+            if name in logs:
+                row[name.replace("val_", "validation_")] = float(logs[name])
+        history.append(row | {"seconds": round(time.monotonic() - self.epoch_began, 2)})
+        best = max(history, key=self._merit)
+        if best is history[-1]:
+            self.record["thresholds"] = self.validation.thresholds
+        self.record["status"], self.record["reports"] = "training", {}
         self.record["best_epoch"] = best["epoch"]
         self.record["metrics"] = {k: v for k, v in best.items() if k.startswith("validation_")}
         if len(history) == 1:
             self.folder.clear()  # An overwritten run stays whole until there is a new one.
         self.folder.write_checkpoint(self.variables, self.record)
         self._publish()
+        if self.out_of_patience:
+            self.model.stop_training = True
+
+    def _merit(self, row: dict[str, float]) -> tuple[float, float]:
+        """The monitored metric, with ties going to the lower loss."""
+        monitor, loss = self.record["settings"]["monitor"], row["validation_loss"]
+        return (-loss if monitor == "loss" else row[f"validation_{monitor}"]), -loss
+
+    @property
+    def out_of_patience(self) -> bool:
+        """From the record alone, so that it holds after resuming."""
+        waited = len(self.record["history"]) - (self.record["best_epoch"] or 0)
+        return 0 < self.record["settings"]["patience"] <= waited
 
     def _publish(self) -> None:
         if self.record["best_epoch"] == len(self.record["history"]):

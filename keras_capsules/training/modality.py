@@ -33,6 +33,21 @@ class Modality(Protocol):
     def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray: ...
 
 
+class FixedSize:
+    """The part of a modality whose examples are arrays of one shape."""
+
+    def trainable_part(self, classifier: keras.Model) -> keras.Model:
+        return classifier
+
+    def batcher(
+        self, classifier: keras.Model, examples: Examples, settings: Settings, training: bool
+    ) -> Batcher:
+        assert settings.batch_size is not None
+        augment = (training and settings.augment) or ()
+        # Batch normalisation learns nonsense from a last batch of one or two.
+        return Batcher(examples.inputs, examples.labels, settings.batch_size, augment, training)
+
+
 def default_epochs(steps_per_epoch: int, usual: int, fewest_steps: int, most_steps: int) -> int:
     """`usual`, raised for small data and lowered for large."""
     epochs = min(usual, math.ceil(most_steps / steps_per_epoch))

@@ -1,7 +1,7 @@
 """Progress on standard error."""
 
 import datetime
-import sys
+import math
 import time
 from typing import Any
 
@@ -9,6 +9,8 @@ import keras
 import tensorflow as tf
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from keras_capsules._console import say
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -21,16 +23,12 @@ def describe_device() -> str:
     return f"GPU ({name})" if name else "GPU"
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 class ProgressReport(keras.callbacks.Callback):
     """A line an epoch, and between them a bar at a terminal or an occasional line in a log."""
 
-    def __init__(self, first_epoch: int, epochs: int, steps: int) -> None:
+    def __init__(self, first_epoch: int, epochs: int, steps: int, monitor: str) -> None:
         super().__init__()
-        self.epochs, self.steps = epochs, steps
+        self.epochs, self.steps, self.monitor = epochs, steps, monitor
         self.steps_to_run = (epochs - first_epoch) * steps
         self.steps_run = 0
         console = Console(stderr=True)
@@ -72,9 +70,11 @@ class ProgressReport(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         left = f", {self._time_left()} left" if epoch + 1 < self.epochs else ""
+        value = logs.get(f"val_{self.monitor}", math.nan)
+        shown = f"{value:.4f}" if self.monitor == "loss" else f"{value:.2%}"
         say(
-            f"{self.title}: loss {logs['loss']:.4f}, validation accuracy "
-            f"{logs['val_accuracy']:.2%} ({time.monotonic() - self.epoch_began:.0f} s{left})"
+            f"{self.title}: loss {logs['loss']:.4f}, validation {self.monitor.replace('_', ' ')} "
+            f"{shown} ({time.monotonic() - self.epoch_began:.0f} s{left})"
         )
 
     def _time_left(self) -> datetime.timedelta:

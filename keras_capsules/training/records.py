@@ -22,7 +22,9 @@ def new_record(data: Data, settings: Settings, seed: int) -> Record:
         "class_names": data.class_names,
         "source": data.source,
         "data_fingerprint": fingerprint(data.train, data.validation),
+        "reading": data.train.reading,
         "examples": count_examples(data),
+        "duplicates": data.duplicates,
         "settings": asdict(settings),
         "seed": seed,
         "versions": {
@@ -34,7 +36,9 @@ def new_record(data: Data, settings: Settings, seed: int) -> Record:
         },
         "status": "training",
         "best_epoch": None,
+        "thresholds": None,
         "metrics": {},
+        "reports": {},
         "history": [],
     }
 
@@ -48,12 +52,14 @@ def fill_in(given: Settings, defaults: Settings) -> Settings:
     return replace(defaults, **{k: v for k, v in asdict(given).items() if v is not None})
 
 
-def new_settings(given: Settings, defaults: Settings, kind: str) -> Settings:
+def new_settings(given: Settings, defaults: Settings, data: Data) -> Settings:
     """Fills in the defaults, and refuses settings that would have no effect."""
-    subject = f"{kind}s"
+    monitor = "micro_f1" if data.train.multi_label else "accuracy"
+    defaults = replace(defaults, class_weight={}, monitor=monitor, patience=0)
+    subject = f"{data.kind}s"
     if given.model == OWN_MODEL:
         defaults = replace(defaults, **dict.fromkeys(BUILDER_SETTINGS))
-        subject = f"your own model of {kind}s"
+        subject = f"your own model of {subject}"
     for name, value in asdict(given).items():
         if value and getattr(defaults, name) is None:
             raise InputError(f"`{name}` does not apply to {subject}. Leave it out.")

@@ -10,7 +10,9 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data, Examples, relabel
-from keras_capsules.data.sources import ReadOptions, read
+from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.sources import read
+from keras_capsules.training import scoring
 from keras_capsules.training.folder import RunFolder
 from keras_capsules.training.modalities import MODALITIES
 
@@ -20,10 +22,12 @@ class Run:
 
     Attributes:
         path: The folder.
-        kind: What the model takes: `"image"` or `"text"`.
+        kind: What the model takes: `"image"`, `"signal"` or `"text"`.
         class_names: In the order of the scores.
         examples: The counts of `train`, `validation` and `test` examples.
         metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
+        reports: What `evaluate` gave for `validation` and `test` when training ended.
+        thresholds: For multi-label data, the score above which each class is present; or `None`.
         history: The loss and the metrics of each epoch.
     """
 
@@ -36,6 +40,8 @@ class Run:
         self.examples: dict[str, int] = self._record["examples"]
         self.metrics: dict[str, Any] = self._record["metrics"]
         self.history: list[dict[str, float]] = self._record["history"]
+        self.reports: dict[str, dict[str, Any]] = self._record["reports"]
+        self.thresholds: list[float] | None = self._record["thresholds"]
         self._modality = MODALITIES[self.kind]
 
     def __repr__(self) -> str:
@@ -46,21 +52,29 @@ class Run:
         """The best epoch's classifier, not compiled."""
         return self._folder.read_model()
 
-    def predict(self, inputs: Any) -> dict[str, np.ndarray]:
+    def predict(self, inputs: Any) -> dict[str, Any]:
         """Returns `scores`, `(n, classes)`, and `label`, the best class's name, as an export does.
+
+        For multi-label data it adds `labels`: for each input, the list of the classes present.
 
         Args:
             inputs: Strings for a text model. For an image model, paths of files or pixels in
                 0..255, which are resized, and converted between grey and RGB, to suit it.
+                For a signal model, an array, or the path of an `.npy` or `.npz` file.
         """
         scores = self._modality.scores(self.model, self._modality.read_inputs(self.model, inputs))
-        return {
-            "scores": scores,
-            "label": np.array(self.class_names, object)[scores.argmax(axis=1)],
-        }
+        names = np.array(self.class_names, object)
+        result: dict[str, Any] = {"scores": scores, "label": names[scores.argmax(axis=1)]}
+        if self.thresholds is not None:
+            present = scoring.decide(scores, self.thresholds)
+            result["labels"] = [names[row == 1].tolist() for row in present]
+        return result
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
-        """Returns the `accuracy` and the count of `examples`. Classes are matched by name.
+        """Returns a report on the model. Classes are matched by name.
+
+        It holds `examples`, `accuracy`, `balanced_accuracy`, `macro_f1`, `micro_f1`,
+        `majority_baseline`, `by_class` and `confusion_matrix`, whose rows are the true classes.
 
         Args:
             data: `Examples`; or `Data`, of which the test split is used, or else the validation
@@ -72,23 +86,31 @@ class Run:
         elif isinstance(data, Examples):
             examples = data
         else:
-            if isinstance(data, tuple | list) and np.asarray(data[-1]).dtype.kind in "uif":
+            if isinstance(data, tuple | list) and _are_numbers(data[1]):
                 options = self._with_numbered_classes(options)
-            splits = read(data, ReadOptions(**options))
+            splits = read(
+                data, ReadOptions(**{"kind": self.kind, **options}, like=self._record["reading"])
+            )
             examples = splits.test or splits.train
         if examples.kind != self.kind:
             raise InputError(
                 f"The run classifies {self.kind}s, but the data holds {examples.kind}s."
             )
-        examples = relabel(examples, self.class_names, "evaluation")
-        predicted = self._modality.scores(self.model, examples.inputs).argmax(axis=1)
-        return {"examples": len(examples), "accuracy": float(np.mean(predicted == examples.labels))}
+        examples = relabel(examples, self.class_names, self.thresholds is not None, "evaluation")
+        scores = self._modality.scores(self.model, examples.inputs)
+        predicted = scoring.decide(scores, self.thresholds)
+        return scoring.report(examples.labels, predicted, self.class_names)
 
     def _with_numbered_classes(self, options: dict[str, Any]) -> dict[str, Any]:
         """Numeric labels are the classes' names if those are numbers, and else their indices."""
         if all(name.isdecimal() for name in self.class_names):
             return options
         return {"class_names": self.class_names, **options}
+
+
+def _are_numbers(labels: Any) -> bool:
+    first = next(iter(labels), None)
+    return np.size(first) > 0 and np.asarray(first).dtype.kind in "uif"
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:

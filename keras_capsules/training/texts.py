@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules import models
+from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
 from keras_capsules.data.examples import Data, Examples
@@ -19,7 +20,6 @@ from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import DEFAULT_LIMIT, choose_vocabulary, count_tokens
 from keras_capsules.layers.text import Tokenizer
 from keras_capsules.training.modality import chunks, default_epochs, predict_batches
-from keras_capsules.training.progress import say
 from keras_capsules.training.settings import Settings
 
 _TOKENISE_BATCH = 1024

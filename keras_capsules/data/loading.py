@@ -1,0 +1,140 @@
+"""`kc.data.load`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError, check_choice, check_integer, check_number
+from keras_capsules.data.examples import Data, Examples, relabel
+from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.labels import multi_hot
+from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.sources import read, reshaped
+from keras_capsules.data.splitting import FOLDS, count_duplicates, hold_out, take_fold
+
+
+def load(
+    source: Any,
+    *,
+    test: Any = None,
+    validation: Any = None,
+    validation_split: float = 0.2,
+    fold: int | None = None,
+    kind: str | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    class_names: Sequence[str] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    text_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    label_separator: str | None = None,
+    group_column: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    seed: int = 0,
+) -> Data:
+    """Reads and checks labelled examples, and splits them.
+
+    Args:
+        source: A folder, a table or an `.npz` file; `"sample"`, a benchmark's name or
+            `"tfds:NAME"`; or `(inputs, labels)` or `(inputs, labels, groups)` in memory.
+        test: Another source to test on, in place of any test split of `source`.
+        validation: Another source to validate on, in place of a share of `source`.
+        validation_split: The share of each class to hold out, where there is no validation data.
+        fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
+        kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
+        data_dir: The folder of a benchmark's own files, in place of a download; TFDS's folder; or
+            the folder that a table's image paths start at.
+        class_names: The names that numeric labels index, or the order of named ones.
+        image_size: Resize images to this side, or to (height, width).
+        text_column: A table's column of texts or image paths, by name or by number from 0.
+        label_column: Its column of labels, or a list of columns of 0 and 1, one a class.
+        label_separator: What parts several labels in a cell. `""` says that there is one.
+        group_column: Rows with one value here, such as a patient, stay in one split.
+        header: Whether a table has one. The default is to find out.
+        encoding: Of text files. The default finds UTF-8, UTF-16 and Windows-1252.
+        seed: Fixes the validation split.
+
+    Example:
+        >>> data = kc.data.load("sample")
+        >>> len(data.train), len(data.validation), len(data.test)
+        (2720, 680, 1000)
+    """
+    seed = check_integer("seed", seed, minimum=0)
+    if check_number("validation_split", validation_split, 0, 1) in (0, 1) and validation is None:
+        raise InputError(
+            "`validation_split` must be above 0 and below 1, since the best epoch is chosen on "
+            f"validation data. Received: {validation_split=}"
+        )
+    options = ReadOptions(
+        kind and check_choice("kind", kind, ("image", "signal", "text")),
+        data_dir,
+        class_names,
+        image_size,
+        text_column,
+        label_column,
+        label_separator,
+        group_column,
+        header,
+        encoding,
+    )
+    train, validating, testing = read(source, options)
+    _check_training_data(train, options)
+    alike = replace(options, kind=train.kind, like=train.reading)
+    if validation is not None:
+        found = read(validation, alike)
+        validating = found.validation or found.train
+    if test is not None:
+        found = read(test, alike)
+        testing = found.test or found.train
+    if fold is not None:
+        if testing is not None or check_integer("fold", fold, 0) >= min(FOLDS, len(train)):
+            raise InputError(
+                f"`fold` must be from 0 to {FOLDS - 1}, and applies only where there is no test "
+                f"data. Received: {fold=}"
+            )
+        train, testing = take_fold(train, fold)
+    if validating is None:
+        train, validating = hold_out(train, validation_split, seed)
+    if isinstance(train.inputs, ImageFiles):
+        say(f"Images are read at {'×'.join(map(str, train.inputs.image_shape))}.")
+
+    others = {"validation": validating} | ({"test": testing} if testing else {})
+    others = {role: _like(train, other, role) for role, other in others.items()}
+    return Data(
+        train,
+        others["validation"],
+        others.get("test"),
+        source=os.fspath(source) if isinstance(source, str | os.PathLike) else "memory",
+        duplicates=count_duplicates(train, others),
+    )
+
+
+def _check_training_data(train: Examples, options: ReadOptions) -> None:
+    present = multi_hot(train.labels, len(train.class_names)).any(axis=0)
+    if present.sum() < 2:
+        found = repr(train.class_names[present.argmax()]) if present.any() else "none"
+        raise InputError(
+            f"The only label in {train.origin or 'the training data'} is {found}, but a classifier "
+            "needs two classes or more. Check the labels."
+        )
+    if options.kind not in (None, train.kind):
+        raise InputError(
+            f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
+        )
+    for name in ("text_column", "label_column", "label_separator", "group_column"):
+        if getattr(options, name) is not None and not train.reading:
+            raise InputError(f"`{name}` applies only to a table. Leave it out.")
+
+
+def _like(train: Examples, other: Examples, role: str) -> Examples:
+    """Checks that another split fits the training data, and numbers its classes alike."""
+    if isinstance(other.inputs, ImageFiles) and train.kind == "image":
+        other = reshaped(other, train.inputs.shape[1:])
+    if (other.kind, other.inputs.shape[1:]) != (train.kind, train.inputs.shape[1:]):
+        raise InputError(
+            f"The {role} data holds {other.kind}s of shape {other.inputs.shape[1:]}, but the "
+            f"training data {train.kind}s of shape {train.inputs.shape[1:]}. Make them alike."
+        )
+    return relabel(other, train.class_names, train.multi_label, role)
