@@ -19,7 +19,7 @@ def replacing(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise OSError(
             error.errno,
-            f"Could not write {path} ({error.strerror or error}). What was stored before is intact. "
+            f"Could not write {path} ({error.strerror or error}). Earlier epochs are intact. "
             "Free some space or mend the cause, then go on with --resume (`resume=True`).",
         ) from None
     finally:

@@ -85,13 +85,14 @@ def find_header(file: Path, grid: Grid, options: ReadOptions) -> tuple[Table, in
     width = max(len(row.cells) for row in rows[start:])
     if not has_header:
         start = 0 if options.header is False else start
-        width = len(rows[wide[0]].cells)
+        width = _usual_width(rows[start:])
         return Table(file, list(map(str, range(width))), rows[start:], False), start
     header = rows[start].cells
     body = [row for row in rows[start + 1 :] if row.cells != header]
     if not body:
         raise InputError(f"{file} has a header but no rows. If it has no header, pass --no-header.")
-    names = [str(cell).strip() for cell in header] + [""] * (width - len(header))
+    names = [re.sub(r"^Unnamed: \d+$", "", str(cell).strip()) for cell in header]  # From pandas.
+    names += [""] * (width - len(header))
     return Table(file, names, body, True), len(rows) - len(body) - 1
 
 
@@ -99,8 +100,14 @@ def _filled(row: Row) -> int:
     return sum(bool(cell.strip() if isinstance(cell, str) else cell) for cell in row.cells)
 
 
+def _usual_width(rows: list[Row]) -> int:
+    """Without the columns that only a few rows spill into."""
+    ends = (max(i for i, cell in enumerate(row.cells) if str(cell).strip()) for row in rows)
+    return sorted(ends)[int(0.9 * (len(rows) - 1))] + 1
+
+
 def _is_data(rows: list[Row]) -> bool:
-    """A first row is no header if it names an image, or a value of it recurs below, as labels do."""
+    """A first row is no header if it names an image, or a value recurs below, as labels do."""
     first = [str(cell).strip() for cell in rows[0].cells]
     others = [row.cells for row in rows[1:] if row.cells != rows[0].cells]
     if len((_INPUT_NAMES | _LABEL_NAMES) & set(map(key, first))) > 1:
@@ -123,10 +130,7 @@ def choose_columns(table: Table, options: ReadOptions) -> tuple[int, list[int]]:
 
     def stated(given: list[str | int], role: str) -> list[int]:
         inherited = options.like.get(role, [])
-        if not given and all(
-            name in table.names or (table.has_header and not name.isdecimal() and table.matches(name))
-            for name in inherited
-        ):
+        if not given and set(map(key, inherited)) <= set(map(key, table.names)):
             given = inherited
         return [table.index(name) for name in given]
 
@@ -141,7 +145,9 @@ def choose_columns(table: Table, options: ReadOptions) -> tuple[int, list[int]]:
     if not inputs:
         inputs = [i for i in free if key(table.names[i]) in _INPUT_NAMES]
         others = [i for i in free if key(table.names[i]) not in _LABEL_NAMES]
-        inputs = inputs or [i for i in others if _looks_like_input(values[i])] or others
+        wordy = [i for i in others if _looks_like_input(values[i])]
+        varied = [i for i in wordy if not _looks_like_labels(values[i])]
+        inputs = inputs or varied or wordy or others
     if len(inputs) != 1:
         raise _undecided(table, "the texts or image paths", "--text-column", inputs)
     if not labels:
@@ -161,16 +167,15 @@ def names_images(values: Sequence[Cell]) -> bool:
 
 
 def _looks_like_input(values: list[str]) -> bool:
-    """Mostly distinct, and made of words or long, which ids and dates are not."""
+    """Paths of images, or words or long strings of letters, which ids and dates are not."""
     wordy = sum(
         bool(re.search(r"[^\W\d]\S*\s+[^\W\d]|[^\W\da-zA-Z]{3}|[^\W\d]{20}", v)) for v in values
     )
-    varied = 2 * len(set(values)) > len(values)
-    return names_images(values) or (varied and 2 * wordy > len(values))
+    return names_images(values) or 2 * wordy > len(values)
 
 
 def _looks_like_labels(values: list[str]) -> bool:
-    return 1 < len(set(values)) <= len(values) / 2
+    return 1 < len(set(values)) <= len(values) / 2 and 2 * values.count("") < len(values)
 
 
 def _undecided(table: Table, role: str, flag: str, candidates: list[int]) -> InputError:

@@ -10,6 +10,8 @@ import numpy as np
 from keras_capsules._errors import InputError
 
 MAX_CLASSES = 2000
+# How None, NaN and pandas's missing values print. As strings, these are labels like any other.
+_MISSING = ("None", "nan", "<NA>", "NaT")
 Place = Callable[[int], str]
 
 
@@ -98,7 +100,7 @@ def _check_numbers(labels: np.ndarray, names: list[str] | None, place: Place) ->
 
 def _name(label: Any, row: int, place: Place) -> str:
     text = (label.decode() if isinstance(label, bytes) else str(label)).strip()
-    if label is None or not text or (label != label) is not False:  # NaN, or pandas's NA.
+    if not text or (text in _MISSING and not isinstance(label, str | bytes)):
         raise InputError(f"{place(row)} has no label. Label or remove it.")
     return text
 

@@ -60,8 +60,8 @@ def backbone_capsnet(
         name: The model's name.
 
     Example:
-        >>> backbone = keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=None)
-        >>> kc.models.backbone_capsnet(backbone, 3, input_shape=(32, 32, 1)).output_shape
+        >>> base = keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=None)
+        >>> kc.models.backbone_capsnet(base, 3, input_shape=(32, 32, 1)).output_shape
         (None, 3)
     """
     takes = getattr(backbone, "input_shape", None)

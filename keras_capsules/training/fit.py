@@ -214,6 +214,7 @@ def _finish(keeper: Keeper, data: Data) -> Run:
             stacklevel=3,
         )
     record["status"] = "diverged" if keeper.diverged else "finished"
+    record["metrics"] = {k: v for k, v in record["metrics"].items() if not k.startswith("test_")}
     run = Run(folder.path)
     record["reports"] = {"validation": run.evaluate(data.validation)}
     if data.test is not None:

@@ -46,7 +46,7 @@ class RunFolder:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
             raise FileExistsError(
-                f"Another process is training in {self.path}. Wait for it, or choose another folder."
+                f"Another process is training in {self.path}. Wait, or choose another folder."
             ) from None
         with lock:
             yield

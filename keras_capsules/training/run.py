@@ -86,8 +86,8 @@ class Run:
         elif isinstance(data, Examples):
             examples = data
         else:
-            if isinstance(data, tuple | list) and _are_numbers(data[1]):
-                options = self._with_numbered_classes(options)
+            if isinstance(data, tuple | list) and len(data) > 1 and self._are_indices(data[1]):
+                options = {"class_names": self.class_names, **options}
             splits = read(
                 data, ReadOptions(**{"kind": self.kind, **options}, like=self._record["reading"])
             )
@@ -101,16 +101,11 @@ class Run:
         predicted = scoring.decide(scores, self.thresholds)
         return scoring.report(examples.labels, predicted, self.class_names)
 
-    def _with_numbered_classes(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Numeric labels are the classes' names if those are numbers, and else their indices."""
-        if all(name.isdecimal() for name in self.class_names):
-            return options
-        return {"class_names": self.class_names, **options}
-
-
-def _are_numbers(labels: Any) -> bool:
-    first = next(iter(labels), None)
-    return np.size(first) > 0 and np.asarray(first).dtype.kind in "uif"
+    def _are_indices(self, labels: Any) -> bool:
+        """Numeric labels are indices or columns, unless the classes are named by numbers."""
+        first = np.asarray(next(iter(labels), None))
+        is_numeric = first.size > 0 and first.dtype.kind in "uif"
+        return is_numeric and (first.size > 1 or not all(map(str.isdecimal, self.class_names)))
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:

@@ -11,7 +11,7 @@ from keras_capsules.data.labels import multi_hot
 
 
 def weighted(batches: tf.data.Dataset, class_weight: Any, train: Examples) -> tf.data.Dataset:
-    """Adds each example's weight: its class's, or the mean of its labels' (Keras takes the first)."""
+    """Adds each example's weight: the mean of its labels', where Keras would take the first."""
     if not class_weight:
         return batches
     weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)

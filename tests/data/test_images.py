@@ -61,7 +61,7 @@ def test_missing_or_mismatched_idx_files_are_named(idx_folder):
 
 
 def test_a_mistyped_source_gets_a_hint():
-    with pytest.raises((kc.InputError, FileNotFoundError), match="Did you mean 'fashion-mnist'"):
+    with pytest.raises(FileNotFoundError, match="Did you mean 'fashion-mnist'"):
         kc.data.load("fashion_mnist")
 
 

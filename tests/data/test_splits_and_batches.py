@@ -105,3 +105,30 @@ def test_sequences_are_batched_by_length():
     assert sum(x.size for x, _ in batches) < 1.25 * lengths.sum()
     widths = [x.shape[1] for x, _ in batches]
     assert widths != sorted(widths)
+
+
+def test_groups_stay_whole():
+    labels, groups = np.arange(100) % 2, np.arange(100) // 5
+    data = kc.data.load((NUMBERED, labels, groups), fold=3)
+    sides = [{i // 5 for i in ids(split)} for split in (data.train, data.validation, data.test)]
+    assert sum(map(len, sides)) == 20
+    assert len(data.test) == 10
+    assert 15 <= len(data.validation) <= 20
+    with pytest.raises(kc.InputError, match="every class in training"):
+        kc.data.load((NUMBERED, labels, labels))
+
+
+def test_duplicates_across_splits_are_counted():
+    source = (NUMBERED[:10], np.arange(10) % 2)
+    with pytest.warns(UserWarning, match="2 of 4 test examples are in the training data"):
+        data = kc.data.load(
+            source, validation=(NUMBERED[50:52], [0, 1]), test=(NUMBERED[8:12], [0, 1] * 2)
+        )
+    assert data.duplicates == {"validation": 0, "test": 2}
+
+
+def test_several_labels_are_stratified_by_the_rarest():
+    labels = [["common", "rare"]] * 5 + [["common"]] * 85 + [[]] * 10
+    data = kc.data.load((NUMBERED, labels), test=(NUMBERED[:1] + 200, ["rare"]))
+    assert data.validation.labels.sum(axis=0).tolist() == [18, 1]
+    assert data.test.labels.tolist() == [[0, 1]]

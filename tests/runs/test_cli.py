@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -45,7 +46,10 @@ def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
     assert f"Test accuracy: {accuracy:.2%} of 1,000 examples" in result.stdout
     assert " on CPU" in result.stderr or " on GPU" in result.stderr
     assert {line.split()[0] for line in result.stderr.splitlines()} == {"Training", "Epoch", "The"}
-    assert invoke("evaluate", tmp_path) == result.stdout
+    assert "majority baseline 10.00%" in result.stdout
+    recorded = invoke("evaluate", tmp_path)
+    assert recorded.startswith(result.stdout)
+    assert "(10) Ankle boot" in recorded
     assert json.loads(invoke("evaluate", tmp_path, "sample", "--json"))["accuracy"] == accuracy
 
 
@@ -64,7 +68,7 @@ def test_predict_prints_names_as_they_are(image_run, tmp_path, invoke):
     rows = list(map(json.loads, invoke("predict", image_run.path, *files, "--json").splitlines()))
     assert [row["label"] for row in rows] == STRIPE_NAMES
     assert rows[2]["scores"][STRIPE_NAMES[2]] == rows[2]["score"]
-    last = invoke("predict", image_run.path, *files).splitlines()[-1]
+    last = invoke("predict", image_run.path, tmp_path).splitlines()[-1]
     assert last.startswith(f"{files[2]}  {STRIPE_NAMES[2]}")
 
 
@@ -81,3 +85,17 @@ def test_predict_takes_texts_as_arguments_from_a_file_or_from_stdin(text_run, tm
     assert "\x1b" not in invoke("predict", text_run.path, "\x1b[2J good")
     with pytest.raises(FileNotFoundError, match="--text"):
         invoke(*predict, "missing.txt")
+
+
+def test_csv_output_holds_no_formula(text_run, invoke):
+    texts = ["=1+1", " @SUM(A1)", "+good", 'good, "fine"']
+    rows = list(csv.reader(invoke("predict", text_run.path, "--csv", *texts).splitlines()))
+    assert rows[0] == ["input", "label", "négatif", "positif"]
+    assert [row[0] for row in rows[1:]] == ["'=1+1", "' @SUM(A1)", "'+good", texts[3]]
+
+
+def test_evaluate_reads_a_table(text_run, tmp_path, invoke):
+    (tmp_path / "new.csv").write_text("positif;good film\nnégatif;good story\n", encoding="cp1252")
+    flags = ["--no-header", "--text-column", 1, "--label-column", 0, "--encoding", "cp1252"]
+    report = json.loads(invoke("evaluate", text_run.path, tmp_path / "new.csv", *flags, "--json"))
+    assert report["confusion_matrix"] == [[0, 1], [0, 1]]

@@ -1,5 +1,11 @@
+import csv
+import errno
 import json
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -7,6 +13,7 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules.training.validation import Validation
 from support import STRIPE_NAMES, assert_close, stripe_data, stripes, tiny_image_model
 
 
@@ -29,7 +36,7 @@ def record_of(folder):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
 
 
 def test_the_record(image_run):
@@ -39,6 +46,10 @@ def test_the_record(image_run):
     assert record["examples"] == {"train": 72, "validation": 18, "test": 30}
     assert record["metrics"]["test_accuracy"] > 0.9
     assert (record["settings"]["routing"], record["status"]) == ("consistency", "finished")
+    with (image_run.path / "history.csv").open() as file:
+        assert [float(row["loss"]) for row in csv.DictReader(file)] == [
+            row["loss"] for row in image_run.history
+        ]
     assert record["versions"]["keras"] == keras.__version__
     assert not keras.saving.load_model(image_run.path / "model.keras").compiled
 
@@ -67,19 +78,79 @@ def test_predict_takes_arrays_and_files_of_any_size(image_run, tmp_path):
     assert image_run.predict([])["scores"].shape == (0, 3)
 
 
-def test_the_best_epoch_is_kept_and_ties_go_to_the_lower_loss(tmp_path):
-    class Scripted(keras.Sequential):
-        def evaluate(self, *args, **kwargs):
-            kernels.append(self.layers[-2].kernel.numpy())
-            accuracy, loss = [(0.5, 0.1), (0.8, 0.4), (0.8, 0.3), (0.8, 0.35)][len(kernels) - 1]
-            return {"accuracy": accuracy, "loss": loss}
+def script_validation(monkeypatch, *results):
+    """Makes the epochs' (accuracy, macro F1, loss) these."""
 
-    kernels = []
-    with keras.saving.custom_object_scope({"Scripted": Scripted}):
-        model = Scripted([keras.Input((8, 11, 3)), *tiny_image_model().layers])
-        run = train_tiny(tmp_path, model=model, epochs=4)
-        assert_close(run.model.layers[-2].kernel, kernels[2], 0)
-    assert (record_of(tmp_path)["best_epoch"], run.metrics["validation_loss"]) == (3, 0.3)
+    def on_epoch_end(self, epoch, logs):
+        logs.update(zip(("val_accuracy", "val_macro_f1", "val_loss"), results[epoch], strict=True))
+
+    monkeypatch.setattr(Validation, "on_epoch_end", on_epoch_end)
+
+
+@pytest.mark.parametrize(("monitor", "best"), [(None, 3), ("macro_f1", 4), ("loss", 1)])
+def test_the_best_epoch_is_kept_and_ties_go_to_the_lower_loss(tmp_path, monkeypatch, monitor, best):
+    script_validation(monkeypatch, (0.5, 0, 0.1), (0.8, 0, 0.4), (0.8, 0, 0.3), (0.8, 1, 0.35))
+    model, kernels = tiny_image_model(), []
+    record_kernel = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: kernels.append(model.layers[-2].kernel.numpy())
+    )
+    run = train_tiny(tmp_path, record_kernel, model=model, epochs=4, monitor=monitor)
+    assert_close(run.model.layers[-2].kernel, kernels[best - 1], 0)
+    assert record_of(tmp_path)["best_epoch"] == best
+
+
+def test_the_best_score_and_patience_outlast_an_interruption(tmp_path, monkeypatch):
+    script_validation(monkeypatch, (0.9, 0, 1), (0.5, 0, 1), (0.6, 0, 1), (1.0, 0, 1))
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(tmp_path, at_epoch(3, interrupt), epochs=4, patience=2)
+    for _ in range(2):
+        run = train_tiny(tmp_path, epochs=4, resume=True)
+        assert (len(run.history), run.metrics["validation_accuracy"]) == (3, 0.9)
+
+
+@pytest.mark.parametrize("name", ["checkpoint.npz", "model.keras", "run.json"])
+def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch, name):
+    def fill_the_disk():
+        def replace(partial, target):
+            if target.name == name:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return os.replace(partial, target)  # noqa: PTH105
+
+        disk.setattr(Path, "replace", replace)
+
+    script_validation(monkeypatch, (0.5, 0, 1), (0.9, 0, 1))
+    model = tiny_image_model()
+    with monkeypatch.context() as disk, pytest.raises(OSError, match=r"No space.*--resume"):
+        train_tiny(tmp_path, at_epoch(2, fill_the_disk), model=model, epochs=2)
+    assert not list(tmp_path.glob(".partial*"))
+    assert kc.load_run(tmp_path).predict(stripes(1)[0])["scores"].shape == (1, 3)
+    run = train_tiny(tmp_path, epochs=2, resume=True)
+    assert [row["epoch"] for row in run.history] == [1, 2]
+    assert_close(run.model.layers[-2].kernel, model.layers[-2].kernel)
+
+
+def test_a_second_process_is_refused(tmp_path):
+    holder = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): input('held\\n')"
+    line = [sys.executable, "-c", holder, tmp_path / ".lock"]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(FileExistsError, match="Another process is training"):
+            train_tiny(tmp_path, resume=True)
+        other.kill()
+    assert len(train_tiny(tmp_path, epochs=1, tensorboard=True).history) == 1
+    assert list((tmp_path / "tensorboard" / "validation").glob("events.*"))
+
+
+def test_class_weights_scale_each_class_s_loss(tmp_path):
+    def loss(name, class_weight):
+        options = {"epochs": 1, "learning_rate": 0, "batch_size": 72, "class_weight": class_weight}
+        return train_tiny(tmp_path / name, **options).history[0]["loss"]
+
+    plain, without_rows = loss("plain", "balanced"), loss("without", {"rows": 0})
+    assert 0 < without_rows < 0.9 * plain
+    assert loss("triple", {"rows": 3}) == pytest.approx(plain + 2 * (plain - without_rows), 1e-4)
+    with pytest.raises(kc.InputError, match="names 'dots', but the classes are"):
+        loss("bad", {"dots": 2})
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
