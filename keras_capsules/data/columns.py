@@ -77,11 +77,12 @@ def find_header(file: Path, grid: Grid, options: ReadOptions) -> tuple[Table, in
             f"{file} holds no table. It needs a column of texts or image paths and a column of "
             "labels, parted by commas, semicolons or tabs."
         )
-    named = [i for i in wide if known & set(map(key, rows[i].cells)) and not _is_data(rows[i:])]
+    # A title may have several cells too, but not for long.
+    named = [i for i in wide[:4] if known & set(map(key, rows[i].cells)) and not _is_data(rows, i)]
     start = named[0] if named and options.header is not False else wide[0]
     has_header = options.header
     if has_header is None:
-        has_header = bool(named) or not _is_data(rows[start:])
+        has_header = bool(named) or not _is_data(rows, start)
     width = max(len(row.cells) for row in rows[start:])
     if not has_header:
         start = 0 if options.header is False else start
@@ -106,10 +107,10 @@ def _usual_width(rows: list[Row]) -> int:
     return sorted(ends)[int(0.9 * (len(rows) - 1))] + 1
 
 
-def _is_data(rows: list[Row]) -> bool:
-    """A first row is no header if it names an image, or a value recurs below, as labels do."""
-    first = [str(cell).strip() for cell in rows[0].cells]
-    others = [row.cells for row in rows[1:] if row.cells != rows[0].cells]
+def _is_data(rows: list[Row], index: int) -> bool:
+    """A row is no header if it names an image, or if a value recurs in its column, as labels do."""
+    first = [str(cell).strip() for cell in rows[index].cells]
+    others = [row.cells for row in rows if row.cells != rows[index].cells]
     if len((_INPUT_NAMES | _LABEL_NAMES) & set(map(key, first))) > 1:
         return False
     return any(

@@ -85,7 +85,7 @@ def _read_path(path: Path, options: ReadOptions) -> Splits:
         return Splits(_read_one(path, options))
     train = _read_one(parts[0], options)
     alike = replace(options, kind=train.kind, like=train.reading)
-    return Splits(train, *(part and _read_one(part, alike) for part in parts[1:]))
+    return Splits(train, *(_read_one(part, alike) if part else None for part in parts[1:]))
 
 
 def _read_one(path: Path, options: ReadOptions) -> Examples:

@@ -54,9 +54,7 @@ def _field_limit() -> Iterator[None]:
 
 def _regularity(text: str, delimiter: str) -> float:
     """The share of the first rows that `delimiter` cuts into one and the same number of cells."""
-    start = io.StringIO(text[:MAX_FIELD_CHARACTERS], newline="")
-    quoting = csv.QUOTE_NONE if _is_plain_tsv(text, delimiter) else csv.QUOTE_MINIMAL
-    rows = (row for row in csv.reader(start, delimiter=delimiter, quoting=quoting) if any(row))
+    rows = filter(any, _reader(text[:MAX_FIELD_CHARACTERS], delimiter, strict=False))
     widths = [len(row) for row in itertools.islice(rows, _ROWS_TO_JUDGE)]
     counts = Counter(width for width in widths if width > 1)
     return max(counts.values(), default=0) / max(1, len(widths))
@@ -73,14 +71,18 @@ def _is_plain_tsv(text: str, delimiter: str) -> bool:
     return any(c.startswith('"') and not re.fullmatch(r'"(?:[^"]|"")*+"', c) for c in cells)
 
 
-def _parse(text: str, delimiter: str, file: Path) -> list[Row]:
-    reader = csv.reader(
+def _reader(text: str, delimiter: str, strict: bool) -> Any:
+    return csv.reader(
         io.StringIO(text, newline=""),
         delimiter=delimiter,
         quoting=csv.QUOTE_NONE if _is_plain_tsv(text, delimiter) else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
-        strict=True,
+        strict=strict,
     )
+
+
+def _parse(text: str, delimiter: str, file: Path) -> list[Row]:
+    reader = _reader(text, delimiter, strict=True)
     rows, line = [], 1
     try:
         for cells in reader:
@@ -97,7 +99,7 @@ def _parse(text: str, delimiter: str, file: Path) -> list[Row]:
 def read_json_lines(file: Path, encoding: str | None) -> Grid:
     text = decode(file.read_bytes(), file, encoding)
     is_array = text.lstrip().startswith("[")
-    records = []
+    records: list[tuple[int, Any]] = []
     for number, line in enumerate([text] if is_array else re.split(r"\r\n|\r|\n", text), start=1):
         if line.strip():
             try:
@@ -146,7 +148,7 @@ def read_spreadsheet(file: Path, encoding: str | None) -> Grid:
             f"{file} has tables on the sheets {', '.join(map(repr, tables))}. "
             "Save the one to read as a file of its own."
         )
-    rows = next(iter(tables.values()), [])
+    rows: list[Any] = next(iter(tables.values()), [])
     return Grid([Row(number, list(map(_cell, row))) for number, row in enumerate(rows, start=1)])
 
 

@@ -57,7 +57,7 @@ def compile_trainer(
     """Keeps the optimiser and loss that a user compiled; the defaults are AdamW and the margin."""
     optimizer, loss = getattr(own_model, "optimizer", None), getattr(own_model, "loss", None)
     margin = MarginLoss if multi_label else SparseMarginLoss
-    if type(loss) in (MarginLoss, SparseMarginLoss):
+    if loss is not None and type(loss) in (MarginLoss, SparseMarginLoss):
         loss = margin.from_config(loss.get_config())
     trainer.compile(
         optimizer=optimizer or _default_optimizer(learning_rate, total_steps),

@@ -221,3 +221,8 @@ def test_the_field_limit(load, monkeypatch):
     monkeypatch.setattr(table_files, "MAX_FIELD_CHARACTERS", 1000)
     with pytest.raises(kc.InputError, match=r"Row 11 .* field limit"):
         load(content)
+
+
+def test_a_label_named_like_a_column_makes_no_header(load):
+    rows = [["how are you", "question"], ["so be it", "answer"], ["why not", "question"]]
+    assert len(pairs(load(delimited([*rows, ["very well", "answer"]])))) == 4
