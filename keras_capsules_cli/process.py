@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import io
 import logging
 import os
 import platform
@@ -28,6 +29,8 @@ def library(training: bool = False) -> Iterator[Any]:
         # TensorFlow leaves oneDNN off on processors without AVX-512. It trains faster there, but
         # convolves a lone image a hundred times slower.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A class name may not fit the locale.
     _keep_freed_memory()
     gc.disable()  # Collecting while TensorFlow loads takes a quarter of the time.
     with _native_stderr_silenced():

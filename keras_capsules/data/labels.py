@@ -1,6 +1,7 @@
 """Labels as users give them, to class indices or multi-hot rows."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -119,7 +120,8 @@ def _positions(rows: list[list[str]], names: list[str] | None, place: Place) -> 
     ordered = names or sorted(found, key=natural_order)
     spelling: dict[str, str] = {}
     for name in ordered:
-        if (other := spelling.setdefault(name.casefold(), name)) != name and len(name) > 1:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if (other := spelling.setdefault(plain, name)) != name and len(name) > 1:
             warnings.warn(
                 f"The labels {other!r} and {name!r} count as two classes. If they are one, "
                 "spell them alike.",

@@ -32,14 +32,19 @@ def decode(content: bytes, name: object, encoding: str | None = None) -> str:
 
 
 def read_lines(file: str | os.PathLike[str] | BinaryIO) -> list[str]:
-    """Returns the lines of a path or a binary stream, in UTF-8, UTF-16 or Windows-1252."""
+    """Returns the lines of a path or a binary stream, in UTF-8, UTF-16 or Windows-1252.
+
+    Blank lines are kept, so that results line up with the file, except at its end.
+    """
     if isinstance(file, str | os.PathLike):
         text = decode(Path(file).expanduser().read_bytes(), file)
     else:
         text = decode(file.read(), "The input")
     # Not `splitlines`, which also splits at characters that occur inside sentences.
     lines = re.split(r"\r\n|\r|\n", text)
-    return lines if lines[-1] else lines[:-1]
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines
 
 
 def check_texts(texts: Any) -> np.ndarray:

@@ -226,3 +226,9 @@ def test_the_field_limit(load, monkeypatch):
 def test_a_label_named_like_a_column_makes_no_header(load):
     rows = [["how are you", "question"], ["so be it", "answer"], ["why not", "question"]]
     assert len(pairs(load(delimited([*rows, ["very well", "answer"]])))) == 4
+
+
+@pytest.mark.parametrize("variant", ["Spam", "spam.", "ｓｐａｍ"])
+def test_labels_that_are_nearly_alike_are_warned_about(load, variant):
+    with pytest.warns(UserWarning, match="count as two classes"):
+        load(f"text,label\na b,spam\nc d,spam\ne f,{variant}\n")

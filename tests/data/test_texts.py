@@ -51,7 +51,7 @@ def test_unbroken_texts_are_warned_about(recwarn):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_lines_as_people_save_them(encoding, newline):
     lines = ["£5 for a café… “nice”", "", "naïve"]
-    for end in ("", newline):
+    for end in ("", newline, f"{newline} {newline}"):
         assert kc.data.read_lines(BytesIO((newline.join(lines) + end).encode(encoding))) == lines
 
 
