@@ -6,6 +6,7 @@ import re
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 import keras_capsules as kc
 
@@ -102,3 +104,19 @@ def peak_megabytes(job: Job) -> float:
 
 def _high_water_mark() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def time_by_op(job: Job) -> Counter[str]:
+    """The picoseconds that one call spends in each type of op, summed over threads."""
+    job()
+    with tempfile.TemporaryDirectory() as folder:
+        with tf.profiler.experimental.Profile(folder):
+            job()
+        trace = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
+    times: Counter[str] = Counter()
+    for plane in trace.planes:
+        for event in (event for line in plane.lines for event in line.events):
+            # An op's event is named "scope/name:Type".
+            if op := re.fullmatch(r"[^:\s]+:(\w+)", plane.event_metadata[event.metadata_id].name):
+                times[op[1].removeprefix("_Mkl").removeprefix("Native")] += event.duration_ps
+    return times

@@ -108,7 +108,21 @@ def convolution(options: Options) -> Table:
     return table
 
 
-SUITES = {suite.__name__: suite for suite in (routing, shared, network, scaling, convolution)}
+def profile(options: Options) -> Table:
+    """The ops that take most of a training step, at batch 128."""
+    models = {name: _alone(make(10, 16), 1152, 8) for name, make in ROUTINGS.items()}
+    models["the papers' network"] = kc.models.capsnet((28, 28, 1), 10, routing="dynamic")
+    table = {}
+    for name, model in models.items():
+        times = measuring.time_by_op(measuring.training_step(model, 128))
+        shares = (f"{op} {time / times.total():.0%}" for op, time in times.most_common(6))
+        table[name] = {"share of op time": ", ".join(shares)}
+    return table
+
+
+SUITES = {
+    suite.__name__: suite for suite in (routing, shared, network, scaling, convolution, profile)
+}
 
 
 def _alone(layer: keras.Layer, *shape: int) -> keras.Model:

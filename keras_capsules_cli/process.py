@@ -52,7 +52,8 @@ def library(training: bool = False) -> Iterator[Any]:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(_USER_ERROR) from None
     except KeyboardInterrupt:
-        print("Interrupted. Finished epochs are kept; train --resume goes on.", file=sys.stderr)
+        if training:
+            print("Interrupted. Finished epochs are kept, and --resume goes on.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
 
 
