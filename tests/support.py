@@ -1,5 +1,6 @@
 """What several test files need."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -30,6 +31,10 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 def gradients(layer, x, objective, **call_args):
     """The gradients of `objective(output)` for `x` and each trainable weight, on any backend."""
+    # Keras 3.15 hands these to `call` whether it takes them or not.
+    call_args = {
+        k: v for k, v in call_args.items() if k in inspect.signature(layer.call).parameters
+    }
     fixed = [variable.value for variable in layer.non_trainable_variables]
 
     def scalar(x, *weights):

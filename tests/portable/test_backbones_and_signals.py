@@ -35,7 +35,9 @@ def what_the_backbone_gets(model, images):
 )
 def test_an_application_gets_what_its_preprocess_input_gives(name, application):
     images = stripes(2, shape=(8, 8, 3))[0]
-    model = kc.models.backbone_capsnet(backbone(name=name, size=8), 3)
+    inputs = keras.Input((8, 8, 3))  # Functional, as the applications are.
+    stand_in = keras.Model(inputs, keras.layers.Conv2D(4, 3)(inputs), name=name)
+    model = kc.models.backbone_capsnet(stand_in, 3)
     expected = getattr(keras.applications, application).preprocess_input(images.astype("float32"))
     assert_close(what_the_backbone_gets(model, images), expected, 1e-4)
 
