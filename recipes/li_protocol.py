@@ -2,14 +2,17 @@
 
 From the paper: batch normalisation, 3 routing passes, 48,000 / 12,000 / 10,000 images, 10 models.
 Our reading of what it leaves out: 15 epochs, the decoder, Adam at 0.001, batches of 128 and no
-augmentation. Run the same command again to resume.
+augmentation. A seed gives every routing the same split, batches and random draws.
 """
 
 import argparse
-import statistics
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import harness
 import keras
+import numpy as np
 
 import keras_capsules as kc
 
@@ -18,51 +21,92 @@ ROUTINGS = {
     "consistency-component": lambda: kc.layers.ConsistencyRouting(10, 16, logits="component"),
     "dynamic": lambda: kc.layers.DynamicRouting(10, 16),
 }
+NARROW: dict[str, Any] = {"filters": 16, "primary_capsules": 2}
+TABLE_EPOCHS = (1, 3, 5, 10, 15)
+
+
+class TableScores(keras.callbacks.Callback):
+    """Keeps the test scores at the epochs of Li's table. Nothing is chosen on them."""
+
+    def __init__(self, network: keras.Model, images: np.ndarray, folder: Path) -> None:
+        super().__init__()
+        self.network, self.images, self.folder = network, images, folder
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        # Not at an epoch's end, so that a run killed just then still gets its scores.
+        if epoch in TABLE_EPOCHS:
+            self.keep(epoch)
+
+    def keep(self, epochs_done: int) -> None:
+        scores = self.network.predict(self.images, batch_size=128, verbose=0)
+        np.save(self.folder / f"test-scores-{epochs_done}.npy", scores)
+
+    def kept(self) -> dict[int, np.ndarray]:
+        files = self.folder.glob("test-scores-*.npy")
+        return dict(sorted((int(file.stem.split("-")[-1]), np.load(file)) for file in files))
 
 
 def main(benchmark: str) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.new_parser(__doc__)
     parser.add_argument("--routing", choices=ROUTINGS, default="consistency")
-    parser.add_argument("--data-dir", help="the IDX files' folder, in place of a download")
-    parser.add_argument("--out", type=Path, help=f"default: runs/{benchmark}-ROUTING")
     parser.add_argument("--models", type=int, default=10, help="seeds 0, 1, ... (default: 10)")
     parser.add_argument("--epochs", type=int, default=15, help="default: 15")
-    args = parser.parse_args()
-    if args.models < 1:
-        parser.error("--models must be at least 1")
-    try:
-        reproduce(benchmark, args)
-    except (kc.InputError, OSError, ModuleNotFoundError) as error:
-        parser.exit(2, f"Error: {error}\n")
+    parser.add_argument(
+        "--narrow", action="store_true", help="16 channels for 256, and no decoder: for a CPU"
+    )
+    harness.launch(parser, partial(reproduce, benchmark))
+
+
+def build(routing: str, narrow: bool) -> tuple[keras.Model, keras.Model]:
+    """Returns (the model to train, its classifier)."""
+    sizes = NARROW if narrow else {}
+    network = kc.models.capsnet((28, 28, 1), 10, routing=ROUTINGS[routing](), **sizes)
+    model = network if narrow else kc.models.with_reconstruction(network)
+    model.compile(keras.optimizers.Adam(1e-3), kc.losses.SparseMarginLoss())
+    return model, network
 
 
 def reproduce(benchmark: str, args: argparse.Namespace) -> None:
-    out = args.out or Path("runs") / f"{benchmark}-{args.routing}"
+    if args.models < 1:
+        raise kc.InputError("--models must be at least 1.")
+    name = f"{benchmark}-narrow" if args.narrow else benchmark
+    out = args.out or Path("runs") / f"{name}-{args.routing}"
+    record = partial(harness.record, args.figures, f"li-{name}", args.routing)
     data = kc.data.load(benchmark, data_dir=args.data_dir)
     assert data.test is not None
-    runs = []
+    labels = data.test.labels
+
+    def accuracies(scores: dict[int, np.ndarray]) -> dict[int, float]:
+        return {epoch: float(np.mean(s.argmax(axis=1) == labels)) for epoch, s in scores.items()}
+
+    members, finals = [], []
     for seed in range(args.models):
         keras.utils.set_random_seed(seed)
-        network = kc.models.capsnet((28, 28, 1), 10, routing=ROUTINGS[args.routing]())
-        model = kc.models.with_reconstruction(network)
-        model.compile(keras.optimizers.Adam(1e-3), kc.losses.SparseMarginLoss())
-        folder = out / f"seed-{seed}"
-        runs.append(
-            kc.train(
-                data,
-                folder,
-                model=model,
-                epochs=args.epochs,
-                batch_size=128,
-                seed=seed,
-                resume=True,
-            )
+        model, network = build(args.routing, args.narrow)
+        table = TableScores(network, data.test.inputs, out / f"seed-{seed}")
+        run = kc.train(
+            data,
+            table.folder,
+            model=model,
+            epochs=args.epochs,
+            batch_size=128,
+            seed=seed,
+            resume=True,
+            callbacks=[table],
         )
-        print(f"Seed {seed}: test accuracy {runs[-1].metrics['test_accuracy']:.2%}", flush=True)
-    if len(runs) > 1:
-        accuracies = [run.metrics["test_accuracy"] for run in runs]
-        print(f"Mean: {statistics.mean(accuracies):.2%} ± {statistics.stdev(accuracies):.2%}")
-        scores = kc.models.ensemble(run.model for run in runs).predict(
-            data.test.inputs, batch_size=128, verbose=0
-        )
-        print(f"Ensemble: {(scores.argmax(axis=1) == data.test.labels).mean():.2%}")
+        table.keep(len(run.history))
+        members.append(table.kept())
+        by_epoch = accuracies(members[-1])
+        finals.append(by_epoch[len(run.history)])
+        record(seed, harness.figures_of(run) | {"test_by_epoch": by_epoch})
+        print(f"Seed {seed}: {describe(by_epoch)}", flush=True)
+    harness.print_mean(finals)
+    if len(members) > 1:
+        epochs = [epoch for epoch in members[0] if all(epoch in member for member in members)]
+        by_epoch = accuracies({epoch: sum(m[epoch] for m in members) for epoch in epochs})
+        record("ensemble", {"test_by_epoch": by_epoch})
+        print(f"Ensemble: {describe(by_epoch)}")
+
+
+def describe(by_epoch: dict[int, float]) -> str:
+    return "test accuracy " + ", ".join(f"{a:.2%} at epoch {e}" for e, a in by_epoch.items())

@@ -1,10 +1,11 @@
-"""The class capsules that end every classifier."""
+"""The capsule layers that end every classifier."""
 
 from collections.abc import Callable
+from typing import Any
 
 import keras
 
-from keras_capsules._errors import InputError, check_choice, check_integer
+from keras_capsules._errors import InputError, check_choice, check_integer, check_number
 from keras_capsules._types import Tensor
 from keras_capsules.layers import (
     CapsuleLength,
@@ -14,20 +15,34 @@ from keras_capsules.layers import (
 )
 from keras_capsules.layers.routing import Routing
 
-_ROUTINGS: dict[str, Callable[..., Routing]] = {
+ROUTINGS: dict[str, Callable[..., Routing]] = {
     "dynamic": DynamicRouting,
     "consistency": ConsistencyRouting,
     "hyperplane": HyperplaneRouting,
 }
-_CLASS_CAPSULE_DIM = 16
+CLASS_CAPSULE_DIM = 16
+
+
+def dropped(features: Tensor, dropout: float) -> Tensor:
+    if not check_number("dropout", dropout, 0, 0.99):
+        return features
+    return keras.layers.Dropout(dropout, name="dropout")(features)
+
+
+def primary_layer(
+    layer_class: type[keras.Layer], types: int, width: int, window: Any, **options: Any
+) -> keras.Layer:
+    """Checks the sizes under the builders' names for them."""
+    types, width = check_integer("primary_capsules", types), check_integer("primary_dim", width)
+    return layer_class(types, width, window, name="primary_capsules", **options)
 
 
 def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) -> Routing:
     """A new routing layer: by name with `defaults`, or a configured layer's clone."""
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     if not isinstance(routing, Routing):
-        layer_class = _ROUTINGS[check_choice("routing", routing, _ROUTINGS)]
-        return layer_class(num_classes, _CLASS_CAPSULE_DIM, name="class_capsules", **defaults)
+        layer_class = ROUTINGS[check_choice("routing", routing, ROUTINGS)]
+        return layer_class(num_classes, CLASS_CAPSULE_DIM, name="class_capsules", **defaults)
     if routing.num_capsules != num_classes:
         raise InputError(
             f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "

@@ -10,7 +10,7 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers import PrimaryCapsule2D
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
-from keras_capsules.models.head import class_routing, class_scores
+from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
 
 # Votes an image: 184,320 on MNIST and 3.3M on CIFAR-100. At the limit, a batch of 128 holds 2 GB.
 _MAX_VOTE_VALUES = 4_000_000
@@ -26,6 +26,9 @@ def capsnet(
     *,
     routing: str | Routing = "consistency",
     batch_norm: bool = True,
+    filters: int = 256,
+    primary_capsules: int = 32,
+    primary_dim: int = 8,
     name: str = "capsnet",
 ) -> keras.Model:
     """The network of Sabour et al. 2017 and Li 2018, for small images.
@@ -38,6 +41,9 @@ def capsnet(
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
         batch_norm: Normalise after both convolutions, as Li does and Sabour et al. do not.
+        filters: The first convolution's channels.
+        primary_capsules: Capsule types at each position.
+        primary_dim: Their width.
         name: The model's name.
 
     Example:
@@ -46,12 +52,15 @@ def capsnet(
     """
     height, width, _ = shape = check_image_shape(input_shape)
     head = class_routing(routing, num_classes, share_weights=False)
+    primary = primary_layer(
+        PrimaryCapsule2D, primary_capsules, primary_dim, 9, strides=2, batch_norm=batch_norm
+    )
     if min(height, width) < _SMALLEST_CAPSNET_SIDE:
         raise InputError(
             f"capsnet's two 9×9 kernels need at least {_SMALLEST_CAPSNET_SIDE} pixels a side, but "
             f"the images are {height}×{width}. Use compact_capsnet, which fits any size."
         )
-    num_inputs = ((height - 15) // 2) * ((width - 15) // 2) * 32
+    num_inputs = ((height - 15) // 2) * ((width - 15) // 2) * primary.num_capsules
     vote_values = num_inputs * num_classes * head.capsule_dim
     if vote_values > _MAX_VOTE_VALUES:
         raise InputError(
@@ -61,9 +70,8 @@ def capsnet(
         )
 
     image, x = _scaled_input(shape)
-    x = _convolution(x, 256, 9, 1, "valid", batch_norm, "conv")
-    x = PrimaryCapsule2D(32, 8, 9, strides=2, batch_norm=batch_norm, name="primary_capsules")(x)
-    return keras.Model(image, class_scores(head(x)), name=name)
+    x = _convolution(x, check_integer("filters", filters), 9, 1, "valid", batch_norm, "conv")
+    return keras.Model(image, class_scores(head(primary(x))), name=name)
 
 
 def compact_capsnet(
@@ -71,13 +79,16 @@ def compact_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "consistency",
+    primary_capsules: int = 8,
+    primary_dim: int = 8,
+    dropout: float = 0.0,
     name: str = "compact_capsnet",
 ) -> keras.Model:
     """The default image classifier: a small convolutional trunk under a few primary capsules.
 
     Large images are first halved by strided convolutions, so the number of capsules stays small
-    at any size. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. The arguments
-    are those of `capsnet`.
+    at any size. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. `dropout` is
+    the rate before the primary capsules; the other arguments are those of `capsnet`.
 
     Example:
         >>> kc.models.compact_capsnet((20, 31, 3), 3).output_shape
@@ -92,8 +103,10 @@ def compact_capsnet(
     for index, (filters, stride) in enumerate([*stem, *_COMPACT_TRUNK], start=1):
         x = _convolution(x, filters, 3, stride, "same", True, f"conv{index}")
     window = (min(3, x.shape[1]), min(3, x.shape[2]))
-    x = PrimaryCapsule2D(8, 8, window, strides=2, batch_norm=True, name="primary_capsules")(x)
-    return keras.Model(image, class_scores(head(x)), name=name)
+    primary = primary_layer(
+        PrimaryCapsule2D, primary_capsules, primary_dim, window, strides=2, batch_norm=True
+    )
+    return keras.Model(image, class_scores(head(primary(dropped(x, dropout)))), name=name)
 
 
 def check_image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
-from keras_capsules.models.head import class_routing, class_scores
+from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
 
 _FILTERS = (32, 64, 64)
 _WIDTH = 9
@@ -22,6 +22,9 @@ def signal_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "consistency",
+    primary_capsules: int = 8,
+    primary_dim: int = 8,
+    dropout: float = 0.0,
     name: str = "signal_capsnet",
 ) -> keras.Model:
     """The default classifier of signals: standardisation, convolutions, then capsules.
@@ -33,6 +36,9 @@ def signal_capsnet(
         input_shape: `(steps, channels)`.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
+        primary_capsules: Capsule types at each step.
+        primary_dim: Their width.
+        dropout: The rate before them.
         name: The model's name.
 
     Example:
@@ -58,5 +64,5 @@ def signal_capsnet(
         )(x)
         x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{label}_norm")(x)
         x = keras.layers.ReLU(name=f"{label}_relu")(x)
-    x = PrimaryCapsule1D(8, 8, 3, batch_norm=True, name="primary_capsules")(x)
-    return keras.Model(signal, class_scores(head(x)), name=name)
+    primary = primary_layer(PrimaryCapsule1D, primary_capsules, primary_dim, 3, batch_norm=True)
+    return keras.Model(signal, class_scores(head(primary(dropped(x, dropout)))), name=name)

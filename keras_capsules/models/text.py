@@ -13,7 +13,7 @@ from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.text import FIRST_TOKEN_ID, BidirectionalGRU, Tokenizer
-from keras_capsules.models.head import class_routing, class_scores
+from keras_capsules.models.head import class_routing, class_scores, primary_layer
 
 _KERAS_SPECIAL_TOKENS = ("", "[UNK]")
 _LEARNT_WIDTH = 128
@@ -31,6 +31,8 @@ def hcapsnet(
     tokens: str = "words",
     max_length: int = DEFAULT_MAX_LENGTH,
     rnn_units: int = 100,
+    primary_capsules: int = 8,
+    primary_dim: int = 16,
     dropout: float = 0.3,
     name: str = "hcapsnet",
 ) -> keras.Model:
@@ -50,6 +52,8 @@ def hcapsnet(
         tokens: `"words"`, `"characters"`, or overlapping k-mers such as `"6-mers"`.
         max_length: Tokens after this many are ignored, which bounds time and memory.
         rnn_units: The GRU's width in each direction.
+        primary_capsules: Capsule types at each token.
+        primary_dim: Their width.
         dropout: The rate before and after the GRU.
         name: The model's name.
 
@@ -84,7 +88,7 @@ def hcapsnet(
     x = keras.layers.Dropout(dropout, name="embedding_dropout")(x)
     x = BidirectionalGRU(check_integer("rnn_units", rnn_units), name="rnn")(x)
     x = keras.layers.Dropout(dropout, name="rnn_dropout")(x)
-    x = PrimaryCapsule1D(8, 16, 3, name="primary_capsules")(x)
+    x = primary_layer(PrimaryCapsule1D, primary_capsules, primary_dim, 3)(x)
     return keras.Model(text, class_scores(head(x)), name=name)
 
 

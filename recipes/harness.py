@@ -1,0 +1,56 @@
+"""What the recipes share: their common flags, and the file of raw figures."""
+
+import argparse
+import json
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras_capsules as kc
+
+Row = dict[str, Any]
+
+
+def new_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, epilog="Run the same command again to resume."
+    )
+    parser.add_argument("--data-dir", help="the publisher's files, in place of a download")
+    parser.add_argument("--out", type=Path, help="the default is a folder in runs/")
+    parser.add_argument("--figures", type=Path, help="a JSON Lines file to keep the figures in")
+    return parser
+
+
+def launch(parser: argparse.ArgumentParser, recipe: Callable[[argparse.Namespace], None]) -> None:
+    try:
+        recipe(parser.parse_args())
+    except (kc.InputError, OSError, ModuleNotFoundError) as error:
+        parser.exit(2, f"Error: {error}\n")
+
+
+def figures_of(run: kc.Run) -> Row:
+    return {
+        "validation": run.metrics["validation_accuracy"],
+        "test": run.metrics["test_accuracy"],
+        "weights": run.model.count_params(),
+        "epochs": len(run.history),
+        # The quickest epoch is the one that other work on the machine disturbed least.
+        "epoch_seconds": min(epoch["seconds"] for epoch in run.history),
+    }
+
+
+def record(file: Path | None, experiment: str, variant: str, run: int | str, row: Row) -> None:
+    """Adds a row to `file`, in place of any earlier one of the same run."""
+    if file is None:
+        return
+    key = {"experiment": experiment, "variant": variant, "run": run}
+    lines = file.read_text("utf-8").splitlines() if file.exists() else []
+    kept = [line for line in lines if not key.items() <= json.loads(line).items()]
+    rounded = json.loads(json.dumps(row), parse_float=lambda text: round(float(text), 5))
+    file.write_text("\n".join(sorted([*kept, json.dumps(key | rounded)])) + "\n", "utf-8")
+
+
+def print_mean(accuracies: Sequence[float]) -> None:
+    if len(accuracies) > 1:
+        print(f"Mean: {statistics.mean(accuracies):.2%} ± {statistics.stdev(accuracies):.2%}")
