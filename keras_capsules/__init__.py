@@ -8,10 +8,12 @@ from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 
 if TYPE_CHECKING:
-    from keras_capsules import data
+    from keras_capsules import data, tuning
     from keras_capsules.serving.export import export
     from keras_capsules.training.fit import train
     from keras_capsules.training.run import Run, load_run
+    from keras_capsules.training.strategies import make_strategy
+    from keras_capsules.tuning.tune import tune
 
 __all__ = [
     "InputError",
@@ -22,9 +24,12 @@ __all__ = [
     "layers",
     "load_run",
     "losses",
+    "make_strategy",
     "models",
     "regularizers",
     "train",
+    "tune",
+    "tuning",
 ]
 
 # These need TensorFlow, which the layers do not, so they are imported on first use.
@@ -32,13 +37,15 @@ _HOMES = {
     "Run": "training.run",
     "export": "serving.export",
     "load_run": "training.run",
+    "make_strategy": "training.strategies",
     "train": "training.fit",
+    "tune": "tuning.tune",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "data":
-        return importlib.import_module(f"{__name__}.data")
+    if name in ("data", "tuning"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

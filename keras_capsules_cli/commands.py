@@ -3,15 +3,15 @@
 import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from keras_capsules_cli import printing
-from keras_capsules_cli.inputs import gather_inputs, parse_class_weight
+from keras_capsules_cli import flags, printing
+from keras_capsules_cli.inputs import gather_inputs, parse_class_weight, parse_space
 from keras_capsules_cli.predictions import predictions
-from keras_capsules_cli.process import library
+from keras_capsules_cli.process import library, native_stderr_silenced
 
 app = typer.Typer(
     add_completion=False,
@@ -20,31 +20,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_SOURCE_HELP = (
-    "A folder, a table or an .npz file; or sample, fashion-mnist, mnist, trec, sst2, sst5, mr, "
-    "subj or tfds:NAME."
-)
 _KIND_OF_MODEL = {
     "compact_capsnet": "image",
     "capsnet": "image",
     "signal_capsnet": "signal",
     "hcapsnet": "text",
 }
-TextColumn = Annotated[
-    str | None, Option(metavar="C", help="The texts or image paths: a name, or a number from 0.")
-]
-LabelColumn = Annotated[
-    list[str] | None, Option(metavar="C", help="The labels. Repeat it for columns of 0 and 1.")
-]
-LabelSeparator = Annotated[str | None, Option(help="What parts several labels in a cell.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Default: found out.")]
-Encoding = Annotated[str | None, Option(help="Of text files. Default: found out.")]
-RunArgument = Annotated[Path, Argument(metavar="RUN", help="The folder that train wrote.")]
-DataDir = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="A benchmark's own files, or a table's images."),
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -62,133 +43,161 @@ def _common(
     """Train, evaluate and export capsule networks. Try: keras-capsules train sample --out run"""
 
 
+def _picked(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: arguments[name] for name in names}
+
+
+def _training_options(arguments: dict[str, Any], kc: Any) -> dict[str, Any]:
+    augment = arguments["augment"]
+    return _picked(arguments, flags.TRAINING) | {
+        "augment": None if augment is None else augment.replace(",", " ").split(),
+        "class_weight": parse_class_weight(arguments["class_weight"], kc),
+    }
+
+
 @app.command()
 def train(
-    source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCE_HELP)],
-    out: Annotated[Path, Option(metavar="RUN", help="The folder to keep the run in.")],
-    test: Annotated[str | None, Option(metavar="SOURCE", help="Data to test on.")] = None,
-    validation: Annotated[str | None, Option(metavar="SOURCE", help="Data to validate on.")] = None,
-    validation_split: Annotated[float, Option(help="Else, the share to hold out.")] = 0.2,
-    fold: Annotated[int | None, Option(help="Cross-validate: test on this tenth, 0 to 9.")] = None,
-    data_dir: DataDir = None,
-    text_column: TextColumn = None,
-    label_column: LabelColumn = None,
-    label_separator: LabelSeparator = None,
-    header: Header = None,
-    encoding: Encoding = None,
-    group_column: Annotated[
-        str | None, Option(metavar="C", help="Rows alike here stay in one split.")
-    ] = None,
-    image_size: Annotated[int | None, Option(help="Resize images to this side.")] = None,
+    source: flags.Source,
+    out: flags.Out,
     model: Annotated[
         str | None, Option(help="compact_capsnet, capsnet, signal_capsnet or hcapsnet.")
     ] = None,
     routing: Annotated[str | None, Option(help="consistency, dynamic or hyperplane.")] = None,
-    reconstruction: Annotated[
-        bool | None, Option("--reconstruction", help="Train with the papers' decoder.")
-    ] = None,
-    augment: Annotated[str | None, Option(help="shift, flip or shift,flip.")] = None,
-    vectors: Annotated[Path | None, Option(metavar="FILE", help="Pretrained word vectors.")] = None,
-    train_vectors: Annotated[
-        bool | None, Option("--train-vectors", help="Train those too; the default freezes them.")
-    ] = None,
-    tokens: Annotated[
-        str | None, Option(help="words (default), characters, or like 6-mers.")
-    ] = None,
-    max_length: Annotated[int | None, Option(help="The most tokens to read of a text.")] = None,
-    vocabulary_size: Annotated[
-        int | None, Option(help="The most tokens from the texts, and rows from the vectors.")
-    ] = None,
-    epochs: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
-    batch_size: Annotated[int | None, Option(help="The default suits the data's size.")] = None,
     learning_rate: Annotated[float | None, Option(help="The schedule's peak.")] = None,
-    class_weight: Annotated[str | None, Option(help="balanced, or like spam=5,ham=1.")] = None,
-    monitor: Annotated[
-        str | None, Option(help="accuracy, balanced_accuracy, macro_f1, micro_f1 or loss.")
-    ] = None,
-    patience: Annotated[int | None, Option(help="Stop after so many epochs of no gain.")] = None,
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to RUN/tensorboard.")] = False,
-    seed: Annotated[int, Option(help="Fixes the split, the weights and the batches.")] = 0,
-    resume: Annotated[bool, Option("--resume", help="Go on from RUN's last epoch.")] = False,
+    test: flags.Test = None,
+    validation: flags.Validation = None,
+    validation_split: flags.ValidationSplit = 0.2,
+    fold: flags.Fold = None,
+    data_dir: flags.DataDir = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    label_separator: flags.LabelSeparator = None,
+    header: flags.Header = None,
+    encoding: flags.Encoding = None,
+    group_column: flags.GroupColumn = None,
+    image_size: flags.ImageSize = None,
+    reconstruction: flags.Reconstruction = None,
+    augment: flags.Augment = None,
+    vectors: flags.Vectors = None,
+    train_vectors: flags.TrainVectors = None,
+    tokens: flags.Tokens = None,
+    max_length: flags.MaxLength = None,
+    vocabulary_size: flags.VocabularySize = None,
+    epochs: flags.SuitsData = None,
+    batch_size: flags.SuitsData = None,
+    class_weight: flags.ClassWeight = None,
+    monitor: flags.Monitor = None,
+    patience: flags.Patience = None,
+    precision: flags.Precision = None,
+    seed: flags.Seed = 0,
+    resume: flags.Resume = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
+    strategy: Annotated[
+        str | None, Option(help="mirrored, or multi-worker with TF_CONFIG.")
+    ] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to RUN/tensorboard.")] = False,
 ) -> None:
     """Train a classifier, and keep its best epoch."""
-    with library(training=True) as kc:
-        data = kc.data.load(
-            source,
-            test=test,
-            validation=validation,
-            validation_split=validation_split,
-            fold=fold,
-            data_dir=data_dir,
-            image_size=image_size,
-            kind=_KIND_OF_MODEL.get(model or ""),
-            group_column=group_column,
-            text_column=text_column,
-            label_column=label_column,
-            label_separator=label_separator,
-            header=header,
-            encoding=encoding,
-            seed=seed,
-        )
+    arguments = dict(locals())
+    with library(training=True, strategy=strategy) as kc:
+        kind = _KIND_OF_MODEL.get(model or "")
         run = kc.train(
-            data,
+            kc.data.load(source, kind=kind, **_picked(arguments, flags.LOADING)),
             out,
             model=model,
             routing=routing,
-            reconstruction=reconstruction,
-            augment=None if augment is None else augment.replace(",", " ").split(),
-            vectors=vectors,
-            train_vectors=train_vectors,
-            tokens=tokens,
-            max_length=max_length,
-            vocabulary_size=vocabulary_size,
-            epochs=epochs,
-            batch_size=batch_size,
             learning_rate=learning_rate,
-            seed=seed,
-            class_weight=parse_class_weight(class_weight, kc),
-            monitor=monitor,
-            patience=patience,
-            tensorboard=tensorboard,
-            resume=resume,
             overwrite=overwrite,
+            strategy=strategy,
+            tensorboard=tensorboard,
+            **_training_options(arguments, kc),
         )
         printing.print_run(run)
-        print(f"The run is in {run.path}", file=sys.stderr)
+        place = run.path if run.path.exists() else "the chief's folder"
+        print(f"The run is in {place}", file=sys.stderr)
+
+
+@app.command()
+def tune(
+    source: flags.Source,
+    out: flags.Out,
+    trials: Annotated[int, Option(help="How many models to train. The first is the default.")] = 20,
+    algorithm: Annotated[str, Option(help="random, hyperband or bayesian.")] = "random",
+    space: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUES",
+            help="Fix or widen a setting: routing=dynamic, iterations=1,3,5 or dropout=0:0.6. "
+            "Repeat it for others.",
+        ),
+    ] = None,
+    test: flags.Test = None,
+    validation: flags.Validation = None,
+    validation_split: flags.ValidationSplit = 0.2,
+    fold: flags.Fold = None,
+    data_dir: flags.DataDir = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    label_separator: flags.LabelSeparator = None,
+    header: flags.Header = None,
+    encoding: flags.Encoding = None,
+    group_column: flags.GroupColumn = None,
+    image_size: flags.ImageSize = None,
+    reconstruction: flags.Reconstruction = None,
+    augment: flags.Augment = None,
+    vectors: flags.Vectors = None,
+    train_vectors: flags.TrainVectors = None,
+    tokens: flags.Tokens = None,
+    max_length: flags.MaxLength = None,
+    vocabulary_size: flags.VocabularySize = None,
+    epochs: flags.SuitsData = None,
+    batch_size: flags.SuitsData = None,
+    class_weight: flags.ClassWeight = None,
+    monitor: flags.Monitor = None,
+    patience: flags.Patience = None,
+    precision: flags.Precision = None,
+    seed: flags.Seed = 0,
+    resume: flags.Resume = False,
+) -> None:
+    """Search for the best model on validation data, and keep it as a run."""
+    arguments = dict(locals())
+    with library(training=True) as kc:
+        changes = parse_space(space or [], kc)
+        run = kc.tune(
+            kc.data.load(source, **_picked(arguments, flags.LOADING)),
+            out,
+            trials=trials,
+            algorithm=algorithm,
+            space=changes,
+            **_training_options(arguments, kc),
+        )
+        print()
+        printing.print_run(run)
+        print(f"The run of trial {run.trials[0]['trial']} is in {run.path}", file=sys.stderr)
 
 
 @app.command()
 def evaluate(
-    run: RunArgument,
-    source: Annotated[str | None, Argument(metavar="[SOURCE]", help=_SOURCE_HELP)] = None,
-    data_dir: DataDir = None,
-    text_column: TextColumn = None,
-    label_column: LabelColumn = None,
-    label_separator: LabelSeparator = None,
-    header: Header = None,
-    encoding: Encoding = None,
-    as_json: AsJson = False,
+    run: flags.Run,
+    source: Annotated[str | None, Argument(metavar="[SOURCE]", help=flags.SOURCE_HELP)] = None,
+    data_dir: flags.DataDir = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    label_separator: flags.LabelSeparator = None,
+    header: flags.Header = None,
+    encoding: flags.Encoding = None,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Score a run on SOURCE's test split, or on all of SOURCE if it has none.
 
     Without SOURCE, print the scores that training recorded.
     """
+    reading = _picked(locals(), flags.READING)
     with library() as kc:
         opened = kc.load_run(run)
         if source is not None:
             show = printing.print_json if as_json else printing.print_report
-            show(
-                opened.evaluate(
-                    source,
-                    data_dir=data_dir,
-                    text_column=text_column,
-                    label_column=label_column,
-                    label_separator=label_separator,
-                    header=header,
-                    encoding=encoding,
-                )
-            )
+            show(opened.evaluate(source, **reading))
         elif as_json:
             printing.print_json(opened.metrics | opened.reports)
         else:
@@ -197,22 +206,13 @@ def evaluate(
 
 @app.command()
 def predict(
-    run: RunArgument,
-    inputs: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[INPUT...]",
-            help="Image files or folders; .npy or .npz files of signals; or texts, and files of "
-            "one text a line. None, or -, reads stdin.",
-        ),
-    ] = None,
-    literal: Annotated[
-        bool, Option("--text", help="Take every INPUT as text, not a file.")
-    ] = False,
-    as_json: AsJson = False,
+    run: flags.Run,
+    inputs: flags.Inputs = None,
+    literal: flags.Literal = False,
+    as_json: flags.AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, safe for a spreadsheet.")] = False,
 ) -> None:
-    """Classify inputs. Scores are capsule lengths, which do not sum to 1."""
+    """Classify inputs, or else stdin. Scores are capsule lengths, which do not sum to 1."""
     with library() as kc:
         opened = kc.load_run(run)
         items = gather_inputs(inputs or [], opened.kind, literal, kc)
@@ -228,13 +228,16 @@ def predict(
 
 @app.command()
 def export(
-    run: RunArgument,
+    run: flags.Run,
     to: Annotated[Path, Option(metavar="DIR", help="The model's folder: saved_models/NAME.")],
     version: Annotated[int | None, Option(help="The default is the next free one.")] = None,
+    format: Annotated[str, Option(help="saved_model, litert or onnx.")] = "saved_model",
 ) -> None:
-    """Write a SavedModel version for TF Serving, and print its folder."""
+    """Write the model's next version, for TF Serving or another runtime, and print its folder."""
     with library() as kc:
-        print(kc.export(kc.load_run(run), to, version=version))
+        with native_stderr_silenced():  # The converters log whatever the level.
+            folder = kc.export(kc.load_run(run), to, version=version, format=format)
+        print(folder)
 
 
 def main() -> None:

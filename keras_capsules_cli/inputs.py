@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,3 +56,25 @@ def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | No
         raise kc.InputError(
             f"--class-weight must be balanced, or like spam=5,ham=1. Received: {text!r}"
         ) from None
+
+
+def parse_space(entries: list[str], kc: Any) -> dict[str, Any]:
+    space: dict[str, Any] = {}
+    for entry in entries:
+        name, _, text = (part.strip() for part in entry.partition("="))
+        if not text or (name := name.replace("-", "_")) in space:
+            raise kc.InputError(
+                "--space takes NAME=VALUE, NAME=A,B,C or NAME=LOW:HIGH, once for each name. "
+                f"Received: {entry!r}"
+            )
+        is_range = ":" in text
+        values = [_value(part.strip()) for part in text.split(":" if is_range else ",")]
+        space[name] = tuple(values) if is_range else values
+    return space
+
+
+def _value(text: str) -> Any:
+    for convert in (int, float):
+        with suppress(ValueError):
+            return convert(text)
+    return {"true": True, "false": False}.get(text.lower(), text)

@@ -21,7 +21,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 @contextmanager
-def library(training: bool = False) -> Iterator[Any]:
+def library(training: bool = False, strategy: str | None = None) -> Iterator[Any]:
     """Yields `keras_capsules`, imported quietly, and reports a user's mistake in a line or two."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -33,18 +33,20 @@ def library(training: bool = False) -> Iterator[Any]:
         sys.stdout.reconfigure(errors="backslashreplace")  # A class name may not fit the locale.
     _keep_freed_memory()
     gc.disable()  # Collecting while TensorFlow loads takes a quarter of the time.
-    with _native_stderr_silenced():
+    with native_stderr_silenced():
         import tensorflow as tf
 
         import keras_capsules
-
-        tf.function(lambda: tf.zeros(()), autograph=False)()  # The first graph logs once more.
     gc.freeze()
     gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
     logging.getLogger("absl").setLevel(logging.ERROR)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
+        with native_stderr_silenced():
+            if strategy == "multi-worker":
+                keras_capsules.make_strategy(strategy)  # It must come before any other work.
+            tf.function(lambda: tf.zeros(()), autograph=False)()  # The first graph logs once more.
         yield keras_capsules
     except BrokenPipeError:
         raise  # The reader has left, as `head` does. Typer ends quietly.
@@ -67,7 +69,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def _native_stderr_silenced() -> Iterator[None]:
+def native_stderr_silenced() -> Iterator[None]:
     """Some of TensorFlow's start-up lines ignore its log level, unless that asks for them."""
     saved = os.dup(2)
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":

@@ -2,8 +2,10 @@
 
 import inspect
 import os
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import keras
@@ -73,6 +75,43 @@ def python(code, *arguments, **environment):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def together(*commands):
+    """Runs Python for each (arguments, environment) at once. Returns (status, output, errors)s."""
+    processes = [
+        subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={**os.environ, "PYTHONPATH": str(ROOT / "tests"), **environment},
+        )
+        for arguments, environment in commands
+    ]
+    try:
+        outputs = [process.communicate(timeout=400) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
+
+
+def tiny_hypermodel(hp):
+    layers = [
+        keras.Input((8, 11, 3)),
+        keras.layers.Rescaling(1 / 255),
+        kc.layers.PrimaryCapsule2D(hp.Int("types", 1, 40, default=1), 4, 3, strides=3),
+        kc.layers.DynamicRouting(3, 4, iterations=1),
+        kc.layers.CapsuleLength(),
+    ]
+    return keras.Sequential(layers)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in taken]
 
 
 def stripes(count, seed=0, shape=(8, 11, 3)):

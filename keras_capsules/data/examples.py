@@ -105,6 +105,12 @@ class Data:
         return self.train.class_names
 
 
+def describe_splits(data: Data) -> dict[str, dict[str, int]]:
+    splits = {"train": data.train, "validation": data.validation, "test": data.test or ()}
+    counts = {name: len(examples) for name, examples in splits.items()}
+    return {"examples": counts, "duplicates": data.duplicates}
+
+
 def subset(examples: Examples, indices: np.ndarray) -> Examples:
     parts = {name: getattr(examples, name) for name in ("inputs", "labels", "groups", "rows")}
     return replace(examples, **{k: v[indices] for k, v in parts.items() if v is not None})

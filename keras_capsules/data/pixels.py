@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from keras_capsules._errors import InputError
 
 MAX_PIXELS = 120_000_000
-_UINT16_PER_UINT8 = 257
+UINT16_PER_UINT8 = 257
 
 
 def check_pixels(images: Any, what: str = "The images") -> np.ndarray:
@@ -39,7 +39,7 @@ def _to_byte_range(images: np.ndarray, what: str) -> np.ndarray:
         row = np.argmin(np.isfinite(images).all(axis=(1, 2, 3)))
         raise InputError(f"{what} hold NaN or infinity, first at index {row}. Fill or remove it.")
     if images.dtype == np.uint16 and high > 255:
-        return images.astype("float32") / _UINT16_PER_UINT8
+        return images.astype("float32") / UINT16_PER_UINT8
     if low < 0 or high > 255:
         raise InputError(
             f"{what} range from {low:g} to {high:g}, but pixels must be in 0..255. Rescale them."
@@ -69,7 +69,7 @@ def read_image(path: Path) -> np.ndarray:
         ) from None
     # Pillow's `convert` would clip these deep modes to white.
     if image.mode.startswith("I;16"):
-        return np.asarray(image, "float32")[..., None] / _UINT16_PER_UINT8
+        return np.asarray(image, "float32")[..., None] / UINT16_PER_UINT8
     if image.mode in ("I", "F"):
         raise InputError(f"{path} has 32-bit pixels, whose scale is unknown. Save it as 16-bit.")
     grey = image.mode in ("1", "L", "LA")

@@ -1,1 +1,1 @@
-"""SavedModel export. Private: use `kc.export`."""
+"""Exports, and the checks on them. Private: use `kc.export`."""

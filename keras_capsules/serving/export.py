@@ -1,4 +1,4 @@
-"""`kc.export`: numbered SavedModel versions in TF Serving's layout."""
+"""`kc.export`: numbered versions, in TF Serving's layout."""
 
 import os
 import tempfile
@@ -7,11 +7,19 @@ from pathlib import Path
 
 import keras
 
-from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data.labels import check_class_names
-from keras_capsules.serving.graphs import check_portable, lookup_layers
-from keras_capsules.serving.signatures import classify, input_spec
+from keras_capsules._errors import InputError, check_choice, check_integer
+from keras_capsules.serving.classes import classes_of
+from keras_capsules.serving.converted import write_litert, write_onnx
+from keras_capsules.serving.saved_model import write_saved_model
+from keras_capsules.serving.signatures import input_spec
 from keras_capsules.training.run import Run
+
+# Each format's writer, and the file by which a version in that format is known.
+_FORMATS = {
+    "saved_model": (write_saved_model, "saved_model.pb"),
+    "litert": (write_litert, "model.tflite"),
+    "onnx": (write_onnx, "model.onnx"),
+}
 
 
 def export(
@@ -19,72 +27,61 @@ def export(
     to: str | os.PathLike[str],
     *,
     class_names: Sequence[str] | None = None,
+    thresholds: Sequence[float] | None = None,
     version: int | None = None,
+    format: str = "saved_model",
 ) -> Path:
-    """Writes a SavedModel that needs only TensorFlow, and returns its folder, `to/VERSION`.
+    """Writes a version of the model that runs without this package, and returns `to/VERSION`.
 
-    Its `serving_default` signature takes `image` (0..255), `signal` or `text`, and returns `scores`
-    and `label`, the best class's name. That of a multi-label run also returns `labels`.
+    The version appears only once it has been reloaded and has given the model's scores. A
+    SavedModel's `serving_default` takes `image` (0..255), `signal` or `text`, and returns `scores`
+    and `label`, the best class's name; `capsules` and `encoded_image` are further signatures.
 
     Args:
         run_or_model: A run, a run folder, or a Keras model from raw inputs to scores.
         to: The model's folder, TF Serving's `model_base_path`.
         class_names: In the order of the scores. The default is the run's, or `"0"`, `"1"`, ...
+        thresholds: For multi-label models, the score above which each class is in the further
+            output `labels`. The default is the run's.
         version: The default is one above the highest so far. A version is never overwritten.
+        format: `"saved_model"` or, for images and signals, `"litert"` or `"onnx"`.
     """
     if keras.config.backend() != "tensorflow":
         raise InputError("kc.export needs the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+    write, _ = _FORMATS[check_choice("format", format, _FORMATS)]
     source = Run(run_or_model) if isinstance(run_or_model, str | os.PathLike) else run_or_model
     if isinstance(source, Run):
-        model, class_names = (
-            source.model,
-            source.class_names if class_names is None else class_names,
-        )
+        model = source.model
+        class_names = source.class_names if class_names is None else class_names
+        thresholds = source.thresholds if thresholds is None else thresholds
     else:
         model = getattr(source, "classifier", source)
-    thresholds = source.thresholds if isinstance(source, Run) else None
-    spec = input_spec(model)
-    names = _names_for(model, class_names)
+    input_spec(model)  # Refuses a model that cannot be served.
+    classes = classes_of(model, class_names, thresholds)
     base = Path(to).expanduser()
-    folder = _version_folder(base, version)
+    _version_folder(base, version, format)  # Refuses before the slow part.
 
-    archive = keras.export.ExportArchive()
-    # Weights are found by tracing, but lookup tables are not. Tracking the whole model would
-    # store each weight twice on Keras 3.15.
-    for layer in lookup_layers(model):
-        archive.track(layer)
-    endpoint = archive.add_endpoint("serving_default", classify(model, names, thresholds), [spec])
-    check_portable(endpoint.get_concrete_function())
     base.mkdir(parents=True, exist_ok=True)
     # The server loads any folder with an integer name at once, so it gets that name last.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=base) as scratch:
         partial = Path(scratch) / "model"
-        archive.write_out(str(partial), verbose=False)
-        partial.rename(folder)
-    return folder
+        write(model, classes, partial)
+        # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
+        return partial.rename(_version_folder(base, version, format))
 
 
-def _names_for(model: keras.Model, class_names: Sequence[str] | None) -> list[str]:
-    if len(model.outputs) != 1 or len(model.outputs[0].shape) != 2:
-        raise InputError(
-            "The model must return one tensor of scores, (batch, classes). End it with "
-            f"CapsuleLength. Received a model with output_shape={model.output_shape}"
-        )
-    count = model.outputs[0].shape[1]
-    names = check_class_names(list(map(str, range(count))) if class_names is None else class_names)
-    if len(names) != count:
-        raise InputError(
-            f"The model scores {count} classes, but `class_names` has {len(names)}. Name each."
-        )
-    return names
-
-
-def _version_folder(base: Path, version: int | None) -> Path:
+def _version_folder(base: Path, version: int | None, format: str) -> Path:
     if base.is_file():
         raise FileExistsError(f"{base} is a file, but exports go in a folder. Choose another.")
-    existing = {int(entry.name) for entry in base.glob("*") if entry.name.isdecimal()}
-    number = max(existing, default=0) + 1 if version is None else check_integer("version", version)
-    if number in existing:
+    folders = {int(entry.name): entry for entry in base.glob("*") if entry.name.isdecimal()}
+    for other, (_, file) in _FORMATS.items():
+        if other != format and any((folder / file).exists() for folder in folders.values()):
+            raise FileExistsError(
+                f"{base} holds versions in the {other} format, and a server would fail on a "
+                f"mixture. Give the {format} versions a folder of their own."
+            )
+    number = max(folders, default=0) + 1 if version is None else check_integer("version", version)
+    if number in folders:
         raise FileExistsError(
             f"{base} already has a version {number}. Leave out the version to write the next one."
         )

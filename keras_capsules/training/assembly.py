@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import keras
-import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
@@ -24,7 +24,7 @@ def assemble(
     """Returns (the model to fit, the classifier to store), which share their weights."""
     if is_own:
         trainer, classifier = classifier, getattr(classifier, "classifier", classifier)
-        _check_own_model(classifier, data)
+        check_model_fits(classifier, data)
     else:
         # Compiling a twin keeps the optimiser out of the stored classifier.
         trainer = keras.Model(classifier.input, classifier.output)
@@ -32,7 +32,7 @@ def assemble(
     return with_reconstruction(trainer) if settings.reconstruction else trainer, classifier
 
 
-def _check_own_model(classifier: keras.Model, data: Data) -> None:
+def check_model_fits(classifier: keras.Model, data: Data) -> None:
     takes, holds = input_shape(classifier), data.train.inputs.shape[1:]
     if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
         raise InputError(
@@ -75,17 +75,21 @@ def _default_optimizer(learning_rate: float, total_steps: int) -> keras.Optimize
     schedule = keras.optimizers.schedules.CosineDecay(
         learning_rate / 25, total_steps - warmup, warmup_target=learning_rate, warmup_steps=warmup
     )
-    optimizer = keras.optimizers.AdamW(schedule, weight_decay=_WEIGHT_DECAY)
+    return adamw(schedule)
+
+
+def adamw(learning_rate: Any) -> keras.Optimizer:
+    optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=_WEIGHT_DECAY)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma", "embeddings"])
     return optimizer
 
 
 @contextmanager
-def traced_once(trainer: keras.Model, batches: tf.data.Dataset) -> Iterator[None]:
-    """Left alone, `fit` traces its step anew for a second length of text and a short last batch."""
-    step = tf.function(trainer.train_step, [batches.element_spec], autograph=False)
-    trainer.train_function = lambda iterator: step(next(iterator))
+def precision_of(policy: str | keras.DTypePolicy | None) -> Iterator[None]:
+    """Layers made in the block get `policy`."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy or before)
     try:
         yield
     finally:
-        trainer.train_function = None
+        keras.config.set_dtype_policy(before)

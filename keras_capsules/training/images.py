@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from keras_capsules.data.examples import Data
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.pixels import check_pixels, conform
 from keras_capsules.training.modality import (
+    Builder,
     FixedSize,
     chunks,
     default_epochs,
@@ -27,6 +29,8 @@ _PREDICT_VALUES = 2**18
 
 
 class Images(FixedSize):
+    learning_rate = 4e-3
+
     def defaults(self, data: Data, given: Settings) -> Settings:
         batch_size = int(np.clip(len(data.train) // 8, 8, 64))
         steps = max(1, len(data.train) // (given.batch_size or batch_size))
@@ -37,16 +41,16 @@ class Images(FixedSize):
             augment=[],
             epochs=default_epochs(steps, usual=9, fewest_steps=300, most_steps=20_000),
             batch_size=batch_size,
-            learning_rate=4e-3,
+            learning_rate=self.learning_rate,
         )
 
-    def build(self, data: Data, settings: Settings, routing: Any, vectors: Any) -> keras.Model:
+    def builder(self, data: Data, settings: Settings, vectors: Any) -> Builder:
         builders: dict[str, Any] = {
             "compact_capsnet": models.compact_capsnet,
             "capsnet": models.capsnet,
         }
         builder = builders[check_choice("model", settings.model, builders)]
-        return builder(data.train.inputs.shape[1:], len(data.class_names), routing=routing)
+        return partial(builder, data.train.inputs.shape[1:], len(data.class_names))
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         shape = input_shape(classifier)

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
+from keras_capsules.models.reconstruction import ReconstructingClassifier
 from keras_capsules.training.folder import Record, RunFolder
 from keras_capsules.training.scoring import MONITORS
 from keras_capsules.training.validation import Validation
@@ -23,11 +24,13 @@ class Keeper(keras.callbacks.Callback):
         classifier: keras.Model,
         trainer: keras.Model,
         validation: Validation,
+        writes: bool,
     ) -> None:
         super().__init__()
         self.folder, self.record = folder, record
         self.classifier, self.trainer = classifier, trainer
         self.validation = validation
+        self.writes = writes  # False on all workers but the chief.
         self.diverged = False
 
     @property
@@ -47,7 +50,8 @@ class Keeper(keras.callbacks.Callback):
             )
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
-        self._publish()
+        if self.writes:
+            self._publish()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.epoch_began = time.monotonic()
@@ -72,10 +76,11 @@ class Keeper(keras.callbacks.Callback):
         self.record["status"], self.record["reports"] = "training", {}
         self.record["best_epoch"] = best["epoch"]
         self.record["metrics"] = {k: v for k, v in best.items() if k.startswith("validation_")}
-        if len(history) == 1:
-            self.folder.clear()  # An overwritten run stays whole until there is a new one.
-        self.folder.write_checkpoint(self.variables, self.record)
-        self._publish()
+        if self.writes:
+            if len(history) == 1:
+                self.folder.clear()  # An overwritten run stays whole until there is a new one.
+            self.folder.write_checkpoint(self.variables, self.record)
+            self._publish()
         if self.out_of_patience:
             self.model.stop_training = True
 
@@ -92,5 +97,6 @@ class Keeper(keras.callbacks.Callback):
 
     def _publish(self) -> None:
         if self.record["best_epoch"] == len(self.record["history"]):
-            self.folder.write_model(self.classifier)
+            has_decoder = isinstance(self.trainer, ReconstructingClassifier)
+            self.folder.write_model(self.classifier, self.trainer.decoder if has_decoder else None)
         self.folder.write_record(self.record)

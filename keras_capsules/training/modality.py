@@ -1,7 +1,7 @@
 """What a kind of input must supply. All that differs between the kinds is behind this."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import keras
@@ -12,13 +12,18 @@ from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.pipelines import Batcher
 from keras_capsules.training.settings import Settings
 
+# Takes `routing=` and the sizes of the capsules.
+Builder = Callable[..., keras.Model]
+
 
 class Modality(Protocol):
+    learning_rate: float
+
     def defaults(self, data: Data, given: Settings) -> Settings:
         """The settings for this data. Those left at `None` do not apply to its kind."""
 
-    def build(self, data: Data, settings: Settings, routing: Any, vectors: Any) -> keras.Model:
-        """The classifier that `settings.model` names."""
+    def builder(self, data: Data, settings: Settings, vectors: Any) -> Builder:
+        """The builder that `settings.model` names, with all that the data decides filled in."""
 
     def trainable_part(self, classifier: keras.Model) -> keras.Model:
         """A model on the classifier's weights that takes what `batcher` gives."""

@@ -15,12 +15,12 @@ from keras_capsules._console import say
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
-def describe_device() -> str:
-    gpus = tf.config.get_visible_devices("GPU")
-    if not gpus:
-        return "CPU"
-    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name")
-    return f"GPU ({name})" if name else "GPU"
+def describe_devices(replicas: int) -> str:
+    kind = "CPU"
+    if gpus := tf.config.get_visible_devices("GPU"):
+        name = tf.config.experimental.get_device_details(gpus[0]).get("device_name")
+        kind = f"GPU ({name})" if name else "GPU"
+    return kind if replicas == 1 else f"{replicas} × {kind}"
 
 
 class ProgressReport(keras.callbacks.Callback):

@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
-from keras_capsules.data.examples import Data, fingerprint
+from keras_capsules.data.examples import Data, describe_splits, fingerprint
 from keras_capsules.training.folder import FORMAT_VERSION, Record
+from keras_capsules.training.modalities import MODALITIES
 from keras_capsules.training.settings import BUILDER_SETTINGS, OWN_MODEL, Settings
 
 
@@ -23,8 +24,7 @@ def new_record(data: Data, settings: Settings, seed: int) -> Record:
         "source": data.source,
         "data_fingerprint": fingerprint(data.train, data.validation),
         "reading": data.train.reading,
-        "examples": count_examples(data),
-        "duplicates": data.duplicates,
+        **describe_splits(data),
         "settings": asdict(settings),
         "seed": seed,
         "versions": {
@@ -40,22 +40,24 @@ def new_record(data: Data, settings: Settings, seed: int) -> Record:
         "metrics": {},
         "reports": {},
         "history": [],
+        "trials": [],
     }
-
-
-def count_examples(data: Data) -> dict[str, int]:
-    splits = {"train": data.train, "validation": data.validation, "test": data.test or ()}
-    return {name: len(examples) for name, examples in splits.items()}
 
 
 def fill_in(given: Settings, defaults: Settings) -> Settings:
     return replace(defaults, **{k: v for k, v in asdict(given).items() if v is not None})
 
 
-def new_settings(given: Settings, defaults: Settings, data: Data) -> Settings:
+def new_settings(given: Settings, data: Data) -> Settings:
     """Fills in the defaults, and refuses settings that would have no effect."""
-    monitor = "micro_f1" if data.train.multi_label else "accuracy"
-    defaults = replace(defaults, class_weight={}, monitor=monitor, patience=0)
+    defaults = replace(
+        MODALITIES[data.kind].defaults(data, given),
+        class_weight={},
+        monitor="micro_f1" if data.train.multi_label else "accuracy",
+        patience=0,
+        precision=keras.config.dtype_policy().name,
+        sizes={},
+    )
     subject = f"{data.kind}s"
     if given.model == OWN_MODEL:
         defaults = replace(defaults, **dict.fromkeys(BUILDER_SETTINGS))

@@ -9,16 +9,17 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data, Examples, relabel
+from keras_capsules.data.examples import Data, Examples, describe_splits, relabel
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read
 from keras_capsules.training import scoring
-from keras_capsules.training.folder import RunFolder
+from keras_capsules.training.folder import Record, RunFolder
 from keras_capsules.training.modalities import MODALITIES
+from keras_capsules.training.specimens import pick_specimens
 
 
 class Run:
-    """A run folder, opened. `kc.train` and `kc.load_run` return one.
+    """A run folder, opened. `kc.train`, `kc.tune` and `kc.load_run` return one.
 
     Attributes:
         path: The folder.
@@ -29,12 +30,14 @@ class Run:
         reports: What `evaluate` gave for `validation` and `test` when training ended.
         thresholds: For multi-label data, the score above which each class is present; or `None`.
         history: The loss and the metrics of each epoch.
+        trials: The leaderboard of the search that chose this run, if one did.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, _record: Record | None = None) -> None:
         self.path = Path(path).expanduser()
         self._folder = RunFolder(self.path)
-        self._record = self._folder.read_record()
+        # A worker is given the chief's record, since it may not see the chief's folder.
+        self._record = _record or self._folder.read_record()
         self.kind: str = self._record["kind"]
         self.class_names: list[str] = self._record["class_names"]
         self.examples: dict[str, int] = self._record["examples"]
@@ -42,6 +45,7 @@ class Run:
         self.history: list[dict[str, float]] = self._record["history"]
         self.reports: dict[str, dict[str, Any]] = self._record["reports"]
         self.thresholds: list[float] | None = self._record["thresholds"]
+        self.trials: list[dict[str, Any]] = self._record["trials"]
         self._modality = MODALITIES[self.kind]
 
     def __repr__(self) -> str:
@@ -81,6 +85,10 @@ class Run:
                 split; or a source, of which the test split is used, or else every example.
             **options: How to read a source, as in `kc.data.load`.
         """
+        return self._assess(data, **options)[2]
+
+    def _assess(self, data: Any, **options: Any) -> tuple[Examples, np.ndarray, dict[str, Any]]:
+        """Returns (the examples that `evaluate` reads, their scores, its report)."""
         if isinstance(data, Data):
             examples = data.test or data.validation
         elif isinstance(data, Examples):
@@ -99,7 +107,7 @@ class Run:
         examples = relabel(examples, self.class_names, self.thresholds is not None, "evaluation")
         scores = self._modality.scores(self.model, examples.inputs)
         predicted = scoring.decide(scores, self.thresholds)
-        return scoring.report(examples.labels, predicted, self.class_names)
+        return examples, scores, scoring.report(examples.labels, predicted, self.class_names)
 
     def _are_indices(self, labels: Any) -> bool:
         """Numeric labels are indices or columns, unless the classes are named by numbers."""
@@ -108,6 +116,19 @@ class Run:
         return is_numeric and (first.size > 1 or not all(map(str.isdecimal, self.class_names)))
 
 
+def score_and_close(folder: RunFolder, record: Record, data: Data) -> None:
+    """Scores the stored model, and completes `record` and the folder."""
+    run = Run(folder.path, _record=record)
+    examples, scores, report = run._assess(data.validation)
+    folder.write_specimens(pick_specimens(examples, scores, run.thresholds))
+    record.update(describe_splits(data), reports={"validation": report})
+    record["metrics"] = {k: v for k, v in record["metrics"].items() if not k.startswith("test_")}
+    if data.test is not None:
+        report = record["reports"]["test"] = run.evaluate(data.test)
+        record["metrics"] |= {f"test_{k}": report[k] for k in scoring.MONITORS if k in report}
+    folder.write_record(record)
+
+
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Opens the folder that `kc.train` wrote."""
+    """Opens the folder that `kc.train` or `kc.tune` wrote."""
     return Run(path)

@@ -23,7 +23,9 @@ BUILDER_SETTINGS = (
     "tokens",
     "max_length",
     "vocabulary_size",
+    "precision",
 )
+_PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Settings:
     class_weight: Any = None
     monitor: str | None = None
     patience: int | None = None
+    precision: str | None = None
+    # The builder's further arguments, where a search chose them.
+    sizes: dict[str, Any] | None = None
 
 
 def check_settings(**arguments: Any) -> Settings:
@@ -91,4 +96,5 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "class_weight": _check_class_weight,
     "monitor": lambda name, monitor: check_choice(name, monitor, MONITORS),
     "patience": check_integer,
+    "precision": lambda name, precision: check_choice(name, precision, _PRECISIONS),
 }

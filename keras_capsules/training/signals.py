@@ -12,6 +12,7 @@ from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.examples import Data
 from keras_capsules.data.memory import check_signals, read_arrays
 from keras_capsules.training.modality import (
+    Builder,
     FixedSize,
     chunks,
     default_epochs,
@@ -24,6 +25,8 @@ _PREDICT_BATCH = 128
 
 
 class Signals(FixedSize):
+    learning_rate = 4e-3
+
     def defaults(self, data: Data, given: Settings) -> Settings:
         batch_size = int(np.clip(len(data.train) // 10, 8, 64))
         steps = max(1, len(data.train) // (given.batch_size or batch_size))
@@ -32,19 +35,19 @@ class Signals(FixedSize):
             routing="consistency",
             epochs=default_epochs(steps, usual=20, fewest_steps=600, most_steps=20_000),
             batch_size=batch_size,
-            learning_rate=4e-3,
+            learning_rate=self.learning_rate,
         )
 
-    def build(self, data: Data, settings: Settings, routing: Any, vectors: Any) -> keras.Model:
+    def builder(self, data: Data, settings: Settings, vectors: Any) -> Builder:
         check_choice("model", settings.model, ["signal_capsnet"])
         signals = data.train.inputs
-        model = models.signal_capsnet(signals.shape[1:], len(data.class_names), routing=routing)
-        # In float64, which `adapt` is not: a sensor's offset can dwarf its spread.
-        mean, variance = (f(signals, axis=(0, 1), dtype="float64") for f in (np.mean, np.var))
-        standardize = model.get_layer("standardize")
-        standardize.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
-        standardize.finalize_state()
-        return model
+
+        def build(**options: Any) -> keras.Model:
+            model = models.signal_capsnet(signals.shape[1:], len(data.class_names), **options)
+            standardize_on(model, signals)
+            return model
+
+        return build
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         if isinstance(inputs, str | os.PathLike):
@@ -63,3 +66,11 @@ class Signals(FixedSize):
                 f"these are {inputs.shape[1:]}. Cut or resample them to fit."
             )
         return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
+
+
+def standardize_on(model: keras.Model, signals: np.ndarray) -> None:
+    # In float64, which `adapt` is not: a sensor's offset can dwarf its spread.
+    mean, variance = (f(signals, axis=(0, 1), dtype="float64") for f in (np.mean, np.var))
+    standardize = model.get_layer("standardize")
+    standardize.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
+    standardize.finalize_state()

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import keras
@@ -19,7 +20,7 @@ from keras_capsules.data.texts import check_texts
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import DEFAULT_LIMIT, choose_vocabulary, count_tokens
 from keras_capsules.layers.text import Tokenizer
-from keras_capsules.training.modality import chunks, default_epochs, predict_batches
+from keras_capsules.training.modality import Builder, chunks, default_epochs, predict_batches
 from keras_capsules.training.settings import Settings
 
 _TOKENISE_BATCH = 1024
@@ -28,6 +29,8 @@ _POOR_COVERAGE = 0.5
 
 
 class Texts:
+    learning_rate = 6e-3
+
     def defaults(self, data: Data, given: Settings) -> Settings:
         size = len(data.train)
         batch_size = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
@@ -42,10 +45,10 @@ class Texts:
             vocabulary_size=DEFAULT_LIMIT,
             epochs=default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400),
             batch_size=batch_size,
-            learning_rate=6e-3,
+            learning_rate=self.learning_rate,
         )
 
-    def build(self, data: Data, settings: Settings, routing: Any, vectors: Any) -> keras.Model:
+    def builder(self, data: Data, settings: Settings, vectors: Any) -> Builder:
         check_choice("model", settings.model, ["hcapsnet"])
         assert settings.tokens is not None
         assert settings.max_length is not None
@@ -55,10 +58,10 @@ class Texts:
             vectors = load_vectors(vectors)
         if vectors is not None:
             _report_coverage(counts, vectors)
-        return models.hcapsnet(
+        return partial(
+            models.hcapsnet,
             choose_vocabulary(counts, settings.tokens, vectors, settings.vocabulary_size),
             len(data.class_names),
-            routing=routing,
             embeddings=vectors,
             train_embeddings=settings.train_vectors,
             tokens=settings.tokens,

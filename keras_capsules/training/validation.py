@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules.training import scoring
+from keras_capsules.training.steps import prediction_step
+from keras_capsules.training.strategies import Strategy
 
 
 class Validation(keras.callbacks.Callback):
@@ -16,13 +18,13 @@ class Validation(keras.callbacks.Callback):
     Keras's own validation cannot fit thresholds, or weigh the classes alike.
     """
 
-    def __init__(self, trainer: keras.Model, batches: tf.data.Dataset, monitor: str) -> None:
+    def __init__(
+        self, trainer: keras.Model, batches: tf.data.Dataset, monitor: str, strategy: Strategy
+    ) -> None:
         super().__init__()
         self.batches, self.monitor = batches, monitor
         self.loss = keras.losses.get(trainer.loss)
-        self.predict = tf.function(
-            lambda x: trainer(x, training=False), [batches.element_spec[0]], autograph=False
-        )
+        self.predict = prediction_step(trainer, batches.element_spec[0], strategy)
         self.thresholds: list[float] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

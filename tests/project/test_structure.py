@@ -6,7 +6,9 @@ import pytest
 from support import ROOT, python
 
 # A part may import those on earlier lines. `data` stands apart from the models.
-ORDER = ["ops", "regularizers", "layers", "losses", "models", "data", "training", "serving"]
+ORDER = ["ops", "regularizers", "layers", "losses", "models", "data", "training"]
+# These stand side by side on all of those.
+TOP = ["serving", "tuning", "reports"]
 
 
 def imported_parts(file):
@@ -26,12 +28,13 @@ def test_imports_run_one_way():
     for file in package.rglob("*.py"):
         part = file.relative_to(package).parts[0].removesuffix(".py")
         if not part.startswith("_"):
-            allowed = ["data"] if part == "data" else ORDER[: ORDER.index(part) + 1]
+            below = ORDER if part in TOP else [] if part == "data" else ORDER[: ORDER.index(part)]
+            allowed = [*below, part]
             assert {p for p in imported_parts(file) if p[0] != "_"} <= set(allowed), file
 
 
 def test_scripts_use_public_names_only():
-    for folder in ("keras_capsules_cli", "recipes", "benchmarks"):
+    for folder in ("keras_capsules_cli", "recipes", "tuning", "benchmarks"):
         for file in (ROOT / folder).glob("*.py"):
             assert not list(imported_parts(file)), file
 

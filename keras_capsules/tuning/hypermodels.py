@@ -1,0 +1,136 @@
+"""The default models as KerasTuner HyperModels."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import keras
+import keras_tuner
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules import models
+from keras_capsules._errors import InputError
+from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.training.assembly import adamw
+from keras_capsules.training.modalities import MODALITIES
+from keras_capsules.training.modality import Builder
+from keras_capsules.training.signals import standardize_on
+from keras_capsules.tuning.space import SIZES, Space, Values, sizes_of
+
+DEFAULT_BUILDERS: dict[str, Builder] = {
+    "image": models.compact_capsnet,
+    "signal": models.signal_capsnet,
+    "text": models.hcapsnet,
+}
+
+
+class CapsuleHyperModel(keras_tuner.HyperModel):
+    def __init__(
+        self,
+        kind: str,
+        builder: Builder,
+        num_classes: int,
+        space: Mapping[str, Any] | None,
+        multi_label: bool,
+    ) -> None:
+        super().__init__()
+        rate = MODALITIES[kind].learning_rate
+        self._space = Space(DEFAULT_BUILDERS[kind], kind, num_classes, rate, space)
+        self._builder, self._multi_label = builder, multi_label
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        """Returns the compiled model for the values in `hp`."""
+        values = self._space.declare(hp)
+        model = self._classifier(values)
+        f1 = keras.metrics.F1Score("micro", threshold=0.5, name="micro_f1")
+        model.compile(
+            adamw(values["learning_rate"]),
+            MarginLoss() if self._multi_label else SparseMarginLoss(),
+            metrics=[f1 if self._multi_label else "accuracy"],
+            jit_compile=False,
+        )
+        return model
+
+    def _classifier(self, values: Values) -> keras.Model:
+        return self._builder(routing=self._space.routing(values), **sizes_of(values))
+
+    def _adapt(self, model: keras.Model, inputs: Any) -> None:
+        """Fits what is not trained to the training inputs."""
+
+    def fit(self, hp: Any, model: keras.Model, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._adapt(model, x)
+        return model.fit(x, *args, **kwargs)
+
+
+class ImageHyperModel(CapsuleHyperModel):
+    """`compact_capsnet` with its routing, capsule sizes, dropout and learning rate left open.
+
+    It suits any KerasTuner tuner, and `kc.tune`. Its models are compiled with AdamW and the margin
+    loss, and report `accuracy`. Each hyperparameter's default is the default model's value.
+
+    Args:
+        input_shape: `(height, width, channels)`.
+        num_classes: At least 2.
+        space: Changes to the space, by name: one value fixes it, a list gives the choices, and
+            `(low, high)` a range. The names are `routing`, `iterations`, `leaky`, `logits`, `clip`,
+            `project`, `orthogonality`, `primary_capsules`, `primary_dim`, `capsule_dim`, `dropout`
+            and `learning_rate`.
+        multi_label: Take multi-hot targets, and report `micro_f1` at a threshold of 0.5.
+
+    Example:
+        >>> import keras_tuner
+        >>> hypermodel = kc.tuning.ImageHyperModel((28, 28, 1), 10, space={"routing": "dynamic"})
+        >>> hypermodel.build(keras_tuner.HyperParameters()).output_shape
+        (None, 10)
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        *,
+        space: Mapping[str, Any] | None = None,
+        multi_label: bool = False,
+    ) -> None:
+        builder = partial(models.compact_capsnet, input_shape, num_classes)
+        super().__init__("image", builder, num_classes, space, multi_label)
+
+
+class SignalHyperModel(CapsuleHyperModel):
+    """As `ImageHyperModel`, for `signal_capsnet`. Each trial standardises on its training data."""
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        *,
+        space: Mapping[str, Any] | None = None,
+        multi_label: bool = False,
+    ) -> None:
+        builder = partial(models.signal_capsnet, input_shape, num_classes)
+        super().__init__("signal", builder, num_classes, space, multi_label)
+
+    def _adapt(self, model: keras.Model, inputs: Any) -> None:
+        if isinstance(inputs, tf.data.Dataset):
+            model.get_layer("standardize").adapt(inputs.map(lambda signals, *_: signals))
+        else:
+            standardize_on(model, np.asarray(inputs))
+
+
+class TextHyperModel(CapsuleHyperModel):
+    """As `ImageHyperModel`, for `hcapsnet`, whose other arguments it takes, such as `embeddings`."""
+
+    def __init__(
+        self,
+        vocabulary: Sequence[str],
+        num_classes: int,
+        *,
+        space: Mapping[str, Any] | None = None,
+        multi_label: bool = False,
+        **options: Any,
+    ) -> None:
+        if searched := sorted({"routing", *SIZES} & options.keys()):
+            raise InputError(f"`{searched[0]}` is searched. To fix it, give it in `space`.")
+        builder = partial(models.hcapsnet, vocabulary, num_classes, **options)
+        super().__init__("text", builder, num_classes, space, multi_label)

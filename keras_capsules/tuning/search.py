@@ -1,0 +1,166 @@
+"""Running a search: alone, or as KerasTuner's chief or one of its workers."""
+
+import os
+import socket
+import tempfile
+import time
+import traceback
+from dataclasses import asdict
+from typing import Any
+
+import filelock
+import keras
+import keras_tuner
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import Data, fingerprint
+from keras_capsules.training.assembly import precision_of
+from keras_capsules.training.cluster import wait_for
+from keras_capsules.training.run import Run, score_and_close
+from keras_capsules.tuning import leaderboard, oracles
+from keras_capsules.tuning.folder import SearchFolder
+from keras_capsules.tuning.trials import Trials
+
+_PARALLEL = ("KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT")
+
+
+class Search:
+    def __init__(
+        self, trials: Trials, folder: SearchFolder, algorithm: str, count: int, verbose: bool
+    ) -> None:
+        self.trials, self.folder, self.count, self.verbose = trials, folder, count, verbose
+        self.settings = settings = trials.settings
+        assert settings.monitor is not None
+        assert settings.epochs is not None
+        self.monitor, self.epochs = settings.monitor, settings.epochs
+        direction = "min" if self.monitor == "loss" else "max"
+        self.objective = keras_tuner.Objective(f"validation_{self.monitor}", direction)
+        self.algorithm = algorithm
+
+    def run(self, data: Data, resume: bool) -> Run:
+        name, host, port = _parallel_role()
+        self.oracle = oracles.make_oracle(
+            self.algorithm, self.objective, self.count, self.epochs, self.trials.seed, self._store
+        )
+        # KerasTuner's own files are of no use afterwards: search.json holds all that they do.
+        with tempfile.TemporaryDirectory() as scratch:
+            tuner = keras_tuner.engine.base_tuner.BaseTuner(
+                self.oracle, self.trials.hypermodel, scratch
+            )
+            self.identity = self._identity()
+            if host and "chief" not in name:
+                wait_for([f"{host}:{port}"])
+                return self._work_for_chief(tuner.oracle, name)
+            with self.folder.best.locked():
+                if (state := self.folder.open(self.identity, resume)) is not None:
+                    oracles.restore(self.oracle, state)
+                if host:
+                    _check_port(host, port)
+                    tuner.search()  # Hands out trials until the workers have finished them.
+                else:
+                    self._work(self.oracle, name)
+                return self._conclude(data)
+
+    def _identity(self) -> dict[str, Any]:
+        """What must stay the same from one sitting to the next."""
+        data = self.trials.data
+        return {
+            "data": fingerprint(data.train, data.validation),
+            "space": self.oracle.get_space().get_config()["space"],
+            "algorithm": self.algorithm,
+            "seed": self.trials.seed,
+            **asdict(self.settings),
+        }
+
+    def _store(self, oracle: keras_tuner.Oracle) -> None:
+        rows = leaderboard.ranked(oracle, self.epochs)
+        self.folder.write(self.identity, oracles.state_of(oracle), rows)
+        for row in rows[1:]:
+            if row["trial"]:  # The default stays, to compare with.
+                self.folder.drop_weights(row["trial"])
+
+    def _work_for_chief(self, oracle: Any, name: str) -> Run:
+        if not self.folder.search_file.exists():
+            raise FileNotFoundError(
+                f"The chief's search is not in {self.folder.path}. Give the chief and every "
+                "worker the same folder, on a disk that they share."
+            )
+        self.folder.open(self.identity, resume=True)
+        self._work(oracle, name)
+        with filelock.FileLock(self.folder.best.lock_file):  # The chief's, until it has ended.
+            return Run(self.folder.path)
+
+    def _work(self, oracle: Any, name: str) -> None:
+        while (trial := oracle.create_trial(name)).status != "STOPPED":
+            if trial.status == "IDLE":  # Hyperband awaits another worker's result.
+                time.sleep(1)
+                continue
+            began, number = time.monotonic(), f"Trial {int(trial.trial_id)}"
+            if self.verbose:
+                say(f"{number}: {leaderboard.describe_values(leaderboard.values_of(trial))}")
+            score = self._score(trial)
+            if score is not None:
+                oracle.update_trial(trial.trial_id, {self.objective.name: score})
+            trial.status = "FAILED" if score is None else "COMPLETED"
+            oracle.end_trial(trial)
+            if self.verbose and score is not None:
+                say(
+                    f"{number}: validation {self.monitor.replace('_', ' ')} "
+                    f"{leaderboard.describe_score(score, self.monitor)} "
+                    f"({time.monotonic() - began:.0f} s)"
+                )
+
+    def _score(self, trial: Any) -> float | None:
+        folder = self.folder.trial(trial.trial_id)
+        try:
+            with precision_of(None):  # Puts back the policy, which clearing the session resets.
+                keras.utils.clear_session()
+            run = self.trials.job(trial.hyperparameters, folder).run(resume=True)
+        except OSError:
+            raise  # A full disk is no fault of the trial, which can be resumed.
+        except Exception as error:
+            file = self.folder.error_file(trial.trial_id)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(traceback.format_exc(), encoding="utf-8", errors="backslashreplace")
+            cause = (str(error).strip() or repr(error)).splitlines()[0]
+            say(f"Trial {int(trial.trial_id)} failed, and the search goes on: {cause} (see {file})")
+            return None
+        return run.metrics[self.objective.name]
+
+    def _conclude(self, data: Data) -> Run:
+        rows = leaderboard.ranked(self.oracle, self.epochs)
+        if rows[0]["score"] is None:
+            raise InputError(
+                f"Every trial failed. {self.folder.error_file(0)} says why the first did. Mend "
+                "that, and search in a new folder."
+            )
+        record = self.folder.trial(rows[0]["trial"]).read_record() | {"trials": rows}
+        self.folder.promote(rows[0]["trial"])
+        score_and_close(self.folder.best, record, data)
+        if self.verbose:
+            leaderboard.print_leaderboard(rows, self.monitor)
+        return Run(self.folder.path)
+
+
+def _parallel_role() -> tuple[str, str, str]:
+    """(this process's name, the chief's host, its port), the last two empty for a lone search."""
+    name, host, port = (os.environ.get(variable, "") for variable in _PARALLEL)
+    is_parallel = _PARALLEL[1] in os.environ or port
+    if is_parallel and not (name and host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(
+            f"A parallel search needs all of {', '.join(_PARALLEL)}, the last a port's number. "
+            "Set them all, or none."
+        )
+    return name or "tuner0", host, port
+
+
+def _check_port(host: str, port: str) -> None:
+    """gRPC would share a port that is in use, and leave the workers with two chiefs."""
+    try:
+        socket.create_server((host, int(port))).close()
+    except OSError as error:
+        raise OSError(
+            f"The chief cannot listen at {host}:{port} ({error.strerror}). Give it an IPv4 address "
+            "of this machine, and a free port."
+        ) from None

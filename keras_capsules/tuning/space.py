@@ -1,0 +1,163 @@
+"""The search space of the default models, and the layers that a point in it stands for."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from keras_capsules._errors import InputError, check_choice, check_integer, check_number
+from keras_capsules.layers.routing import Routing
+from keras_capsules.models.head import CLASS_CAPSULE_DIM, ROUTINGS
+from keras_capsules.regularizers import HyperplaneOrthogonality
+
+Values = dict[str, Any]
+SIZES = ("primary_capsules", "primary_dim", "dropout")
+# Consistency by component stores every vote, many times over.
+_MOST_CLASSES_BY_COMPONENT = 20
+
+
+def _check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"`{name}` must be True or False. Received: {name}={value!r}")
+    return value
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    # A list of choices, or a (low, high) range.
+    span: list[Any] | tuple[Any, Any]
+    check: Callable[[str, Any], Any]
+    default: Any = None
+    routing: str | None = None
+
+
+def _one_of(*choices: str) -> Callable[[str, Any], str]:
+    return lambda name, value: check_choice(name, value, choices)
+
+
+def _check_width(name: str, value: Any) -> int:
+    return check_integer(name, value, 2)  # In one dimension a hyperplane is a point.
+
+
+def _check_positive(name: str, value: Any) -> float:
+    return check_number(name, value, 1e-12)
+
+
+_DIMENSIONS = {
+    "routing": _Dimension(list(ROUTINGS), _one_of(*ROUTINGS)),
+    "iterations": _Dimension([1, 2, 3, 4], check_integer, 3),
+    "leaky": _Dimension([False, True], _check_flag, False),
+    "logits": _Dimension(
+        ["length", "component"], _one_of("length", "component"), "length", "consistency"
+    ),
+    "clip": _Dimension([0.5, 1.0, 2.0], _check_positive, 1.0, "consistency"),
+    "project": _Dimension(["input", "vote"], _one_of("input", "vote"), "input", "hyperplane"),
+    "orthogonality": _Dimension([0.0, 0.001, 0.01, 0.1], check_number, 0.01, "hyperplane"),
+    "primary_capsules": _Dimension([4, 8, 16], check_integer),
+    "primary_dim": _Dimension([4, 8, 16], _check_width),
+    "capsule_dim": _Dimension([8, 16, 32], _check_width, CLASS_CAPSULE_DIM),
+    "dropout": _Dimension(
+        [0.0, 0.1, 0.2, 0.3, 0.4, 0.5], lambda name, rate: check_number(name, rate, 0, 0.99)
+    ),
+    "learning_rate": _Dimension((1e-3, 2e-2), _check_positive),
+}
+
+
+class Space:
+    """Every value is checked here, and any may go with any other, so no trial is impossible."""
+
+    def __init__(
+        self,
+        builder: Callable[..., Any],
+        kind: str,
+        num_classes: int,
+        learning_rate: float,
+        given: Mapping[str, Any] | None,
+    ) -> None:
+        self.kind, self.num_classes = kind, check_integer("num_classes", num_classes, 2)
+        parameters = inspect.signature(builder).parameters
+        self.defaults = {name: dimension.default for name, dimension in _DIMENSIONS.items()}
+        self.defaults |= {name: parameters[name].default for name in ("routing", *SIZES)}
+        self.defaults["learning_rate"] = learning_rate
+        self.spans = {name: dimension.span for name, dimension in _DIMENSIONS.items()}
+        if kind == "text" or num_classes > _MOST_CLASSES_BY_COMPONENT:
+            self.spans["logits"] = ["length"]
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"`space` must map names to values. Received: space={given!r}")
+        for name, span in (given or {}).items():
+            self.spans[check_choice("space", name, _DIMENSIONS)] = _checked_span(name, span)
+        for name in given or {}:
+            if (routing := _DIMENSIONS[name].routing) not in (None, *self.spans["routing"]):
+                raise InputError(
+                    f"`{name}` applies only to {routing} routing, which the space leaves out. "
+                    "Leave it out too."
+                )
+
+    def declare(self, hp: Any) -> Values:
+        """Adds the space to KerasTuner's `hp`, and returns the values that it holds."""
+        # What a tuner was given as `hyperparameters=` stands, with or without our condition.
+        plain = {entry.name for entry in hp.space if not entry.conditions}
+        values = {}
+        for name, dimension in _DIMENSIONS.items():
+            if name in plain:
+                values[name] = hp.get(name)
+            elif dimension.routing is None:
+                values[name] = self._declare_one(hp, name)
+            elif dimension.routing in self.spans["routing"]:
+                with hp.conditional_scope("routing", [dimension.routing]):
+                    values[name] = self._declare_one(hp, name)
+        return self.defaults | {name: value for name, value in values.items() if value is not None}
+
+    def _declare_one(self, hp: Any, name: str) -> Any:
+        span, default = self.spans[name], self.defaults[name]
+        if isinstance(span, tuple):
+            low, high = span
+            sampling = "log" if 0 < low * 10 <= high else "linear"
+            declare = hp.Int if isinstance(low, int) else hp.Float
+            return declare(name, low, high, sampling=sampling, default=min(max(default, low), high))
+        if len(span) == 1:
+            return hp.Fixed(name, span[0])
+        if isinstance(default, bool):
+            return hp.Boolean(name, default)
+        return hp.Choice(name, span, default=default if default in span else span[0])
+
+    def routing(self, values: Values) -> Routing:
+        own = {
+            "dynamic": {},
+            "consistency": {
+                "logits": values["logits"],
+                "clip_range": (-values["clip"], values["clip"]),
+            },
+            "hyperplane": {
+                "project": values["project"],
+                "normal_regularizer": HyperplaneOrthogonality(values["orthogonality"]),
+            },
+        }[check_choice("routing", values["routing"], ROUTINGS)]
+        is_sequence = self.kind != "image"
+        return ROUTINGS[values["routing"]](
+            self.num_classes,
+            values["capsule_dim"],
+            iterations=values["iterations"],
+            leaky=values["leaky"],
+            share_weights=is_sequence,
+            scale_by_count=is_sequence,
+            **own,
+        )
+
+
+def sizes_of(values: Values) -> Values:
+    return {name: values[name] for name in SIZES}
+
+
+def _checked_span(name: str, span: Any) -> list[Any] | tuple[Any, Any]:
+    entries = span if isinstance(span, list | tuple | range) else [span]
+    checked = [_DIMENSIONS[name].check(name, entry) for entry in entries]
+    is_numeric = all(isinstance(entry, Real) and not isinstance(entry, bool) for entry in checked)
+    is_range = isinstance(span, tuple) and is_numeric
+    if not checked or (is_range and (len(checked) != 2 or checked[0] >= checked[1])):
+        raise InputError(
+            f"In `space`, `{name}` must be one value, a list of choices, or a range (low, high). "
+            f"Received: {name}={span!r}"
+        )
+    return (checked[0], checked[1]) if is_range else list(dict.fromkeys(checked))
