@@ -8,7 +8,8 @@ from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 
 if TYPE_CHECKING:
-    from keras_capsules import data, tuning
+    from keras_capsules import data, reports, tuning
+    from keras_capsules.reports.page import explain
     from keras_capsules.serving.export import export
     from keras_capsules.training.fit import train
     from keras_capsules.training.run import Run, load_run
@@ -20,6 +21,7 @@ __all__ = [
     "Run",
     "__version__",
     "data",
+    "explain",
     "export",
     "layers",
     "load_run",
@@ -27,6 +29,7 @@ __all__ = [
     "make_strategy",
     "models",
     "regularizers",
+    "reports",
     "train",
     "tune",
     "tuning",
@@ -35,6 +38,7 @@ __all__ = [
 # These need TensorFlow, which the layers do not, so they are imported on first use.
 _HOMES = {
     "Run": "training.run",
+    "explain": "reports.page",
     "export": "serving.export",
     "load_run": "training.run",
     "make_strategy": "training.strategies",
@@ -44,7 +48,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("data", "tuning"):
+    if name in ("data", "reports", "tuning"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -40,7 +40,7 @@ def _common(
         bool, Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Train, evaluate and export capsule networks. Try: keras-capsules train sample --out run"""
+    """Train, explain and export capsule networks. Try: keras-capsules train sample --out run"""
 
 
 def _picked(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -224,6 +224,31 @@ def predict(
             else printing.print_table
         )
         show(predictions(opened, items), opened.class_names)
+
+
+@app.command()
+def explain(
+    run: flags.Run,
+    out: Annotated[Path, Option(metavar="FILE", help="The .html file to write.")],
+    inputs: flags.Inputs = None,
+    literal: flags.Literal = False,
+    data: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="Find the mistakes in this, not in the validation data."),
+    ] = None,
+    data_dir: flags.DataDir = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    label_separator: flags.LabelSeparator = None,
+    header: flags.Header = None,
+    encoding: flags.Encoding = None,
+) -> None:
+    """Write a web page on what the model learnt, and on what fed its scores for each INPUT."""
+    reading = _picked(locals(), flags.READING)
+    with library() as kc:
+        opened = kc.load_run(run)
+        items = gather_inputs(inputs, opened.kind, literal, kc) if inputs else None
+        print(kc.explain(opened, items, out, data=data, **reading))
 
 
 @app.command()

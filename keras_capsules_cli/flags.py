@@ -59,7 +59,7 @@ TRAINING = (
 Reconstruction = Annotated[
     bool | None, Option("--reconstruction", help="Train with the papers' decoder.")
 ]
-Augment = Annotated[str | None, Option(help="Any of shift, flip and erase, with commas.")]
+Augment = Annotated[str | None, Option(help="shift, flip or shift,flip.")]
 Vectors = Annotated[Path | None, Option(metavar="FILE", help="Pretrained word vectors.")]
 TrainVectors = Annotated[
     bool | None, Option("--train-vectors", help="Train those too; the default freezes them.")

@@ -12,12 +12,12 @@ import keras_capsules as kc
 Row = dict[str, Any]
 
 
-def new_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description, epilog="Run the same command again to resume."
-    )
+def new_parser(description: str | None, trains: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data-dir", help="the publisher's files, in place of a download")
-    parser.add_argument("--out", type=Path, help="the default is a folder in runs/")
+    if trains:
+        parser.epilog = "Run the same command again to resume."
+        parser.add_argument("--out", type=Path, help="the default is a folder in runs/")
     parser.add_argument("--figures", type=Path, help="a JSON Lines file to keep the figures in")
     return parser
 
@@ -33,7 +33,7 @@ def figures_of(run: kc.Run) -> Row:
     return {
         "validation": run.metrics["validation_accuracy"],
         "test": run.metrics["test_accuracy"],
-        "weights": run.model.count_params(),
+        "weights": sum(weight.numpy().size for weight in run.model.trainable_weights),
         "epochs": len(run.history),
         # The quickest epoch is the one that other work on the machine disturbed least.
         "epoch_seconds": min(epoch["seconds"] for epoch in run.history),

@@ -1,21 +1,19 @@
-"""Trains the default text model once a seed, or once a fold, and reports the mean test accuracy.
-
-Run the same command again to resume.
-"""
+"""Trains the default text model once a seed, or once a fold, and reports the mean test accuracy."""
 
 import argparse
-import statistics
+from functools import partial
 from pathlib import Path
+
+import harness
+import ordinary
 
 import keras_capsules as kc
 
 
 def main(benchmark: str, cross_validate: bool = False) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.new_parser(__doc__)
     parser.add_argument("--vectors", help="a file of pretrained word vectors")
     parser.add_argument("--routing", default="hyperplane")
-    parser.add_argument("--data-dir", help="the publisher's files, in place of a download")
-    parser.add_argument("--out", type=Path, help=f"default: runs/{benchmark}-ROUTING")
     parser.add_argument(
         "--runs",
         type=int,
@@ -24,11 +22,11 @@ def main(benchmark: str, cross_validate: bool = False) -> None:
         help=f"how many {'folds' if cross_validate else 'seeds'} (default: %(default)s)",
     )
     parser.add_argument("--epochs", type=int, help="the default suits the data's size")
-    args = parser.parse_args()
-    try:
-        reproduce(benchmark, cross_validate, args)
-    except (kc.InputError, OSError, ModuleNotFoundError) as error:
-        parser.exit(2, f"Error: {error}\n")
+    parser.add_argument("--validation-split", type=float, default=0.2, help="default: 0.2")
+    parser.add_argument(
+        "--tf-idf", action="store_true", help="train a linear model on TF-IDF instead"
+    )
+    harness.launch(parser, partial(reproduce, benchmark, cross_validate))
 
 
 def reproduce(benchmark: str, cross_validate: bool, args: argparse.Namespace) -> None:
@@ -36,16 +34,28 @@ def reproduce(benchmark: str, cross_validate: bool, args: argparse.Namespace) ->
     accuracies = []
     for index in range(args.runs):
         name, fold, seed = ("fold", index, 0) if cross_validate else ("seed", None, index)
-        run = kc.train(
-            kc.data.load(benchmark, data_dir=args.data_dir, fold=fold, seed=seed),
-            out / f"{name}-{index}",
-            routing=args.routing,
-            vectors=args.vectors,
-            epochs=args.epochs,
+        data = kc.data.load(
+            benchmark,
+            data_dir=args.data_dir,
+            fold=fold,
+            validation_split=args.validation_split,
             seed=seed,
-            resume=True,
         )
-        accuracies.append(run.metrics["test_accuracy"])
+        if args.tf_idf:
+            figures = ordinary.tf_idf_figures(data)
+        else:
+            run = kc.train(
+                data,
+                out / f"{name}-{index}",
+                routing=args.routing,
+                vectors=args.vectors,
+                epochs=args.epochs,
+                seed=seed,
+                resume=True,
+            )
+            figures = harness.figures_of(run)
+        variant = "tf-idf" if args.tf_idf else args.routing
+        harness.record(args.figures, benchmark, variant, index, figures)
+        accuracies.append(figures["test"])
         print(f"{name.title()} {index}: test accuracy {accuracies[-1]:.2%}", flush=True)
-    if len(accuracies) > 1:
-        print(f"Mean: {statistics.mean(accuracies):.2%} ± {statistics.stdev(accuracies):.2%}")
+    harness.print_mean(accuracies)

@@ -4,6 +4,10 @@ import tensorflow as tf
 
 from keras_capsules.data.pixels import UINT16_PER_UINT8, conform
 
+_REFUSAL = (
+    "image_bytes must be JPEG or PNG files, with any transparency in a palette or an alpha "
+    "channel. Save the image as one of those."
+)
 # EXIF lies in a JPEG file's first segments, each at most 64 kB.
 _HEADER_BYTES = 2**17
 # The orientation's entry, up to its value (tag, type and count), in both byte orders.
@@ -34,9 +38,12 @@ def _pixels(file: tf.Tensor) -> tf.Tensor:
 
     def png() -> tf.Tensor:
         # The op takes other formats too, but misreads a BMP's palette and a GIF's transparency.
+        # Of a PNG file it misses only one colour that is declared transparent.
+        header = tf.strings.split(file, "IDAT", maxsplit=1)[0]
         is_png = tf.strings.substr(file, 0, 4) == b"\x89PNG"
-        message = "image_bytes must be JPEG or PNG files. Convert the image to one of those."
-        with tf.control_dependencies([tf.debugging.Assert(is_png, [message])]):
+        is_palette = tf.strings.substr(file + b" " * 26, 25, 1) == b"\x03"  # Its colour type.
+        has_colour_key = ~is_palette & (tf.size(tf.strings.split(header, "tRNS")) > 1)
+        with tf.control_dependencies([tf.debugging.Assert(is_png & ~has_colour_key, [_REFUSAL])]):
             return tf.cast(tf.io.decode_png(file, dtype=tf.uint16), tf.float32) / UINT16_PER_UINT8
 
     return tf.cond(tf.io.is_jpeg(file), jpeg, png)

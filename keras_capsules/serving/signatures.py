@@ -7,11 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._errors import InputError
 from keras_capsules.layers import CapsuleLength
 from keras_capsules.models import encoder
 from keras_capsules.serving.decoding import decode_files
-from keras_capsules.training.modality import input_shape
+from keras_capsules.training.modality import input_shape, kind_of
 
 Outputs = dict[str, tf.Tensor]
 # Stands in for a size that the model leaves open.
@@ -28,15 +27,9 @@ class Signature:
 
 
 def input_spec(model: keras.Model) -> tf.TensorSpec:
-    shape = input_shape(model)
-    if model.inputs[0].dtype == "string" and shape in ((), (1,)):
-        return tf.TensorSpec((None,), tf.string, name="text")
-    if len(shape) not in (2, 3):
-        raise InputError(
-            "Only models of strings, signals or images can be exported this way, but this one "
-            f"takes {shape}. Use Keras's own `model.export`."
-        )
-    return tf.TensorSpec((None, *shape), tf.float32, name="image" if len(shape) == 3 else "signal")
+    if (kind := kind_of(model)) == "text":
+        return tf.TensorSpec((None,), tf.string, name=kind)
+    return tf.TensorSpec((None, *input_shape(model)), tf.float32, name=kind)
 
 
 def trial_inputs(spec: tf.TensorSpec, count: int) -> tf.Tensor:

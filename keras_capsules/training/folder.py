@@ -1,9 +1,9 @@
 """The files of a run folder.
 
-`model.keras` is the best classifier so far, `decoder.keras` its decoder if it has one, `run.json` the
-record, and `checkpoint.npz` the last epoch's variables with a copy of the record. An epoch is stored
-in the order checkpoint, models, record, each atomically, so the checkpoint alone says where training
-stands. `specimens.npz` holds a few validation examples, once training has ended.
+`model.keras` is the best classifier so far, `decoder.keras` its decoder if it has one, `run.json`
+the record, and `checkpoint.npz` the last epoch's variables with a copy of the record. An epoch is
+stored in the order checkpoint, models, record, each atomically, so the checkpoint alone says where
+training stands. `specimens.npz` holds a few validation examples, once training has ended.
 """
 
 import csv

@@ -69,6 +69,18 @@ def input_shape(model: keras.Model) -> tuple[int, ...]:
     return tuple(inputs[0].shape[1:])
 
 
+def kind_of(model: keras.Model) -> str:
+    shape = input_shape(model)
+    if model.inputs[0].dtype == "string" and shape in ((), (1,)):
+        return "text"
+    if len(shape) not in (2, 3):
+        raise InputError(
+            f"The model must take strings, signals or images, but this one takes {shape}. To "
+            "export it, use Keras's own `model.export`."
+        )
+    return "image" if len(shape) == 3 else "signal"
+
+
 def chunks(inputs: Any, size: int) -> Iterator[Any]:
     return (inputs[start : start + size] for start in range(0, len(inputs), size))
 

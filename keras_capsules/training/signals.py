@@ -50,11 +50,12 @@ class Signals(FixedSize):
         return build
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
-        if isinstance(inputs, str | os.PathLike):
-            arrays = read_arrays(Path(inputs).expanduser())
-            if len(arrays) != 1 and "x_test" not in arrays:
-                raise InputError(f"{inputs} must hold one array of signals, or one named x_test.")
-            inputs = arrays.get("x_test", next(iter(arrays.values())))
+        files = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if files and all(isinstance(file, str | os.PathLike) for file in files):
+            parts = [self.read_inputs(classifier, _read_signals(file)) for file in files]
+            if len({part.shape[1:] for part in parts}) > 1:
+                raise InputError("The files hold signals of different shapes. Make them alike.")
+            return np.concatenate(parts)
         inputs, shape = np.asarray(inputs), input_shape(classifier)
         is_one_signal = inputs.shape == shape or inputs.ndim == 1
         return check_signals(inputs[None] if is_one_signal else inputs)
@@ -66,6 +67,13 @@ class Signals(FixedSize):
                 f"these are {inputs.shape[1:]}. Cut or resample them to fit."
             )
         return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
+
+
+def _read_signals(file: str | os.PathLike[str]) -> np.ndarray:
+    arrays = read_arrays(Path(file).expanduser())
+    if len(arrays) != 1 and "x_test" not in arrays:
+        raise InputError(f"{file} must hold one array of signals, or one named x_test.")
+    return arrays.get("x_test", next(iter(arrays.values())))
 
 
 def standardize_on(model: keras.Model, signals: np.ndarray) -> None:

@@ -110,7 +110,7 @@ def _synchronized_normalization(trainer: keras.Model) -> Iterator[None]:
 def building_from_one_replica(trainer: keras.Model, strategy: Strategy) -> Iterator[None]:
     """Our one use of a private name of Keras, whose `fit` averages its first batch over replicas.
 
-    That fails across workers, and for strings. tests/runs/test_distribution.py shows when it can go.
+    That fails across workers, and for strings. test_distribution.py shows when this can go.
     """
     build = trainer._maybe_symbolic_build
 

@@ -93,7 +93,9 @@ def reporting_lost_workers(strategy: Strategy) -> Iterator[None]:
     lost = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
     try:
         yield
-    except lost if _is_cluster(strategy) else () as error:
+    except lost as error:
+        if not _is_cluster(strategy):
+            raise
         raise ConnectionError(
             "Another process of the cluster has stopped; its own output says why. Finished epochs "
             "are kept: start them all again with --resume (`resume=True`)."

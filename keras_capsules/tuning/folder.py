@@ -1,4 +1,4 @@
-"""The files of a search: `search.json`, a run for each trial in `trials/`, and the best one's copy."""
+"""A search's files: `search.json`, a run for each trial in `trials/`, and a copy of the best."""
 
 import csv
 import json

@@ -119,7 +119,7 @@ class SignalHyperModel(CapsuleHyperModel):
 
 
 class TextHyperModel(CapsuleHyperModel):
-    """As `ImageHyperModel`, for `hcapsnet`, whose other arguments it takes, such as `embeddings`."""
+    """As `ImageHyperModel`, for `hcapsnet`, whose `embeddings` and other options it takes."""
 
     def __init__(
         self,

@@ -86,7 +86,9 @@ class Space:
         if not isinstance(given, Mapping | None):
             raise InputError(f"`space` must map names to values. Received: space={given!r}")
         for name, span in (given or {}).items():
-            self.spans[check_choice("space", name, _DIMENSIONS)] = _checked_span(name, span)
+            if name not in _DIMENSIONS:
+                raise InputError(f"The space has no {name!r}. It has {', '.join(_DIMENSIONS)}.")
+            self.spans[name] = _checked_span(name, span)
         for name in given or {}:
             if (routing := _DIMENSIONS[name].routing) not in (None, *self.spans["routing"]):
                 raise InputError(

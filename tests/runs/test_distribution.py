@@ -67,7 +67,7 @@ def test_two_workers_match_one_device_and_only_the_chief_writes(tmp_path, on_one
 
 
 def train_command(tmp_path, *flags):
-    np.savez(tmp_path / "stripes.npz", x=stripes(40)[0], y=stripes(40)[1])
+    np.savez(tmp_path / "stripes.npz", x_train=stripes(40)[0], y_train=stripes(40)[1])
     source, out = tmp_path / "stripes.npz", tmp_path / "run"
     return ["-m", "keras_capsules_cli", "train", source, "--out", out, "--strategy", *flags]
 
@@ -126,7 +126,7 @@ def test_a_model_built_outside_the_scope_is_refused(tmp_path):
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision_trains_and_serves_float32(precision, tmp_path):
     run = kc.train(
-        stripe_data(), tmp_path / "run", precision=precision, reconstruction=True, epochs=3
+        stripe_data(), tmp_path / "run", precision=precision, reconstruction=True, epochs=5
     )
     assert keras.config.dtype_policy().name == "float32"
     assert run.model.get_layer("class_capsules").dtype_policy.name == precision

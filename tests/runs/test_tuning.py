@@ -41,10 +41,12 @@ def tiny_search(out, **options):
 @pytest.mark.parametrize("kind", HYPERMODELS)
 def test_proposals_cover_the_routings_and_all_can_run(kind, tmp_path):
     hypermodel = HYPERMODELS[kind]()
-    oracle = keras_tuner.RandomSearch(hypermodel, "val_loss", 6, 3, directory=tmp_path).oracle
+    oracle = keras_tuner.RandomSearch(hypermodel, "val_loss", 20, 1, directory=tmp_path).oracle
     routings = set()
-    for index in range(6):
-        hp = oracle.create_trial(f"tuner{index}").hyperparameters
+    while len(routings) < 3:
+        trial = oracle.create_trial(f"tuner{len(oracle.trials)}")
+        assert trial.status == "RUNNING"
+        hp = trial.hyperparameters
         model = hypermodel.build(hp)
         layer, primary = model.get_layer("class_capsules"), model.get_layer("primary_capsules")
         assert (layer.iterations, layer.capsule_dim) == (hp["iterations"], hp["capsule_dim"])
@@ -53,7 +55,6 @@ def test_proposals_cover_the_routings_and_all_can_run(kind, tmp_path):
         assert float(model.optimizer.learning_rate) == pytest.approx(hp["learning_rate"])
         assert np.isfinite(model(INPUTS[kind])).all()
         routings.add(type(layer))
-    assert len(routings) == 3
 
 
 def test_a_stock_tuner_searches_and_reloads_with_values_fixed_either_way(tmp_path):
@@ -75,7 +76,7 @@ def test_a_stock_tuner_searches_and_reloads_with_values_fixed_either_way(tmp_pat
 @pytest.mark.parametrize(
     ("space", "cause"),
     [
-        ({"passes": 2}, "must be one of 'routing'"),
+        ({"passes": 2}, "It has routing, iterations"),
         ({"routing": ["dynamic", "em"]}, "'em'"),
         ({"primary_dim": [1, 4]}, "at least 2"),
         ({"iterations": (0, 3)}, "at least 1"),

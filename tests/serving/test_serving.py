@@ -154,7 +154,6 @@ def test_encoded_images_are_read_as_training_reads_them(exports, image_run, tmp_
     files += [encoded(rgb.convert(mode), "PNG") for mode in ("RGB", "L", "1", "P")]
     files += [encoded(rgba.convert(mode), "PNG") for mode in ("RGBA", "LA")]
     files += [encoded(rgb.convert("P"), "PNG", transparency=0)]
-    files += [encoded(rgb, "PNG", transparency=rgb.getpixel((0, 0)))]
     files += [encoded(Image.fromarray(rng.integers(0, 2**16, (8, 11), "uint16")), "PNG")]
     for orientation in range(1, 9):
         exif = Image.Exif()
@@ -165,7 +164,8 @@ def test_encoded_images_are_read_as_training_reads_them(exports, image_run, tmp_
         path.write_bytes(file)
     serve = tf.saved_model.load(str(exports["image"].folder)).signatures["encoded_image"]
     assert_close(serve(image_bytes=files)["scores"], image_run.predict(paths)["scores"])
-    for other in (encoded(rgb.convert("P"), "BMP"), b"", b"text"):
+    keyed = encoded(rgb, "PNG", transparency=rgb.getpixel((0, 0)))
+    for other in (keyed, encoded(rgb.convert("P"), "BMP"), b"", b"text"):
         with pytest.raises(tf.errors.InvalidArgumentError, match="JPEG or PNG"):
             serve(image_bytes=[other])
 

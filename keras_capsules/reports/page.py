@@ -1,0 +1,144 @@
+"""`kc.explain`: the plots and the highlights as one HTML file."""
+
+import base64
+import os
+import warnings
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_capsules._errors import InputError, import_extra
+from keras_capsules.data.labels import multi_hot
+from keras_capsules.reports import capsule_plots
+from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
+from keras_capsules.reports.drawing import Figure, rendered
+from keras_capsules.reports.input_plots import highlights_figure
+from keras_capsules.reports.run_plots import confusion_figure, plot_history
+from keras_capsules.reports.subject import Subject, subject_of
+from keras_capsules.training import scoring
+
+_MOST_INPUTS = 100
+_MOST_BARS = 5
+_MOST_TRUE_CLASSES = 3
+
+
+def explain(
+    run: Any,
+    inputs: Any,
+    out: str | os.PathLike[str],
+    *,
+    data: Any = None,
+    class_names: Sequence[str] | None = None,
+    **options: Any,
+) -> Path:
+    """Writes a report on a model as one HTML file that fetches nothing, and returns its path.
+
+    Args:
+        run: A run, its folder, or a Keras model from raw inputs to scores.
+        inputs: Up to 100 inputs to explain, as `Run.predict` takes them, or `None` for a few
+            labelled examples.
+        out: The file, which is replaced if it exists.
+        data: Labelled examples, as `Run.evaluate` takes them, for the confusion matrix and the
+            mistakes. The default is what the run stored of its validation data.
+        class_names: For a bare model.
+        **options: How to read `data`, as in `Run.evaluate`.
+    """
+    jinja2 = import_extra("jinja2", "reports", "Writing a report")
+    matplotlib = import_extra("matplotlib", "reports", "Writing a report")
+    file = Path(out).expanduser()
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"The report is a web page, so its name must end in .html. Received: {out}"
+        )
+    if data is None and (given := [name for name, value in options.items() if value is not None]):
+        raise InputError(f"`{given[0]}` says how to read `data` (--data). Give that too.")
+    subject = subject_of(run, class_names, data)
+    # The browser draws the text, in fonts that have the glyphs which matplotlib's lack.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        content = _content(subject, inputs, data, options)
+    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = environment.from_string(template).render(content)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return file
+
+
+def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    has_inputs = inputs is not None and not (isinstance(inputs, list | tuple) and not inputs)
+    shown = subject.read(inputs, _MOST_INPUTS) if has_inputs else None
+    report, specimens = subject.review(data, **options)
+    content: dict[str, Any] = {"subject": subject, "report": report, "has_data": data is not None}
+    if shown is not None:
+        captions = _file_names(inputs, len(shown)) if subject.kind == "image" else None
+        content["inputs"] = _cards(subject, shown, captions=captions)
+    if specimens is not None:
+        labelled = subject.fitted(specimens.inputs)
+        truths = multi_hot(specimens.labels, len(subject.class_names))
+        wrong, right = slice(specimens.mistakes), slice(specimens.mistakes, None)
+        content["mistakes"] = _cards(subject, labelled[wrong], truths[wrong])
+        if shown is None:
+            content["examples"] = _cards(subject, labelled[right], truths[right])
+            shown = np.roll(labelled, -specimens.mistakes, axis=0)[:8]
+    if subject.run:
+        content["history"] = _address(plot_history(subject.run))
+    if report and report["confusion_matrix"]:
+        content["confusion"] = _address(confusion_figure(report))
+    if subject.decoder is not None and shown is not None:
+        images = shown[: capsule_plots.MOST_RECONSTRUCTIONS].round().astype("uint8")
+        content["reconstructions"] = _address(capsule_plots.plot_reconstructions(subject, images))
+        content["dimensions"] = _address(capsule_plots.plot_dimensions(subject, images[:1]))
+    if capsule_plots.hyperplane_layer(subject):
+        content["normals"] = _address(capsule_plots.plot_normals(subject))
+    return content
+
+
+def _file_names(inputs: Any, count: int) -> list[str] | None:
+    paths = inputs if isinstance(inputs, list | tuple) else [inputs]
+    are_paths = len(paths) == count and isinstance(paths[0], str | os.PathLike)
+    return [Path(path).name for path in paths] if are_paths else None
+
+
+def _cards(
+    subject: Subject,
+    inputs: np.ndarray,
+    truths: np.ndarray | None = None,
+    captions: list[str] | None = None,
+) -> list[dict[str, Any]]:
+    if not len(inputs):
+        return []
+    names, all_scores = np.array(subject.class_names, object), subject.scores(inputs)
+    decisions = multi_hot(scoring.decide(all_scores, subject.thresholds), len(names))
+    cards = []
+    for row, scores in enumerate(all_scores):
+        true = [] if truths is None else np.flatnonzero(truths[row]).tolist()
+        card = {
+            "caption": inputs[row] if subject.kind == "text" else captions and captions[row],
+            "predicted": names[decisions[row] == 1].tolist(),
+            "true": None if truths is None else names[true].tolist(),
+            "bars": [(names[j], scores[j]) for j in np.argsort(-scores)[:_MOST_BARS]],
+        }
+        classes = list(dict.fromkeys(leading_classes(scores) + true[:_MOST_TRUE_CLASSES]))
+        try:
+            card |= _shown(highlights_of(subject, inputs[row : row + 1], scores, classes))
+        except InputError as error:  # The rest of the page still holds for such a model.
+            card["no_highlights"] = str(error)
+        cards.append(card)
+    return cards
+
+
+def _shown(found: Highlights) -> dict[str, Any]:
+    if not isinstance(found.parts, list):
+        return {"figure": _address(highlights_figure(found))}
+    # As the page's own text, words wrap and can be selected.
+    strengths = found.shares / np.abs(found.shares).max(initial=1e-12)
+    words = (list(zip(found.parts, row.tolist(), strict=True)) for row in strengths)
+    return {"lines": list(zip(found.labels, words, strict=True))}
+
+
+def _address(figure: Figure) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(rendered(figure, 'svg')).decode()}"

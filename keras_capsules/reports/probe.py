@@ -1,0 +1,88 @@
+"""Reading the coupling and the votes out of a classifier."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules.layers import (
+    CapsuleLength,
+    HyperplaneRouting,
+    PrimaryCapsule1D,
+    PrimaryCapsule2D,
+)
+from keras_capsules.layers.routing import Routing
+from keras_capsules.ops.hyperplanes import fold_projection
+
+_HEAD = ((PrimaryCapsule1D, PrimaryCapsule2D), Routing, CapsuleLength)
+_MOST_POSITIONS_TRACED = 64
+_IMAGES_A_PASS = 16
+
+
+class Probe:
+    """A class capsule is `squash(Σ_i c_ij û_ij)`. An input capsule's share of its length is the
+    part of that sum, along the class capsule, that the input supplies."""
+
+    def __init__(self, model: keras.Model) -> None:
+        head = [layer for layer in model.layers if not isinstance(layer, keras.layers.Dropout)][-3:]
+        if len(head) < 3 or not all(map(isinstance, head, _HEAD)):
+            raise InputError(
+                "Highlights need a model that ends in a primary capsule layer, a routing layer and "
+                "CapsuleLength. For an ensemble, use one of its members."
+            )
+        self.primary, routing, _ = head
+        inputs, capsules = _path_to(model, routing)
+        twin = type(routing).from_config({**routing.get_config(), "return_coupling": True})
+        outputs = twin(capsules)
+        twin.set_weights(routing.get_weights())
+        self.inner = keras.Model(inputs, [capsules, *outputs])
+        self.lower = keras.Model(inputs, capsules)
+        self.kernel = routing.kernel.numpy()
+        if isinstance(routing, HyperplaneRouting):
+            folded = fold_projection(self.kernel, routing.normals.numpy(), routing.project)
+            self.kernel = np.asarray(folded)
+
+    def shares(self, x: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """For a batch of one: each position's share of each score, (positions, j), and `pull`.
+
+        `pull` is (i, j, d), and the share of input `i` is `u_i · pull_ij`.
+        """
+        u, v, c = (np.asarray(part[0], "float32") for part in self.inner(x, training=False))
+        kernel = self.kernel if self.kernel.ndim == 4 else self.kernel[None]
+        pull = c[:, :, None] * np.einsum("ijde,je->ijd", kernel, v)
+        shares = np.einsum("id,ijd->ij", u, pull)
+        total = shares.sum(axis=0)
+        scale = np.divide(np.linalg.norm(v, axis=1), total, np.zeros_like(total), where=total > 0)
+        by_position = (shares * scale).reshape(-1, self.primary.num_capsules, len(v)).sum(axis=1)
+        return by_position, pull
+
+    def pixel_shares(self, image: np.ndarray, shares: np.ndarray, pull: np.ndarray) -> np.ndarray:
+        """Spreads one class's shares, (positions,), over the pixels to which each is sensitive.
+
+        A few capsules may each see most of the image, so their grid alone would say little.
+        """
+        position_of = np.arange(len(pull)) // self.primary.num_capsules
+        positions = np.argsort(-np.abs(shares))[:_MOST_POSITIONS_TRACED]
+        pixels = np.zeros(image.shape[:2], "float32")
+        for start in range(0, len(positions), _IMAGES_A_PASS):
+            chosen = positions[start : start + _IMAGES_A_PASS]
+            copies = tf.constant(np.repeat(image[None], len(chosen), axis=0))
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(copies)
+                capsules = tf.cast(self.lower(copies, training=False), tf.float32)
+                own = capsules * (pull * (position_of == chosen[:, None])[:, :, None])
+            sensitivity = np.square(tape.gradient(own, copies)).sum(axis=-1)
+            sensitivity /= np.maximum(sensitivity.sum(axis=(1, 2), keepdims=True), 1e-30)
+            pixels += np.tensordot(shares[chosen], sensitivity, 1)
+        return pixels
+
+
+def _path_to(model: keras.Model, layer: keras.Layer) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    """The model's input, and what `layer` gets from it."""
+    if not isinstance(model, keras.Sequential):
+        return model.inputs[0], layer.input
+    # Its layers belong to several graphs once it has been reloaded.
+    x = inputs = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)
+    for earlier in model.layers[: model.layers.index(layer)]:
+        x = earlier(x)
+    return inputs, x

@@ -1,0 +1,69 @@
+"""Measures whether a run's highlights mean anything, on a sample of a benchmark's test data.
+
+It removes the fifth of each input that the highlights rank first, and then a random fifth, and
+compares how far the predicted class's score falls. Texts lose tokens. Images have squares of 4×4
+pixels blacked out, chosen among those that are not black already.
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+import harness
+import numpy as np
+
+import keras_capsules as kc
+
+SHARE_REMOVED, SQUARE = 0.2, 4
+Remover = Callable[[np.ndarray], Any]
+
+
+def parts_of(found: kc.reports.Highlights) -> tuple[np.ndarray, Remover]:
+    """Each removable part's share, and a function from parts to the input without them."""
+    [shares], whole = found.shares, found.parts
+    if isinstance(whole, list):
+        return shares, lambda gone: " ".join(np.delete(whole, gone))
+    rows, columns = np.indices(shares.shape) // SQUARE
+    square_of = rows * shares.shape[1] + columns
+    squares = np.unique(square_of[whole.any(axis=2)])
+    return (
+        np.bincount(square_of.ravel(), shares.ravel())[squares],
+        lambda gone: (whole * ~np.isin(square_of, squares[gone])[..., None]).astype("uint8"),
+    )
+
+
+def measure(args: argparse.Namespace) -> None:
+    run, rng = kc.load_run(args.run), np.random.default_rng(0)
+    data = kc.data.load(args.benchmark, data_dir=args.data_dir)
+    inputs = (data.test or data.validation).inputs
+    falls = []
+    for row in rng.permutation(len(inputs))[: args.examples]:
+        x = inputs[row : row + 1]
+        best = int(run.predict(x)["scores"].argmax())
+        found = kc.reports.highlights(run, x, labels=[best])
+        shares, without = parts_of(found)
+        count = math.ceil(len(shares) * SHARE_REMOVED)
+        choices = np.argsort(-shares)[:count], rng.permutation(len(shares))[:count]
+        scores = run.predict([without(gone) for gone in choices])["scores"]
+        falls.append(found.scores[0] - scores[:, best])
+    top, random = np.array(falls, float).T
+    figures = {
+        "examples": len(top),
+        "top": top.mean(),
+        "random": random.mean(),
+        "standard_error": (top - random).std() / math.sqrt(len(top)),
+    }
+    harness.record(args.figures, "faithfulness", args.benchmark, 0, figures)
+    print(
+        "The score falls by {top:.3f} without the top parts, and by {random:.3f} without random "
+        "ones (standard error of the difference {standard_error:.3f}).".format(**figures)
+    )
+
+
+if __name__ == "__main__":
+    parser = harness.new_parser(__doc__, trains=False)
+    parser.add_argument("run", help="a run's folder")
+    parser.add_argument("benchmark", help="the images or texts that it was trained on")
+    parser.add_argument("--examples", type=int, default=200, help="default: 200")
+    harness.launch(parser, measure)
