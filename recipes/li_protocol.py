@@ -103,7 +103,7 @@ def reproduce(benchmark: str, args: argparse.Namespace) -> None:
     harness.print_mean(finals)
     if len(members) > 1:
         epochs = [epoch for epoch in members[0] if all(epoch in member for member in members)]
-        by_epoch = accuracies({epoch: sum(m[epoch] for m in members) for epoch in epochs})
+        by_epoch = accuracies({epoch: np.mean([m[epoch] for m in members], 0) for epoch in epochs})
         record("ensemble", {"test_by_epoch": by_epoch})
         print(f"Ensemble: {describe(by_epoch)}")
 

@@ -1,5 +1,7 @@
 """Reading the coupling and the votes out of a classifier."""
 
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -14,7 +16,7 @@ from keras_capsules.layers import (
 from keras_capsules.layers.routing import Routing
 from keras_capsules.ops.hyperplanes import fold_projection
 
-_HEAD = ((PrimaryCapsule1D, PrimaryCapsule2D), Routing, CapsuleLength)
+_HEAD: tuple[Any, ...] = ((PrimaryCapsule1D, PrimaryCapsule2D), Routing, CapsuleLength)
 _MOST_POSITIONS_TRACED = 64
 _IMAGES_A_PASS = 16
 

@@ -5,7 +5,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules.training.cluster import meet_workers
 
-Strategy = tf.distribute.Strategy
+Strategy: TypeAlias = tf.distribute.Strategy
 
 
 def make_strategy(name: str) -> Strategy:
