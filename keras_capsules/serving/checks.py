@@ -19,7 +19,8 @@ _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
 def lookup_layers(model: keras.Model) -> list[keras.Layer]:
-    return [layer for layer in sublayers(model) if isinstance(layer, _LOOKUPS)]
+    # TextVectorization never builds the lookup inside it, which is tracked along with it.
+    return [layer for layer in sublayers(model) if isinstance(layer, _LOOKUPS) and layer.built]
 
 
 def op_names(function: Any) -> set[str]:

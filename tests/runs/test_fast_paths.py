@@ -9,7 +9,7 @@ import keras_capsules as kc
 from benchmarks import measuring
 from benchmarks.baseline import PlainRouting, plain_capsnet
 from keras_capsules.ops import votes
-from keras_capsules.serving.graphs import op_names
+from keras_capsules.serving.checks import op_names
 from support import assert_close, normal
 
 on_cpu = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs no GPU")
