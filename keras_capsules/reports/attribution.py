@@ -75,7 +75,8 @@ def highlights_of(
     subject: Subject, batch: np.ndarray, scores: np.ndarray, classes: list[int]
 ) -> Highlights:
     parts, x = batch[0], tf.constant(batch)
-    shares, pull = subject.probe.shares(x[:, None] if input_shape(subject.model) == (1,) else x)
+    taken = x[:, None] if input_shape(subject.model) == (1,) else x
+    shares, pull = subject.probe.shares(taken)
     if subject.kind == "image":
         blur = max(parts.shape[:2]) * _BLUR_SHARE_OF_SIDE
         pixels = (subject.probe.pixel_shares(parts, shares[:, j], pull[:, j]) for j in classes)
@@ -84,7 +85,11 @@ def highlights_of(
         spread = _stretched(shares[:, classes].T, len(parts))
     else:
         parts, steps = _tokens(subject.model, x)
-        spread = _stretched(shares[:, classes].T, steps)[:, : len(parts)]
+        shares, pull = shares[:, classes], pull[:, classes]
+        if subject.probe.embedding:
+            spread = subject.probe.token_shares(taken, len(parts), shares, pull)
+        else:
+            spread = _stretched(shares.T, steps)[:, : len(parts)]
     return Highlights(parts, [subject.class_names[j] for j in classes], scores[classes], spread)
 
 

@@ -16,7 +16,7 @@ _MOST_CLASSES_WITH_NUMBERS = 12
 
 def new_figure(width: float, height: float) -> Figure:
     module = import_extra("matplotlib.figure", "reports", "Plotting")
-    figure = module.Figure((width, height), layout="constrained")
+    figure = module.Figure((width, height), layout="compressed")
     # Without pyplot, a notebook would not know how to show it.
     figure._repr_png_ = lambda: rendered(figure, "png")
     return figure

@@ -73,7 +73,7 @@ def _signal_figure(
     for axes, share, title in zip(rows, shares, titles, strict=True):
         axes.plot(signal, color="black", linewidth=0.7)
         box = (-0.5, len(signal) - 0.5, *axes.get_ylim())
-        colours = {"cmap": _COLOURS, "vmin": -limit, "vmax": limit, "alpha": 0.7}
+        colours = {"cmap": _COLOURS, "vmin": -limit, "vmax": limit, "alpha": 0.5}
         axes.imshow(share[None], aspect="auto", extent=box, **colours)
         axes.set_title(title, fontsize=9, loc="left")
     rows[-1].set_xlabel("Step")

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules._sublayers import sublayers
 from keras_capsules.layers import (
     CapsuleLength,
     HyperplaneRouting,
@@ -33,12 +34,14 @@ class Probe:
                 "CapsuleLength. For an ensemble, use one of its members."
             )
         self.primary, routing, _ = head
-        inputs, capsules = _path_to(model, routing)
+        self.embedding = _embedding_under_rnn(model)
+        traced = [self.embedding] if self.embedding else []
+        inputs, (capsules, *embedded) = _outputs_of(model, [self.primary, *traced])
         twin = type(routing).from_config({**routing.get_config(), "return_coupling": True})
         outputs = twin(capsules)
         twin.set_weights(routing.get_weights())
         self.inner = keras.Model(inputs, [capsules, *outputs])
-        self.lower = keras.Model(inputs, capsules)
+        self.lower = keras.Model(inputs, [capsules, *embedded] if embedded else capsules)
         self.kernel = routing.kernel.numpy()
         if isinstance(routing, HyperplaneRouting):
             folded = fold_projection(self.kernel, routing.normals.numpy(), routing.project)
@@ -78,13 +81,39 @@ class Probe:
             pixels += np.tensordot(shares[chosen], sensitivity, 1)
         return pixels
 
+    def token_shares(
+        self, text: tf.Tensor, count: int, shares: np.ndarray, pull: np.ndarray
+    ) -> np.ndarray:
+        """Divides some classes' whole shares among `count` tokens, by what each adds to the votes.
 
-def _path_to(model: keras.Model, layer: keras.Layer) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-    """The model's input, and what `layer` gets from it."""
+        After an RNN every capsule has read the whole text, so their own shares are nearly even.
+        """
+        assert self.embedding is not None
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self.embedding.embeddings.value)
+            capsules, embedded = self.lower(tf.repeat(text, pull.shape[1], 0), training=False)
+            own = tf.cast(capsules, tf.float32) * pull.swapaxes(0, 1)
+        effects = np.asarray(tape.gradient(own, embedded) * embedded, "float32").sum(-1)[:, :count]
+        effects /= np.maximum(np.abs(effects).sum(axis=1, keepdims=True), 1e-30)
+        rest = (1 - effects.sum(axis=1, keepdims=True)) / max(1, count)
+        return shares.sum(axis=0)[:, None] * (effects + rest)
+
+
+def _embedding_under_rnn(model: keras.Model) -> keras.layers.Embedding | None:
+    embeddings = [layer for layer in model.layers if isinstance(layer, keras.layers.Embedding)]
+    has_rnn = any(isinstance(layer, keras.layers.RNN) for layer in sublayers(model))
+    return embeddings[0] if embeddings and has_rnn else None
+
+
+def _outputs_of(
+    model: keras.Model, layers: list[keras.Layer]
+) -> tuple[keras.KerasTensor, list[keras.KerasTensor]]:
+    """The model's input, and what each of `layers` makes of it."""
     if not isinstance(model, keras.Sequential):
-        return model.inputs[0], layer.input
+        return model.inputs[0], [layer.output for layer in layers]
     # Its layers belong to several graphs once it has been reloaded.
     x = inputs = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)
-    for earlier in model.layers[: model.layers.index(layer)]:
-        x = earlier(x)
-    return inputs, x
+    outputs = {}
+    for layer in model.layers:
+        x = outputs[layer.name] = layer(x)
+    return inputs, [outputs[layer.name] for layer in layers]

@@ -1,11 +1,13 @@
 """`kc.train`."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer, import_extra
@@ -115,7 +117,23 @@ def train(
         return builder(routing=routing or settings.routing)
 
     job = Job(data, folder, given, seed, build, own_model, strategy, callbacks, verbose)
-    return job.run(resume, overwrite)
+    run = job.run(resume, overwrite)
+    _warn_of_one_answer(run)
+    return run
+
+
+def _warn_of_one_answer(run: Run) -> None:
+    """A rare class's capsule can shrink early, and routing then starves it of votes."""
+    if (matrix := run.reports["validation"]["confusion_matrix"]) is None:
+        return
+    answered, present = (np.flatnonzero(np.sum(matrix, axis)) for axis in (0, 1))
+    if len(answered) == 1 < len(present):
+        warnings.warn(
+            f"The model answers {run.class_names[answered[0]]!r} for every validation example. "
+            'Train again with --class-weight balanced (`class_weight="balanced"`), more epochs '
+            "or another seed.",
+            stacklevel=3,
+        )
 
 
 def check_ready(function: str, data: Data) -> None:

@@ -73,16 +73,18 @@ def test_pixels_that_no_active_capsule_sees_get_no_share():
 def test_the_deciding_word_is_highlighted(text_run):
     found = kc.reports.highlights(text_run, "The film was the story, the film was dull")
     assert (found.labels[0], found.parts[-1]) == ("négatif", "dull")
-    assert found.shares[0].argmax() >= len(found.parts) - 2  # A capsule spans three words.
+    assert found.parts[found.shares[0].argmax()] == "dull"
     assert_close(found.shares.sum(axis=1), found.scores)
     assert kc.reports.highlights(text_run, "").shares.shape == (2, 0)
 
 
-def test_a_text_model_of_one_s_own():
+@pytest.mark.parametrize("has_rnn", [False, True])
+def test_a_text_model_of_one_s_own(has_rnn):
     layers = [
         keras.Input((1,), dtype="string"),
         keras.layers.TextVectorization(vocabulary=["good", "film"], output_sequence_length=6),
         keras.layers.Embedding(4, 3, mask_zero=True),
+        *([keras.layers.GRU(3, return_sequences=True)] if has_rnn else []),
         kc.layers.PrimaryCapsule1D(2, 4, 1),
         kc.layers.DynamicRouting(2, 4, share_weights=True, scale_by_count=True),
         kc.layers.CapsuleLength(),

@@ -246,3 +246,11 @@ def test_a_damaged_run_is_named(image_run, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(kc.InputError, match=message):
         open_and_resume()
+
+
+def test_a_model_with_one_answer_is_pointed_out(tmp_path):
+    blank = np.zeros((30, 8, 11, 3), "uint8"), np.array([0, 1, 1, 1, 1, 2] * 5)
+    data = kc.data.load(blank, validation=(blank[0] + 1, blank[1]), class_names=STRIPE_NAMES)
+    with pytest.warns(UserWarning, match="for every validation example") as caught:
+        run = kc.train(data, tmp_path, model=tiny_image_model(), epochs=1, verbose=False)
+    assert repr(run.predict(blank[0] + 1)["label"][0]) in str(caught[-1].message)
