@@ -4,6 +4,8 @@ import doctest
 import importlib
 import pkgutil
 import re
+import subprocess
+import sys
 
 import keras
 import numpy as np
@@ -51,6 +53,10 @@ def test_links_lead_somewhere():
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+
+
+def test_the_tables_of_results_show_the_raw_figures():
+    subprocess.run([sys.executable, ROOT / "recipes" / "tables.py", "--check"], check=True)
 
 
 def test_the_reference_names_everything_public():

@@ -1,0 +1,92 @@
+"""Rewrites the tables of docs/results.md from the raw figures in docs/figures.jsonl.
+
+A table stands between `<!-- KIND: EXPERIMENT ... -->` and `<!-- end -->`.
+"""
+
+import argparse
+import json
+import re
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+Groups = dict[tuple[str, str], list[Row]]
+DOCS = Path(__file__).parent.parent / "docs"
+MARKED_TABLE = re.compile(r"(<!-- (\w+): ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def percent(shares: Sequence[float]) -> str:
+    spread = f" ± {100 * statistics.stdev(shares):.2f}" if len(shares) > 1 else ""
+    return f"{100 * statistics.mean(shares):.2f}{spread}"
+
+
+def duration(runs: list[Row]) -> str:
+    if "epochs" not in runs[0]:
+        return f"{min(run['seconds'] for run in runs):.1f} s"
+    # A time is set to null by hand where other work shared the machine.
+    timed = [run["epoch_seconds"] for run in runs if run["epoch_seconds"]]
+    return f"{runs[0]['epochs']} × {min(timed):.1f} s" if timed else "not timed"
+
+
+def accuracy_table(groups: Groups) -> Iterator[list[str]]:
+    yield ["Experiment", "Model", "Runs", "Validation", "Test", "Weights", "Time"]
+    for key, runs in groups.items():
+        validation, test = (percent([run[s] for run in runs]) for s in ("validation", "test"))
+        yield [*key, str(len(runs)), validation, test, f"{runs[0]['weights']:,}", duration(runs)]
+
+
+def epochs_table(groups: Groups) -> Iterator[list[str]]:
+    epochs = list(next(iter(groups.values()))[0]["test_by_epoch"])
+    yield ["Routing", "Models", *(f"Epoch {epoch}" for epoch in epochs), "Weights", "Time"]
+    for (_, routing), rows in groups.items():
+        singles = [row for row in rows if row["run"] != "ensemble"]
+        ensembles = [row for row in rows if row["run"] == "ensemble"]
+        for runs, label in ((singles, "alone"), (ensembles, "averaged")):
+            if runs:
+                cells = [percent([run["test_by_epoch"][e] for run in runs]) for e in epochs]
+                cost = f"{singles[0]['weights']:,}", duration(singles)
+                yield [routing, f"{len(singles)}, {label}", *cells, *cost]
+
+
+def removal_table(groups: Groups) -> Iterator[list[str]]:
+    yield ["Data", "Inputs", "Top fifth removed", "Random fifth", "Difference's standard error"]
+    for (_, benchmark), [run] in groups.items():
+        falls = (f"{run[name]:.3f}" for name in ("top", "random", "standard_error"))
+        yield [benchmark, str(run["examples"]), *falls]
+
+
+TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
+    "accuracy": accuracy_table,
+    "epochs": epochs_table,
+    "removal": removal_table,
+}
+
+
+def with_tables(page: str, rows: list[Row]) -> str:
+    def table(match: re.Match[str]) -> str:
+        opening, kind, experiments, closing = match.groups()
+        groups: Groups = {}
+        for experiment in experiments.split():
+            if not (found := [row for row in rows if row["experiment"] == experiment]):
+                raise ValueError(f"There are no figures for {experiment!r}. Run its recipe.")
+            for row in found:
+                groups.setdefault((experiment, row["variant"]), []).append(row)
+        header, *body = (f"| {' | '.join(cells)} |" for cells in TABLES[kind](groups))
+        rule = "|" + "---|" * (header.count("|") - 1)
+        return opening + "\n".join([header, rule, *body, closing])
+
+    return MARKED_TABLE.sub(table, page)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="fail if a table is out of date")
+    check, file = parser.parse_args().check, DOCS / "results.md"
+    lines = (DOCS / "figures.jsonl").read_text("utf-8").splitlines()
+    current = with_tables(page := file.read_text("utf-8"), list(map(json.loads, lines)))
+    if not check:
+        file.write_text(current, "utf-8")
+    elif current != page:
+        parser.exit(1, f"{file} differs from the figures. Run this again without --check.\n")
