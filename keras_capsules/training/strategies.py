@@ -56,7 +56,7 @@ def _multi_worker() -> Strategy:
 def choose_strategy(strategy: str | Strategy | None, own_model: keras.Model | None) -> Strategy:
     if strategy is None:
         return own_model.distribute_strategy if own_model else tf.distribute.get_strategy()
-    if not isinstance(strategy, Strategy):
+    if not isinstance(strategy, tf.distribute.Strategy):
         strategy = make_strategy(strategy)
     if own_model and own_model.distribute_strategy is not strategy:
         raise InputError(

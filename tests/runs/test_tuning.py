@@ -1,5 +1,6 @@
 import csv
 import json
+import weakref
 
 import keras
 import keras_tuner
@@ -125,6 +126,19 @@ def test_the_lowest_loss_wins_and_a_failure_ends_nothing(algorithm, tmp_path):
     assert kept == {0, scored[0]["trial"]}
     with (tmp_path / "leaderboard.csv").open() as file:
         assert [int(r["trial"]) for r in csv.DictReader(file)] == [r["trial"] for r in run.trials]
+
+
+def test_no_model_outlives_its_trial(tmp_path):
+    models, survivors = [], []
+
+    def watched(hp):
+        if (tmp_path / "trials").exists():
+            survivors.append(sum(model() is not None for model in models))
+        models.append(weakref.ref(model := tiny_hypermodel(hp)))
+        return model
+
+    tiny_search(tmp_path, hypermodel=watched, epochs=1)
+    assert survivors == [0, 0]
 
 
 def test_an_interrupted_search_ends_as_an_unbroken_one(tmp_path, monkeypatch):
