@@ -101,7 +101,8 @@ def test_masking_equals_deleting_whatever_the_padding_holds(make, scale_by_count
 def test_takes_a_keras_mask_at_any_length_and_ends_it(make):
     layers = [keras.layers.Masking(), make(3, 5, share_weights=True, scale_by_count=True)]
     model = keras.Sequential([keras.Input((None, 4)), *layers, kc.layers.CapsuleLength()])
-    x = normal(2, 7, 4)
+    # About a capsule's length. Longer votes magnify the rounding, which varies with the length.
+    x = normal(2, 7, 4) / 2
     padded = np.pad(x, [(0, 0), (0, 5), (0, 0)])
     assert_close(model(padded), model(x))
     model.compile(loss=kc.losses.SparseMarginLoss())
