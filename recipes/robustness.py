@@ -7,6 +7,7 @@ Both models get the default training settings.
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import harness
@@ -66,18 +67,23 @@ def data_for(task: str, mnist: kc.data.Data, seed: int) -> kc.data.Data:
     return kc.data.load((x, y), test=(mnist.test.inputs, mnist.test.labels), seed=seed)
 
 
-def task_figures(task: str, run: kc.Run, test: kc.data.Examples) -> harness.Row:
+def top_accuracy(run: kc.Run, images: np.ndarray, labels: np.ndarray) -> float:
+    """The share of images whose highest scores are those of their one or two labels."""
+    ranked = np.argsort(-run.predict(images)["scores"])
+    if labels.ndim == 1:
+        return np.mean(ranked[:, 0] == labels)
+    return np.mean(np.take_along_axis(labels, ranked[:, :2], 1).all(axis=1))
+
+
+def task_figures(task: str, run: kc.Run, data: kc.data.Data) -> Iterator[tuple[str, harness.Row]]:
     figures = harness.figures_of(run)
     if task == "affine":
-        scores = run.predict(distorted(test.inputs))["scores"]
-        figures |= {
-            "undistorted": figures["test"],
-            "test": np.mean(scores.argmax(1) == test.labels),
-        }
-    if task == "pairs":
-        top_two = np.argsort(run.predict(test.inputs)["scores"])[:, -2:]
-        figures["test"] = np.mean(np.take_along_axis(test.labels, top_two, 1).all(axis=1))
-    return figures
+        yield "undistorted", dict(figures)
+    for split in ("validation", "test"):
+        examples = getattr(data, split)
+        images = distorted(examples.inputs) if task == "affine" else examples.inputs
+        figures[split] = top_accuracy(run, images, examples.labels)
+    yield task, figures
 
 
 def compare(args: argparse.Namespace) -> None:
@@ -85,7 +91,6 @@ def compare(args: argparse.Namespace) -> None:
     for seed in range(args.seeds):
         for task in args.tasks:
             data = data_for(task, mnist, seed)
-            assert data.test is not None
             for variant in ("default", "pooled"):
                 keras.utils.set_random_seed(seed)
                 model = kc.models.compact_capsnet(data.train.inputs.shape[1:], 10)
@@ -100,9 +105,9 @@ def compare(args: argparse.Namespace) -> None:
                     seed=seed,
                     resume=True,
                 )
-                figures = task_figures(task, run, data.test)
-                harness.record(args.figures, f"mnist-{task}", variant, seed, figures)
-                print(f"{task}, {variant}, seed {seed}: {figures['test']:.2%}", flush=True)
+                for name, figures in task_figures(task, run, data):
+                    harness.record(args.figures, f"mnist-{name}", variant, seed, figures)
+                    print(f"{name}, {variant}, seed {seed}: {figures['test']:.2%}", flush=True)
 
 
 if __name__ == "__main__":
