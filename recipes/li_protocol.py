@@ -21,7 +21,7 @@ ROUTINGS = {
     "consistency-component": lambda: kc.layers.ConsistencyRouting(10, 16, logits="component"),
     "dynamic": lambda: kc.layers.DynamicRouting(10, 16),
 }
-NARROW: dict[str, Any] = {"filters": 16, "primary_capsules": 2}
+NARROW: dict[str, Any] = {"filters": 16, "primary_capsules": 1}
 TABLE_EPOCHS = (1, 3, 5, 10, 15)
 
 
@@ -52,7 +52,9 @@ def main(benchmark: str) -> None:
     parser.add_argument("--models", type=int, default=10, help="seeds 0, 1, ... (default: 10)")
     parser.add_argument("--epochs", type=int, default=15, help="default: 15")
     parser.add_argument(
-        "--narrow", action="store_true", help="16 channels for 256, and no decoder: for a CPU"
+        "--narrow",
+        action="store_true",
+        help="for a CPU: 16 filters for 256, 36 primary capsules for 1,152, and no decoder",
     )
     harness.launch(parser, partial(reproduce, benchmark))
 
