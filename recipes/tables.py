@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from scipy import stats
+
 Row = dict[str, Any]
 Groups = dict[tuple[str, str], list[Row]]
 DOCS = Path(__file__).parent.parent / "docs"
@@ -50,6 +52,27 @@ def epochs_table(groups: Groups) -> Iterator[list[str]]:
                 yield [routing, f"{len(singles)}, {label}", *cells, *cost]
 
 
+def gain_table(groups: Groups) -> Iterator[list[str]]:
+    """Each routing's mean lead over dynamic routing at the same seed, and its 95% interval."""
+    curves = {routing: curves_by_seed(rows) for (_, routing), rows in groups.items()}
+    baseline = curves.pop("dynamic")
+    epochs = list(baseline[0])
+    yield ["Gain over dynamic", *(f"Epoch {epoch}" for epoch in epochs)]
+    for routing, curve in curves.items():
+        seeds = curve.keys() & baseline.keys()
+        gains = [[curve[seed][e] - baseline[seed][e] for seed in seeds] for e in epochs]
+        yield [routing, *map(mean_with_interval, gains)]
+
+
+def curves_by_seed(rows: list[Row]) -> dict[int, dict[str, float]]:
+    return {row["run"]: row["test_by_epoch"] for row in rows if row["run"] != "ensemble"}
+
+
+def mean_with_interval(gains: Sequence[float]) -> str:
+    mean, reach = statistics.mean(gains), stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+    return f"{100 * mean:+.2f} ({100 * (mean - reach):+.2f} to {100 * (mean + reach):+.2f})"
+
+
 def removal_table(groups: Groups) -> Iterator[list[str]]:
     yield ["Data", "Inputs", "Top fifth removed", "Random fifth", "Difference's standard error"]
     for (_, benchmark), [run] in groups.items():
@@ -60,19 +83,29 @@ def removal_table(groups: Groups) -> Iterator[list[str]]:
 TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "accuracy": accuracy_table,
     "epochs": epochs_table,
+    "gain": gain_table,
     "removal": removal_table,
 }
+
+
+def raw_figures() -> list[Row]:
+    return list(map(json.loads, (DOCS / "figures.jsonl").read_text("utf-8").splitlines()))
+
+
+def grouped(rows: list[Row], experiments: Sequence[str]) -> Groups:
+    groups: Groups = {}
+    for experiment in experiments:
+        if not (found := [row for row in rows if row["experiment"] == experiment]):
+            raise ValueError(f"There are no figures for {experiment!r}. Run its recipe.")
+        for row in found:
+            groups.setdefault((experiment, row["variant"]), []).append(row)
+    return groups
 
 
 def with_tables(page: str, rows: list[Row]) -> str:
     def table(match: re.Match[str]) -> str:
         opening, kind, experiments, closing = match.groups()
-        groups: Groups = {}
-        for experiment in experiments.split():
-            if not (found := [row for row in rows if row["experiment"] == experiment]):
-                raise ValueError(f"There are no figures for {experiment!r}. Run its recipe.")
-            for row in found:
-                groups.setdefault((experiment, row["variant"]), []).append(row)
+        groups = grouped(rows, experiments.split())
         header, *body = (f"| {' | '.join(cells)} |" for cells in TABLES[kind](groups))
         rule = "|" + "---|" * (header.count("|") - 1)
         return opening + "\n".join([header, rule, *body, closing])
@@ -84,8 +117,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if a table is out of date")
     check, file = parser.parse_args().check, DOCS / "results.md"
-    lines = (DOCS / "figures.jsonl").read_text("utf-8").splitlines()
-    current = with_tables(page := file.read_text("utf-8"), list(map(json.loads, lines)))
+    current = with_tables(page := file.read_text("utf-8"), raw_figures())
     if not check:
         file.write_text(current, "utf-8")
     elif current != page:

@@ -1,8 +1,10 @@
 """What several test files need."""
 
+import gzip
 import inspect
 import os
 import socket
+import struct
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -62,6 +64,12 @@ def gradients(layer, x, objective, **call_args):
             value = scalar(*arguments)
         found = tape.gradient(value, arguments)
     return [to_numpy(gradient) for gradient in found]
+
+
+def write_idx(folder, name, array, gzipped=False):
+    content = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
+    content += array.astype("uint8").tobytes()
+    (folder / name).write_bytes(gzip.compress(content) if gzipped else content)
 
 
 def python(code, *arguments, **environment):

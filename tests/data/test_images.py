@@ -1,21 +1,12 @@
-import gzip
-import struct
-
 import numpy as np
 import pytest
 from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data.pixels import read_image
-from support import ROOT, stripes
+from support import ROOT, stripes, write_idx
 
 IMAGES, LABELS = stripes(30)
-
-
-def write_idx(folder, name, array, gzipped=False):
-    content = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
-    content += array.astype("uint8").tobytes()
-    (folder / name).write_bytes(gzip.compress(content) if gzipped else content)
 
 
 @pytest.fixture

@@ -1,0 +1,143 @@
+"""What the published figures rest on: the recipes' data, baselines, scoring and tables."""
+
+import json
+from argparse import Namespace
+from types import SimpleNamespace
+
+import faithfulness
+import harness
+import keras
+import li_protocol
+import numpy as np
+import ordinary
+import plots
+import pytest
+import robustness
+import tables
+
+import keras_capsules as kc
+from support import assert_close, sentences, write_idx
+
+
+def rows_of(file):
+    return list(map(json.loads, file.read_text("utf-8").splitlines()))
+
+
+def curve_rows(variant, accuracies):
+    common = {"experiment": "li", "variant": variant, "weights": 1000, "epochs": 1}
+    return [
+        common | {"run": run, "test_by_epoch": {"1": accuracy}, "epoch_seconds": 2.0}
+        for run, accuracy in accuracies.items()
+    ]
+
+
+CURVES = [
+    *curve_rows("consistency", {2: 0.93, 1: 0.82, 0: 0.71, "ensemble": 0.95}),
+    *curve_rows("dynamic", {0: 0.70, 1: 0.80, 2: 0.90, "ensemble": 0.91}),
+]
+
+
+def table(kind, rows, experiment="li"):
+    return tables.with_tables(f"<!-- {kind}: {experiment} -->\nstale\n<!-- end -->", rows)
+
+
+def test_a_run_replaces_its_own_figures_and_no_others(tmp_path):
+    file = tmp_path / "figures.jsonl"
+    for variant, run, accuracy in [("a", 0, 0.1), ("a", 1, 0.2), ("b", 0, 0.3), ("a", 0, 0.4)]:
+        harness.record(file, "e", variant, run, {"test": accuracy})
+    assert [row["test"] for row in rows_of(file)] == [0.4, 0.2, 0.3]
+
+
+def test_an_ensemble_is_not_counted_among_the_seeds():
+    page = table("epochs", CURVES)
+    assert "| dynamic | 3, alone | 80.00 ± 10.00 | 1,000 | 1 × 2.0 s |" in page
+    assert "| dynamic | 3, averaged | 91.00 |" in page
+    assert "stale" not in page
+    lines = plots.routings_figure(tables.grouped(CURVES, ["li"])).axes[0].lines
+    [mean] = (line.get_ydata() for line in lines if line.get_label() == "dynamic")
+    assert_close(mean, [80])
+
+
+def test_gains_are_paired_by_seed():
+    # Gains of 1, 2 and 3 points have a standard error of 0.577, and Student's t is 4.303.
+    assert "| consistency | +2.00 (-0.48 to +4.48) |" in table("gain", CURVES)
+
+
+def test_a_table_without_figures_is_refused():
+    with pytest.raises(ValueError, match="no figures for 'other'"):
+        table("epochs", CURVES, "other")
+
+
+def test_pairs_hold_the_two_digits_that_their_labels_name():
+    labels = np.arange(100) % 10
+    images = np.zeros((100, 28, 28, 1), "uint8")
+    images[np.arange(100), np.arange(100) // 10, 0, 0] = 10 + labels
+    digits = kc.data.load((images, labels)).train
+    frames, pairs = robustness.overlapped(digits, 50)
+    assert frames.shape == (50, 36, 36, 1)
+    assert (pairs.max(axis=1) == 1).all()
+    assert (pairs.sum(axis=1) == 2).all()
+    assert_close(frames.sum(axis=(1, 2, 3), dtype=int), pairs @ (10 + np.arange(10)))
+
+
+def test_distortion_turns_about_the_centre_and_is_the_same_for_every_model():
+    bars = np.zeros((20, 28, 28, 1), "uint8")
+    bars[:, 6:22, 12:16] = 255
+    turned = robustness.distorted(bars)
+    assert np.array_equal(turned, robustness.distorted(bars))
+    assert len(np.unique(turned, axis=0)) == 20
+    assert_close(turned, turned[:, ::-1, ::-1], tolerance=1)
+
+
+def test_a_pair_is_right_only_if_both_digits_lead():
+    run = SimpleNamespace(predict=lambda scores: {"scores": scores})
+    scores = np.tile([0.3, 0.1, 0.2], (4, 1))
+    pairs = np.array([[1, 0, 1], [1, 1, 0], [0, 1, 1], [1, 1, 0]])
+    assert robustness.top_accuracy(run, scores, pairs) == 0.25
+    assert robustness.top_accuracy(run, scores, np.array([0, 0, 0, 2])) == 0.75
+
+
+def test_the_pooled_model_has_the_trunk_and_no_capsules():
+    capsules = kc.models.compact_capsnet((28, 28, 1), 10)
+    pooled = ordinary.pooled(capsules)
+    assert pooled.get_layer("conv5") is capsules.get_layer("conv5")
+    assert all(type(layer).__module__.startswith("keras.") for layer in pooled.layers)
+    assert_close(keras.ops.sum(pooled(np.ones((2, 28, 28, 1))), axis=1), [1, 1])
+
+
+def test_the_pooled_text_model_ignores_padding():
+    texts, _ = sentences(20)
+    pooled = ordinary.pooled(kc.models.hcapsnet(kc.data.build_vocabulary(texts), 3))
+    alone = pooled(keras.ops.convert_to_tensor(texts[:1]))
+    padded = pooled(keras.ops.convert_to_tensor([texts[0], " ".join(texts[:3])]))
+    assert_close(padded[:1], alone)
+
+
+def test_only_squares_of_the_object_are_removed():
+    image, shares = np.zeros((8, 8, 1), "uint8"), np.zeros((1, 8, 8))
+    image[0, 5] = image[6, 1] = 200
+    shares[0, 1, 6], shares[0, 7, 0], shares[0, 0, 0] = 0.1, 0.7, 0.2
+    ranked, without = faithfulness.parts_of(SimpleNamespace(parts=image, shares=shares))
+    assert_close(ranked, [0.1, 0.7])
+    assert np.argwhere(without(np.array([1]))).tolist() == [[0, 5, 0]]
+
+
+def test_li_protocol_scores_models_alone_and_averaged_and_resumes(tmp_path):
+    sample = kc.data.load("sample")
+    for prefix, split, count in (("train", sample.train, 300), ("t10k", sample.test, 100)):
+        write_idx(tmp_path, f"{prefix}-images-idx3-ubyte", split.inputs[:count, ..., 0])
+        write_idx(tmp_path, f"{prefix}-labels-idx1-ubyte", split.labels[:count])
+    paths = {"data_dir": tmp_path, "out": tmp_path / "runs", "figures": tmp_path / "f.jsonl"}
+    args = Namespace(routing="dynamic", models=2, epochs=2, narrow=True, **paths)
+    li_protocol.reproduce("fashion-mnist", args)
+
+    rows = {row["run"]: row for row in rows_of(args.figures)}
+    scores = [np.load(args.out / f"seed-{seed}" / "test-scores-2.npy") for seed in (0, 1)]
+    for run, found in {0: scores[0], 1: scores[1], "ensemble": sum(scores)}.items():
+        assert list(rows[run]["test_by_epoch"]) == ["1", "2"]
+        assert rows[run]["test_by_epoch"]["2"] == np.mean(
+            found.argmax(axis=1) == sample.test.labels[:100]
+        )
+    before = rows_of(args.figures)
+    li_protocol.reproduce("fashion-mnist", args)
+    assert rows_of(args.figures) == before
