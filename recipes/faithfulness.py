@@ -2,7 +2,7 @@
 
 It removes the fifth of each input that the highlights rank first, and then a random fifth, and
 compares how far the predicted class's score falls. Texts lose tokens. Images have squares of 4×4
-pixels blacked out, chosen among those that are not black already.
+pixels blacked out or blurred, chosen among those that are not all black.
 """
 
 import argparse
@@ -12,14 +12,15 @@ from typing import Any
 
 import harness
 import numpy as np
+from scipy import ndimage
 
 import keras_capsules as kc
 
-SHARE_REMOVED, SQUARE = 0.2, 4
+SHARE_REMOVED, SQUARE, BLUR = 0.2, 4, 3
 Remover = Callable[[np.ndarray], Any]
 
 
-def parts_of(found: kc.reports.Highlights) -> tuple[np.ndarray, Remover]:
+def parts_of(found: kc.reports.Highlights, blur: bool = False) -> tuple[np.ndarray, Remover]:
     """Each removable part's share, and a function from parts to the input without them."""
     [shares], whole = found.shares, found.parts
     if isinstance(whole, list):
@@ -27,10 +28,13 @@ def parts_of(found: kc.reports.Highlights) -> tuple[np.ndarray, Remover]:
     rows, columns = np.indices(shares.shape) // SQUARE
     square_of = rows * shares.shape[1] + columns
     squares = np.unique(square_of[whole.any(axis=2)])
-    return (
-        np.bincount(square_of.ravel(), shares.ravel())[squares],
-        lambda gone: (whole * ~np.isin(square_of, squares[gone])[..., None]).astype("uint8"),
-    )
+    filling = ndimage.gaussian_filter(whole, (BLUR, BLUR, 0)).round() if blur else 0
+
+    def without(gone: np.ndarray) -> np.ndarray:
+        removed = np.isin(square_of, squares[gone])[..., None]
+        return np.where(removed, filling, whole).astype("uint8")
+
+    return np.bincount(square_of.ravel(), shares.ravel())[squares], without
 
 
 def measure(args: argparse.Namespace) -> None:
@@ -42,7 +46,7 @@ def measure(args: argparse.Namespace) -> None:
         x = inputs[row : row + 1]
         best = int(run.predict(x)["scores"].argmax())
         found = kc.reports.highlights(run, x, labels=[best])
-        shares, without = parts_of(found)
+        shares, without = parts_of(found, args.blur)
         count = math.ceil(len(shares) * SHARE_REMOVED)
         choices = np.argsort(-shares)[:count], rng.permutation(len(shares))[:count]
         scores = run.predict([without(gone) for gone in choices])["scores"]
@@ -54,7 +58,8 @@ def measure(args: argparse.Namespace) -> None:
         "random": random.mean(),
         "standard_error": (top - random).std() / math.sqrt(len(top)),
     }
-    harness.record(args.figures, "faithfulness", args.benchmark, 0, figures)
+    variant = f"{args.benchmark}, blurred" if args.blur and data.kind == "image" else args.benchmark
+    harness.record(args.figures, "faithfulness", variant, 0, figures)
     print(
         "The score falls by {top:.3f} without the top parts, and by {random:.3f} without random "
         "ones (standard error of the difference {standard_error:.3f}).".format(**figures)
@@ -66,4 +71,5 @@ if __name__ == "__main__":
     parser.add_argument("run", help="a run's folder")
     parser.add_argument("benchmark", help="the images or texts that it was trained on")
     parser.add_argument("--examples", type=int, default=200, help="default: 200")
+    parser.add_argument("--blur", action="store_true", help="blur the squares of an image")
     harness.launch(parser, measure)

@@ -18,8 +18,7 @@ from keras_capsules.layers.routing import Routing
 from keras_capsules.ops.hyperplanes import fold_projection
 
 _HEAD: tuple[Any, ...] = ((PrimaryCapsule1D, PrimaryCapsule2D), Routing, CapsuleLength)
-_MOST_POSITIONS_TRACED = 64
-_IMAGES_A_PASS = 16
+_FADING_STEPS = 16
 
 
 class Probe:
@@ -59,27 +58,24 @@ class Probe:
         total = shares.sum(axis=0)
         scale = np.divide(np.linalg.norm(v, axis=1), total, np.zeros_like(total), where=total > 0)
         by_position = (shares * scale).reshape(-1, self.primary.num_capsules, len(v)).sum(axis=1)
-        return by_position, pull
+        return by_position, pull * scale[:, None]
 
     def pixel_shares(self, image: np.ndarray, shares: np.ndarray, pull: np.ndarray) -> np.ndarray:
-        """Spreads one class's shares, (positions,), over the pixels to which each is sensitive.
+        """Divides one class's whole share among the pixels, by what each adds to the votes as the
+        image fades in from its background colour.
 
         A few capsules may each see most of the image, so their grid alone would say little.
         """
-        position_of = np.arange(len(pull)) // self.primary.num_capsules
-        positions = np.argsort(-np.abs(shares))[:_MOST_POSITIONS_TRACED]
-        pixels = np.zeros(image.shape[:2], "float32")
-        for start in range(0, len(positions), _IMAGES_A_PASS):
-            chosen = positions[start : start + _IMAGES_A_PASS]
-            copies = tf.constant(np.repeat(image[None], len(chosen), axis=0))
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(copies)
-                capsules = tf.cast(self.lower(copies, training=False), tf.float32)
-                own = capsules * (pull * (position_of == chosen[:, None])[:, :, None])
-            sensitivity = np.square(tape.gradient(own, copies)).sum(axis=-1)
-            sensitivity /= np.maximum(sensitivity.sum(axis=(1, 2), keepdims=True), 1e-30)
-            pixels += np.tensordot(shares[chosen], sensitivity, 1)
-        return pixels
+        border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+        contrast = image - np.median(border, axis=0)
+        faded = (np.arange(_FADING_STEPS, dtype="float32") + 0.5) / _FADING_STEPS
+        copies = tf.constant(image - faded[:, None, None, None] * contrast)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(copies)
+            own = tf.cast(self.lower(copies, training=False), tf.float32) * pull
+        effects = (np.mean(tape.gradient(own, copies), axis=0) * contrast).sum(axis=-1)
+        sizes = np.abs(effects) / max(np.abs(effects).sum(), 1e-30)
+        return effects + (shares.sum() - effects.sum()) * sizes
 
     def token_shares(
         self, text: tf.Tensor, count: int, shares: np.ndarray, pull: np.ndarray

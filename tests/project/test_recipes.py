@@ -120,6 +120,10 @@ def test_only_squares_of_the_object_are_removed():
     ranked, without = faithfulness.parts_of(SimpleNamespace(parts=image, shares=shares))
     assert_close(ranked, [0.1, 0.7])
     assert np.argwhere(without(np.array([1]))).tolist() == [[0, 5, 0]]
+    _, blurred = faithfulness.parts_of(SimpleNamespace(parts=image, shares=shares), blur=True)
+    changed = (blurred(np.array([1])) != image)[..., 0]
+    assert changed[4:, :4].all()
+    assert changed.sum() == 16
 
 
 def test_li_protocol_scores_models_alone_and_averaged_and_resumes(tmp_path):

@@ -70,6 +70,26 @@ def test_pixels_that_no_active_capsule_sees_get_no_share():
     assert_close(found.shares.sum(axis=(1, 2)), found.scores)
 
 
+@pytest.mark.parametrize(("background", "ink"), [(0, 255), (255, 0)])
+def test_a_mark_for_a_class_is_told_from_one_against_it(background, ink):
+    primary, routing = kc.layers.PrimaryCapsule2D(1, 2, 1), kc.layers.DynamicRouting(2, 2)
+    to_ink = keras.layers.Rescaling(1 / (ink - background), -background / (ink - background))
+    model = keras.Sequential(
+        [keras.Input((4, 4, 1)), to_ink, primary, routing, kc.layers.CapsuleLength()]
+    )
+    primary.set_weights([np.ones((1, 1, 1, 2)), np.zeros(2)])
+    kernel = np.zeros((16, 2, 2, 2))
+    kernel[5, 0], kernel[10, 0] = 2 * np.eye(2), -np.eye(2)
+    routing.set_weights([kernel])
+    image = np.full((4, 4, 1), background, "uint8")
+    image[1, 1] = image[2, 2] = ink
+    found = kc.reports.highlights(model, image, labels=[0])
+    [shares], [score] = found.shares, found.scores
+    assert shares[1, 1] > score > 0 > shares[2, 2]
+    assert np.count_nonzero(shares.round(4)) == 2
+    assert shares.sum() == pytest.approx(score, abs=1e-5)
+
+
 def test_the_deciding_word_is_highlighted(text_run):
     found = kc.reports.highlights(text_run, "The film was the story, the film was dull")
     assert (found.labels[0], found.parts[-1]) == ("négatif", "dull")
