@@ -71,8 +71,8 @@ def top_accuracy(run: kc.Run, images: np.ndarray, labels: np.ndarray) -> float:
     """The share of images whose highest scores are those of their one or two labels."""
     ranked = np.argsort(-run.predict(images)["scores"])
     if labels.ndim == 1:
-        return np.mean(ranked[:, 0] == labels)
-    return np.mean(np.take_along_axis(labels, ranked[:, :2], 1).all(axis=1))
+        return float(np.mean(ranked[:, 0] == labels))
+    return float(np.mean(np.take_along_axis(labels, ranked[:, :2], 1).all(axis=1)))
 
 
 def task_figures(task: str, run: kc.Run, data: kc.data.Data) -> Iterator[tuple[str, harness.Row]]:
