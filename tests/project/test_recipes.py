@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from types import SimpleNamespace
 
+import best_images
 import faithfulness
 import harness
 import keras
@@ -126,12 +127,33 @@ def test_only_squares_of_the_object_are_removed():
     assert changed.sum() == 16
 
 
-def test_li_protocol_scores_models_alone_and_averaged_and_resumes(tmp_path):
+@pytest.fixture
+def paths(tmp_path):
+    """A recipe's folders, with a little of the sample as the publisher's files."""
     sample = kc.data.load("sample")
     for prefix, split, count in (("train", sample.train, 300), ("t10k", sample.test, 100)):
         write_idx(tmp_path, f"{prefix}-images-idx3-ubyte", split.inputs[:count, ..., 0])
         write_idx(tmp_path, f"{prefix}-labels-idx1-ubyte", split.labels[:count])
-    paths = {"data_dir": tmp_path, "out": tmp_path / "runs", "figures": tmp_path / "f.jsonl"}
+    return {"data_dir": tmp_path, "out": tmp_path / "runs", "figures": tmp_path / "f.jsonl"}
+
+
+@pytest.mark.parametrize("benchmark", best_images.RECIPES)
+def test_best_models_distort_images_only_in_training(benchmark):
+    images = kc.data.load("sample").test.inputs[:16] / np.float32(255)
+    distortion = best_images.RECIPES[benchmark].distortion()
+    assert_close(distortion(images, training=False), images)
+    assert not np.allclose(distortion(images, training=True), images)
+
+
+def test_the_best_recipe_records_the_accuracy_of_its_stored_model(paths):
+    best_images.train(Namespace(benchmark="fashion-mnist", seed=0, epochs=1, **paths))
+    [row], test = rows_of(paths["figures"]), kc.data.load("sample").test
+    scores = kc.load_run(paths["out"] / "seed-0").predict(test.inputs[:100])["scores"]
+    assert row["test"] == pytest.approx(np.mean(scores.argmax(axis=1) == test.labels[:100]))
+
+
+def test_li_protocol_scores_models_alone_and_averaged_and_resumes(paths):
+    sample = kc.data.load("sample")
     args = Namespace(routing="dynamic", models=2, epochs=2, narrow=True, **paths)
     li_protocol.reproduce("fashion-mnist", args)
 
