@@ -20,9 +20,9 @@ from sklearn.model_selection import train_test_split
 import keras_capsules as kc
 
 TASKS = ("1-percent", "10-percent", "affine", "pairs")
-EPOCHS = {"affine": 2, "pairs": 3}
+EPOCHS = {"affine": 2, "pairs": 2}
 MOST_DEGREES, MOST_SHEAR, MOST_SCALING, MOST_SHIFT = 40, 0.3, 0.2, 4
-PAIRS = {"train": 16_000, "validation": 2_000, "test": 10_000}
+PAIRS = {"train": 48_000, "validation": 2_000, "test": 10_000}
 Arrays = tuple[np.ndarray, np.ndarray]
 
 
