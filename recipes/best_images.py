@@ -1,4 +1,4 @@
-"""Our most accurate image models within 90 minutes on 2 cores: capsules on a residual trunk.
+"""Image models for accuracy before speed: capsules on a residual trunk.
 
 A tenth of the training images validates. The optimiser and its schedule are the defaults.
 """
