@@ -1,6 +1,7 @@
-"""Image models for accuracy before speed: capsules on a residual trunk.
+"""Image models for accuracy before speed: capsules on a residual trunk, trained with Muon.
 
-A tenth of the training images validates. The optimiser and its schedule are the defaults.
+A tenth of the training images validates. The model is scored on each image as it is, and on the
+mean of its scores for several views of the image.
 """
 
 import argparse
@@ -10,15 +11,18 @@ from pathlib import Path
 
 import harness
 import keras
+import muon
+import views
 from keras import layers
 
 import keras_capsules as kc
 
-LEARNING_RATE, BATCH_SIZE = 1e-2, 128
+LEARNING_RATE, TURN, BATCH_SIZE = 1e-2, 1.5, 128
 
 
 @dataclass(frozen=True)
 class Recipe:
+    width: int
     epochs: int
     augment: list[str]
     distortion: Callable[[], keras.Layer]
@@ -26,14 +30,21 @@ class Recipe:
 
 RECIPES = {
     "fashion-mnist": Recipe(
+        width=32,
         epochs=24,
         augment=["shift", "flip"],
         distortion=lambda: layers.RandomErasing((0.5, 0.5), (0.02, 0.3), value_range=(0, 1)),
     ),
     "mnist": Recipe(
-        epochs=12,
+        width=24,
+        epochs=20,
         augment=["shift"],
-        distortion=lambda: layers.RandomRotation(12 / 360, fill_mode="constant"),
+        distortion=lambda: keras.Sequential(
+            [
+                layers.RandomRotation(15 / 360, fill_mode="constant"),
+                layers.RandomZoom(0.12, 0.12, fill_mode="constant"),
+            ]
+        ),
     ),
 }
 
@@ -46,11 +57,11 @@ def convolution(x: keras.KerasTensor, filters: int, pool: bool = False) -> keras
 
 
 def build(recipe: Recipe) -> keras.Model:
-    image = keras.Input((28, 28, 1), name="image")
-    x = convolution(recipe.distortion()(layers.Rescaling(1 / 255)(image)), 32)
-    for filters in (64, 128):
-        x = convolution(x, filters, pool=True)
-        x = layers.Add()([x, convolution(convolution(x, filters), filters)])
+    image, width = keras.Input((28, 28, 1), name="image"), recipe.width
+    x = recipe.distortion()(layers.Rescaling(1 / 255)(image))
+    for filters in (width, 2 * width):
+        x = convolution(convolution(x, filters), 2 * filters, pool=True)
+    x = layers.Add()([x, convolution(convolution(x, 4 * width), 4 * width)])
     x = kc.layers.PrimaryCapsule2D(16, 8, 3, strides=2, batch_norm=True)(x)
     x = kc.layers.ConsistencyRouting(10, 16)(x)
     return keras.Model(image, kc.layers.CapsuleLength()(x), name="residual_capsnet")
@@ -60,18 +71,29 @@ def train(args: argparse.Namespace) -> None:
     name, recipe = args.benchmark, RECIPES[args.benchmark]
     data = kc.data.load(name, data_dir=args.data_dir, validation_split=0.1, seed=args.seed)
     keras.utils.set_random_seed(args.seed)
+    model, epochs = build(recipe), args.epochs or recipe.epochs
+    steps = epochs * max(1, len(data.train) // BATCH_SIZE)
+    model.compile(muon.for_model(model, LEARNING_RATE, TURN, steps), kc.losses.SparseMarginLoss())
     run = kc.train(
         data,
         (args.out or Path("runs") / f"{name}-best") / f"seed-{args.seed}",
-        model=build(recipe),
+        model=model,
         augment=recipe.augment,
-        epochs=args.epochs or recipe.epochs,
+        epochs=epochs,
         batch_size=BATCH_SIZE,
-        learning_rate=LEARNING_RATE,
+        # The last epochs differ by a few images, so accuracy would choose among them by luck.
+        monitor="loss",
         seed=args.seed,
         resume=True,
     )
-    harness.record(args.figures, f"{name}-best", "residual", args.seed, harness.figures_of(run))
+    figures = harness.figures_of(run)
+    harness.record(args.figures, f"{name}-best", "residual", args.seed, figures)
+
+    assert data.test is not None
+    for split, examples in (("validation", data.validation), ("test", data.test)):
+        figures[split] = views.averaged_accuracy(run, examples, mirror="flip" in recipe.augment)
+        print(f"Averaged over views: {split} accuracy {figures[split]:.2%}")
+    harness.record(args.figures, f"{name}-best", "residual, views", args.seed, figures)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,14 @@ import faithfulness
 import harness
 import keras
 import li_protocol
+import muon
 import numpy as np
 import ordinary
 import plots
 import pytest
 import robustness
 import tables
+import views
 
 import keras_capsules as kc
 from support import assert_close, sentences, write_idx
@@ -147,9 +149,54 @@ def test_best_models_distort_images_only_in_training(benchmark):
 
 def test_the_best_recipe_records_the_accuracy_of_its_stored_model(paths):
     best_images.train(Namespace(benchmark="fashion-mnist", seed=0, epochs=1, **paths))
-    [row], test = rows_of(paths["figures"]), kc.data.load("sample").test
-    scores = kc.load_run(paths["out"] / "seed-0").predict(test.inputs[:100])["scores"]
-    assert row["test"] == pytest.approx(np.mean(scores.argmax(axis=1) == test.labels[:100]))
+    rows = {row["variant"]: row for row in rows_of(paths["figures"])}
+    run, test = kc.load_run(paths["out"] / "seed-0"), kc.data.load("sample").test
+    scores = [run.predict(view)["scores"] for view in views.views_of(test.inputs[:100], True)]
+    for variant, score in (("residual", scores[0]), ("residual, views", sum(scores))):
+        accuracy = np.mean(score.argmax(axis=1) == test.labels[:100])
+        assert rows[variant]["test"] == pytest.approx(accuracy)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_views_move_a_dot_to_its_corners_and_mirror_it(mirror):
+    image = np.zeros((1, 5, 9, 1))
+    image[0, 2, 1] = 1
+    found = [tuple(np.argwhere(view[0, ..., 0])[0]) for view in views.views_of(image, mirror)]
+    plain = [(2, 1), (1, 0), (1, 2), (3, 0), (3, 2)]
+    assert found == plain + [(row, 8 - column) for row, column in plain if mirror]
+
+
+def test_muon_evens_out_singular_values_and_keeps_their_directions():
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(18, 4)), False)
+    step = (left * [10, 3, 1, 0.2] @ right).reshape(3, 3, 2, 4).astype("float32")
+    core = left.T @ np.reshape(muon.orthogonalised(step), (18, 4)) @ right.T
+    assert np.allclose(core, np.diag(np.diag(core)), atol=1e-3)
+    assert np.allclose(np.diag(core), 1, atol=0.35)
+
+
+def test_muon_turns_a_kernel_downhill_and_leaves_other_weights_to_adamw():
+    start, gradient = np.zeros((2, 1, 1, 2, 2), "float32")
+    start[..., 0, 0], gradient[..., 1, 1] = 3, 50
+    kernel, bias = keras.Variable(start, name="kernel"), keras.Variable([1.0], name="bias")
+    optimizer = muon.ConvolutionMuon([kernel], 2, learning_rate=0.01, weight_decay=0.5)
+    optimizer.apply([keras.ops.array(gradient), keras.ops.array([7.0])], [kernel, bias])
+    angle = np.arctan(0.02)
+    assert_close(kernel[0, 0], np.diag([3 * np.cos(angle), -3 * np.sin(angle)]))
+    assert_close(bias, [1 - 0.01 * 0.5 - 0.01])
+
+
+def test_a_run_with_muon_resumes_to_the_weights_of_an_unbroken_one(paths):
+    data = kc.data.load("fashion-mnist", data_dir=paths["data_dir"])
+
+    def weights_after(folder, *stages):
+        for epochs in stages:
+            keras.utils.set_random_seed(0)
+            model = kc.models.capsnet((28, 28, 1), 10, filters=8, primary_capsules=1)
+            model.compile(muon.for_model(model, 0.01, 2, 20), kc.losses.SparseMarginLoss())
+            kc.train(data, paths["out"] / folder, model=model, epochs=epochs, resume=True)
+        return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+    assert_close(weights_after("broken", 1, 2), weights_after("unbroken", 2))
 
 
 def test_li_protocol_scores_models_alone_and_averaged_and_resumes(paths):

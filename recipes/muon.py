@@ -1,0 +1,79 @@
+"""Muon (Jordan et al. 2024) for convolutions, which Keras's own Muon leaves to AdamW."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+import keras_capsules as kc
+
+MOMENTUM = 0.9
+# Jordan's odd polynomial, which takes singular values in (0, 1] near to 1 in a few rounds.
+COEFFICIENTS, ROUNDS = (3.4445, -4.7750, 2.0315), 5
+
+
+def unit(tensor: Any) -> Any:
+    return tensor * ops.rsqrt(ops.sum(ops.square(tensor)) + 1e-30)
+
+
+def orthogonalised(step: Any) -> Any:
+    """`step`, as a matrix with a row for each filter, with its singular values evened out."""
+    rows = unit(ops.transpose(ops.reshape(step, (-1, step.shape[-1]))))
+    linear, cubic, quintic = COEFFICIENTS
+    for _ in range(ROUNDS):
+        gram = rows @ ops.transpose(rows)
+        rows = linear * rows + (cubic * gram + quintic * gram @ gram) @ rows
+    return ops.reshape(ops.transpose(rows), step.shape)
+
+
+class ConvolutionMuon(keras.optimizers.AdamW):
+    """Turns `kernels` along their orthogonalised momentum, and gives other weights to AdamW.
+
+    Batch normalisation must follow each kernel, so that its length does not matter. The length is
+    held, in place of weight decay, and a step is `turn` times the learning rate, in radians.
+    """
+
+    def __init__(self, kernels: Sequence[keras.Variable], turn: float, **options: Any) -> None:
+        super().__init__(**options)
+        self.paths, self.turn = [kernel.path for kernel in kernels], turn
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build([variable for variable in variables if variable.path not in self.paths])
+        self.trends = {
+            variable.path: self.add_variable_from_reference(variable, "trend")
+            for variable in variables
+            if variable.path in self.paths
+        }
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable]) -> None:
+        if not self.built:
+            self.build(trainable_variables)
+        others = []
+        for gradient, variable in zip(grads, trainable_variables, strict=True):
+            if variable.path in self.paths:
+                self._turn(variable, gradient)
+            else:
+                others.append((gradient, variable))
+        super().apply(*map(list, zip(*others, strict=True)))
+
+    def _turn(self, kernel: keras.Variable, gradient: Any) -> None:
+        trend = self.trends[kernel.path]
+        trend.assign(MOMENTUM * trend + gradient)
+        direction = unit(orthogonalised(gradient + MOMENTUM * trend))
+        length = ops.sqrt(ops.sum(ops.square(kernel)))
+        kernel.assign(length * unit(kernel / length - self.turn * self.learning_rate * direction))
+
+
+def for_model(model: keras.Model, peak_rate: float, turn: float, steps: int) -> ConvolutionMuon:
+    """The schedule and the weight decay are those of `kc.train`."""
+    kinds = (keras.layers.Conv2D, kc.layers.PrimaryCapsule2D)
+    # The first kernel has too few inputs for its filters to be orthogonal.
+    _, *kernels = (layer.kernel for layer in model.layers if isinstance(layer, kinds))
+    warmup = steps // 10
+    schedule = keras.optimizers.schedules.CosineDecay(
+        peak_rate / 25, steps - warmup, warmup_target=peak_rate, warmup_steps=warmup
+    )
+    optimizer = ConvolutionMuon(kernels, turn, learning_rate=schedule, weight_decay=0.05)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    return optimizer
