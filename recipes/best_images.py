@@ -31,13 +31,13 @@ class Recipe:
 RECIPES = {
     "fashion-mnist": Recipe(
         width=32,
-        epochs=32,
+        epochs=21,
         augment=["shift", "flip"],
         distortion=lambda: layers.RandomErasing((0.5, 0.5), (0.02, 0.3), value_range=(0, 1)),
     ),
     "mnist": Recipe(
         width=24,
-        epochs=28,
+        epochs=20,
         augment=["shift"],
         distortion=lambda: keras.Sequential(
             [
