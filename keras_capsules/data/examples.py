@@ -83,7 +83,7 @@ class Splits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """What `load` returns: `Examples` for training and validation, and for testing if any.
+    """What `load` returns: `Examples` for training, and for validation and testing if any.
 
     Attributes:
         source: The source's name or path, for the record.
@@ -91,10 +91,12 @@ class Data:
     """
 
     train: Examples
-    validation: Examples
+    validation: Examples | None
     test: Examples | None
     source: str
     duplicates: dict[str, int]
+    # Private: the arguments of `load`, which a run stores so that resuming can repeat them.
+    arguments: dict[str, Any] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -106,8 +108,8 @@ class Data:
 
 
 def describe_splits(data: Data) -> dict[str, dict[str, int]]:
-    splits = {"train": data.train, "validation": data.validation, "test": data.test or ()}
-    counts = {name: len(examples) for name, examples in splits.items()}
+    splits = {"train": data.train, "validation": data.validation, "test": data.test}
+    counts = {name: len(examples or ()) for name, examples in splits.items()}
     return {"examples": counts, "duplicates": data.duplicates}
 
 
@@ -156,10 +158,10 @@ def digests(examples: Examples) -> Iterable[bytes]:
     return (hashlib.sha256(content).digest() for content in contents)
 
 
-def fingerprint(*splits: Examples) -> str:
+def fingerprint(*splits: Examples | None) -> str:
     """Changes when any input, label or class name does."""
     digest = hashlib.sha256()
-    for examples in splits:
+    for examples in filter(None, splits):
         digest.update(ascii((examples.class_names, examples.inputs.shape)).encode())
         digest.update(examples.labels.astype("<i4").tobytes())
         digest.update(b"".join(digests(examples)))

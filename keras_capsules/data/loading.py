@@ -1,5 +1,6 @@
 """`kc.data.load`."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,6 +43,7 @@ def load(
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
         validation_split: The share of each class to hold out, where there is no validation data.
+            With 0, all of it is trained on, and `kc.train` keeps the last epoch.
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
         data_dir: The folder of a benchmark's own files, in place of a download; TFDS's folder; or
@@ -61,11 +63,12 @@ def load(
         >>> len(data.train), len(data.validation), len(data.test)
         (2720, 680, 1000)
     """
+    arguments = {name: value for name, value in locals().items() if name != "source"}
     seed = check_integer("seed", seed, minimum=0)
-    if check_number("validation_split", validation_split, 0, 1) in (0, 1) and validation is None:
+    if check_number("validation_split", validation_split, 0, 1) == 1 and validation is None:
         raise InputError(
-            "`validation_split` must be above 0 and below 1, since the best epoch is chosen on "
-            f"validation data. Received: {validation_split=}"
+            "`validation_split` must be below 1, or nothing is left to train on. "
+            f"Received: {validation_split=}"
         )
     options = ReadOptions(
         kind and check_choice("kind", kind, ("image", "signal", "text")),
@@ -95,20 +98,38 @@ def load(
                 f"data. Received: {fold=}"
             )
         train, testing = take_fold(train, fold)
-    if validating is None:
+    if validating is None and validation_split:
         train, validating = hold_out(train, validation_split, seed)
     if isinstance(train.inputs, ImageFiles):
         say(f"Images are read at {'×'.join(map(str, train.inputs.image_shape))}.")
 
-    others = {"validation": validating} | ({"test": testing} if testing else {})
-    others = {role: _like(train, other, role) for role, other in others.items()}
+    held_out = {"validation": validating, "test": testing}
+    others = {role: _like(train, other, role) for role, other in held_out.items() if other}
     return Data(
         train,
-        others["validation"],
+        others.get("validation"),
         others.get("test"),
         source=os.fspath(source) if isinstance(source, str | os.PathLike) else "memory",
         duplicates=count_duplicates(train, others),
+        arguments=_storable(arguments),
     )
+
+
+def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """As JSON holds them, without the sources that are in memory."""
+    sources = ("test", "validation")
+    kept = {
+        name: value
+        for name, value in arguments.items()
+        if value is not None and (name not in sources or isinstance(value, str | os.PathLike))
+    }
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return value.tolist() if hasattr(value, "tolist") else list(value)
+
+    return json.loads(json.dumps(kept, default=plain))
 
 
 def _check_training_data(train: Examples, options: ReadOptions) -> None:

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._errors import InputError, check_pair
-from keras_capsules.data import image_benchmarks, text_benchmarks
+from keras_capsules.data.benchmarks import images as image_benchmarks
+from keras_capsules.data.benchmarks import texts as text_benchmarks
+from keras_capsules.data.benchmarks.tfds import read_tfds
 from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.folders import find_splits, read_class_folders
 from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.memory import from_memory, read_npz
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import conform
-from keras_capsules.data.tables import TABLE_SUFFIXES, read_table
-from keras_capsules.data.tfds import read_tfds
+from keras_capsules.data.readers.folders import find_splits, read_class_folders
+from keras_capsules.data.readers.memory import from_memory, read_npz
+from keras_capsules.data.readers.tables import TABLE_SUFFIXES, read_table
 
 _LONGEST_SIDE = 2048
 _BENCHMARKS: dict[str, Callable[[Path | None], Splits]] = {

@@ -10,7 +10,7 @@ import numpy as np
 from keras_capsules import models
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.examples import Data
-from keras_capsules.data.memory import check_signals, read_arrays
+from keras_capsules.data.readers.memory import check_signals, read_arrays
 from keras_capsules.training.modality import (
     Builder,
     FixedSize,

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data import table_files
+from keras_capsules.data.readers import table_files
 
 TEXTS = [
     "a plain text",

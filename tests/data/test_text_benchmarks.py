@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data import text_benchmarks
-from keras_capsules.data.downloads import Download
+from keras_capsules.data.benchmarks import texts as text_benchmarks
+from keras_capsules.data.benchmarks.downloads import Download
 
 TREES = [
     "(3 (2 -LRB-) (4 (2 a\\/b) (4 gem)))",

@@ -9,12 +9,18 @@ import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.columns import INDICATORS, Table, choose_columns, find_header, names_images
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.image_files import check_image_files
 from keras_capsules.data.labels import Place, encode_label_lists, encode_labels
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.table_files import MAX_FIELD_CHARACTERS, READERS, Cell, Row
+from keras_capsules.data.readers.columns import (
+    INDICATORS,
+    Table,
+    choose_columns,
+    find_header,
+    names_images,
+)
+from keras_capsules.data.readers.table_files import MAX_FIELD_CHARACTERS, READERS, Cell, Row
 from keras_capsules.data.texts import check_texts
 
 TABLE_SUFFIXES = tuple(READERS)

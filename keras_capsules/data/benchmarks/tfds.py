@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, import_extra
 from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.memory import from_memory
 from keras_capsules.data.pixels import conform
+from keras_capsules.data.readers.memory import from_memory
 
 _DEFAULT_SIZE = (96, 96)
 _MAX_BYTES = 8 * 2**30

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.downloads import Download, cache_folder, fetch
+from keras_capsules.data.benchmarks.downloads import Download, cache_folder, fetch
 from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.memory import from_memory
+from keras_capsules.data.readers.memory import from_memory
 from keras_capsules.data.texts import read_lines
 
 _CORNELL = "https://www.cs.cornell.edu/people/pabo/movie-review-data"

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from keras_capsules._errors import InputError
+from keras_capsules.data.benchmarks.tfds import read_tfds
 from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.memory import from_memory
-from keras_capsules.data.tfds import read_tfds
+from keras_capsules.data.readers.memory import from_memory
 
 CLOTHES = [
     "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",

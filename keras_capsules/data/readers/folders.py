@@ -11,7 +11,7 @@ from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
 from keras_capsules.data.labels import encode_labels, natural_order
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.tables import TABLE_SUFFIXES
+from keras_capsules.data.readers.tables import TABLE_SUFFIXES
 from keras_capsules.data.texts import check_texts, decode
 
 _SPLIT_NAMES = ("train(ing)?", "val|valid|validation|dev", "test(ing)?")

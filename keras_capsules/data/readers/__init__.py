@@ -1,0 +1,1 @@
+"""One file a format, from a path to rows, arrays or lists of files."""
