@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from keras_capsules import layers, losses, models, regularizers
 from keras_capsules._errors import InputError
+from keras_capsules._memory import reuse_memory
 from keras_capsules._version import __version__
 
 if TYPE_CHECKING:
     from keras_capsules import data, reports, tuning
     from keras_capsules.reports.page import explain
+    from keras_capsules.runs.resuming import data_options
+    from keras_capsules.runs.run import Run, load_run
     from keras_capsules.serving.export import export
-    from keras_capsules.training.fit import train
-    from keras_capsules.training.run import Run, load_run
-    from keras_capsules.training.strategies import make_strategy
+    from keras_capsules.training.distribute.strategies import make_strategy
+    from keras_capsules.training.train import train
     from keras_capsules.tuning.tune import tune
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "Run",
     "__version__",
     "data",
+    "data_options",
     "explain",
     "export",
     "layers",
@@ -30,6 +33,7 @@ __all__ = [
     "models",
     "regularizers",
     "reports",
+    "reuse_memory",
     "train",
     "tune",
     "tuning",
@@ -37,12 +41,13 @@ __all__ = [
 
 # These need TensorFlow, which the layers do not, so they are imported on first use.
 _HOMES = {
-    "Run": "training.run",
+    "Run": "runs.run",
+    "data_options": "runs.resuming",
     "explain": "reports.page",
     "export": "serving.export",
-    "load_run": "training.run",
-    "make_strategy": "training.strategies",
-    "train": "training.fit",
+    "load_run": "runs.run",
+    "make_strategy": "training.distribute.strategies",
+    "train": "training.train",
     "tune": "tuning.tune",
 }
 

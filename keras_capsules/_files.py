@@ -1,26 +1,40 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Writing files so that a kill or a full disk loses nothing that was there."""
 
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` once the block has succeeded."""
-    # Keras and NumPy choose the format by the suffix, so it is kept.
-    partial = path.with_name(f".partial.{path.name}")
+def naming_failure(target: Path, advice: str) -> Iterator[None]:
+    """Reports a failed write by the path that the user knows, not by a temporary one."""
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield
     except OSError as error:
-        raise OSError(
-            error.errno,
-            f"Could not write {path} ({error.strerror or error}). Earlier epochs are intact. "
-            "Free some space or mend the cause, then go on with --resume (`resume=True`).",
-        ) from None
+        cause = os.strerror(error.errno) if error.errno else error
+        message = f"Could not write {target} ({cause}). {advice}"
+        raise (OSError(error.errno, message) if error.errno else OSError(message)) from None
+
+
+@contextmanager
+def staging(folder: Path, name: str = ".partial") -> Iterator[Path]:
+    """Yields an empty folder inside `folder`, and removes it with whatever is left in it."""
+    staged = folder / name
+    shutil.rmtree(staged, ignore_errors=True)  # A killed process may have left one.
+    staged.mkdir()
+    try:
+        yield staged
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def move_in(staged: Path, names: Iterable[str]) -> None:
+    """Moves those of `names` that were staged into the folder above, once all are on the disk."""
+    files = [staged / name for name in names if (staged / name).exists()]
+    for file in files:
+        with file.open("rb+") as opened:
+            os.fsync(opened.fileno())
+    for file in files:
+        file.replace(staged.parent / file.name)

@@ -10,9 +10,13 @@ def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
     seen, waiting = {id(layer)}, [layer]
     while waiting:
         parent = waiting.pop()
-        held = parent.layers if isinstance(parent, keras.Model) else vars(parent).values()
-        for child in held:
+        for child in parent.layers if isinstance(parent, keras.Model) else _held_by(parent):
             if isinstance(child, keras.Layer) and id(child) not in seen:
                 seen.add(id(child))
                 waiting.append(child)
                 yield child
+
+
+def _held_by(layer: keras.Layer) -> Iterator[object]:
+    for value in vars(layer).values():
+        yield from value if isinstance(value, list | tuple) else [value]

@@ -20,13 +20,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_KIND_OF_MODEL = {
-    "compact_capsnet": "image",
-    "capsnet": "image",
-    "signal_capsnet": "signal",
-    "hcapsnet": "text",
-}
-
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -43,74 +36,56 @@ def _common(
     """Train, explain and export capsule networks. Try: keras-capsules train sample --out run"""
 
 
-def _picked(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: arguments[name] for name in names}
+def _load(source: str, out: Path, resume: bool, options: dict[str, Any], kc: Any) -> Any:
+    loading = (kc.data_options(out) if resume else {}) | flags.given(options, flags.LOADING)
+    if options["model"] is not None:
+        loading.setdefault("kind", kc.models.input_kind(options["model"]))
+    return kc.data.load(source, **loading)
 
 
-def _training_options(arguments: dict[str, Any], kc: Any) -> dict[str, Any]:
-    augment = arguments["augment"]
-    return _picked(arguments, flags.TRAINING) | {
+def _settings(options: dict[str, Any], kc: Any) -> dict[str, Any]:
+    augment = options["augment"]
+    return flags.given(options, flags.TRAINING) | {
         "augment": None if augment is None else augment.replace(",", " ").split(),
-        "class_weight": parse_class_weight(arguments["class_weight"], kc),
+        "class_weight": parse_class_weight(options["class_weight"], kc),
+        "seed": options["seed"],
     }
 
 
 @app.command()
+@flags.taking(flags.TRAINING, flags.SEARCHED, flags.LOADING)
 def train(
     source: flags.Source,
     out: flags.Out,
-    model: Annotated[
-        str | None, Option(help="compact_capsnet, capsnet, signal_capsnet or hcapsnet.")
-    ] = None,
-    routing: Annotated[str | None, Option(help="consistency, dynamic or hyperplane.")] = None,
-    learning_rate: Annotated[float | None, Option(help="The schedule's peak.")] = None,
-    test: flags.Test = None,
-    validation: flags.Validation = None,
-    validation_split: flags.ValidationSplit = 0.2,
-    fold: flags.Fold = None,
-    data_dir: flags.DataDir = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    label_separator: flags.LabelSeparator = None,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    group_column: flags.GroupColumn = None,
-    image_size: flags.ImageSize = None,
-    reconstruction: flags.Reconstruction = None,
-    augment: flags.Augment = None,
-    vectors: flags.Vectors = None,
-    train_vectors: flags.TrainVectors = None,
-    tokens: flags.Tokens = None,
-    max_length: flags.MaxLength = None,
-    vocabulary_size: flags.VocabularySize = None,
-    epochs: flags.SuitsData = None,
-    batch_size: flags.SuitsData = None,
-    class_weight: flags.ClassWeight = None,
-    monitor: flags.Monitor = None,
-    patience: flags.Patience = None,
-    precision: flags.Precision = None,
-    seed: flags.Seed = 0,
     resume: flags.Resume = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="Replace the run in RUN, once the new one has stored an epoch."),
+    ] = False,
     strategy: Annotated[
-        str | None, Option(help="mirrored, or multi-worker with TF_CONFIG.")
+        str | None,
+        Option(
+            help="Train on several devices: mirrored for this machine's, or multi-worker for the "
+            "machines that TF_CONFIG lists."
+        ),
     ] = None,
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to RUN/tensorboard.")] = False,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also write TensorBoard logs to RUN/tensorboard.")
+    ] = False,
+    modules: flags.Modules = None,
+    **options: Any,
 ) -> None:
     """Train a classifier, and keep its best epoch."""
-    arguments = dict(locals())
-    with library(training=True, strategy=strategy) as kc:
-        kind = _KIND_OF_MODEL.get(model or "")
+    with library(modules, training=True, strategy=strategy) as kc:
         run = kc.train(
-            kc.data.load(source, kind=kind, **_picked(arguments, flags.LOADING)),
+            _load(source, out, resume, options, kc),
             out,
-            model=model,
-            routing=routing,
-            learning_rate=learning_rate,
+            resume=resume,
             overwrite=overwrite,
             strategy=strategy,
             tensorboard=tensorboard,
-            **_training_options(arguments, kc),
+            **flags.given(options, flags.SEARCHED),
+            **_settings(options, kc),
         )
         printing.print_run(run)
         place = run.path if run.path.exists() else "the chief's folder"
@@ -118,58 +93,40 @@ def train(
 
 
 @app.command()
+@flags.taking(flags.TRAINING, flags.LOADING)
 def tune(
     source: flags.Source,
     out: flags.Out,
-    trials: Annotated[int, Option(help="How many models to train. The first is the default.")] = 20,
-    algorithm: Annotated[str, Option(help="random, hyperband or bayesian.")] = "random",
+    trials: Annotated[
+        int | None,
+        Option(help="How many models to train, by default 20. The first is the default model."),
+    ] = None,
+    algorithm: Annotated[
+        str | None,
+        Option(help="How trials are proposed: random (the default), hyperband or bayesian."),
+    ] = None,
     space: Annotated[
         list[str] | None,
         Option(
             metavar="NAME=VALUES",
-            help="Fix or widen a setting: routing=dynamic, iterations=1,3,5 or dropout=0:0.6. "
-            "Repeat it for others.",
+            help="Change what is searched. Give one value (routing=dynamic), choices "
+            "(iterations=1,3,5) or a range (dropout=0:0.6). Repeat the flag for each setting.",
         ),
     ] = None,
-    test: flags.Test = None,
-    validation: flags.Validation = None,
-    validation_split: flags.ValidationSplit = 0.2,
-    fold: flags.Fold = None,
-    data_dir: flags.DataDir = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    label_separator: flags.LabelSeparator = None,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
-    group_column: flags.GroupColumn = None,
-    image_size: flags.ImageSize = None,
-    reconstruction: flags.Reconstruction = None,
-    augment: flags.Augment = None,
-    vectors: flags.Vectors = None,
-    train_vectors: flags.TrainVectors = None,
-    tokens: flags.Tokens = None,
-    max_length: flags.MaxLength = None,
-    vocabulary_size: flags.VocabularySize = None,
-    epochs: flags.SuitsData = None,
-    batch_size: flags.SuitsData = None,
-    class_weight: flags.ClassWeight = None,
-    monitor: flags.Monitor = None,
-    patience: flags.Patience = None,
-    precision: flags.Precision = None,
-    seed: flags.Seed = 0,
     resume: flags.Resume = False,
+    **options: Any,
 ) -> None:
     """Search for the best model on validation data, and keep it as a run."""
-    arguments = dict(locals())
     with library(training=True) as kc:
         changes = parse_space(space or [], kc)
         run = kc.tune(
-            kc.data.load(source, **_picked(arguments, flags.LOADING)),
+            _load(source, out, resume, options, kc),
             out,
             trials=trials,
             algorithm=algorithm,
             space=changes,
-            **_training_options(arguments, kc),
+            resume=resume,
+            **_settings(options, kc),
         )
         print()
         printing.print_run(run)
@@ -177,23 +134,19 @@ def tune(
 
 
 @app.command()
+@flags.taking(flags.READING)
 def evaluate(
     run: flags.Run,
     source: Annotated[str | None, Argument(metavar="[SOURCE]", help=flags.SOURCE_HELP)] = None,
-    data_dir: flags.DataDir = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    label_separator: flags.LabelSeparator = None,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
     as_json: flags.AsJson = False,
+    modules: flags.Modules = None,
+    **reading: Any,
 ) -> None:
     """Score a run on SOURCE's test split, or on all of SOURCE if it has none.
 
     Without SOURCE, print the scores that training recorded.
     """
-    reading = _picked(locals(), flags.READING)
-    with library() as kc:
+    with library(modules) as kc:
         opened = kc.load_run(run)
         if source is not None:
             show = printing.print_json if as_json else printing.print_report
@@ -210,10 +163,16 @@ def predict(
     inputs: flags.Inputs = None,
     literal: flags.Literal = False,
     as_json: flags.AsJson = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV, safe for a spreadsheet.")] = False,
+    as_csv: Annotated[
+        bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")
+    ] = False,
+    modules: flags.Modules = None,
 ) -> None:
-    """Classify inputs, or else stdin. Scores are capsule lengths, which do not sum to 1."""
-    with library() as kc:
+    """Classify each INPUT or, without any, each line of standard input.
+
+    The scores are capsule lengths from 0 to 1, and do not sum to 1.
+    """
+    with library(modules) as kc:
         opened = kc.load_run(run)
         items = gather_inputs(inputs or [], opened.kind, literal, kc)
         show = (
@@ -227,6 +186,7 @@ def predict(
 
 
 @app.command()
+@flags.taking(flags.READING)
 def explain(
     run: flags.Run,
     out: Annotated[Path, Option(metavar="FILE", help="The .html file to write.")],
@@ -234,18 +194,16 @@ def explain(
     literal: flags.Literal = False,
     data: Annotated[
         str | None,
-        Option(metavar="SOURCE", help="Find the mistakes in this, not in the validation data."),
+        Option(
+            metavar="SOURCE",
+            help="Show the mistakes on this data, in place of those on the validation data.",
+        ),
     ] = None,
-    data_dir: flags.DataDir = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    label_separator: flags.LabelSeparator = None,
-    header: flags.Header = None,
-    encoding: flags.Encoding = None,
+    modules: flags.Modules = None,
+    **reading: Any,
 ) -> None:
     """Write a web page on what the model learnt, and on what fed its scores for each INPUT."""
-    reading = _picked(locals(), flags.READING)
-    with library() as kc:
+    with library(modules) as kc:
         opened = kc.load_run(run)
         items = gather_inputs(inputs, opened.kind, literal, kc) if inputs else None
         print(kc.explain(opened, items, out, data=data, **reading))
@@ -254,12 +212,22 @@ def explain(
 @app.command()
 def export(
     run: flags.Run,
-    to: Annotated[Path, Option(metavar="DIR", help="The model's folder: saved_models/NAME.")],
-    version: Annotated[int | None, Option(help="The default is the next free one.")] = None,
-    format: Annotated[str, Option(help="saved_model, litert or onnx.")] = "saved_model",
+    to: Annotated[
+        Path,
+        Option(
+            metavar="DIR", help="The folder of the model's versions, such as saved_models/NAME."
+        ),
+    ],
+    version: Annotated[
+        int | None, Option(help="The version's number. The default is one above the highest.")
+    ] = None,
+    format: Annotated[
+        str, Option(help="The format to write: saved_model, litert or onnx.")
+    ] = "saved_model",
+    modules: flags.Modules = None,
 ) -> None:
     """Write the model's next version, for TF Serving or another runtime, and print its folder."""
-    with library() as kc:
+    with library(modules) as kc:
         with native_stderr_silenced():  # The converters log whatever the level.
             folder = kc.export(kc.load_run(run), to, version=version, format=format)
         print(folder)

@@ -1,13 +1,22 @@
-"""The arguments and flags that several commands share."""
+"""The arguments and flags that several commands share.
 
+A flag in a group has the name of the library's argument that it sets. Each defaults to `None`,
+which leaves the choice to the library or, when resuming, to the run.
+"""
+
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+Group = dict[str, Any]
+Command = Callable[..., None]
+
 SOURCE_HELP = (
-    "A folder, a table or an .npz file; or sample, fashion-mnist, mnist, trec, sst2, sst5, mr, "
-    "subj or tfds:NAME."
+    "The labelled data: a folder, a table or an .npz file. It may also be a benchmark's name "
+    "(sample, fashion-mnist, mnist, trec, sst2, sst5, mr or subj), or tfds:NAME."
 )
 Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to keep the run in.")]
@@ -16,64 +25,148 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="[INPUT...]",
-        help="Image files or folders; .npy or .npz files of signals; or texts, and files of one "
-        "text a line. - reads stdin.",
+        help="For an image model, files or folders. For a signal model, .npy or .npz files. For a "
+        "text model, texts, or files with one text on each line. A lone - reads standard input.",
     ),
 ]
-Literal = Annotated[bool, Option("--text", help="Take every INPUT as text, not a file.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+Literal = Annotated[
+    bool, Option("--text", help="Take every INPUT as a text, even if a file has that name.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, with one object on each line.")]
+Resume = Annotated[
+    bool,
+    Option(
+        "--resume",
+        help="Go on from the last finished epoch in RUN. Any flag that you leave out keeps the "
+        "value that RUN was started with.",
+    ),
+]
+Modules = Annotated[
+    list[str] | None,
+    Option(
+        "--import",
+        metavar="MODULE",
+        help="Import this Python module or .py file first, so that the layers which it registers "
+        "can be loaded. It may be repeated.",
+    ),
+]
 
-# The arguments of `Run.evaluate`, which say how to read a source.
-READING = ("data_dir", "text_column", "label_column", "label_separator", "header", "encoding")
-DataDir = Annotated[
-    Path | None, Option(metavar="DIR", help="A benchmark's own files, or a table's images.")
-]
-TextColumn = Annotated[
-    str | None, Option(metavar="C", help="The texts or image paths: a name, or a number from 0.")
-]
-LabelColumn = Annotated[
-    list[str] | None, Option(metavar="C", help="The labels. Repeat it for columns of 0 and 1.")
-]
-LabelSeparator = Annotated[str | None, Option(help="What parts several labels in a cell.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Default: found out.")]
-Encoding = Annotated[str | None, Option(help="Of text files. Default: found out.")]
 
-# Those of `kc.data.load`.
-LOADING = (
-    *READING,
-    *("test", "validation", "validation_split", "fold", "group_column", "image_size", "seed"),
-)
-Test = Annotated[str | None, Option(metavar="SOURCE", help="Data to test on.")]
-Validation = Annotated[str | None, Option(metavar="SOURCE", help="Data to validate on.")]
-ValidationSplit = Annotated[float, Option(help="Else, the share to hold out.")]
-Fold = Annotated[int | None, Option(help="Cross-validate: test on this tenth, 0 to 9.")]
-GroupColumn = Annotated[str | None, Option(metavar="C", help="Rows alike here stay in one split.")]
-ImageSize = Annotated[int | None, Option(help="Resize images to this side.")]
-Seed = Annotated[int, Option(help="Fixes the split, the weights and the batches.")]
+def _flag(kind: Any, help: str, *names: str, metavar: str | None = None) -> Any:
+    return Annotated[kind | None, Option(*names, help=help, metavar=metavar)]
 
-# Those that `kc.train` and `kc.tune` both take, and that need no parsing.
-TRAINING = (
-    *("reconstruction", "vectors", "train_vectors", "tokens", "max_length", "vocabulary_size"),
-    *("epochs", "batch_size", "monitor", "patience", "precision", "seed", "resume"),
-)
-Reconstruction = Annotated[
-    bool | None, Option("--reconstruction", help="Train with the papers' decoder.")
-]
-Augment = Annotated[str | None, Option(help="shift, flip or shift,flip.")]
-Vectors = Annotated[Path | None, Option(metavar="FILE", help="Pretrained word vectors.")]
-TrainVectors = Annotated[
-    bool | None, Option("--train-vectors", help="Train those too; the default freezes them.")
-]
-Tokens = Annotated[str | None, Option(help="words (default), characters, or like 6-mers.")]
-MaxLength = Annotated[int | None, Option(help="The most tokens to read of a text.")]
-VocabularySize = Annotated[
-    int | None, Option(help="The most tokens from the texts, and rows from the vectors.")
-]
-SuitsData = Annotated[int | None, Option(help="The default suits the data's size.")]
-ClassWeight = Annotated[str | None, Option(help="balanced, or like spam=5,ham=1.")]
-Monitor = Annotated[
-    str | None, Option(help="accuracy, balanced_accuracy, macro_f1, micro_f1 or loss.")
-]
-Patience = Annotated[int | None, Option(help="Stop after so many epochs of no gain.")]
-Precision = Annotated[str | None, Option(help="float32, mixed_float16 or mixed_bfloat16.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from RUN's last epoch.")]
+
+# How to read a source: the options of `Run.evaluate`.
+READING: Group = {
+    "data_dir": _flag(
+        Path,
+        "The folder that holds a benchmark's files, or the images that a table lists.",
+        metavar="DIR",
+    ),
+    "text_column": _flag(
+        str,
+        "The column of texts or image paths, by its name or by its number from 0.",
+        metavar="COLUMN",
+    ),
+    "label_column": _flag(
+        list[str],
+        "The column of labels. If each class has a column of 0 and 1, repeat the flag for each.",
+        metavar="COLUMN",
+    ),
+    "label_separator": _flag(str, "The character between several labels in one cell."),
+    "header": _flag(
+        bool,
+        "Whether the table's first row names its columns. By default this is detected.",
+        "--header/--no-header",
+    ),
+    "encoding": _flag(
+        str, "The encoding of text files. UTF-8, UTF-16 and Windows-1252 need no flag."
+    ),
+}
+
+# The arguments of `kc.data.load`.
+LOADING: Group = {
+    "kind": _flag(
+        str, "What the inputs are, where the data leaves it open: image, signal or text."
+    ),
+    "test": _flag(str, "Other data to score the finished model on.", metavar="SOURCE"),
+    "validation": _flag(str, "Other data to choose the best epoch on.", metavar="SOURCE"),
+    "validation_split": _flag(
+        float,
+        "The share of each class to hold out when there is no validation data. The default is "
+        "0.2. With 0, training uses every example and keeps its last epoch.",
+    ),
+    "fold": _flag(int, "For cross-validation, the tenth of the data to test on, from 0 to 9."),
+    **READING,
+    "group_column": _flag(
+        str,
+        "Rows that share a value in this column, such as a patient, stay in one split.",
+        metavar="COLUMN",
+    ),
+    "image_size": _flag(int, "Resize the images to a square with this many pixels a side."),
+    "seed": _flag(int, "Fixes the split, the initial weights and the batches. The default is 0."),
+}
+
+# The settings that `kc.train` and `kc.tune` both take.
+TRAINING: Group = {
+    "model": _flag(
+        str,
+        "The name of a builder in kc.models, such as capsnet. By default it follows the kind of "
+        "input.",
+    ),
+    "reconstruction": _flag(
+        bool,
+        "Also train a decoder that redraws each image from its class capsule, as the papers do.",
+        "--reconstruction",
+    ),
+    "augment": _flag(str, "Change the training images at random: shift, flip or shift,flip."),
+    "vectors": _flag(Path, "A file of pretrained word vectors.", metavar="FILE"),
+    "train_vectors": _flag(
+        bool, "Train the pretrained vectors too. By default they are frozen.", "--train-vectors"
+    ),
+    "tokens": _flag(
+        str, "How a text is split: into words (the default), characters, or k-mers such as 6-mers."
+    ),
+    "max_length": _flag(int, "The most tokens that the model reads of a text."),
+    "vocabulary_size": _flag(
+        int, "The most tokens to take from the texts, and the most rows to take from the vectors."
+    ),
+    "epochs": _flag(int, "The passes over the training data. Small data gets more by default."),
+    "batch_size": _flag(int, "The examples in each step. Small data gets fewer by default."),
+    "class_weight": _flag(
+        str, "How much each class counts in the loss: balanced, none, or as in spam=5,ham=1."
+    ),
+    "monitor": _flag(
+        str,
+        "The validation measure that chooses the best epoch: accuracy, balanced_accuracy, "
+        "macro_f1, micro_f1 or loss.",
+    ),
+    "patience": _flag(int, "Stop after this many epochs without a better one."),
+    "precision": _flag(str, "What to compute in: float32, mixed_float16 or mixed_bfloat16."),
+}
+
+# The settings of `kc.train` that a search varies.
+SEARCHED: Group = {
+    "routing": _flag(str, "The name of the routing, such as consistency, dynamic or hyperplane."),
+    "learning_rate": _flag(float, "The peak of the schedule, which warms up and then decays."),
+}
+
+
+def taking(*groups: Group) -> Callable[[Command], Command]:
+    """Shows Typer the groups' flags in place of the command's `**options`, which receives them."""
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+            for group in groups
+            for name, flag in group.items()
+        ]
+        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any], group: Group) -> dict[str, Any]:
+    return {name: options[name] for name in group if options[name] is not None}

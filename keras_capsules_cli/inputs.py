@@ -54,7 +54,7 @@ def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | No
         return {name.strip(): float(weight) for name, weight in pairs}
     except ValueError:
         raise kc.InputError(
-            f"--class-weight must be balanced, or like spam=5,ham=1. Received: {text!r}"
+            f"--class-weight must be balanced, none, or like spam=5,ham=1. Received: {text!r}"
         ) from None
 
 

@@ -16,12 +16,14 @@ _MOST_CLASSES_AFTER_TRAINING = 15
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value))
+    print(json.dumps(value, allow_nan=False))
 
 
 def print_run(run: Any, in_full: bool = False) -> None:
-    if not run.reports:
+    if not run.reports and "validation_accuracy" in run.metrics:
         print(f"Validation accuracy so far: {run.metrics['validation_accuracy']:.2%}")
+    elif not run.reports:
+        print(f"Training loss: {run.history[-1]['loss']:.4f}. No held-out data has been scored.")
     for split, report in run.reports.items():
         print(f"{split.title()} accuracy: {_headline(report)}")
     for split, report in list(run.reports.items())[-1:]:

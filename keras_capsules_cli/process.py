@@ -1,7 +1,7 @@
 """Setting up the process around the library, which changes no global setting itself."""
 
-import ctypes
 import gc
+import importlib
 import io
 import logging
 import os
@@ -10,18 +10,23 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_OUT_OF_MEMORY = (
+    "There is not enough memory. Use a smaller --image-size, --batch-size or --max-length, or "
+    "fewer examples."
+)
 
 
 @contextmanager
-def library(training: bool = False, strategy: str | None = None) -> Iterator[Any]:
+def library(
+    modules: list[str] | None = None, training: bool = False, strategy: str | None = None
+) -> Iterator[Any]:
     """Yields `keras_capsules`, imported quietly, and reports a user's mistake in a line or two."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -31,12 +36,12 @@ def library(training: bool = False, strategy: str | None = None) -> Iterator[Any
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class name may not fit the locale.
-    _keep_freed_memory()
     gc.disable()  # Collecting while TensorFlow loads takes a quarter of the time.
     with native_stderr_silenced():
         import tensorflow as tf
 
         import keras_capsules
+    keras_capsules.reuse_memory()
     gc.freeze()
     gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
@@ -47,11 +52,16 @@ def library(training: bool = False, strategy: str | None = None) -> Iterator[Any
             if strategy == "multi-worker":
                 keras_capsules.make_strategy(strategy)  # It must come before any other work.
             tf.function(lambda: tf.zeros(()), autograph=False)()  # The first graph logs once more.
+        for module in modules or ():
+            _import_users(module, keras_capsules)
         yield keras_capsules
     except BrokenPipeError:
         raise  # The reader has left, as `head` does. Typer ends quietly.
     except (keras_capsules.InputError, OSError, ModuleNotFoundError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(_USER_ERROR) from None
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        print(f"Error: {_OUT_OF_MEMORY}", file=sys.stderr)
         raise typer.Exit(_USER_ERROR) from None
     except KeyboardInterrupt:
         if training:
@@ -59,13 +69,22 @@ def library(training: bool = False, strategy: str | None = None) -> Iterator[Any
         raise typer.Exit(_INTERRUPTED) from None
 
 
-def _keep_freed_memory() -> None:
-    """Stops glibc returning each large tensor to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_ARENA_MAX, 1)
+def _import_users(module: str, kc: Any) -> None:
+    """Takes a module's name, which may be of a file in the working folder, or a file's path."""
+    folder, name = Path.cwd(), module
+    if module.endswith(".py"):
+        file = Path(module).expanduser().resolve()
+        if not file.is_file():
+            raise FileNotFoundError(f"There is no file {module} to --import. Check the path.")
+        folder, name = file.parent, file.stem
+    sys.path.insert(0, str(folder))
+    try:
+        importlib.import_module(name)
+    except Exception as error:  # The user's code may raise anything.
+        raise kc.InputError(
+            f"Could not --import {module} ({type(error).__name__}: {error}). Give the path of a "
+            ".py file, or the name of a module that Python can import from this folder."
+        ) from None
 
 
 @contextmanager

@@ -89,6 +89,7 @@ def train(args: argparse.Namespace) -> None:
     figures = harness.figures_of(run)
     harness.record(args.figures, f"{name}-best", "residual", args.seed, figures)
 
+    assert data.validation is not None
     assert data.test is not None
     for split, examples in (("validation", data.validation), ("test", data.test)):
         figures[split] = views.averaged_accuracy(run, examples, mirror="flip" in recipe.augment)

@@ -40,7 +40,7 @@ def parts_of(found: kc.reports.Highlights, blur: bool = False) -> tuple[np.ndarr
 def measure(args: argparse.Namespace) -> None:
     run, rng = kc.load_run(args.run), np.random.default_rng(0)
     data = kc.data.load(args.benchmark, data_dir=args.data_dir)
-    inputs = (data.test or data.validation).inputs
+    inputs = (data.test or data.validation or data.train).inputs
     falls = []
     for row in rng.permutation(len(inputs))[: args.examples]:
         x = inputs[row : row + 1]

@@ -23,6 +23,7 @@ def new_parser(description: str | None, trains: bool = True) -> argparse.Argumen
 
 
 def launch(parser: argparse.ArgumentParser, recipe: Callable[[argparse.Namespace], None]) -> None:
+    kc.reuse_memory()
     try:
         recipe(parser.parse_args())
     except (kc.InputError, OSError, ModuleNotFoundError) as error:
@@ -48,7 +49,9 @@ def record(file: Path | None, experiment: str, variant: str, run: int | str, row
     lines = file.read_text("utf-8").splitlines() if file.exists() else []
     kept = [line for line in lines if not key.items() <= json.loads(line).items()]
     rounded = json.loads(json.dumps(row), parse_float=lambda text: round(float(text), 5))
-    file.write_text("\n".join(sorted([*kept, json.dumps(key | rounded)])) + "\n", "utf-8")
+    partial = file.with_name(f".partial.{file.name}")  # So that a full disk loses no figure.
+    partial.write_text("\n".join(sorted([*kept, json.dumps(key | rounded)])) + "\n", "utf-8")
+    partial.replace(file)
 
 
 def print_mean(accuracies: Sequence[float]) -> None:

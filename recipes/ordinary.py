@@ -39,6 +39,7 @@ def tf_idf_figures(data: kc.data.Data) -> dict[str, Any]:
     began = time.monotonic()
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", sublinear_tf=True)
     train = vectorizer.fit_transform(data.train.inputs)
+    assert data.validation is not None
     validation = vectorizer.transform(data.validation.inputs), data.validation.labels
     models = [
         LinearSVC(C=c, random_state=0).fit(train, data.train.labels) for c in (0.1, 0.3, 1, 3)

@@ -33,6 +33,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=5, help="of each stage (default: 5)")
     parser.add_argument("--fine-tune", type=int, default=20, help="layers (default: 20)")
     args = parser.parse_args()
+    kc.reuse_memory()
 
     keras.utils.set_random_seed(0)
     data = kc.data.load(args.source, image_size=args.image_size)

@@ -59,7 +59,9 @@ def data_for(task: str, mnist: kc.data.Data, seed: int) -> kc.data.Data:
     if task == "pairs":
         train, validation, test = (overlapped(getattr(mnist, k), n) for k, n in PAIRS.items())
         return kc.data.load(train, validation=validation, test=test)
-    count = (len(mnist.train) + len(mnist.validation)) * int(task.removesuffix("-percent")) // 100
+    count = (
+        (len(mnist.train) + len(mnist.validation or ())) * int(task.removesuffix("-percent")) // 100
+    )
     images, labels = mnist.train.inputs, mnist.train.labels
     x, _, y, _ = train_test_split(
         images, labels, train_size=count, stratify=labels, random_state=seed

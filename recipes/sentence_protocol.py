@@ -30,6 +30,10 @@ def main(benchmark: str, cross_validate: bool = False) -> None:
 
 
 def reproduce(benchmark: str, cross_validate: bool, args: argparse.Namespace) -> None:
+    if not args.validation_split:
+        raise kc.InputError(
+            "The recipe chooses on validation data. Give --validation-split above 0."
+        )
     out = args.out or Path("runs") / f"{benchmark}-{args.routing}"
     accuracies = []
     for index in range(args.runs):

@@ -2,16 +2,18 @@
 
 import gzip
 import inspect
+import json
 import os
 import socket
 import struct
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 import keras_capsules as kc
 
@@ -172,3 +174,49 @@ def word_vectors():
     vectors = KeyedVectors(6)
     vectors.add_vectors(words, values)
     return vectors
+
+
+def hums(count, seed):
+    """Two channels, far from 0, in which a slow and a fast wave are each present or not."""
+    labels = np.stack([np.arange(count) % 2, np.arange(count) // 2 % 2], axis=1)
+    waves = np.sin(np.arange(16)[:, None] * [0.7, 2.5])
+    return 1000 + labels[:, None] * waves + normal(count, 16, 2, seed=seed) / 20, labels
+
+
+def train_tiny(out, *callbacks, **options):
+    keras.utils.set_random_seed(0)
+    options = {"model": tiny_image_model(), "epochs": 3, "verbose": False, **options}
+    return kc.train(stripe_data(), out, callbacks=callbacks, **options)
+
+
+def at_epoch(number, action):
+    return keras.callbacks.LambdaCallback(on_epoch_begin=lambda e, _: e + 1 == number and action())
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def record_of(folder):
+    return json.loads((folder / "run.json").read_text(encoding="utf-8"))
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+
+
+class Unregistered(keras.layers.Layer):
+    def call(self, x):
+        return x
+
+
+@contextmanager
+def files_limited_to(size):
+    """The system then fails a larger write, as on a full disk, whichever library makes it."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

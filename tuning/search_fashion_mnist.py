@@ -12,6 +12,7 @@ parser.add_argument("--epochs", type=int, default=9, help="at most (default: %(d
 
 if __name__ == "__main__":
     args = parser.parse_args()
+    kc.reuse_memory()
     try:
         best = kc.tune(
             kc.data.load("fashion-mnist", data_dir=args.data_dir),

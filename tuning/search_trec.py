@@ -13,6 +13,7 @@ parser.add_argument("--epochs", type=int, default=10, help="default: %(default)s
 
 if __name__ == "__main__":
     args = parser.parse_args()
+    kc.reuse_memory()
     try:
         data = kc.data.load("trec", data_dir=args.data_dir)
         best = kc.tune(

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.data import pipelines
+from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.labels import example_number, multi_hot
 
@@ -52,7 +53,7 @@ class Examples:
         batch_size: int = 64,
         *,
         shuffle: bool = False,
-        augment: Sequence[str] = (),
+        augment: Augment = (),
         seed: int = 0,
     ) -> tf.data.Dataset:
         """Returns `(inputs, labels)` batches for `model.fit`, `evaluate` or `predict`.
@@ -60,7 +61,8 @@ class Examples:
         Args:
             batch_size: The last batch may be smaller.
             shuffle: Draw a new order on each pass.
-            augment: For images, any of `"shift"` and `"flip"`, drawn anew on each pass.
+            augment: For images, any of `"shift"`, `"flip"` and Keras's augmentation layers. They
+                are drawn anew on each pass.
             seed: Fixes the order and the augmentation.
         """
         batcher = pipelines.Batcher(

@@ -1,19 +1,16 @@
 """Examples to tf.data batches."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._errors import InputError, check_choice
+from keras_capsules._errors import InputError
 from keras_capsules._tokens import padded
+from keras_capsules.data.augmentation import Augment, augmentation, check_augment
 from keras_capsules.data.image_files import ImageFiles
 
-AUGMENTATIONS = ("shift", "flip")
-# Sabour et al. shift 28-pixel images by up to 2 pixels.
-_SHIFT_FRACTION = 2 / 28
 # Image files are decoded once if they fit in 64 MB, and else for each batch.
 _MOST_CACHED_FILE_VALUES = 2**24
 
@@ -26,7 +23,7 @@ class Batcher:
         inputs: Any,
         labels: np.ndarray,
         batch_size: int,
-        augment: Sequence[str] = (),
+        augment: Augment = (),
         drop_remainder: bool = False,
     ) -> None:
         self.augment = check_augment(augment)
@@ -58,9 +55,13 @@ class Batcher:
         return self._stream(tf.data.Dataset.from_tensor_slices(np.array(seeds)), True, steps)
 
     def _stream(self, seeds: tf.data.Dataset, shuffle: bool, steps: int) -> tf.data.Dataset:
+        change = augmentation(self.augment, tuple(self.inputs.shape[1:])) if self.augment else None
+
         def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
             def load(step: tf.Tensor, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                inputs = self._augmented(self._gather(indices), tf.stack([seed, step]))
+                inputs = self._gather(indices)
+                if change:
+                    inputs = change(inputs, tf.stack([seed, step]))
                 return inputs, tf.gather(self.labels, indices)
 
             order = tf.range(self.size)
@@ -85,14 +86,6 @@ class Batcher:
         inputs = tf.gather(self.inputs, indices)
         return inputs if inputs.dtype == tf.string else tf.cast(inputs, tf.float32)
 
-    def _augmented(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        shift_seed, flip_seed = tf.unstack(tf.random.split(seed))
-        if "shift" in self.augment:
-            images = _shift(images, shift_seed)
-        if "flip" in self.augment:
-            images = tf.image.stateless_random_flip_left_right(images, flip_seed)
-        return images
-
 
 class SequenceBatcher(Batcher):
     """Batches ragged token ids, with like lengths together so that little time goes on padding."""
@@ -111,22 +104,3 @@ class SequenceBatcher(Batcher):
 
     def _gather(self, indices: tf.Tensor) -> tf.Tensor:
         return padded(tf.gather(self.inputs, indices))
-
-
-def check_augment(augment: Sequence[str]) -> list[str]:
-    names = [augment] if isinstance(augment, str) else augment
-    return sorted({check_choice("augment", name, AUGMENTATIONS) for name in names})
-
-
-def _shift(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """Moves each image by whole pixels, repeating the edge into the gap."""
-    shape = images.shape
-    for axis, axis_seed in enumerate(tf.unstack(tf.random.split(seed)), start=1):
-        size = shape[axis]
-        most = max(1, round(size * _SHIFT_FRACTION))
-        offsets = tf.random.stateless_uniform(
-            (tf.shape(images)[0], 1), axis_seed, -most, most + 1, tf.int32
-        )
-        sources = tf.clip_by_value(tf.range(size) + offsets, 0, size - 1)
-        images = tf.gather(images, sources, axis=axis, batch_dims=1)
-    return tf.ensure_shape(images, shape)

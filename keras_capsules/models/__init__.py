@@ -2,8 +2,9 @@
 
 from keras_capsules.models.backbones import backbone_capsnet
 from keras_capsules.models.ensembles import ensemble
-from keras_capsules.models.head import encoder
 from keras_capsules.models.images import capsnet, compact_capsnet
+from keras_capsules.models.names import input_kind
+from keras_capsules.models.parts import encoder
 from keras_capsules.models.reconstruction import with_reconstruction
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
@@ -15,6 +16,7 @@ __all__ = [
     "encoder",
     "ensemble",
     "hcapsnet",
+    "input_kind",
     "signal_capsnet",
     "with_reconstruction",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules.models.parts import classifier_of
 
 
 def ensemble(models: Iterable[keras.Model], *, name: str = "ensemble") -> keras.Model:
@@ -20,7 +21,7 @@ def ensemble(models: Iterable[keras.Model], *, name: str = "ensemble") -> keras.
         >>> kc.models.ensemble(members).output_shape
         (None, 10)
     """
-    members = [getattr(model, "classifier", model) for model in models]
+    members = list(map(classifier_of, models))
     if not members or any(len(getattr(member, "inputs", ())) != 1 for member in members):
         raise InputError(
             "`models` must hold one or more functional or sequential models, each starting with "

@@ -1,25 +1,15 @@
 """The capsule layers that end every classifier."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
 from keras_capsules._types import Tensor
-from keras_capsules.layers import (
-    CapsuleLength,
-    ConsistencyRouting,
-    DynamicRouting,
-    HyperplaneRouting,
-)
+from keras_capsules.layers import CapsuleLength
+from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.layers.routing import Routing
 
-ROUTINGS: dict[str, Callable[..., Routing]] = {
-    "dynamic": DynamicRouting,
-    "consistency": ConsistencyRouting,
-    "hyperplane": HyperplaneRouting,
-}
 CLASS_CAPSULE_DIM = 16
 
 
@@ -57,18 +47,8 @@ def class_scores(capsules: Tensor) -> Tensor:
     return CapsuleLength(dtype="float32", name="scores")(capsules)
 
 
-def encoder(model: keras.Model) -> keras.Model:
-    """Returns a model from the same inputs to the class capsules, sharing `model`'s weights.
-
-    Args:
-        model: A functional or sequential classifier that ends in `CapsuleLength`, or one
-            wrapped by `with_reconstruction`.
-
-    Example:
-        >>> kc.models.encoder(kc.models.compact_capsnet((28, 28, 1), 10)).output_shape
-        (None, 10, 16)
-    """
-    model = getattr(model, "classifier", model)
+def up_to_capsules(model: keras.Model) -> keras.Model:
+    """A classifier without its last layer, the lengths."""
     layers = getattr(model, "layers", None)
     if not layers or not isinstance(layers[-1], CapsuleLength) or not hasattr(model, "inputs"):
         raise InputError(

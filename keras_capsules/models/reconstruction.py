@@ -9,7 +9,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_number
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleMask
-from keras_capsules.models.head import encoder
+from keras_capsules.models.head import up_to_capsules
 
 # A dense decoder has 1,024 weights for each value it draws, so larger images are drawn smaller.
 _MAX_DRAWN_VALUES = 4096
@@ -43,10 +43,10 @@ class ReconstructingClassifier(keras.Model):
 
     def __init__(self, classifier: keras.Model, weight: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        capsules = encoder(classifier)
-        image_shape = capsules.input_shape[1:]
         if isinstance(classifier, ReconstructingClassifier):
             raise InputError("`model` already has a decoder. Pass its `classifier`.")
+        capsules = up_to_capsules(classifier)
+        image_shape = capsules.input_shape[1:]
         if len(image_shape) != 3 or None in image_shape:
             raise InputError(
                 "with_reconstruction needs a model of images of one size, (height, width, "

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsules._drawing import Figure, class_matrix, draw_image, new_figure
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.layers import CapsuleMask, HyperplaneRouting
 from keras_capsules.models import encoder
 from keras_capsules.ops.hyperplanes import unit
-from keras_capsules.reports.drawing import Figure, class_matrix, draw_image, new_figure
 from keras_capsules.reports.subject import Subject, subject_of
 
 MOST_RECONSTRUCTIONS = 16

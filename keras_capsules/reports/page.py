@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsules._drawing import Figure, rendered
 from keras_capsules._errors import InputError, import_extra
+from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.reports import capsule_plots
 from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
-from keras_capsules.reports.drawing import Figure, rendered
 from keras_capsules.reports.input_plots import highlights_figure
 from keras_capsules.reports.run_plots import confusion_figure, plot_history
 from keras_capsules.reports.subject import Subject, subject_of
-from keras_capsules.training import scoring
 
 _MOST_INPUTS = 100
 _MOST_BARS = 5
@@ -63,9 +63,16 @@ def explain(
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(template).render(content)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(page, encoding="utf-8", errors="backslashreplace")
+    _write(page, file.resolve())
     return file
+
+
+def _write(page: str, file: Path) -> None:
+    with naming_failure(file, "Any earlier report is intact. Free some space or mend the cause."):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with staging(file.parent, f".partial-{os.getpid()}") as staged:
+            (staged / file.name).write_text(page, encoding="utf-8", errors="backslashreplace")
+            move_in(staged, [file.name])
 
 
 def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -74,8 +81,7 @@ def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) 
     report, specimens = subject.review(data, **options)
     content: dict[str, Any] = {"subject": subject, "report": report, "has_data": data is not None}
     if shown is not None:
-        captions = _file_names(inputs, len(shown)) if subject.kind == "image" else None
-        content["inputs"] = _cards(subject, shown, captions=captions)
+        content["inputs"] = _cards(subject, shown, given=inputs)
     if specimens is not None:
         labelled = subject.fitted(specimens.inputs)
         truths = multi_hot(specimens.labels, len(subject.class_names))
@@ -97,44 +103,38 @@ def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) 
     return content
 
 
-def _file_names(inputs: Any, count: int) -> list[str] | None:
-    paths = inputs if isinstance(inputs, list | tuple) else [inputs]
-    are_paths = len(paths) == count and isinstance(paths[0], str | os.PathLike)
-    return [Path(path).name for path in paths] if are_paths else None
-
-
 def _cards(
     subject: Subject,
     inputs: np.ndarray,
     truths: np.ndarray | None = None,
-    captions: list[str] | None = None,
+    given: Any = None,
 ) -> list[dict[str, Any]]:
     if not len(inputs):
         return []
     names, all_scores = np.array(subject.class_names, object), subject.scores(inputs)
-    decisions = multi_hot(scoring.decide(all_scores, subject.thresholds), len(names))
+    decisions = multi_hot(subject.decision.labels(all_scores), len(names))
+    captions = subject.view.captions(inputs, given)
     cards = []
     for row, scores in enumerate(all_scores):
         true = [] if truths is None else np.flatnonzero(truths[row]).tolist()
         card = {
-            "caption": inputs[row] if subject.kind == "text" else captions and captions[row],
+            "caption": captions and captions[row],
             "predicted": names[decisions[row] == 1].tolist(),
             "true": None if truths is None else names[true].tolist(),
             "bars": [(names[j], scores[j]) for j in np.argsort(-scores)[:_MOST_BARS]],
         }
         classes = list(dict.fromkeys(leading_classes(scores) + true[:_MOST_TRUE_CLASSES]))
         try:
-            card |= _shown(highlights_of(subject, inputs[row : row + 1], scores, classes))
+            card |= _shown(subject, highlights_of(subject, inputs[row : row + 1], scores, classes))
         except InputError as error:  # The rest of the page still holds for such a model.
             card["no_highlights"] = str(error)
         cards.append(card)
     return cards
 
 
-def _shown(found: Highlights) -> dict[str, Any]:
-    if not isinstance(found.parts, list):
-        return {"figure": _address(highlights_figure(found))}
-    # As the page's own text, words wrap and can be selected.
+def _shown(subject: Subject, found: Highlights) -> dict[str, Any]:
+    if not subject.view.parts_are_words:
+        return {"figure": _address(highlights_figure(subject, found))}
     strengths = found.shares / np.abs(found.shares).max(initial=1e-12)
     words = (list(zip(found.parts, row.tolist(), strict=True)) for row in strengths)
     return {"lines": list(zip(found.labels, words, strict=True))}

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsules._drawing import BLUE, ORANGE, Figure, class_matrix, new_figure
 from keras_capsules._errors import InputError
-from keras_capsules.reports.drawing import BLUE, ORANGE, Figure, class_matrix, new_figure
 from keras_capsules.reports.subject import subject_of
-from keras_capsules.training.run import Run
+from keras_capsules.runs.run import Run
+from keras_capsules.tasks import Report
 
 
 def plot_history(source: Any) -> Figure:
@@ -23,8 +24,8 @@ def plot_history(source: Any) -> Figure:
         history = {
             k.replace("validation_", "val_"): [row[k] for row in history] for k in history[0]
         }
-    is_multi_label = "accuracy" not in history and "val_micro_f1" in history
-    measures = ["loss", "micro_f1" if is_multi_label else "accuracy"]
+    has_only_f1 = "accuracy" not in history and "val_micro_f1" in history
+    measures = ["loss", "micro_f1" if has_only_f1 else "accuracy"]
     measures = [name for name in measures if {name, f"val_{name}"} & history.keys()]
     figure = new_figure(4.8, 2.3 * len(measures))
     for axes, name in zip(
@@ -53,7 +54,7 @@ def plot_confusion(
     return confusion_figure(report)
 
 
-def confusion_figure(report: dict[str, Any]) -> Figure:
+def confusion_figure(report: Report) -> Figure:
     counts = np.array(report["confusion_matrix"])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     image = class_matrix(shares, counts, list(report["by_class"]), cmap="Blues", vmin=0, vmax=1)

@@ -10,32 +10,35 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data, Examples, abridged, relabel
-from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.labels import check_class_names
-from keras_capsules.data.pixels import conform
-from keras_capsules.reports.probe import Probe
-from keras_capsules.training import scoring
-from keras_capsules.training.modalities import MODALITIES
-from keras_capsules.training.modality import input_shape, kind_of
-from keras_capsules.training.run import Run
-from keras_capsules.training.specimens import Specimens, pick_specimens
+from keras_capsules.data.examples import Data, Examples, abridged
+from keras_capsules.modalities import modality_of
+from keras_capsules.modalities.probe import Probe
+from keras_capsules.modalities.views import View
+from keras_capsules.models.parts import classifier_of, decoder_of
+from keras_capsules.runs.assessment import assess, held_out
+from keras_capsules.runs.decision import Decision, decision_for
+from keras_capsules.runs.run import Run
+from keras_capsules.runs.specimens import Specimens
+from keras_capsules.tasks import Report, task_of
 
 
 @dataclass
 class Subject:
     model: keras.Model
-    class_names: list[str]
+    decision: Decision
     decoder: keras.Model | None
     run: Run | None
 
-    @property
-    def kind(self) -> str:
-        return kind_of(self.model)
+    def __post_init__(self) -> None:
+        self.modality = modality_of(self.model)
 
     @property
-    def thresholds(self) -> list[float] | None:
-        return self.run.thresholds if self.run else None
+    def class_names(self) -> list[str]:
+        return self.decision.class_names
+
+    @property
+    def view(self) -> View:
+        return self.modality.view
 
     @cached_property
     def probe(self) -> Probe:
@@ -43,22 +46,17 @@ class Subject:
 
     def read(self, inputs: Any, most: int) -> np.ndarray:
         """What `Run.predict` takes, as the model takes it."""
-        inputs = MODALITIES[self.kind].read_inputs(self.model, inputs)
+        inputs = self.modality.read_inputs(self.model, inputs)
         if not 0 < len(inputs) <= most:
             wanted = "one input" if most == 1 else f"from 1 to {most} inputs"
             raise InputError(f"Give {wanted} to show. Received {len(inputs):,}.")
         return self.fitted(inputs)
 
     def fitted(self, inputs: Any) -> np.ndarray:
-        if self.kind != "image":
-            return inputs
-        shape = input_shape(self.model)
-        if isinstance(inputs, ImageFiles):
-            inputs = replace(inputs, image_shape=shape)
-        return conform(np.asarray(inputs), shape).numpy()
+        return self.modality.fitted(self.model, inputs)
 
     def scores(self, inputs: Any) -> np.ndarray:
-        return MODALITIES[self.kind].scores(self.model, inputs)
+        return self.modality.scores(self.model, inputs)
 
     def class_index(self, label: str | int) -> int:
         if isinstance(label, int | np.integer) and 0 <= label < len(self.class_names):
@@ -67,24 +65,22 @@ class Subject:
             raise InputError(f"There is no class {label!r}. They are {abridged(self.class_names)}.")
         return self.class_names.index(str(label))
 
-    def review(self, data: Any, **options: Any) -> tuple[dict[str, Any] | None, Specimens | None]:
+    def review(self, data: Any, **options: Any) -> tuple[Report | None, Specimens | None]:
         """The report on `data` and its specimens or, without it, those stored for validation."""
         if self.run and data is None:
-            return self.run.reports.get("validation"), self.run._folder.read_specimens()
+            return self.run._record.reports.get("validation"), self.run._folder.read_specimens()
         if data is None:
             return None, None
         if self.run:
-            examples, scores, report = self.run._assess(data, **options)
-            return report, pick_specimens(examples, scores, self.thresholds)
-        examples = (data.test or data.validation) if isinstance(data, Data) else data
-        if not isinstance(examples, Examples):
+            examples, decision = self.run._examples_in(data, options), self.decision
+        elif isinstance(data, Data | Examples):
+            examples = held_out(data)
+            thresholds = task_of(examples).neutral_thresholds(len(self.class_names))
+            decision = replace(self.decision, thresholds=thresholds)
+        else:
             raise InputError("With a bare model, `data` must be what `kc.data.load` returned.")
-        examples = relabel(examples, self.class_names, examples.multi_label, "given")
-        thresholds = [0.5] * len(self.class_names) if examples.multi_label else None
-        scores = self.scores(examples.inputs)
-        predicted = scoring.decide(scores, thresholds)
-        report = scoring.report(examples.labels, predicted, self.class_names)
-        return report, pick_specimens(examples, scores, thresholds)
+        found = assess(self.model, decision, examples)
+        return found.report, found.specimens()
 
 
 def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any = None) -> Subject:
@@ -99,16 +95,13 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
         return _subject_of_run(run)
     if not isinstance(source, keras.Model):
         raise InputError(f"Give a run, its folder or a Keras model. Received: {source!r}")
-    model = getattr(source, "classifier", source)
-    kind_of(model)
-    count = model.outputs[0].shape[-1]
+    model = classifier_of(source)
+    modality_of(model)  # Refuses a model that has no one input.
     if class_names is None:
-        class_names = getattr(data, "class_names", list(map(str, range(count))))
-    if len(names := check_class_names(class_names)) != count:
-        raise InputError(f"The model scores {count} classes, but {len(names)} are named.")
-    return Subject(model, names, getattr(source, "decoder", None), None)
+        class_names = getattr(data, "class_names", None)
+    return Subject(model, decision_for(model, class_names), decoder_of(source), None)
 
 
 @lru_cache(maxsize=1)  # A loop over inputs then builds its probe once.
 def _subject_of_run(run: Run) -> Subject:
-    return Subject(run.model, run.class_names, run._folder.read_decoder(), run)
+    return Subject(run.model, run._decision, run._folder.read_decoder(), run)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.serving.signatures import call, input_spec, trial_inputs
+from keras_capsules.serving.signatures import call, trial_inputs
 
 # A graph may take another path for a lone request than for a batch.
 BATCH_SIZES = (1, 16)
@@ -49,7 +49,7 @@ def check_scores(model: keras.Model, exported: Callable[[tf.Tensor], Iterable[An
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
     tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
     for count in BATCH_SIZES:
-        inputs = trial_inputs(input_spec(model), count)
+        inputs = trial_inputs(model, count)
         expected = call(model, inputs).numpy()
         if not np.isfinite(expected).all():
             raise InputError(

@@ -11,14 +11,14 @@ import tensorflow as tf
 from keras_capsules._errors import InputError, import_extra
 from keras_capsules._sublayers import sublayers
 from keras_capsules.ops.dispatch import single_path
+from keras_capsules.runs.decision import Decision
 from keras_capsules.serving.checks import check_scores
-from keras_capsules.serving.classes import Classes
 from keras_capsules.serving.signatures import call, input_spec
 
 _ONNX_OPSET = 17
 
 
-def write_litert(model: keras.Model, classes: Classes, folder: Path) -> None:
+def write_litert(model: keras.Model, decision: Decision, folder: Path) -> None:
     runtime = import_extra("ai_edge_litert.interpreter", "litert", "Checking a LiteRT export")
     model, spec = _prepared(model, "litert")
     archive = keras.export.ExportArchive()
@@ -27,12 +27,12 @@ def write_litert(model: keras.Model, classes: Classes, folder: Path) -> None:
         archive.write_out(scratch, verbose=False)
         # Its default is built-in ops alone, where Keras's own export allows TensorFlow's too.
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch)
-        file = _write(folder / "model.tflite", _converted(converter.convert, "LiteRT"), classes)
+        file = _write(folder / "model.tflite", _converted(converter.convert, "LiteRT"), decision)
         run = runtime.Interpreter(str(file)).get_signature_runner()
         check_scores(model, lambda x: [run(**{spec.name: x.numpy()})["scores"]])
 
 
-def write_onnx(model: keras.Model, classes: Classes, folder: Path) -> None:
+def write_onnx(model: keras.Model, decision: Decision, folder: Path) -> None:
     tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
     runtime = import_extra("onnxruntime", "onnx", "Checking an ONNX export")
     model, spec = _prepared(model, "onnx")
@@ -46,7 +46,7 @@ def write_onnx(model: keras.Model, classes: Classes, folder: Path) -> None:
         return content, runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
     content, session = _converted(convert, "ONNX")
-    _write(folder / "model.onnx", content, classes)
+    _write(folder / "model.onnx", content, decision)
     check_scores(model, lambda x: session.run(["scores"], {spec.name: x.numpy()}))
 
 
@@ -93,6 +93,8 @@ def _inline_captures(proto: Any, function: Any) -> None:
 def _converted(convert: Callable[[], Any], format: str) -> Any:
     try:
         return convert()
+    except OSError:
+        raise  # A full disk is no fault of the model.
     except Exception as error:  # The converters and runtimes share no narrower class.
         raise InputError(
             f"The model has a step that {format} cannot hold. Replace it, or export a SavedModel. "
@@ -100,8 +102,8 @@ def _converted(convert: Callable[[], Any], format: str) -> Any:
         ) from error
 
 
-def _write(file: Path, content: bytes, classes: Classes) -> Path:
+def _write(file: Path, content: bytes, decision: Decision) -> Path:
     file.parent.mkdir()
     file.write_bytes(content)
-    classes.write(file.parent)
+    decision.write(file.parent)
     return file

@@ -1,18 +1,23 @@
 """`kc.export`: numbered versions, in TF Serving's layout."""
 
+import errno
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_choice, check_integer
-from keras_capsules.serving.classes import classes_of
+from keras_capsules._files import naming_failure
+from keras_capsules.models.parts import classifier_of
+from keras_capsules.runs.decision import decision_for
+from keras_capsules.runs.run import Run
 from keras_capsules.serving.converted import write_litert, write_onnx
 from keras_capsules.serving.saved_model import write_saved_model
 from keras_capsules.serving.signatures import input_spec
-from keras_capsules.training.run import Run
 
 # Each format's writer, and the file by which a version in that format is known.
 _FORMATS = {
@@ -20,6 +25,8 @@ _FORMATS = {
     "litert": (write_litert, "model.tflite"),
     "onnx": (write_onnx, "model.onnx"),
 }
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+_ADVICE = "Earlier versions are intact. Free some space or mend the cause, and export again."
 
 
 def export(
@@ -55,19 +62,32 @@ def export(
         class_names = source.class_names if class_names is None else class_names
         thresholds = source.thresholds if thresholds is None else thresholds
     else:
-        model = getattr(source, "classifier", source)
+        model = classifier_of(source)
     input_spec(model)  # Refuses a model that cannot be served.
-    classes = classes_of(model, class_names, thresholds)
+    decision = decision_for(model, class_names, thresholds)
     base = Path(to).expanduser()
     _version_folder(base, version, format)  # Refuses before the slow part.
 
-    base.mkdir(parents=True, exist_ok=True)
-    # The server loads any folder with an integer name at once, so it gets that name last.
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=base) as scratch:
-        partial = Path(scratch) / "model"
-        write(model, classes, partial)
+    with ExitStack() as stack:
+        with naming_failure(base, _ADVICE), _raising_os_errors():
+            base.mkdir(parents=True, exist_ok=True)
+            # The server loads any folder with an integer name at once, so it gets that name last.
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=base))
+            write(model, decision, partial := Path(scratch) / "model")
         # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
         return partial.rename(_version_folder(base, version, format))
+
+
+@contextmanager
+def _raising_os_errors() -> Iterator[None]:
+    """TensorFlow reports a failed write in classes of its own, ending with the system's words."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        for code in _WRITE_ERRORS:
+            if os.strerror(code) in error.message:
+                raise OSError(code, os.strerror(code)) from None
+        raise
 
 
 def _version_folder(base: Path, version: int | None, format: str) -> Path:

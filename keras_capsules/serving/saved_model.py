@@ -6,14 +6,14 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from keras_capsules.runs.decision import Decision
 from keras_capsules.serving.checks import BATCH_SIZES, check_portable, check_scores, lookup_layers
-from keras_capsules.serving.classes import Classes
-from keras_capsules.serving.signatures import Signature, input_spec, signatures_of, trial_inputs
+from keras_capsules.serving.signatures import Signature, signatures_of, trial_inputs
 from keras_capsules.serving.warmup import write_warmup
 
 
-def write_saved_model(model: keras.Model, classes: Classes, folder: Path) -> None:
-    signatures = signatures_of(model, classes.names, classes.thresholds)
+def write_saved_model(model: keras.Model, decision: Decision, folder: Path) -> None:
+    signatures = signatures_of(model, decision)
     archive = keras.export.ExportArchive()
     # Weights are found by tracing, but lookup tables are not. Tracking the whole model would
     # store each weight twice on Keras 3.15.
@@ -24,8 +24,8 @@ def write_saved_model(model: keras.Model, classes: Classes, folder: Path) -> Non
         check_portable(endpoint.get_concrete_function())
     archive.write_out(str(folder), verbose=False)
     (extra := folder / "assets.extra").mkdir()
-    classes.write(extra)
-    write_warmup(extra, _requests(signatures, input_spec(model)))
+    decision.write(extra)
+    write_warmup(extra, _requests(signatures, model))
 
     loaded = tf.saved_model.load(str(folder))
 
@@ -38,8 +38,8 @@ def write_saved_model(model: keras.Model, classes: Classes, folder: Path) -> Non
 
 
 def _requests(
-    signatures: dict[str, Signature], spec: tf.TensorSpec
+    signatures: dict[str, Signature], model: keras.Model
 ) -> Iterator[tuple[str, str, tf.Tensor]]:
     for name, signature in signatures.items():
         for count in BATCH_SIZES:
-            yield name, signature.spec.name, signature.encode(trial_inputs(spec, count))
+            yield name, signature.spec.name, signature.encode(trial_inputs(model, count))

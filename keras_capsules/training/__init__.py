@@ -1,1 +1,1 @@
-"""Fitting, evaluating and resuming, and the run folder. Private: use `kc.train`."""
+"""Fitting and resuming. Private: use `kc.train`."""

@@ -8,9 +8,11 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.models.reconstruction import ReconstructingClassifier
-from keras_capsules.training.folder import Record, RunFolder
-from keras_capsules.training.scoring import MONITORS
+from keras_capsules._sublayers import sublayers
+from keras_capsules.models.parts import decoder_of
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.record import Epoch, Record
+from keras_capsules.settings import MONITORS
 from keras_capsules.training.validation import Validation
 
 
@@ -23,7 +25,7 @@ class Keeper(keras.callbacks.Callback):
         record: Record,
         classifier: keras.Model,
         trainer: keras.Model,
-        validation: Validation,
+        validation: Validation | None,
         writes: bool,
     ) -> None:
         super().__init__()
@@ -50,8 +52,12 @@ class Keeper(keras.callbacks.Callback):
             )
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
+        for layer in sublayers(self.trainer):
+            if isinstance(layer, keras.layers.Normalization):
+                layer.finalize_state()  # It computes with copies of its variables.
         if self.writes:
-            self._publish()
+            with self.folder.updating() as staged:
+                self._publish(staged)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.epoch_began = time.monotonic()
@@ -61,42 +67,46 @@ class Keeper(keras.callbacks.Callback):
             self.diverged = self.model.stop_training = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.diverged or not math.isfinite(logs["val_loss"]):
+        if self.diverged or not self._is_finite(logs):
             self.diverged = self.model.stop_training = True
             return
-        history = self.record["history"]
-        row: dict[str, float] = {"epoch": epoch + 1}
+        record, history = self.record, self.record.history
+        row: Epoch = {"epoch": epoch + 1}
         for name in ("loss", "accuracy", *(f"val_{monitor}" for monitor in MONITORS)):
             if name in logs:
                 row[name.replace("val_", "validation_")] = float(logs[name])
         history.append(row | {"seconds": round(time.monotonic() - self.epoch_began, 2)})
-        best = max(history, key=self._merit)
-        if best is history[-1]:
-            self.record["thresholds"] = self.validation.thresholds
-        self.record["status"], self.record["reports"] = "training", {}
-        self.record["best_epoch"] = best["epoch"]
-        self.record["metrics"] = {k: v for k, v in best.items() if k.startswith("validation_")}
+        best = max(history, key=self._merit) if self.validation else history[-1]
+        if self.validation and best is history[-1]:
+            record.thresholds = self.validation.thresholds
+        record.status, record.reports, record.best_epoch = "training", {}, int(best["epoch"])
+        record.metrics = {k: v for k, v in best.items() if k.startswith("validation_")}
         if self.writes:
-            if len(history) == 1:
-                self.folder.clear()  # An overwritten run stays whole until there is a new one.
-            self.folder.write_checkpoint(self.variables, self.record)
-            self._publish()
+            # An overwritten run stays whole until the first epoch of the new one is stored.
+            with self.folder.updating() if epoch else self.folder.replacing() as staged:
+                staged.write_checkpoint(self.variables, record)
+                self._publish(staged)
         if self.out_of_patience:
             self.model.stop_training = True
 
-    def _merit(self, row: dict[str, float]) -> tuple[float, float]:
+    def _is_finite(self, logs: dict[str, float]) -> bool:
+        """The training loss was computed before the last step, which may have been the bad one."""
+        if self.validation:
+            return math.isfinite(logs["val_loss"])
+        return all(np.isfinite(weight).all() for weight in self.trainer.get_weights())
+
+    def _merit(self, row: Epoch) -> tuple[float, float]:
         """The monitored metric, with ties going to the lower loss."""
-        monitor, loss = self.record["settings"]["monitor"], row["validation_loss"]
+        monitor, loss = self.record.settings.monitor, row["validation_loss"]
         return (-loss if monitor == "loss" else row[f"validation_{monitor}"]), -loss
 
     @property
     def out_of_patience(self) -> bool:
         """From the record alone, so that it holds after resuming."""
-        waited = len(self.record["history"]) - (self.record["best_epoch"] or 0)
-        return 0 < self.record["settings"]["patience"] <= waited
+        waited = len(self.record.history) - self.record.best_epoch
+        return 0 < self.record.settings.patience <= waited
 
-    def _publish(self) -> None:
-        if self.record["best_epoch"] == len(self.record["history"]):
-            has_decoder = isinstance(self.trainer, ReconstructingClassifier)
-            self.folder.write_model(self.classifier, self.trainer.decoder if has_decoder else None)
-        self.folder.write_record(self.record)
+    def _publish(self, staged: RunFolder) -> None:
+        if self.record.best_epoch == len(self.record.history):
+            staged.write_model(self.classifier, decoder_of(self.trainer))
+        staged.write_record(self.record)

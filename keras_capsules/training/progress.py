@@ -1,7 +1,6 @@
 """Progress on standard error."""
 
 import datetime
-import math
 import time
 from typing import Any
 
@@ -70,12 +69,11 @@ class ProgressReport(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         left = f", {self._time_left()} left" if epoch + 1 < self.epochs else ""
-        value = logs.get(f"val_{self.monitor}", math.nan)
-        shown = f"{value:.4f}" if self.monitor == "loss" else f"{value:.2%}"
-        say(
-            f"{self.title}: loss {logs['loss']:.4f}, validation {self.monitor.replace('_', ' ')} "
-            f"{shown} ({time.monotonic() - self.epoch_began:.0f} s{left})"
-        )
+        status = f"loss {logs['loss']:.4f}"
+        if (value := logs.get(f"val_{self.monitor}")) is not None:
+            shown = f"{value:.4f}" if self.monitor == "loss" else f"{value:.2%}"
+            status += f", validation {self.monitor.replace('_', ' ')} {shown}"
+        say(f"{self.title}: {status} ({time.monotonic() - self.epoch_began:.0f} s{left})")
 
     def _time_left(self) -> datetime.timedelta:
         pace = (time.monotonic() - self.first_step_ended) / max(1, self.steps_run - 1)

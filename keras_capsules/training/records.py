@@ -1,8 +1,9 @@
-"""Starting a run's record, and checking that a resumed run is the same run."""
+"""A run's record: a new one, that of a resumed run, and that of a finished one."""
 
 import platform
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,76 +12,92 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.data.examples import Data, describe_splits, fingerprint
-from keras_capsules.training.folder import FORMAT_VERSION, Record
-from keras_capsules.training.modalities import MODALITIES
-from keras_capsules.training.settings import BUILDER_SETTINGS, OWN_MODEL, Settings
+from keras_capsules.modalities import MODALITIES
+from keras_capsules.models.names import named_model
+from keras_capsules.runs.assessment import assess
+from keras_capsules.runs.record import Record
+from keras_capsules.runs.specimens import Specimens
+from keras_capsules.settings import MONITORS, OWN_MODEL, Arguments, Settings, check_arguments
+from keras_capsules.tasks import task_of
+
+
+def default_settings(data: Data, arguments: Arguments) -> Settings:
+    """The settings that suit the data, in view of those that were given."""
+    modality, given = MODALITIES[data.kind], check_arguments(arguments)
+    if data.validation is None and (choosing := sorted({"monitor", "patience"} & given.keys())):
+        raise InputError(
+            f"`{choosing[0]}` chooses an epoch on validation data, and there is none. Leave it "
+            "out, or hold some data out with --validation-split (`validation_split=`)."
+        )
+    model = given.get("model", modality.default_model)
+    return Settings(
+        model=model,
+        routing=None if model == OWN_MODEL else named_model(model, data.kind).defaults["routing"],
+        learning_rate=modality.learning_rate,
+        monitor=task_of(data.train).monitor,
+        precision=keras.config.dtype_policy().name,
+        **modality.defaults(data.train, given),
+    )
 
 
 def new_record(data: Data, settings: Settings, seed: int) -> Record:
-    return {
-        "format_version": FORMAT_VERSION,
-        "kind": data.kind,
-        "class_names": data.class_names,
-        "source": data.source,
-        "data_fingerprint": fingerprint(data.train, data.validation),
-        "reading": data.train.reading,
+    return Record(
+        kind=data.kind,
+        class_names=data.class_names,
+        source=data.source,
+        data_fingerprint=fingerprint(data.train, data.validation),
+        loading=data.arguments,
+        reading=data.train.reading,
         **describe_splits(data),
-        "settings": asdict(settings),
-        "seed": seed,
-        "versions": {
+        settings=settings,
+        seed=seed,
+        versions={
             "keras_capsules": __version__,
             "keras": keras.__version__,
             "tensorflow": tf.__version__,
             "numpy": np.__version__,
             "python": platform.python_version(),
         },
-        "status": "training",
-        "best_epoch": None,
-        "thresholds": None,
-        "metrics": {},
-        "reports": {},
-        "history": [],
-        "trials": [],
-    }
-
-
-def fill_in(given: Settings, defaults: Settings) -> Settings:
-    return replace(defaults, **{k: v for k, v in asdict(given).items() if v is not None})
-
-
-def new_settings(given: Settings, data: Data) -> Settings:
-    """Fills in the defaults, and refuses settings that would have no effect."""
-    defaults = replace(
-        MODALITIES[data.kind].defaults(data, given),
-        class_weight={},
-        monitor="micro_f1" if data.train.multi_label else "accuracy",
-        patience=0,
-        precision=keras.config.dtype_policy().name,
-        sizes={},
+        status="training",
+        best_epoch=0,
+        thresholds=task_of(data.train).neutral_thresholds(len(data.class_names)),
+        metrics={},
+        reports={},
+        history=[],
+        trials=[],
     )
-    subject = f"{data.kind}s"
-    if given.model == OWN_MODEL:
-        defaults = replace(defaults, **dict.fromkeys(BUILDER_SETTINGS))
-        subject = f"your own model of {subject}"
-    for name, value in asdict(given).items():
-        if value and getattr(defaults, name) is None:
-            raise InputError(f"`{name}` does not apply to {subject}. Leave it out.")
-    return fill_in(given, defaults)
 
 
-def resumed_settings(record: Record, data: Data, given: Settings, seed: int, out: Path) -> Settings:
-    """The stored settings, perhaps with more epochs. Any other difference is refused."""
-    stored = Settings(**record["settings"])
-    settings = fill_in(given, stored)
-    then, now = {**asdict(stored), "seed": record["seed"]}, {**asdict(settings), "seed": seed}
-    if now["epochs"] > then["epochs"]:
-        then["epochs"] = now["epochs"]
+def resumed_record(
+    record: Record, data: Data, arguments: Arguments, seed: int | None, out: Path
+) -> Record:
+    """The stored record, perhaps with more epochs. Any other difference is refused."""
+    settings = record.settings.with_arguments(arguments, record.kind)
+    then = record.settings.as_json(record.kind) | {"seed": record.seed}
+    now = settings.as_json(record.kind) | {"seed": record.seed if seed is None else seed}
+    then["epochs"] = max(then["epochs"], now["epochs"])
     differences = [f"{k} was {then[k]!r} and is {now[k]!r}" for k in then if then[k] != now[k]]
-    if not differences and record["data_fingerprint"] != fingerprint(data.train, data.validation):
-        differences.append(f"the data or its split differs from that of {record['source']!r}")
+    if not differences and record.data_fingerprint != fingerprint(data.train, data.validation):
+        differences.append(f"the data or its split differs from that of {record.source!r}")
     if differences:
         raise InputError(
             f"Cannot resume {out}: {'; '.join(differences)}. Resume with the original data and "
             "settings, or train into another folder."
         )
-    return settings
+    return replace(record, settings=settings, loading=data.arguments)
+
+
+def scored_record(
+    record: Record, classifier: keras.Model, data: Data
+) -> tuple[Record, Specimens | None]:
+    """The record with the classifier's reports, and its specimens of the validation data."""
+    splits = {"validation": data.validation, "test": data.test}
+    found = {k: assess(classifier, record.decision, split) for k, split in splits.items() if split}
+    metrics = {k: v for k, v in record.metrics.items() if not k.startswith("test_")}
+    if "test" in found:
+        measures: dict[str, Any] = dict(found["test"].report)
+        metrics |= {f"test_{name}": measures[name] for name in MONITORS if name in measures}
+    reports = {name: assessment.report for name, assessment in found.items()}
+    counts: dict[str, Any] = describe_splits(data)
+    scored = replace(record, **counts, metrics=metrics, reports=reports)
+    return scored, found["validation"].specimens() if "validation" in found else None

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules.training import scoring
+from keras_capsules.tasks import Task, Thresholds, measures
+from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.steps import prediction_step
-from keras_capsules.training.strategies import Strategy
 
 
 class Validation(keras.callbacks.Callback):
@@ -19,13 +19,18 @@ class Validation(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, trainer: keras.Model, batches: tf.data.Dataset, monitor: str, strategy: Strategy
+        self,
+        trainer: keras.Model,
+        batches: tf.data.Dataset,
+        task: Task,
+        monitor: str,
+        strategy: Strategy,
     ) -> None:
         super().__init__()
-        self.batches, self.monitor = batches, monitor
+        self.batches, self.task, self.monitor = batches, task, monitor
         self.loss = keras.losses.get(trainer.loss)
         self.predict = prediction_step(trainer, batches.element_spec[0], strategy)
-        self.thresholds: list[float] | None = None
+        self.thresholds: Thresholds = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         found = [(np.asarray(self.predict(x), "float32"), y.numpy()) for x, y in self.batches]
@@ -33,9 +38,7 @@ class Validation(keras.callbacks.Callback):
         if not np.isfinite(scores).all():
             logs["val_loss"] = math.nan
             return
-        if labels.ndim == 2:
-            by_class = self.monitor in ("macro_f1", "balanced_accuracy")
-            self.thresholds = scoring.fit_thresholds(labels, scores, by_class)
-        measures = scoring.summary(labels, scoring.decide(scores, self.thresholds))
+        self.thresholds = self.task.fit_thresholds(labels, scores, self.monitor)
+        predicted = self.task.decide(scores, self.thresholds).numpy()
         logs["val_loss"] = float(np.mean(self.loss(labels, scores)))
-        logs.update({f"val_{name}": value for name, value in measures.items()})
+        logs.update({f"val_{name}": value for name, value in measures(labels, predicted).items()})

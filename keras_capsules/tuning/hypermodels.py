@@ -6,60 +6,50 @@ from typing import Any
 
 import keras
 import keras_tuner
-import numpy as np
-import tensorflow as tf
 
 from keras_capsules import models
 from keras_capsules._errors import InputError
-from keras_capsules.losses import MarginLoss, SparseMarginLoss
-from keras_capsules.training.assembly import adamw
-from keras_capsules.training.modalities import MODALITIES
-from keras_capsules.training.modality import Builder
-from keras_capsules.training.signals import standardize_on
-from keras_capsules.tuning.space import SIZES, Space, Values, sizes_of
-
-DEFAULT_BUILDERS: dict[str, Builder] = {
-    "image": models.compact_capsnet,
-    "signal": models.signal_capsnet,
-    "text": models.hcapsnet,
-}
+from keras_capsules.modalities import MODALITIES
+from keras_capsules.modalities.base import Builder
+from keras_capsules.models.names import MODELS
+from keras_capsules.tasks import task_for
+from keras_capsules.training.optimizers import adamw
+from keras_capsules.tuning.space import SIZES, Space, Values
 
 
 class CapsuleHyperModel(keras_tuner.HyperModel):
+    """The named `model`, made by `builder`, which knows the data's sizes."""
+
     def __init__(
         self,
-        kind: str,
+        model: str,
         builder: Builder,
         num_classes: int,
         space: Mapping[str, Any] | None,
         multi_label: bool,
     ) -> None:
         super().__init__()
-        rate = MODALITIES[kind].learning_rate
-        self._space = Space(DEFAULT_BUILDERS[kind], kind, num_classes, rate, space)
-        self._builder, self._multi_label = builder, multi_label
+        self._modality, self._task = MODALITIES[MODELS[model].kind], task_for(multi_label)
+        self._space = Space(MODELS[model], self._modality, num_classes, space)
+        self._builder = builder
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         """Returns the compiled model for the values in `hp`."""
         values = self._space.declare(hp)
         model = self._classifier(values)
-        f1 = keras.metrics.F1Score("micro", threshold=0.5, name="micro_f1")
         model.compile(
             adamw(values["learning_rate"]),
-            MarginLoss() if self._multi_label else SparseMarginLoss(),
-            metrics=[f1 if self._multi_label else "accuracy"],
+            self._task.loss(),
+            metrics=[self._task.keras_metric()],
             jit_compile=False,
         )
         return model
 
     def _classifier(self, values: Values) -> keras.Model:
-        return self._builder(routing=self._space.routing(values), **sizes_of(values))
-
-    def _adapt(self, model: keras.Model, inputs: Any) -> None:
-        """Fits what is not trained to the training inputs."""
+        return self._builder(routing=self._space.routing(values), **self._space.sizes(values))
 
     def fit(self, hp: Any, model: keras.Model, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self._adapt(model, x)
+        self._modality.adapt(model, x)
         return model.fit(x, *args, **kwargs)
 
 
@@ -94,7 +84,7 @@ class ImageHyperModel(CapsuleHyperModel):
         multi_label: bool = False,
     ) -> None:
         builder = partial(models.compact_capsnet, input_shape, num_classes)
-        super().__init__("image", builder, num_classes, space, multi_label)
+        super().__init__("compact_capsnet", builder, num_classes, space, multi_label)
 
 
 class SignalHyperModel(CapsuleHyperModel):
@@ -109,13 +99,7 @@ class SignalHyperModel(CapsuleHyperModel):
         multi_label: bool = False,
     ) -> None:
         builder = partial(models.signal_capsnet, input_shape, num_classes)
-        super().__init__("signal", builder, num_classes, space, multi_label)
-
-    def _adapt(self, model: keras.Model, inputs: Any) -> None:
-        if isinstance(inputs, tf.data.Dataset):
-            model.get_layer("standardize").adapt(inputs.map(lambda signals, *_: signals))
-        else:
-            standardize_on(model, np.asarray(inputs))
+        super().__init__("signal_capsnet", builder, num_classes, space, multi_label)
 
 
 class TextHyperModel(CapsuleHyperModel):
@@ -133,4 +117,4 @@ class TextHyperModel(CapsuleHyperModel):
         if searched := sorted({"routing", *SIZES} & options.keys()):
             raise InputError(f"`{searched[0]}` is searched. To fix it, give it in `space`.")
         builder = partial(models.hcapsnet, vocabulary, num_classes, **options)
-        super().__init__("text", builder, num_classes, space, multi_label)
+        super().__init__("hcapsnet", builder, num_classes, space, multi_label)

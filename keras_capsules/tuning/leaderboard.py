@@ -6,14 +6,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-Row = dict[str, Any]
+from keras_capsules.runs.record import TrialRow
+
 _ROWS_PRINTED = 10
 _LOG_WIDTH = 100
 
 
-def ranked(oracle: Any, epochs: int) -> list[Row]:
+def ranked(oracle: Any, epochs: int) -> list[TrialRow]:
     """Ties go to the earlier trial, and so to the default. A failed one has no score."""
-    rows = [
+    rows: list[TrialRow] = [
         {
             "trial": int(trial.trial_id),
             "score": float(trial.score) if trial.status == "COMPLETED" else None,
@@ -44,7 +45,7 @@ def describe_values(values: dict[str, Any]) -> str:
     )
 
 
-def print_leaderboard(rows: list[Row], monitor: str) -> None:
+def print_leaderboard(rows: list[TrialRow], monitor: str) -> None:
     """The best trials and the default, each by how it differs from the default."""
     default = next(row for row in rows if row["trial"] == 0)["values"]
     title = f"Validation {monitor.replace('_', ' ')}"

@@ -6,12 +6,13 @@ from typing import Any
 import keras_tuner
 from keras_tuner import oracles
 
+from keras_capsules.runs.search_record import OracleState
+
 ALGORITHMS = {
     "random": oracles.RandomSearchOracle,
     "hyperband": oracles.HyperbandOracle,
     "bayesian": oracles.BayesianOptimizationOracle,
 }
-State = dict[str, Any]
 
 
 def make_oracle(
@@ -47,11 +48,11 @@ def make_oracle(
     return oracle
 
 
-def state_of(oracle: keras_tuner.Oracle) -> State:
+def state_of(oracle: keras_tuner.Oracle) -> OracleState:
     return {"oracle": oracle.get_state(), "trials": [t.get_state() for t in oracle.trials.values()]}
 
 
-def restore(oracle: keras_tuner.Oracle, state: State) -> None:
+def restore(oracle: keras_tuner.Oracle, state: OracleState) -> None:
     """Trials that were cut short come first."""
     trials = map(keras_tuner.engine.trial.Trial.from_state, state["trials"])
     oracle.trials = {trial.trial_id: trial for trial in trials}

@@ -5,7 +5,7 @@ import socket
 import tempfile
 import time
 import traceback
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import filelock
@@ -14,12 +14,15 @@ import keras_tuner
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data, fingerprint
+from keras_capsules.data.examples import Data
+from keras_capsules.runs.run import Run
+from keras_capsules.runs.search_record import SearchRecord
 from keras_capsules.training.assembly import precision_of
-from keras_capsules.training.cluster import wait_for
-from keras_capsules.training.run import Run, score_and_close
+from keras_capsules.training.distribute.cluster import wait_for
+from keras_capsules.training.records import scored_record
 from keras_capsules.tuning import leaderboard, oracles
 from keras_capsules.tuning.folder import SearchFolder
+from keras_capsules.tuning.plan import check_same_search
 from keras_capsules.tuning.trials import Trials
 
 _PARALLEL = ("KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT")
@@ -27,34 +30,31 @@ _PARALLEL = ("KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_P
 
 class Search:
     def __init__(
-        self, trials: Trials, folder: SearchFolder, algorithm: str, count: int, verbose: bool
+        self, trials: Trials, record: SearchRecord, folder: SearchFolder, verbose: bool
     ) -> None:
-        self.trials, self.folder, self.count, self.verbose = trials, folder, count, verbose
-        self.settings = settings = trials.settings
-        assert settings.monitor is not None
-        assert settings.epochs is not None
-        self.monitor, self.epochs = settings.monitor, settings.epochs
+        self.trials, self.record, self.folder, self.verbose = trials, record, folder, verbose
+        self.monitor, self.epochs = record.settings.monitor, record.settings.epochs
         direction = "min" if self.monitor == "loss" else "max"
         self.objective = keras_tuner.Objective(f"validation_{self.monitor}", direction)
-        self.algorithm = algorithm
 
     def run(self, data: Data, resume: bool) -> Run:
         name, host, port = _parallel_role()
+        record = self.record
         self.oracle = oracles.make_oracle(
-            self.algorithm, self.objective, self.count, self.epochs, self.trials.seed, self._store
+            record.algorithm, self.objective, record.trials, self.epochs, record.seed, self._store
         )
         # KerasTuner's own files are of no use afterwards: search.json holds all that they do.
         with tempfile.TemporaryDirectory() as scratch:
             tuner = keras_tuner.engine.base_tuner.BaseTuner(
                 self.oracle, self.trials.hypermodel, scratch
             )
-            self.identity = self._identity()
+            self.record = replace(record, space=self.oracle.get_space().get_config()["space"])
             if host and "chief" not in name:
                 wait_for([f"{host}:{port}"])
                 return self._work_for_chief(tuner.oracle, name)
             with self.folder.best.locked():
-                if (state := self.folder.open(self.identity, resume)) is not None:
-                    oracles.restore(self.oracle, state)
+                if stored := self._open(resume):
+                    oracles.restore(self.oracle, stored.state)
                 if host:
                     _check_port(host, port)
                     tuner.search()  # Hands out trials until the workers have finished them.
@@ -62,31 +62,25 @@ class Search:
                     self._work(self.oracle, name)
                 return self._conclude(data)
 
-    def _identity(self) -> dict[str, Any]:
-        """What must stay the same from one sitting to the next."""
-        data = self.trials.data
-        return {
-            "data": fingerprint(data.train, data.validation),
-            "space": self.oracle.get_space().get_config()["space"],
-            "algorithm": self.algorithm,
-            "seed": self.trials.seed,
-            **asdict(self.settings),
-        }
+    def _open(self, resume: bool) -> SearchRecord | None:
+        if stored := self.folder.open(resume):
+            check_same_search(stored, self.record, self.trials.data.kind, self.folder.path)
+        return stored
 
     def _store(self, oracle: keras_tuner.Oracle) -> None:
         rows = leaderboard.ranked(oracle, self.epochs)
-        self.folder.write(self.identity, oracles.state_of(oracle), rows)
+        record = replace(self.record, state=oracles.state_of(oracle))
+        self.folder.write(record, self.trials.data.kind, rows)
         for row in rows[1:]:
             if row["trial"]:  # The default stays, to compare with.
                 self.folder.drop_weights(row["trial"])
 
     def _work_for_chief(self, oracle: Any, name: str) -> Run:
-        if not self.folder.search_file.exists():
+        if not self._open(resume=True):
             raise FileNotFoundError(
                 f"The chief's search is not in {self.folder.path}. Give the chief and every "
                 "worker the same folder, on a disk that they share."
             )
-        self.folder.open(self.identity, resume=True)
         self._work(oracle, name)
         with filelock.FileLock(self.folder.best.lock_file):  # The chief's, until it has ended.
             return Run(self.folder.path)
@@ -135,9 +129,9 @@ class Search:
                 f"Every trial failed. {self.folder.error_file(0)} says why the first did. Mend "
                 "that, and search in a new folder."
             )
-        record = self.folder.trial(rows[0]["trial"]).read_record() | {"trials": rows}
-        self.folder.promote(rows[0]["trial"])
-        score_and_close(self.folder.best, record, data)
+        winner = self.folder.trial(rows[0]["trial"])
+        record = replace(winner.read_record(), trials=rows, loading=data.arguments)
+        self.folder.promote(winner, *scored_record(record, winner.read_model(), data))
         if self.verbose:
             leaderboard.print_leaderboard(rows, self.monitor)
         return Run(self.folder.path)

@@ -1,14 +1,16 @@
 """The search space of the default models, and the layers that a point in it stands for."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
+from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.layers.routing import Routing
-from keras_capsules.models.head import CLASS_CAPSULE_DIM, ROUTINGS
+from keras_capsules.modalities.base import Modality
+from keras_capsules.models.head import CLASS_CAPSULE_DIM
+from keras_capsules.models.names import NamedModel
 from keras_capsules.regularizers import HyperplaneOrthogonality
 
 Values = dict[str, Any]
@@ -45,7 +47,10 @@ def _check_positive(name: str, value: Any) -> float:
 
 
 _DIMENSIONS = {
-    "routing": _Dimension(list(ROUTINGS), _one_of(*ROUTINGS)),
+    # Spelt out, so that a new routing is searched only where a user asks for it.
+    "routing": _Dimension(
+        ["dynamic", "consistency", "hyperplane"], lambda name, x: check_choice(name, x, ROUTINGS)
+    ),
     "iterations": _Dimension([1, 2, 3, 4], check_integer, 3),
     "leaky": _Dimension([False, True], _check_flag, False),
     "logits": _Dimension(
@@ -69,25 +74,26 @@ class Space:
 
     def __init__(
         self,
-        builder: Callable[..., Any],
-        kind: str,
+        model: NamedModel,
+        modality: Modality,
         num_classes: int,
-        learning_rate: float,
         given: Mapping[str, Any] | None,
     ) -> None:
-        self.kind, self.num_classes = kind, check_integer("num_classes", num_classes, 2)
-        parameters = inspect.signature(builder).parameters
-        self.defaults = {name: dimension.default for name, dimension in _DIMENSIONS.items()}
-        self.defaults |= {name: parameters[name].default for name in ("routing", *SIZES)}
-        self.defaults["learning_rate"] = learning_rate
-        self.spans = {name: dimension.span for name, dimension in _DIMENSIONS.items()}
-        if kind == "text" or num_classes > _MOST_CLASSES_BY_COMPONENT:
+        self.modality, self.num_classes = modality, check_integer("num_classes", num_classes, 2)
+        own = {name: value for name, value in model.defaults.items() if name in ("routing", *SIZES)}
+        self.dimensions = {k: v for k, v in _DIMENSIONS.items() if k in own or k not in SIZES}
+        self.defaults = {name: dimension.default for name, dimension in self.dimensions.items()}
+        self.defaults |= own | {"learning_rate": modality.learning_rate}
+        self.spans = {name: dimension.span for name, dimension in self.dimensions.items()}
+        for name, default in own.items():  # The first trial is the builder's default model.
+            self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
+        if not modality.has_few_votes or num_classes > _MOST_CLASSES_BY_COMPONENT:
             self.spans["logits"] = ["length"]
         if not isinstance(given, Mapping | None):
             raise InputError(f"`space` must map names to values. Received: space={given!r}")
         for name, span in (given or {}).items():
-            if name not in _DIMENSIONS:
-                raise InputError(f"The space has no {name!r}. It has {', '.join(_DIMENSIONS)}.")
+            if name not in self.dimensions:
+                raise InputError(f"The space has no {name!r}. It has {', '.join(self.dimensions)}.")
             self.spans[name] = _checked_span(name, span)
         for name in given or {}:
             if (routing := _DIMENSIONS[name].routing) not in (None, *self.spans["routing"]):
@@ -101,7 +107,7 @@ class Space:
         # What a tuner was given as `hyperparameters=` stands, with or without our condition.
         plain = {entry.name for entry in hp.space if not entry.conditions}
         values = {}
-        for name, dimension in _DIMENSIONS.items():
+        for name, dimension in self.dimensions.items():
             if name in plain:
                 values[name] = hp.get(name)
             elif dimension.routing is None:
@@ -125,8 +131,8 @@ class Space:
         return hp.Choice(name, span, default=default if default in span else span[0])
 
     def routing(self, values: Values) -> Routing:
-        own = {
-            "dynamic": {},
+        name = check_choice("routing", values["routing"], ROUTINGS)
+        own: dict[str, Values] = {
             "consistency": {
                 "logits": values["logits"],
                 "clip_range": (-values["clip"], values["clip"]),
@@ -135,21 +141,30 @@ class Space:
                 "project": values["project"],
                 "normal_regularizer": HyperplaneOrthogonality(values["orthogonality"]),
             },
-        }[check_choice("routing", values["routing"], ROUTINGS)]
-        is_sequence = self.kind != "image"
-        return ROUTINGS[values["routing"]](
+        }
+        return ROUTINGS[name](
             self.num_classes,
             values["capsule_dim"],
             iterations=values["iterations"],
             leaky=values["leaky"],
-            share_weights=is_sequence,
-            scale_by_count=is_sequence,
-            **own,
+            share_weights=self.modality.is_sequence,
+            scale_by_count=self.modality.is_sequence,
+            **own.get(name, {}),
         )
 
+    def sizes(self, values: Values) -> Values:
+        return {name: values[name] for name in SIZES if name in self.dimensions}
 
-def sizes_of(values: Values) -> Values:
-    return {name: values[name] for name in SIZES}
+
+def stored_spans(space: list[dict[str, Any]]) -> dict[str, Any]:
+    """The `space` argument that declares these hyperparameters of KerasTuner's again."""
+
+    def span(config: dict[str, Any]) -> Any:
+        if "min_value" in config:
+            return config["min_value"], config["max_value"]
+        return [config["value"]] if "value" in config else config.get("values", [False, True])
+
+    return {entry["config"]["name"]: span(entry["config"]) for entry in space}
 
 
 def _checked_span(name: str, span: Any) -> list[Any] | tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """Turning a trial's hyperparameters into a training job."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -9,14 +9,13 @@ import keras_tuner
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
+from keras_capsules.modalities import MODALITIES
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.settings import OPTIONS, OWN_MODEL, Arguments, Settings
+from keras_capsules.tasks import task_of
 from keras_capsules.training.assembly import check_model_fits
-from keras_capsules.training.folder import RunFolder
 from keras_capsules.training.job import Job
-from keras_capsules.training.modalities import MODALITIES
-from keras_capsules.training.records import new_settings
-from keras_capsules.training.settings import BUILDER_SETTINGS, OWN_MODEL, Settings, check_settings
 from keras_capsules.tuning.hypermodels import CapsuleHyperModel
-from keras_capsules.tuning.space import sizes_of
 
 
 @dataclass(frozen=True)
@@ -25,64 +24,54 @@ class Trials:
 
     data: Data
     hypermodel: keras_tuner.HyperModel
-    given: Settings
+    settings: Settings
+    arguments: Arguments
     seed: int
 
-    @property
-    def settings(self) -> Settings:
-        return new_settings(self.given, self.data)
-
     def job(self, hp: keras_tuner.HyperParameters, folder: RunFolder) -> Job:
-        hypermodel, data = self.hypermodel, self.data
-        given = replace(self.given, epochs=hp.values.get("tuner/epochs", self.given.epochs))
-        if given.model == OWN_MODEL:
+        hypermodel = self.hypermodel
+        arguments = {**self.arguments, "epochs": hp.values.get("tuner/epochs")}
+        if self.settings.model == OWN_MODEL:
             keras.utils.set_random_seed(self.seed)
-            model = hypermodel.build(hp)
-            return Job(data, folder, given, self.seed, lambda _: model, model, verbose=False)
+            model = arguments["model"] = hypermodel.build(hp)
+            return Job(self.data, folder, arguments, self.seed, lambda _: model, self.settings)
         values = hypermodel._space.declare(hp)
-        given = replace(
-            given,
-            routing=check_settings(routing=hypermodel._space.routing(values)).routing,
-            learning_rate=values["learning_rate"],
-            sizes=sizes_of(values),
-        )
+        arguments |= {
+            "routing": hypermodel._space.routing(values),
+            "learning_rate": values["learning_rate"],
+            "sizes": hypermodel._space.sizes(values),
+        }
 
         def build(_: Settings) -> keras.Model:
-            model = hypermodel._classifier(values)
-            hypermodel._adapt(model, data.train.inputs)
-            return model
+            return hypermodel._classifier(values)
 
-        return Job(data, folder, given, self.seed, build, verbose=False)
+        return Job(self.data, folder, arguments, self.seed, build, self.settings)
 
 
-def plan_trials(
-    data: Data, hypermodel: Any, space: Mapping[str, Any] | None, options: dict[str, Any], seed: int
-) -> Trials:
-    """Checks everything that would make every trial fail."""
-    data, given = replace(data, test=None), check_settings(**options)
-    if hypermodel is None:
-        builder = MODALITIES[data.kind].builder(
-            data, new_settings(given, data), options.get("vectors")
-        )
-        classes, multi_label = len(data.class_names), data.train.multi_label
-        hypermodel = CapsuleHyperModel(data.kind, builder, classes, space, multi_label)
-        return Trials(data, hypermodel, given, seed)
+def is_stock(hypermodel: Any) -> bool:
+    """Whether it builds as those of `kc.tuning` do, so that its trials are named models."""
+    return getattr(type(hypermodel), "build", None) is CapsuleHyperModel.build
 
-    is_stock = getattr(type(hypermodel), "build", None) is CapsuleHyperModel.build
-    moot = [name for name in BUILDER_SETTINGS if options.get(name) is not None]
-    if moot := ["space"] if space else [n for n in moot if not (is_stock and n == "precision")]:
+
+def default_hypermodel(
+    data: Data, settings: Settings, arguments: Arguments, space: Mapping[str, Any] | None
+) -> CapsuleHyperModel:
+    builder = MODALITIES[data.kind].builder(data, settings, arguments)
+    classes, multi_label = len(data.class_names), task_of(data.train).multi_label
+    return CapsuleHyperModel(settings.model, builder, classes, space, multi_label)
+
+
+def checked_hypermodel(
+    hypermodel: Any, data: Data, arguments: Arguments, space: Mapping[str, Any] | None
+) -> keras_tuner.HyperModel:
+    """A user's hypermodel, checked for all that would make every trial fail or be ignored."""
+    moot = ["space"] if space else []
+    moot += [name for name in arguments if name == "model" or OPTIONS[name].builds]
+    if moot := [name for name in moot if not (name == "precision" and is_stock(hypermodel))]:
         raise InputError(
             f"`{moot[0]}` applies only to the default hypermodel. Set it in your `hypermodel`."
         )
-    stock_fits = (keras_tuner.HyperModel.fit, CapsuleHyperModel.fit)
-    if isinstance(hypermodel, keras_tuner.HyperModel) and type(hypermodel).fit not in stock_fits:
-        raise InputError(
-            "kc.tune trains each trial itself, and would skip your hypermodel's `fit`. "
-            "Give it to one of KerasTuner's own tuners."
-        )
-    if is_stock:
-        check_model_fits(hypermodel._classifier(hypermodel._space.defaults), data)
-    elif not isinstance(hypermodel, keras_tuner.HyperModel):
+    if not isinstance(hypermodel, keras_tuner.HyperModel):
         if not callable(hypermodel) or isinstance(hypermodel, keras.Model | type):
             raise InputError(
                 "`hypermodel` must be a KerasTuner HyperModel, or a function from `hp` to a model. "
@@ -90,4 +79,11 @@ def plan_trials(
             )
         build, hypermodel = hypermodel, keras_tuner.HyperModel()
         hypermodel.build = build
-    return Trials(data, hypermodel, given if is_stock else replace(given, model=OWN_MODEL), seed)
+    if type(hypermodel).fit not in (keras_tuner.HyperModel.fit, CapsuleHyperModel.fit):
+        raise InputError(
+            "kc.tune trains each trial itself, and would skip your hypermodel's `fit`. "
+            "Give it to one of KerasTuner's own tuners."
+        )
+    if is_stock(hypermodel):
+        check_model_fits(hypermodel._classifier(hypermodel._space.defaults), data)
+    return hypermodel

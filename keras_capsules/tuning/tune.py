@@ -5,25 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_capsules._errors import InputError, check_choice, check_integer, import_extra
+from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.data.examples import Data
-from keras_capsules.training.fit import check_ready
-from keras_capsules.training.run import Run
-
-_TRAINING_OPTIONS = (
-    "reconstruction",
-    "augment",
-    "vectors",
-    "train_vectors",
-    "tokens",
-    "max_length",
-    "vocabulary_size",
-    "batch_size",
-    "class_weight",
-    "monitor",
-    "patience",
-    "precision",
-)
+from keras_capsules.runs.run import Run
+from keras_capsules.runs.search_record import read_search
+from keras_capsules.settings import OPTIONS
+from keras_capsules.training.train import check_ready
 
 
 def tune(
@@ -31,11 +18,11 @@ def tune(
     out: str | os.PathLike[str],
     *,
     hypermodel: Any = None,
-    trials: int = 20,
-    algorithm: str = "random",
+    trials: int | None = None,
+    algorithm: str | None = None,
     space: Mapping[str, Any] | None = None,
     epochs: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     resume: bool = False,
     verbose: bool = True,
     **options: Any,
@@ -51,31 +38,43 @@ def tune(
         out: The folder for the search and its run.
         hypermodel: One of `kc.tuning`'s, any other KerasTuner HyperModel, or a function from `hp`
             to a model. The default suits the data.
-        trials: How many models to train. A resumed search may be given more.
-        algorithm: `"random"`, `"hyperband"` or `"bayesian"`.
+        trials: How many models to train, by default 20. A resumed search may be given more.
+        algorithm: `"random"`, which is the default, `"hyperband"` or `"bayesian"`.
         space: Changes to the default hypermodel's space, as in `kc.tuning.ImageHyperModel`.
         epochs: Of each trial; for Hyperband, of the longest. The default is `kc.train`'s.
-        seed: Fixes the proposals, and is each trial's seed.
-        resume: Go on from the last finished epoch in `out`, or start if there is none.
+        seed: Fixes the proposals, and is each trial's seed. The default is 0.
+        resume: Go on from the last finished epoch in `out`, or start if there is none. Any
+            setting that is not given is then taken from the folder.
         verbose: Report each trial on standard error, and print the leaderboard.
-        **options: As in `kc.train`: `monitor`, which is the objective, `reconstruction`, `augment`,
-            `vectors`, `train_vectors`, `tokens`, `max_length`, `vocabulary_size`, `batch_size`,
-            `class_weight`, `patience` and `precision`.
+        **options: Any setting of `kc.train` but `routing` and `learning_rate`, which are searched.
+            `monitor` is the objective, and `model` the name of the builder to search.
     """
     check_ready("kc.tune", data)
     import_extra("keras_tuner", "tuning", "Searching")
     from keras_capsules.tuning.folder import SearchFolder
-    from keras_capsules.tuning.oracles import ALGORITHMS
+    from keras_capsules.tuning.plan import plan_search
     from keras_capsules.tuning.search import Search
-    from keras_capsules.tuning.trials import plan_trials
 
-    if unknown := sorted(options.keys() - set(_TRAINING_OPTIONS)):
+    taken = [name for name, option in OPTIONS.items() if not option.searched]
+    if unknown := sorted(options.keys() - set(taken)):
         raise InputError(
             f"kc.tune takes no `{unknown[0]}`. Fix a searched setting in `space`; the other "
-            f"options are {', '.join(_TRAINING_OPTIONS)}."
+            f"options are {', '.join(taken)}."
         )
-    count, seed = check_integer("trials", trials), check_integer("seed", seed, minimum=0)
-    algorithm = check_choice("algorithm", algorithm, ALGORITHMS)
-    plan = plan_trials(data, hypermodel, space, {**options, "epochs": epochs}, seed)
+    if not isinstance(options.get("model"), str | None):
+        raise InputError(
+            "A search builds a new model for each trial, so `model` must be a builder's name. For "
+            "your own, pass a function from `hp` to a model as `hypermodel`."
+        )
+    if data.validation is None:
+        raise InputError(
+            "A search chooses its best trial on validation data, and there is none. Hold some out "
+            "with --validation-split (`validation_split=`)."
+        )
+    count = None if trials is None else check_integer("trials", trials)
+    seed = None if seed is None else check_integer("seed", seed, minimum=0)
     folder = SearchFolder(Path(out).expanduser())
-    return Search(plan, folder, algorithm, count, verbose).run(data, resume)
+    stored = read_search(folder.path) if resume else None
+    arguments = {**options, "epochs": epochs}
+    plan, record = plan_search(data, stored, arguments, hypermodel, space, algorithm, count, seed)
+    return Search(plan, record, folder, verbose).run(data, resume)

@@ -48,7 +48,7 @@ def test_one_hot_labels():
         ([0, 1, 2, 3], {}, "Every class has one example"),
         ([0, 1, 0, 1], {"test": (NUMBERED[:1], [7])}, "'7', which training never saw"),
         ([0, 1, 0, 1], {"test": stripes(2)}, "Make them alike"),
-        ([0, 1, 0, 1], {"validation_split": 0}, "above 0"),
+        ([0, 1, 0, 1], {"validation_split": 1}, "below 1"),
     ],
 )
 def test_bad_labels_and_splits_are_named(labels, options, message):

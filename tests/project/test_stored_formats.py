@@ -2,16 +2,30 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from support import assert_close, stripe_data, stripes, tiny_hypermodel, tiny_image_model
+from keras_capsules.layers.names import ROUTINGS
+from support import (
+    assert_close,
+    hums,
+    record_of,
+    sentences,
+    stripe_data,
+    stripes,
+    tiny_hypermodel,
+    tiny_image_model,
+)
 
 FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
+RELEASE = FORMAT_2 / "release"
+TEXTS = ["a good film", "dull"]
 
 
 def stored_scores(name, folder=FORMAT_1):
@@ -44,7 +58,54 @@ def test_a_search_predicts_explains_and_takes_more_trials(tmp_path):
 
 
 def test_a_search_of_the_default_space_resumes(tmp_path):
-    """A change to the space or to a default setting would refuse it, unless it is migrated."""
     shutil.copytree(FORMAT_2 / "interrupted-search", tmp_path, dirs_exist_ok=True)
-    [trial] = kc.tune(stripe_data(), tmp_path, trials=1, epochs=1, resume=True).trials
+    [trial] = kc.tune(stripe_data(), tmp_path, trials=1, resume=True).trials
     assert trial["score"] is not None
+
+
+def unpacked(name, folder, stored=RELEASE):
+    with tarfile.open(stored / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def test_a_compiled_model_of_each_routing_scores_as_it_did_and_trains_on():
+    model = keras.saving.load_model(RELEASE / "layers.keras")
+    assert_close(model(stripes(2)[0]), stored_scores("layers", RELEASE), 1e-6)
+    model.train_on_batch(*stripes(30))
+    assert int(model.optimizer.iterations) == 31
+
+
+def configured_routing():
+    options = {"share_weights": True, "scale_by_count": True, "clip_range": (-0.5, 0.5)}
+    return kc.layers.ConsistencyRouting(2, 4, iterations=2, **options)
+
+
+@pytest.mark.parametrize("kind", ["image", "text", "signal"])
+def test_a_run_of_each_kind_scores_as_it_did_and_resumes_with_its_own_settings(kind, tmp_path):
+    stored, before = kc.load_run(unpacked(kind, tmp_path)), record_of(tmp_path)
+    split = kc.data_options(tmp_path)
+    data, inputs, given = {
+        "image": (stripe_data(**split), stripes(2)[0], {}),
+        "text": (kc.data.load(sentences(100), **split), TEXTS, {}),
+        "signal": (
+            kc.data.load(hums(80, 0), class_names=["slow", "fast"], **split),
+            hums(2, 1)[0],
+            {"routing": configured_routing()},
+        ),
+    }[kind]
+    assert_close(stored.predict(inputs)["scores"], stored_scores(kind, RELEASE), 1e-4)
+    run = kc.train(data, tmp_path, epochs=3, resume=True, verbose=False, **given)
+    assert run.history[:2] == stored.history
+    assert run.history[2]["loss"] < run.history[0]["loss"]
+    after = record_of(tmp_path)
+    assert after["settings"].items() >= (before["settings"] | {"epochs": 3}).items()
+    assert (after["format_version"], after["seed"]) == (3, before["seed"])
+
+
+def test_a_text_search_made_with_no_options_resumes_under_new_defaults(tmp_path, monkeypatch):
+    monkeypatch.setitem(ROUTINGS, "new", kc.layers.DynamicRouting)
+    trial = kc.load_run(unpacked("text-search", tmp_path) / "trials" / "0")
+    assert_close(trial.predict(TEXTS)["scores"], stored_scores("text-search", RELEASE), 1e-4)
+    run = kc.tune(kc.data.load(sentences(100)), tmp_path, trials=1, resume=True)
+    assert (run.history[:24], len(run.history)) == (trial.history, 25)

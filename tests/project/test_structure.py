@@ -1,14 +1,19 @@
 import ast
 import importlib.util
+import re
 
 import pytest
 
 from support import ROOT, python
 
-# A part may import those on earlier lines. `data` stands apart from the models.
-ORDER = ["ops", "regularizers", "layers", "losses", "models", "data", "training"]
-# These stand side by side on all of those.
-TOP = ["serving", "tuning", "reports"]
+# A part may import those before it.
+ORDER = [
+    *("ops", "regularizers", "layers", "losses", "models", "data"),
+    *("settings", "modalities", "tasks", "runs", "training", "tuning"),
+]
+ALLOWED = {part: ORDER[:position] for position, part in enumerate(ORDER)}
+ALLOWED |= {"data": [], "serving": ALLOWED["training"], "reports": ALLOWED["training"]}
+PACKAGE = ROOT / "keras_capsules"
 
 
 def imported_parts(file):
@@ -23,14 +28,27 @@ def imported_parts(file):
                 yield name.split(".")[1]
 
 
+def files_by_part():
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        yield file.relative_to(PACKAGE).parts[0].removesuffix(".py"), file
+
+
 def test_imports_run_one_way():
-    package = ROOT / "keras_capsules"
-    for file in package.rglob("*.py"):
-        part = file.relative_to(package).parts[0].removesuffix(".py")
-        if not part.startswith("_"):
-            below = ORDER if part in TOP else [] if part == "data" else ORDER[: ORDER.index(part)]
-            allowed = [*below, part]
-            assert {p for p in imported_parts(file) if p[0] != "_"} <= set(allowed), file
+    for part, file in files_by_part():
+        allowed = [] if part.startswith("_") else [*ALLOWED[part], part]
+        assert {p for p in imported_parts(file) if p[0] != "_"} <= set(allowed), file
+
+
+def test_distribution_lies_beneath_the_rest_of_training():
+    for file in (PACKAGE / "training" / "distribute").glob("*.py"):
+        assert not re.search(r"keras_capsules\.training(?!\.distribute)", file.read_text()), file
+
+
+def test_above_the_data_only_modalities_and_tasks_ask_what_kind_it_is():
+    asking = r"""[=!]= "(image|signal|text)"|\b(if|not|and|or) [\w.]*multi_label|labels\.ndim"""
+    for part, file in files_by_part():
+        if part not in ("data", "modalities", "tasks"):
+            assert not re.search(asking, file.read_text(encoding="utf-8")), file
 
 
 def test_scripts_use_public_names_only():

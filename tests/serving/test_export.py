@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from support import STRIPE_NAMES, assert_close, stripes, tiny_image_model
+from support import STRIPE_NAMES, assert_close, files_limited_to, stripes, tiny_image_model
 
 
 def test_labels_are_the_run_s_class_names(image_run, tmp_path):
@@ -62,4 +62,11 @@ def test_a_failed_export_leaves_no_version(tmp_path, monkeypatch):
     monkeypatch.setattr(type(keras.export.ExportArchive()), "write_out", write_half)
     with pytest.raises(OSError, match="No space"):
         kc.export(tiny_image_model(), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
+def test_a_write_that_fails_inside_tensorflow_is_an_os_error(format, tmp_path):
+    with files_limited_to(1000), pytest.raises(OSError, match=r"Could not write .*intact"):
+        kc.export(tiny_image_model(), tmp_path, format=format)
     assert not list(tmp_path.iterdir())

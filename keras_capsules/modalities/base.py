@@ -1,0 +1,112 @@
+"""What a kind of input must supply. The methods with a body suit arrays of one shape."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules.data.augmentation import Augment
+from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.pipelines import Batcher
+from keras_capsules.modalities.views import View
+from keras_capsules.models.names import named_model
+from keras_capsules.models.parts import input_shape
+from keras_capsules.settings import Arguments, Settings
+
+# Takes `routing=` and the sizes of the capsules.
+Builder = Callable[..., keras.Model]
+# Stands in for a size that the model leaves open.
+_TRIAL_SIZE = 32
+
+
+class Encoding(NamedTuple):
+    """A further form in which an export takes its inputs."""
+
+    spec: tf.TensorSpec
+    decode: Callable[[tf.Tensor], tf.Tensor]
+    encode: Callable[[tf.Tensor], tf.Tensor]
+
+
+class Modality(ABC):
+    kind: str
+    default_model: str
+    learning_rate: float
+    view: View
+    # Whether one routing matrix serves every position, as it must where the length varies.
+    is_sequence: bool
+    # Whether a search may try routings that store every vote many times over.
+    has_few_votes = True
+
+    @abstractmethod
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        """`epochs`, `batch_size`, and any other setting that this data should decide."""
+
+    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+        """The builder that `settings.model` names, with all that the data decides filled in."""
+        build = named_model(settings.model, self.kind).build
+        return partial(build, data.train.inputs.shape[1:], len(data.class_names))
+
+    def adapt(self, classifier: keras.Model, inputs: Any) -> None:  # noqa: B027
+        """Fits to the training inputs whatever is not trained, unless it has been fitted."""
+
+    def trainable_part(self, classifier: keras.Model) -> keras.Model:
+        """A model on the classifier's weights that takes what `batcher` gives."""
+        return classifier
+
+    def batcher(
+        self,
+        classifier: keras.Model,
+        examples: Examples,
+        batch_size: int,
+        training: bool,
+        augment: Augment = (),
+    ) -> Batcher:
+        # Batch normalisation learns nonsense from a last batch of one or two.
+        return Batcher(examples.inputs, examples.labels, batch_size, augment, training)
+
+    @abstractmethod
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        """What a user passed to `predict`, checked, in the form of `Examples.inputs`."""
+
+    def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        """`Examples.inputs` as an array that the classifier takes."""
+        return inputs
+
+    @abstractmethod
+    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray: ...
+
+    def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
+        """What an export takes."""
+        return tf.TensorSpec((None, *input_shape(classifier)), tf.float32, name=self.kind)
+
+    def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
+        """Made-up inputs, with which to warm a server up and to check an export."""
+        shape = (count, *(size or _TRIAL_SIZE for size in input_shape(classifier)))
+        return tf.constant(self._draw(np.random.default_rng(0), shape), tf.float32)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.normal(size=shape)
+
+    def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
+        """A SavedModel's further signatures, by name."""
+        return {}
+
+
+def default_epochs(steps_per_epoch: int, usual: int, fewest_steps: int, most_steps: int) -> int:
+    """`usual`, raised for small data and lowered for large."""
+    epochs = min(usual, math.ceil(most_steps / steps_per_epoch))
+    return max(epochs, math.ceil(fewest_steps / steps_per_epoch))
+
+
+def chunks(inputs: Any, size: int) -> Iterator[Any]:
+    return (inputs[start : start + size] for start in range(0, len(inputs), size))
+
+
+def predict_batches(model: keras.Model, batches: Iterable[Any]) -> np.ndarray:
+    scores = [np.asarray(model.predict_on_batch(batch), "float32") for batch in batches]
+    return np.concatenate(scores) if scores else np.empty((0, model.output_shape[-1]), "float32")

@@ -1,0 +1,84 @@
+"""The image modality."""
+
+import math
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.pixels import check_pixels, conform
+from keras_capsules.modalities.base import (
+    Encoding,
+    Modality,
+    chunks,
+    default_epochs,
+    predict_batches,
+)
+from keras_capsules.modalities.image_decoding import decode_files
+from keras_capsules.modalities.views import ImageView
+from keras_capsules.models.parts import input_shape
+from keras_capsules.settings import Arguments
+
+_PREDICT_VALUES = 2**18
+
+
+class Images(Modality):
+    kind, default_model, learning_rate = "image", "compact_capsnet", 4e-3
+    view, is_sequence = ImageView(), False
+
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        batch_size = given.get("batch_size", int(np.clip(len(train) // 8, 8, 64)))
+        steps = max(1, len(train) // batch_size)
+        epochs = default_epochs(steps, usual=9, fewest_steps=300, most_steps=20_000)
+        return {"epochs": epochs, "batch_size": batch_size}
+
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        shape = input_shape(classifier)
+        if isinstance(inputs, str | os.PathLike):
+            inputs = [inputs]
+        if isinstance(inputs, list | tuple) and all(
+            isinstance(path, str | os.PathLike) for path in inputs
+        ):
+            paths = np.array([Path(path).expanduser() for path in inputs], object)
+            return ImageFiles(paths, paths, shape)
+        if isinstance(inputs, ImageFiles):
+            return inputs
+        inputs = np.asarray(inputs)
+        is_one_image = inputs.ndim == 2 or (
+            inputs.ndim == 3 and inputs.shape[2] in (1, 3, shape[2])
+        )
+        if is_one_image and inputs.shape[1:] != shape[:2]:
+            inputs = np.atleast_3d(inputs)[None]
+        return check_pixels(inputs)
+
+    def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        shape = input_shape(classifier)
+        if isinstance(inputs, ImageFiles):
+            inputs = replace(inputs, image_shape=shape)
+        return conform(np.asarray(inputs), shape).numpy()
+
+    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        size = int(np.clip(_PREDICT_VALUES // math.prod(input_shape(classifier)), 8, 128))
+        batches = (self.fitted(classifier, x) for x in chunks(inputs, size))
+        return predict_batches(classifier, batches)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.integers(0, 256, shape)
+
+    def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
+        shape = input_shape(classifier)
+        if None in shape or shape[2] not in (1, 3):
+            return {}
+        files = tf.TensorSpec((None,), tf.string, name="image_bytes")
+        return {"encoded_image": Encoding(files, partial(decode_files, shape=shape), _as_png)}
+
+
+def _as_png(images: tf.Tensor) -> tf.Tensor:
+    return tf.io.encode_png(tf.cast(images, tf.uint8))

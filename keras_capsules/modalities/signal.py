@@ -1,0 +1,86 @@
+"""The signal modality."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.readers.memory import check_signals, read_arrays
+from keras_capsules.modalities.base import Modality, chunks, default_epochs, predict_batches
+from keras_capsules.modalities.views import SignalView
+from keras_capsules.models.parts import input_shape
+from keras_capsules.settings import Arguments
+
+_PREDICT_BATCH = 128
+
+
+class Signals(Modality):
+    kind, default_model, learning_rate = "signal", "signal_capsnet", 4e-3
+    view, is_sequence = SignalView(), True
+
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        batch_size = given.get("batch_size", int(np.clip(len(train) // 10, 8, 64)))
+        steps = max(1, len(train) // batch_size)
+        epochs = default_epochs(steps, usual=20, fewest_steps=600, most_steps=20_000)
+        return {"epochs": epochs, "batch_size": batch_size}
+
+    def adapt(self, classifier: keras.Model, inputs: Any) -> None:
+        for layer in filter(_awaits_adapting, _first_layers(classifier)):
+            if isinstance(inputs, tf.data.Dataset):
+                layer.adapt(inputs.map(lambda signals, *_: signals))
+                continue
+            # In float64, which `adapt` is not: a sensor's offset can dwarf its spread.
+            mean, variance = (f(inputs, axis=(0, 1), dtype="float64") for f in (np.mean, np.var))
+            layer.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
+            layer.finalize_state()
+
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        files = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if files and all(isinstance(file, str | os.PathLike) for file in files):
+            parts = [self.read_inputs(classifier, _read_signals(file)) for file in files]
+            if len({part.shape[1:] for part in parts}) > 1:
+                raise InputError("The files hold signals of different shapes. Make them alike.")
+            return np.concatenate(parts)
+        inputs, shape = np.asarray(inputs), input_shape(classifier)
+        is_one_signal = inputs.shape == shape or inputs.ndim == 1
+        return check_signals(inputs[None] if is_one_signal else inputs)
+
+    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        if inputs.shape[1:] != input_shape(classifier):
+            raise InputError(
+                f"The model takes signals of (steps, channels) = {input_shape(classifier)}, but "
+                f"these are {inputs.shape[1:]}. Cut or resample them to fit."
+            )
+        return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
+
+
+def _read_signals(file: str | os.PathLike[str]) -> np.ndarray:
+    arrays = read_arrays(Path(file).expanduser())
+    if len(arrays) != 1 and "x_test" not in arrays:
+        raise InputError(f"{file} must hold one array of signals, or one named x_test.")
+    return arrays.get("x_test", next(iter(arrays.values())))
+
+
+def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    """The layer that takes the raw signals or, in an ensemble, that of each member."""
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.InputLayer):
+            continue
+        yield from _first_layers(layer) if isinstance(layer, keras.Model) else [layer]
+        if isinstance(model, keras.Sequential) or not isinstance(layer, keras.Model):
+            return
+
+
+def _awaits_adapting(layer: keras.Layer) -> bool:
+    """Whether this is `signal_capsnet`'s standardisation, still at the values it starts with."""
+    is_ours = isinstance(layer, keras.layers.Normalization) and layer.name == "standardize"
+    if not (is_ours and layer.weights):
+        return False
+    mean, variance, _ = layer.get_weights()
+    return bool((mean == 0).all() and (variance == 1).all())

@@ -1,0 +1,145 @@
+"""The text modality."""
+
+import os
+import warnings
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules._tokens import vector_rows
+from keras_capsules.data.augmentation import Augment
+from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.pipelines import Batcher, SequenceBatcher
+from keras_capsules.data.texts import check_texts
+from keras_capsules.data.vectors import load_vectors
+from keras_capsules.data.vocabulary import choose_vocabulary, count_tokens
+from keras_capsules.layers.text import Tokenizer
+from keras_capsules.modalities.base import (
+    Builder,
+    Modality,
+    chunks,
+    default_epochs,
+    predict_batches,
+)
+from keras_capsules.modalities.views import TextView
+from keras_capsules.models.names import named_model
+from keras_capsules.settings import Arguments, Settings
+
+_TOKENISE_BATCH = 1024
+_PREDICT_BATCH = 128
+_POOR_COVERAGE = 0.5
+_TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine.", "", "Été 2020")
+
+
+class Texts(Modality):
+    kind, default_model, learning_rate = "text", "hcapsnet", 6e-3
+    view, is_sequence, has_few_votes = TextView(), True, False
+
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        size = len(train)
+        usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
+        batch_size = given.get("batch_size", usual_batch)
+        steps = max(1, size // batch_size)
+        return {
+            "train_vectors": not given.get("vectors"),
+            "epochs": default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400),
+            "batch_size": batch_size,
+        }
+
+    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+        build, vectors = named_model(settings.model, self.kind).build, arguments.get("vectors")
+        counts = count_tokens(data.train.inputs, settings.tokens)
+        if isinstance(vectors, str | os.PathLike):
+            vectors = load_vectors(vectors)
+        if vectors is not None:
+            _report_coverage(counts, vectors)
+        return partial(
+            build,
+            choose_vocabulary(counts, settings.tokens, vectors, settings.vocabulary_size),
+            len(data.class_names),
+            embeddings=vectors,
+            train_embeddings=settings.train_vectors,
+            tokens=settings.tokens,
+            max_length=settings.max_length,
+        )
+
+    def trainable_part(self, classifier: keras.Model) -> keras.Model:
+        tokenizer = _tokenizer_of(classifier)
+        return keras.Model(tokenizer.output, classifier.output) if tokenizer else classifier
+
+    def batcher(
+        self,
+        classifier: keras.Model,
+        examples: Examples,
+        batch_size: int,
+        training: bool,
+        augment: Augment = (),
+    ) -> Batcher:
+        if tokenizer := _tokenizer_of(classifier):
+            ids = _tokenise(tokenizer, examples.inputs, "training" if training else "validation")
+            return SequenceBatcher(ids, examples.labels, batch_size)
+        return Batcher(examples.inputs, examples.labels, batch_size)
+
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        return check_texts(inputs)
+
+    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        if (tokenizer := _tokenizer_of(classifier)) and len(inputs):
+            lengths = _tokenise(tokenizer, inputs, "scored").row_lengths().numpy()
+        else:
+            lengths = np.array([len(text) for text in inputs])
+        order = np.argsort(lengths, kind="stable")  # Like lengths together need little padding.
+        batches = (tf.constant(texts, tf.string) for texts in chunks(inputs[order], _PREDICT_BATCH))
+        return predict_batches(classifier, batches)[np.argsort(order)]
+
+    def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
+        return tf.TensorSpec((None,), tf.string, name=self.kind)
+
+    def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
+        return tf.constant([_TRIAL_TEXTS[row % len(_TRIAL_TEXTS)] for row in range(count)])
+
+
+def _tokenizer_of(classifier: keras.Model) -> Tokenizer | None:
+    return next((layer for layer in classifier.layers if isinstance(layer, Tokenizer)), None)
+
+
+def _tokenise(tokenizer: Tokenizer, texts: np.ndarray, role: str) -> tf.RaggedTensor:
+    """The ids that the model reads of each text. Warns of the texts that this cuts."""
+    limit = tokenizer.max_length
+
+    def one_past_the_limit(batch: tf.Tensor) -> tf.RaggedTensor:
+        return tokenizer.token_ids(batch)[:, : limit + 1]
+
+    batches = tf.data.Dataset.from_tensor_slices(texts).batch(_TOKENISE_BATCH)
+    ids = tf.concat(list(batches.map(one_past_the_limit)), axis=0)
+    if cut := int(np.sum(ids.row_lengths() > limit)):
+        warnings.warn(
+            f"{cut:,} of {len(texts):,} {role} texts are cut to their first {limit:,} tokens. "
+            "To read more, train with a larger --max-length (`max_length=`).",
+            stacklevel=2,
+        )
+    return ids[:, :limit]
+
+
+def _report_coverage(counts: Counter[str], vectors: Any) -> None:
+    if not hasattr(vectors, "key_to_index"):
+        raise InputError(
+            f"`vectors` must be a path or gensim KeyedVectors. Received a {type(vectors).__name__}."
+        )
+    rows = vector_rows(vectors)
+    covered = [count for token, count in counts.items() if token in rows]
+    share = sum(covered) / max(1, counts.total())
+    coverage = (
+        f"The vectors cover {len(covered):,} of {len(counts):,} distinct training tokens, "
+        f"and {share:.1%} of the text."
+    )
+    if share < _POOR_COVERAGE:
+        warnings.warn(f"{coverage} Check their language, or train without them.", stacklevel=2)
+    else:
+        say(coverage)

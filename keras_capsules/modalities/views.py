@@ -1,0 +1,157 @@
+"""How each kind of input is highlighted and drawn."""
+
+import os
+import textwrap
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import ndimage
+
+from keras_capsules._drawing import Figure, draw_image, new_figure, plain
+from keras_capsules._errors import InputError
+from keras_capsules._sublayers import sublayers
+from keras_capsules._tokens import split
+from keras_capsules.layers.text import Tokenizer
+from keras_capsules.modalities.probe import Probe
+from keras_capsules.models.parts import input_shape
+
+_BLUR_SHARE_OF_SIDE = 1 / 28
+_MOST_TOKENS_DRAWN = 60
+_COLOURS = "RdBu_r"
+
+
+class View(ABC):
+    # How many inputs a figure has in a row, and a row's height in inches.
+    columns: int
+    row_height = 2.0
+    # Whether a web page shows the parts as its own text, which wraps and can be selected.
+    parts_are_words = False
+
+    @abstractmethod
+    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+        """For a batch of one: the input's parts, and each part's share of each class's score."""
+
+    @abstractmethod
+    def highlights_figure(
+        self, parts: Any, shares: np.ndarray, titles: list[str], limit: float
+    ) -> Figure:
+        """Draws what `spread` returned, with colours that saturate at `limit`."""
+
+    @abstractmethod
+    def draw(self, axes: Any, x: Any) -> None: ...
+
+    def captions(self, inputs: np.ndarray, given: Any = None) -> list[str] | None:
+        """What to write above each input. `given` is what the user passed to get `inputs`."""
+        return None
+
+
+class ImageView(View):
+    columns = 4
+
+    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+        shares, pull = probe.shares(tf.constant(batch))
+        [image] = batch
+        blur = max(image.shape[:2]) * _BLUR_SHARE_OF_SIDE
+        pixels = (probe.pixel_shares(image, shares[:, j], pull[:, j]) for j in classes)
+        return image, np.array([ndimage.gaussian_filter(each, blur) for each in pixels])
+
+    def highlights_figure(
+        self, parts: Any, shares: np.ndarray, titles: list[str], limit: float
+    ) -> Figure:
+        figure = new_figure(1.45 * (len(titles) + 1), 1.7)
+        first, *others = figure.subplots(1, len(titles) + 1)
+        draw_image(first, parts, "Input")
+        for axes, share, title in zip(others, shares, titles, strict=True):
+            draw_image(axes, 150 + parts.mean(axis=2, keepdims=True) * 0.4, title)
+            opacity = 0.85 * np.sqrt(np.abs(share) / limit)
+            axes.imshow(share, cmap=_COLOURS, vmin=-limit, vmax=limit, alpha=opacity.clip(0, 1))
+        return figure
+
+    def draw(self, axes: Any, x: Any) -> None:
+        draw_image(axes, x)
+
+    def captions(self, inputs: np.ndarray, given: Any = None) -> list[str] | None:
+        paths = given if isinstance(given, list | tuple) else [given]
+        are_paths = len(paths) == len(inputs) and isinstance(paths[0], str | os.PathLike)
+        return [Path(path).name for path in paths] if are_paths else None
+
+
+class SignalView(View):
+    columns = 3
+
+    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+        shares, _ = probe.shares(tf.constant(batch))
+        return batch[0], _stretched(shares[:, classes].T, len(batch[0]))
+
+    def highlights_figure(
+        self, parts: Any, shares: np.ndarray, titles: list[str], limit: float
+    ) -> Figure:
+        figure = new_figure(5.8, 0.4 + 1.05 * len(titles))
+        rows = figure.subplots(len(titles), sharex=True, squeeze=False)[:, 0]
+        for axes, share, title in zip(rows, shares, titles, strict=True):
+            axes.plot(parts, color="black", linewidth=0.7)
+            box = (-0.5, len(parts) - 0.5, *axes.get_ylim())
+            colours = {"cmap": _COLOURS, "vmin": -limit, "vmax": limit, "alpha": 0.5}
+            axes.imshow(share[None], aspect="auto", extent=box, **colours)
+            axes.set_title(title, fontsize=9, loc="left")
+        rows[-1].set_xlabel("Step")
+        return figure
+
+    def draw(self, axes: Any, x: Any) -> None:
+        axes.plot(x, linewidth=0.7)
+
+
+class TextView(View):
+    columns, row_height, parts_are_words = 2, 1.1, True
+
+    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+        text = tf.constant(batch)
+        taken = text[:, None] if input_shape(probe.model) == (1,) else text
+        shares, pull = (part[:, classes] for part in probe.shares(taken))
+        tokens, steps = _tokens(probe.model, text)
+        if probe.embedding:
+            return tokens, probe.token_shares(taken, len(tokens), shares, pull)
+        return tokens, _stretched(shares.T, steps)[:, : len(tokens)]
+
+    def highlights_figure(
+        self, parts: Any, shares: np.ndarray, titles: list[str], limit: float
+    ) -> Figure:
+        tokens = parts[:_MOST_TOKENS_DRAWN]
+        figure = new_figure(2.5 + 0.3 * len(tokens), 1.2 + 0.3 * len(titles))
+        axes = figure.subplots()
+        if tokens:
+            axes.imshow(
+                shares[:, : len(tokens)], cmap=_COLOURS, vmin=-limit, vmax=limit, aspect="auto"
+            )
+        axes.set_xticks(range(len(tokens)), [plain(token, 14) for token in tokens], rotation=90)
+        axes.set_yticks(range(len(titles)), titles)
+        return figure
+
+    def draw(self, axes: Any, x: Any) -> None:
+        axes.text(0, 1, textwrap.fill(plain(x, 140), 50), va="top", fontsize=9)
+        axes.axis("off")
+
+    def captions(self, inputs: np.ndarray, given: Any = None) -> list[str]:
+        return list(inputs)
+
+
+def _stretched(shares: np.ndarray, steps: int) -> np.ndarray:
+    """Divides each position's share among the steps that it stands for."""
+    position_of = np.arange(steps) * shares.shape[1] // steps
+    return shares[:, position_of] / np.bincount(position_of)[position_of]
+
+
+def _tokens(model: keras.Model, text: tf.Tensor) -> tuple[list[str], int]:
+    """The tokens that the model reads, and their number with its padding."""
+    for layer in sublayers(model):
+        if isinstance(layer, Tokenizer):
+            tokens = split(text, layer.tokens)[0, : layer.max_length].numpy()
+            return [token.decode() for token in tokens], max(1, len(tokens))
+        if isinstance(layer, keras.layers.TextVectorization):
+            ids, vocabulary = layer(text)[0].numpy(), layer.get_vocabulary()
+            return [str(vocabulary[index]) for index in ids if index], max(1, len(ids))
+    raise InputError("Highlights need a text model with hcapsnet's tokeniser or TextVectorization.")

@@ -1,0 +1,45 @@
+"""The one table of the builders that `kc.train`, `kc.tune` and `--model` know by name."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+
+from keras_capsules._errors import check_choice
+from keras_capsules.models.images import capsnet, compact_capsnet
+from keras_capsules.models.signals import signal_capsnet
+from keras_capsules.models.text import hcapsnet
+
+
+class NamedModel(NamedTuple):
+    kind: str
+    build: Callable[..., keras.Model]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The builder's keyword arguments, with their defaults."""
+        parameters = inspect.signature(self.build).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+MODELS = {
+    "compact_capsnet": NamedModel("image", compact_capsnet),
+    "capsnet": NamedModel("image", capsnet),
+    "signal_capsnet": NamedModel("signal", signal_capsnet),
+    "hcapsnet": NamedModel("text", hcapsnet),
+}
+
+
+def input_kind(name: str) -> str:
+    """Returns what the builder of this name classifies: `"image"`, `"signal"` or `"text"`.
+
+    Example:
+        >>> kc.models.input_kind("hcapsnet")
+        'text'
+    """
+    return MODELS[check_choice("model", name, MODELS)].kind
+
+
+def named_model(name: str, kind: str) -> NamedModel:
+    return MODELS[check_choice("model", name, [n for n in MODELS if MODELS[n].kind == kind])]

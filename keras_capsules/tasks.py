@@ -1,0 +1,199 @@
+"""One label an example or several: the loss, the measures, and how scores become an answer."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from sklearn import metrics
+from typing_extensions import TypedDict
+
+from keras_capsules.data.examples import Examples
+from keras_capsules.losses import MarginLoss, SparseMarginLoss
+
+Thresholds = list[float] | None
+# Halfway between the margins that the loss pulls the scores to.
+_NEUTRAL_THRESHOLD = 0.5
+# A class with fewer validation examples than this would overfit a threshold of its own.
+_FEWEST_FOR_OWN_THRESHOLD = 10
+
+
+class ClassReport(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+    examples: int
+
+
+class Report(TypedDict):
+    examples: int
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    micro_f1: float
+    majority_baseline: float
+    by_class: dict[str, ClassReport]
+    confusion_matrix: list[list[int]] | None
+
+
+class Task(ABC):
+    multi_label: bool
+    loss: type[MarginLoss]
+    monitor: str
+
+    @abstractmethod
+    def training_metrics(self) -> list[keras.Metric]:
+        """What `kc.train` logs at each step, beside the loss."""
+
+    @abstractmethod
+    def keras_metric(self) -> keras.Metric:
+        """`monitor`, as nearly as Keras's own validation can compute it."""
+
+    @abstractmethod
+    def example_weights(self, labels: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor: ...
+
+    @abstractmethod
+    def neutral_thresholds(self, classes: int) -> Thresholds:
+        """The thresholds where there is no validation data to fit them on."""
+
+    @abstractmethod
+    def fit_thresholds(
+        self, labels: np.ndarray, scores: np.ndarray, monitor: str
+    ) -> Thresholds: ...
+
+    @abstractmethod
+    def decide(self, scores: Any, thresholds: Thresholds) -> tf.Tensor:
+        """The predicted labels, in the form of `Examples.labels`."""
+
+    @abstractmethod
+    def further_answers(self, decided: tf.Tensor, names: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What an answer holds beside the scores and the best class's name."""
+
+    @abstractmethod
+    def confusion_matrix(
+        self, labels: np.ndarray, predicted: np.ndarray, classes: int
+    ) -> list[list[int]] | None: ...
+
+    def report(self, labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
+        columns = metrics.precision_recall_fscore_support(
+            labels, predicted, labels=range(len(class_names)), zero_division=0
+        )
+        by_class = {
+            name: ClassReport(precision=float(p), recall=float(r), f1=float(f1), examples=int(n))
+            for name, p, r, f1, n in zip(class_names, *columns, strict=True)
+        }
+        _, counts = np.unique(labels, axis=0, return_counts=True)
+        return {
+            "examples": len(labels),
+            **measures(labels, predicted),  # type: ignore[typeddict-item]
+            "majority_baseline": float(counts.max() / len(labels)),
+            "by_class": by_class,
+            "confusion_matrix": self.confusion_matrix(labels, predicted, len(class_names)),
+        }
+
+
+class OneLabel(Task):
+    """Labels are class indices, and the answer is the class with the highest score."""
+
+    multi_label, loss, monitor = False, SparseMarginLoss, "accuracy"
+
+    def training_metrics(self) -> list[keras.Metric]:
+        return [self.keras_metric()]
+
+    def keras_metric(self) -> keras.Metric:
+        return keras.metrics.SparseCategoricalAccuracy("accuracy")
+
+    def example_weights(self, labels: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor:
+        return tf.gather(class_weights, labels)
+
+    def neutral_thresholds(self, classes: int) -> None:
+        return None
+
+    def fit_thresholds(self, labels: np.ndarray, scores: np.ndarray, monitor: str) -> None:
+        return None
+
+    def decide(self, scores: Any, thresholds: Thresholds) -> tf.Tensor:
+        return tf.argmax(scores, axis=1)
+
+    def further_answers(self, decided: tf.Tensor, names: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {}
+
+    def confusion_matrix(
+        self, labels: np.ndarray, predicted: np.ndarray, classes: int
+    ) -> list[list[int]]:
+        return metrics.confusion_matrix(labels, predicted, labels=range(classes)).tolist()
+
+
+class SeveralLabels(Task):
+    """Labels are multi-hot rows, and the answer is each class that scores above its threshold."""
+
+    multi_label, loss, monitor = True, MarginLoss, "micro_f1"
+
+    def training_metrics(self) -> list[keras.Metric]:
+        return []  # Any would need the thresholds, which are fitted after each epoch.
+
+    def keras_metric(self) -> keras.Metric:
+        return keras.metrics.F1Score("micro", threshold=_NEUTRAL_THRESHOLD, name="micro_f1")
+
+    def example_weights(self, labels: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor:
+        """The mean of the labels' weights, where Keras would take the first label's."""
+        hot = tf.cast(labels, tf.float32)
+        count = tf.reduce_sum(hot, axis=1)
+        mean = tf.math.divide_no_nan(tf.linalg.matvec(hot, class_weights), count)
+        return tf.where(count > 0, mean, 1.0)
+
+    def neutral_thresholds(self, classes: int) -> list[float]:
+        return [_NEUTRAL_THRESHOLD] * classes
+
+    def fit_thresholds(self, labels: np.ndarray, scores: np.ndarray, monitor: str) -> list[float]:
+        """One for all classes or, if `monitor` weighs the classes alike, one for each."""
+        by_class = monitor in ("macro_f1", "balanced_accuracy")
+        shared = _best_threshold(labels.ravel(), scores.ravel())
+        return [
+            _best_threshold(truth, found)
+            if by_class and truth.sum() >= _FEWEST_FOR_OWN_THRESHOLD
+            else shared
+            for truth, found in zip(labels.T, scores.T, strict=True)
+        ]
+
+    def decide(self, scores: Any, thresholds: Thresholds) -> tf.Tensor:
+        return tf.cast(tf.cast(scores, tf.float32) > tf.constant(thresholds, tf.float32), tf.uint8)
+
+    def further_answers(self, decided: tf.Tensor, names: tf.Tensor) -> dict[str, tf.Tensor]:
+        # A row for each input, as REST needs, with "" for an absent class.
+        return {"labels": tf.where(tf.cast(decided, tf.bool), names, "")}
+
+    def confusion_matrix(self, labels: np.ndarray, predicted: np.ndarray, classes: int) -> None:
+        return None
+
+
+def task_for(multi_label: bool) -> Task:
+    return SeveralLabels() if multi_label else OneLabel()
+
+
+def task_of(examples: Examples) -> Task:
+    return task_for(examples.multi_label)
+
+
+def _best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
+    if not truth.any():
+        return _NEUTRAL_THRESHOLD
+    precision, recall, cuts = metrics.precision_recall_curve(truth, scores)
+    best = np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1])
+    # Halfway to the next score down, so that rounding cannot flip the example on the line.
+    return float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
+
+
+def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """With several labels a row, accuracy counts the rows that are wholly right."""
+    # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
+    _, recall, f1, support = metrics.precision_recall_fscore_support(
+        labels, predicted, zero_division=np.nan
+    )
+    return {
+        "accuracy": float(metrics.accuracy_score(labels, predicted)),
+        "balanced_accuracy": float(recall[support > 0].mean()) if support.any() else 0.0,
+        "macro_f1": float(np.nanmean(f1)) if not np.isnan(f1).all() else 0.0,
+        "micro_f1": float(metrics.f1_score(labels, predicted, average="micro", zero_division=0)),
+    }

@@ -1,0 +1,114 @@
+"""Running `model.fit` for a run's remaining epochs."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import keras
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules.data.augmentation import Augment
+from keras_capsules.data.examples import Data
+from keras_capsules.modalities import MODALITIES
+from keras_capsules.models.parts import classifier_of
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.record import Record
+from keras_capsules.settings import OWN_MODEL
+from keras_capsules.tasks import task_of
+from keras_capsules.training.assembly import compile_for, precision_of, trainer_for
+from keras_capsules.training.distribute.strategies import Strategy, is_chief
+from keras_capsules.training.keeper import Keeper
+from keras_capsules.training.optimizers import default_optimizer, users_optimizer
+from keras_capsules.training.progress import ProgressReport, describe_devices
+from keras_capsules.training.statistics import FreshStatistics
+from keras_capsules.training.steps import training_steps
+from keras_capsules.training.validation import Validation
+from keras_capsules.training.weighting import weighted
+
+
+class Fitting:
+    """A compiled model with its batches, and the callbacks that validate and store it."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        data: Data,
+        folder: RunFolder,
+        record: Record,
+        augment: Augment,
+        strategy: Strategy,
+    ) -> None:
+        self.model, self.data, self.record, self.strategy = model, data, record, strategy
+        settings, modality, self.task = record.settings, MODALITIES[data.kind], task_of(data.train)
+        classifier, size = classifier_of(model), settings.batch_size
+        self.batcher = modality.batcher(classifier, data.train, size, True, augment)
+        self.rate = (
+            modality.learning_rate if settings.learning_rate is None else settings.learning_rate
+        )
+        policy = model.dtype_policy if settings.model == OWN_MODEL else settings.precision
+        with strategy.scope(), precision_of(policy):
+            self.trainer = trainer = trainer_for(model, data.kind, settings)
+            steps = self.batcher.steps * settings.epochs
+            optimizer = users_optimizer(model) or default_optimizer(self.rate, steps)
+            compile_for(self.task, trainer, optimizer, getattr(model, "loss", None))
+            if not trainer.optimizer.built:
+                trainer.optimizer.build(trainer.trainable_variables)
+        validation = None
+        if data.validation is not None:
+            held_out = modality.batcher(classifier, data.validation, size, False).passes()
+            validation = Validation(trainer, held_out, self.task, settings.monitor, strategy)
+        self.keeper = Keeper(folder, record, classifier, trainer, validation, is_chief(strategy))
+
+    def fit(self, callbacks: Sequence[keras.callbacks.Callback], verbose: bool) -> None:
+        settings, seed, first_epoch = (
+            self.record.settings,
+            self.record.seed,
+            len(self.record.history),
+        )
+        if first_epoch >= settings.epochs or self.keeper.out_of_patience:
+            return
+        batches = self.batcher.epochs(first_epoch, settings.epochs, seed)
+        batches = weighted(batches, settings.class_weight, self.data.train)
+        statistics = FreshStatistics(self.trainer, self.batcher, seed, self.strategy)
+        own_callbacks = list(filter(None, [statistics, self.keeper.validation, self.keeper]))
+        with ExitStack() as stack:
+            batches = stack.enter_context(training_steps(self.trainer, batches, self.strategy))
+            if verbose:
+                say(self._opening_line(first_epoch))
+                report = ProgressReport(
+                    first_epoch, settings.epochs, self.batcher.steps, settings.monitor
+                )
+                own_callbacks.append(stack.enter_context(report))
+            try:
+                self.trainer.fit(
+                    batches,
+                    initial_epoch=first_epoch,
+                    epochs=settings.epochs,
+                    steps_per_epoch=self.batcher.steps,
+                    callbacks=[*own_callbacks, *callbacks],
+                    shuffle=False,
+                    verbose=0,
+                )
+            except ValueError as error:
+                if "Unknown variable" not in str(error):
+                    raise
+                raise InputError(
+                    "The model's optimiser was built for other weights than are now trained. "
+                    "After unfreezing layers, compile the model again, with a new optimiser."
+                ) from error
+
+    def release(self) -> None:
+        """Leaves a user's model fit to train on: our schedule is spent once the run has ended."""
+        if self.trainer is self.model and users_optimizer(self.model) is None:
+            with self.strategy.scope():
+                compile_for(self.task, self.model, default_optimizer(self.rate), self.model.loss)
+
+    def _opening_line(self, first_epoch: int) -> str:
+        data, classifier = self.data, self.keeper.classifier
+        return (
+            f"{'Resuming' if first_epoch else 'Training'} {classifier.name} "
+            f"({classifier.count_params():,} weights) on "
+            f"{describe_devices(self.strategy.num_replicas_in_sync)}: {len(data.train):,} "
+            f"training and {len(data.validation or ()):,} validation examples, "
+            f"{len(data.class_names)} classes."
+        )

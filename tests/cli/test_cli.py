@@ -1,0 +1,171 @@
+import csv
+import json
+import re
+import runpy
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import keras_capsules as kc
+from keras_capsules_cli import commands
+from support import STRIPE_NAMES, python, record_of, stripes, tiny_image_model, together, train_tiny
+
+
+def command(*arguments):
+    line = [sys.executable, "-m", "keras_capsules_cli", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture
+def invoke(monkeypatch):
+    """Runs a command in this process, which is quicker, and returns its standard output."""
+    monkeypatch.setattr(commands, "library", lambda *_, **__: nullcontext(kc))
+
+    def run(*arguments, **options):
+        result = CliRunner().invoke(
+            commands.app, list(map(str, arguments)), catch_exceptions=False, **options
+        )
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run
+
+
+def test_help_loads_no_framework():
+    code = "import sys, keras_capsules_cli; print({'keras', 'tensorflow'} & set(sys.modules))"
+    assert python(code).strip() == "set()"
+    assert "--data-dir" in command("train", "--help").stdout
+
+
+def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
+    result = command("train", "sample", "--out", tmp_path, "--epochs", 1, "--image-size", 8)
+    assert result.returncode == 0, result.stderr
+    accuracy = kc.load_run(tmp_path).metrics["test_accuracy"]
+    assert f"Test accuracy: {accuracy:.2%} of 1,000 examples" in result.stdout
+    assert " on CPU" in result.stderr or " on GPU" in result.stderr
+    assert {line.split()[0] for line in result.stderr.splitlines()} == {"Training", "Epoch", "The"}
+    assert "majority baseline 10.00%" in result.stdout
+    recorded = invoke("evaluate", tmp_path)
+    assert recorded.startswith(result.stdout)
+    assert "(10) Ankle boot" in recorded
+    assert json.loads(invoke("evaluate", tmp_path, "sample", "--json"))["accuracy"] == accuracy
+
+
+def test_a_mistake_is_one_line_and_status_2(tmp_path):
+    result = command("train", "mnist", "--data-dir", tmp_path, "--out", tmp_path / "run")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.count("\n") == 1
+    assert "has no train-images-idx3-ubyte" in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_predict_prints_names_as_they_are(image_run, tmp_path, invoke):
+    files = [tmp_path / f"[red]{index}.png" for index in range(3)]
+    for file, image in zip(files, stripes(3)[0], strict=True):
+        Image.fromarray(image).save(file)
+    rows = list(map(json.loads, invoke("predict", image_run.path, *files, "--json").splitlines()))
+    assert [row["label"] for row in rows] == STRIPE_NAMES
+    assert rows[2]["scores"][STRIPE_NAMES[2]] == rows[2]["score"]
+    last = invoke("predict", image_run.path, tmp_path).splitlines()[-1]
+    assert last.startswith(f"{files[2]}  {STRIPE_NAMES[2]}")
+
+
+def test_predict_takes_texts_as_arguments_from_a_file_or_from_stdin(text_run, tmp_path, invoke):
+    texts = ["a good café", "", "dull"]
+    file = tmp_path / "texts.txt"
+    file.write_text("\r\n".join(texts), encoding="utf-16")
+    predict = ("predict", text_run.path, "--json")
+    expected = invoke(*predict, *texts)
+    assert [json.loads(line)["input"] for line in expected.splitlines()] == texts
+    assert invoke(*predict, file) == expected
+    assert invoke(*predict, input="\n".join(texts) + "\n") == expected
+    assert json.loads(invoke(*predict, "--text", file))["input"] == str(file)
+    assert "\x1b" not in invoke("predict", text_run.path, "\x1b[2J good")
+    with pytest.raises(FileNotFoundError, match="--text"):
+        invoke(*predict, "missing.txt")
+
+
+def test_csv_output_holds_no_formula(text_run, invoke):
+    texts = ["=1+1", " @SUM(A1)", "+good", 'good, "fine"']
+    rows = list(csv.reader(invoke("predict", text_run.path, "--csv", *texts).splitlines()))
+    assert rows[0] == ["input", "label", "négatif", "positif"]
+    assert [row[0] for row in rows[1:]] == ["'=1+1", "' @SUM(A1)", "'+good", texts[3]]
+
+
+def test_evaluate_reads_a_table(text_run, tmp_path, invoke):
+    (tmp_path / "new.csv").write_text("positif;good film\nnégatif;good story\n", encoding="cp1252")
+    flags = ["--no-header", "--text-column", 1, "--label-column", 0, "--encoding", "cp1252"]
+    report = json.loads(invoke("evaluate", text_run.path, tmp_path / "new.csv", *flags, "--json"))
+    assert report["confusion_matrix"] == [[0, 1], [0, 1]]
+
+
+def test_a_search_of_a_named_model_and_then_its_run_resume_without_their_flags(tmp_path, invoke):
+    images, labels = stripes(12, shape=(17, 17, 1))
+    np.savez(source := tmp_path / "grey.npz", x_train=images[..., 0] * 1.0, y_train=labels)
+    out, data_flags = ("--out", tmp_path / "run"), ("--seed", 4, "--validation-split", 0.5)
+    space = ("--space", "primary_capsules=1", "--space", "iterations=1")
+    invoke(
+        "tune",
+        source,
+        *out,
+        *data_flags,
+        *space,
+        "--model",
+        "capsnet",
+        "--trials",
+        1,
+        "--epochs",
+        1,
+    )
+    invoke("tune", source, *out, "--resume")
+    assert len(kc.load_run(tmp_path / "run").trials) == 1
+    invoke("train", source, *out, "--resume")
+    record = record_of(tmp_path / "run")
+    assert (record["seed"], record["examples"]["train"]) == (4, 6)
+    assert kc.load_run(tmp_path / "run").model.name == "capsnet"
+
+
+@pytest.mark.parametrize("name", ["train", "tune"])
+def test_kind_settles_what_an_array_holds(name, tmp_path, invoke, monkeypatch):
+    def stop(data, *_, **__):
+        raise LookupError(data.kind)
+
+    monkeypatch.setattr(kc, name, stop, raising=False)
+    np.savez(source := tmp_path / "x.npz", x_train=np.ones((6, 20, 20)) * 9, y_train=[0, 1] * 3)
+    for kind in ("image", "signal"):
+        with pytest.raises(LookupError, match=kind):
+            invoke(name, source, "--out", tmp_path / "run", "--kind", kind)
+
+
+def test_a_run_with_a_user_s_layer_names_the_way_to_import_it(tmp_path):
+    (module := tmp_path / "my_layers.py").write_text(
+        "import keras\n"
+        "@keras.saving.register_keras_serializable('mine')\n"
+        "class Same(keras.layers.Identity): pass\n"
+    )
+    layers = [keras.Input((8, 11, 3)), runpy.run_path(module)["Same"](), tiny_image_model()]
+    run = train_tiny(tmp_path / "run", model=keras.Sequential(layers), epochs=1)
+    Image.fromarray(stripes(1)[0][0]).save(image := tmp_path / "image.png")
+    refused = command("predict", run.path, image)
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert re.search("class Same.*--import MODULE", refused.stderr)
+    result = command("predict", run.path, image, "--json", "--import", module)
+    assert json.loads(result.stdout)["label"] == run.predict(image)["label"][0]
+
+
+@pytest.mark.parametrize("allocate", ["numpy.ones(2**50)", "tensorflow.ones([2**50]).numpy()"])
+def test_running_out_of_memory_is_one_line_and_status_2(allocate):
+    code = f"""
+import numpy, tensorflow, keras_capsules, keras_capsules_cli
+keras_capsules.data.load = lambda *_, **__: {allocate}
+keras_capsules_cli.main()
+"""
+    [(status, _, errors)] = together((["-c", code, "train", "sample", "--out", "unused"], {}))
+    assert status == 2
+    assert errors.splitlines()[-1].startswith("Error: There is not enough memory")

@@ -1,0 +1,112 @@
+"""The fast paths inside TensorFlow graphs, where the batch size may be unknown."""
+
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_capsules as kc
+from benchmarks import measuring
+from benchmarks.baseline import PlainRouting, plain_capsnet
+from keras_capsules.ops import votes
+from keras_capsules.serving.checks import op_names
+from support import assert_close, normal
+
+pytestmark = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="needs TensorFlow")
+on_cpu = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs no GPU")
+
+
+def ops_of(layer, shape, training):
+    layer.build(shape)
+    function = tf.function(lambda x: layer(x, training=training))
+    return op_names(function.get_concrete_function(tf.TensorSpec(shape)))
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("batch", "training", "expected"),
+    [
+        (1, False, {"Conv2D"}),
+        (128, False, {"BatchMatMulV2"}),
+        (None, True, {"BatchMatMulV2"}),
+        (None, False, {"Conv2D", "BatchMatMulV2"}),
+    ],
+)
+def test_auto_chooses_by_the_batch_size(batch, training, expected):
+    layer = kc.layers.PrimaryCapsule2D(32, 8, 9, strides=2)
+    assert ops_of(layer, (batch, 20, 20, 256), training) & {"Conv2D", "BatchMatMulV2"} == expected
+
+
+def test_auto_is_direct_for_small_kernels_half_precision_and_a_gpu(monkeypatch):
+    def is_direct(kernel, **options):
+        layer = kc.layers.PrimaryCapsule2D(8, 8, kernel, strides=2, **options)
+        return "Conv2D" in ops_of(layer, (128, 20, 20, 128), True)
+
+    assert is_direct(3)
+    assert is_direct(9, dtype="mixed_bfloat16")
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda kind: [])
+    assert not is_direct(9)
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda kind: ["gpu:0"])
+    assert is_direct(9)
+
+
+def test_the_papers_network_exports_both_paths_and_equals_the_baseline(tmp_path):
+    model = kc.models.capsnet((28, 28, 1), 10, routing="dynamic")
+    kernel = model.get_layer("conv").kernel
+    kernel.assign(20 * kernel)  # Untrained batch normalisation does not scale it up.
+    baseline = plain_capsnet(PlainRouting(10, 16))
+    baseline.set_weights(model.get_weights())
+    images = np.random.default_rng(0).uniform(0, 255, (32, 28, 28, 1)).astype("float32")
+    expected = baseline(images).numpy()
+    assert expected.std() > 0.01
+    loaded = tf.saved_model.load(str(kc.export(model, tmp_path)))
+    for count in (1, 32):
+        found = loaded.signatures["serving_default"](image=images[:count])["scores"]
+        assert_close(found, expected[:count])
+
+
+def test_the_hyperplane_baseline_computes_what_our_layer_does():
+    ours, plain = kc.layers.HyperplaneRouting(3, 5), PlainRouting(3, 5, on_hyperplanes=True)
+    x = normal(2, 7, 4)
+    expected = ours(x)
+    plain.build(x.shape)
+    plain.set_weights(ours.get_weights())
+    assert_close(plain(x), expected)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monkeypatch):
+    layer, x = kc.layers.DynamicRouting(3, 5), normal(4, 7, 4) / 2
+    layer.build(x.shape)
+
+    def derivatives(x):
+        with tf.GradientTape() as outer:
+            outer.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                value = tf.reduce_sum(layer(x, training=training) ** 2)
+            first = inner.gradient(value, x)
+            penalty = tf.reduce_sum(first**2)
+        return [first, *outer.gradient(penalty, [x, layer.kernel])]
+
+    expected = derivatives(tf.constant(x))
+    monkeypatch.setattr(votes, "MOST_STORED_VALUES", 2 * 7 * 3 * 5)
+    for function in (derivatives, tf.function(derivatives, [tf.TensorSpec((None, 7, 4))])):
+        for found, wanted in zip(function(tf.constant(x)), expected, strict=True):
+            assert_close(found, wanted, 1e-4)
+
+
+def test_the_benchmarks_training_step_trains():
+    layers = [keras.Input((7, 4)), PlainRouting(10, 4), kc.layers.CapsuleLength()]
+    model = keras.Sequential(layers)
+    before = model.get_weights()[0]
+    measuring.training_step(model, 3)()
+    assert np.abs(model.get_weights()[0] - before).max() > 1e-4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_the_benchmarks_see_the_memory_that_a_job_takes():
+    values = tf.range(5_000, dtype=tf.float32)
+    assert measuring.peak_megabytes(lambda: values[:, None] + values) == pytest.approx(100, abs=10)

@@ -1,0 +1,51 @@
+"""The public signatures keep in step with the one definition of each option."""
+
+import inspect
+from dataclasses import replace
+
+import keras
+import pytest
+
+import keras_capsules as kc
+from keras_capsules.settings import OPTIONS, Settings, check_arguments
+from keras_capsules_cli import flags
+from support import ROOT
+
+SETTINGS = Settings(model="compact_capsnet", epochs=1, batch_size=8, monitor="loss")
+
+
+def keywords(function):
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def test_train_takes_and_explains_each_option():
+    taken = keywords(kc.train)
+    others = {"strategy", "seed", "resume", "overwrite", "callbacks", "tensorboard", "verbose"}
+    assert taken.keys() - others == OPTIONS.keys()
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    for name, option in OPTIONS.items():
+        assert taken[name] is None  # Or a resumed run could not tell it from a given value.
+        assert f"{name}: {option.help}" in " ".join(kc.train.__doc__.split())
+        assert f"{name}=None" in reference
+
+
+def test_the_command_line_has_a_flag_for_each_option():
+    assert flags.SEARCHED.keys() == {name for name in OPTIONS if OPTIONS[name].searched}
+    assert flags.TRAINING.keys() == {name for name in OPTIONS if not OPTIONS[name].searched}
+    assert flags.LOADING.keys() == keywords(kc.data.load).keys() - {"class_names"}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "make", "other"),
+    [
+        ("routing", "leaky", lambda **given: kc.layers.DynamicRouting(3, 4, **given), True),
+        ("augment", "fill_value", lambda **given: [keras.layers.RandomZoom(0.1, **given)], 9.0),
+    ],
+)
+def test_a_config_key_that_a_stored_layer_lacks_counts_as_its_default(name, key, make, other):
+    described = check_arguments({name: make()})[name]
+    del (described[0] if name == "augment" else described)[key]
+    stored = replace(SETTINGS, **{name: described})
+    assert stored.with_arguments({name: make()}, "image") == stored
+    assert stored.with_arguments({name: make(**{key: other})}, "image") != stored
