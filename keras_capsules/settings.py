@@ -161,7 +161,8 @@ class Settings:
     )
     class_weight: str | dict[str, float] = _option(
         _check_class_weight,
-        '`"balanced"`, `"none"`, or weights by class name, where a class left out weighs 1.',
+        '`"balanced"`, `"none"`, or weights by class name, where a class left out weighs 1. '
+        "Small, imbalanced sets of texts are balanced by default.",
         {},
     )
     monitor: str = _option(
@@ -180,7 +181,7 @@ class Settings:
         "float32",
         builds=True,
     )
-    # The builder's further arguments, where a search chose them.
+    # The builder's further arguments, where the data's size or a search chose them.
     sizes: dict[str, Any] = field(default_factory=dict)
 
     def applies(self, name: str, kind: str) -> bool:

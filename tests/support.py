@@ -3,11 +3,8 @@
 import gzip
 import inspect
 import json
-import os
 import socket
 import struct
-import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -72,39 +69,6 @@ def write_idx(folder, name, array, gzipped=False):
     content = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
     content += array.astype("uint8").tobytes()
     (folder / name).write_bytes(gzip.compress(content) if gzipped else content)
-
-
-def python(code, *arguments, **environment):
-    """Runs `code` in a new process, and returns what it prints."""
-    result = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env={**os.environ, **environment},
-        check=False,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def together(*commands):
-    """Runs Python for each (arguments, environment) at once. Returns (status, output, errors)s."""
-    processes = [
-        subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            env={**os.environ, "PYTHONPATH": str(ROOT / "tests"), **environment},
-        )
-        for arguments, environment in commands
-    ]
-    try:
-        outputs = [process.communicate(timeout=400) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
 
 
 def tiny_hypermodel(hp):

@@ -3,7 +3,7 @@ import platform
 import pytest
 
 import keras_capsules as kc
-from support import python
+from processes import python
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")

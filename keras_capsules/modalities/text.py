@@ -1,5 +1,6 @@
 """The text modality."""
 
+import math
 import os
 import warnings
 from collections import Counter
@@ -34,6 +35,8 @@ from keras_capsules.settings import Arguments, Settings
 _TOKENISE_BATCH = 1024
 _PREDICT_BATCH = 128
 _POOR_COVERAGE = 0.5
+_FEW_TEXTS = 4000
+_STEPS_FOR_FEW_TEXTS, _MOST_EPOCHS_FOR_FEW_TEXTS, _DROPOUT_FOR_FEW_TEXTS = 2000, 80, 0.5
 _TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine.", "", "Été 2020")
 
 
@@ -46,11 +49,20 @@ class Texts(Modality):
         usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
         batch_size = given.get("batch_size", usual_batch)
         steps = max(1, size // batch_size)
-        return {
+        epochs = default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400)
+        found = {
             "train_vectors": not given.get("vectors"),
-            "epochs": default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400),
+            "epochs": epochs,
             "batch_size": batch_size,
         }
+        if size < _FEW_TEXTS and not given.get("vectors"):
+            # An embedding learnt from few texts memorises them, unless it is held back for longer.
+            longer = min(math.ceil(_STEPS_FOR_FEW_TEXTS / steps), _MOST_EPOCHS_FOR_FEW_TEXTS)
+            found |= {"epochs": max(epochs, longer), "sizes": {"dropout": _DROPOUT_FOR_FEW_TEXTS}}
+        if size < _FEW_TEXTS and _is_imbalanced(train):
+            # A rare class's capsule would shrink in the first steps, and routing then starve it.
+            found["class_weight"] = "balanced"
+        return found
 
     def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
         build, vectors = named_model(settings.model, self.kind).build, arguments.get("vectors")
@@ -103,6 +115,14 @@ class Texts(Modality):
 
     def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
         return tf.constant([_TRIAL_TEXTS[row % len(_TRIAL_TEXTS)] for row in range(count)])
+
+
+def _is_imbalanced(train: Examples) -> bool:
+    """Whether the commonest class has twice the examples of the rarest."""
+    if train.multi_label:
+        return False  # Its thresholds are fitted, and make up for a short capsule.
+    counts = np.unique(train.labels, return_counts=True)[1]
+    return bool(counts.max() >= 2 * counts.min())
 
 
 def _tokenizer_of(classifier: keras.Model) -> Tokenizer | None:

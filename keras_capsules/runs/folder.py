@@ -112,8 +112,8 @@ class RunFolder:
 
     def recover_if_idle(self) -> None:
         """Brings back a run that a killed process was replacing."""
-        if not self.record_file.exists() and (self._leaving.exists() or self._left.exists()):
-            with suppress(FileExistsError), self.locked():
+        if self._leaving.exists() or self._left.exists():
+            with suppress(OSError), self.locked():  # It may be in use, or read-only.
                 pass
 
     def write_model(self, classifier: keras.Model, decoder: keras.Model | None) -> None:

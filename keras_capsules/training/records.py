@@ -30,13 +30,17 @@ def default_settings(data: Data, arguments: Arguments) -> Settings:
             "out, or hold some data out with --validation-split (`validation_split=`)."
         )
     model = given.get("model", modality.default_model)
+    takes = {} if model == OWN_MODEL else named_model(model, data.kind).defaults
+    suited = modality.defaults(data.train, given)
+    sizes = {name: value for name, value in suited.pop("sizes", {}).items() if name in takes}
     return Settings(
         model=model,
-        routing=None if model == OWN_MODEL else named_model(model, data.kind).defaults["routing"],
+        routing=takes.get("routing"),
+        sizes=sizes,
         learning_rate=modality.learning_rate,
         monitor=task_of(data.train).monitor,
         precision=keras.config.dtype_policy().name,
-        **modality.defaults(data.train, given),
+        **suited,
     )
 
 

@@ -99,7 +99,7 @@ def train(
 
     def build(settings: Settings) -> keras.Model:
         builder = MODALITIES[data.kind].builder(data, settings, arguments)
-        return builder(routing=routing or settings.routing)
+        return builder(routing=routing or settings.routing, **settings.sizes)
 
     job = Job(data, folder, arguments, seed, build, None, strategy, callbacks, verbose)
     run = job.run(resume, overwrite)
@@ -115,8 +115,8 @@ def _warn_of_one_answer(run: Run) -> None:
     if len(answered) == 1 < len(present):
         warnings.warn(
             f"The model answers {run.class_names[answered[0]]!r} for every validation example. "
-            'Train again with --class-weight balanced (`class_weight="balanced"`), more epochs '
-            "or another seed.",
+            'Train again with more epochs, or with --class-weight balanced (`class_weight="balanced"`) '
+            "if a class is rare.",
             stacklevel=3,
         )
 

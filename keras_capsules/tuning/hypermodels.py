@@ -27,10 +27,11 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         num_classes: int,
         space: Mapping[str, Any] | None,
         multi_label: bool,
+        default_sizes: Values | None = None,
     ) -> None:
         super().__init__()
         self._modality, self._task = MODALITIES[MODELS[model].kind], task_for(multi_label)
-        self._space = Space(MODELS[model], self._modality, num_classes, space)
+        self._space = Space(MODELS[model], self._modality, num_classes, space, default_sizes or {})
         self._builder = builder
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:

@@ -78,14 +78,16 @@ class Space:
         modality: Modality,
         num_classes: int,
         given: Mapping[str, Any] | None,
+        default_sizes: Values,
     ) -> None:
         self.modality, self.num_classes = modality, check_integer("num_classes", num_classes, 2)
         own = {name: value for name, value in model.defaults.items() if name in ("routing", *SIZES)}
+        own |= default_sizes
         self.dimensions = {k: v for k, v in _DIMENSIONS.items() if k in own or k not in SIZES}
         self.defaults = {name: dimension.default for name, dimension in self.dimensions.items()}
         self.defaults |= own | {"learning_rate": modality.learning_rate}
         self.spans = {name: dimension.span for name, dimension in self.dimensions.items()}
-        for name, default in own.items():  # The first trial is the builder's default model.
+        for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
         if not modality.has_few_votes or num_classes > _MOST_CLASSES_BY_COMPONENT:
             self.spans["logits"] = ["length"]

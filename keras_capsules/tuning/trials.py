@@ -58,7 +58,7 @@ def default_hypermodel(
 ) -> CapsuleHyperModel:
     builder = MODALITIES[data.kind].builder(data, settings, arguments)
     classes, multi_label = len(data.class_names), task_of(data.train).multi_label
-    return CapsuleHyperModel(settings.model, builder, classes, space, multi_label)
+    return CapsuleHyperModel(settings.model, builder, classes, space, multi_label, settings.sizes)
 
 
 def checked_hypermodel(

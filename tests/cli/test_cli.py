@@ -2,8 +2,7 @@ import csv
 import json
 import re
 import runpy
-import subprocess
-import sys
+from collections import namedtuple
 from contextlib import nullcontext
 
 import keras
@@ -14,12 +13,15 @@ from typer.testing import CliRunner
 
 import keras_capsules as kc
 from keras_capsules_cli import commands
-from support import STRIPE_NAMES, python, record_of, stripes, tiny_image_model, together, train_tiny
+from processes import python, together
+from support import STRIPE_NAMES, record_of, stripes, tiny_image_model, train_tiny
+
+Result = namedtuple("Result", "returncode stdout stderr")
 
 
-def command(*arguments):
-    line = [sys.executable, "-m", "keras_capsules_cli", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, check=False)
+def command(*arguments, fresh=False):
+    [result] = together((["-m", "keras_capsules_cli", *arguments], {}), fresh=fresh)
+    return Result(*result)
 
 
 @pytest.fixture
@@ -39,12 +41,14 @@ def invoke(monkeypatch):
 
 def test_help_loads_no_framework():
     code = "import sys, keras_capsules_cli; print({'keras', 'tensorflow'} & set(sys.modules))"
-    assert python(code).strip() == "set()"
+    assert python(code, fresh=True).strip() == "set()"
     assert "--data-dir" in command("train", "--help").stdout
 
 
 def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
-    result = command("train", "sample", "--out", tmp_path, "--epochs", 1, "--image-size", 8)
+    result = command(
+        "train", "sample", "--out", tmp_path, "--epochs", 1, "--image-size", 8, fresh=True
+    )
     assert result.returncode == 0, result.stderr
     accuracy = kc.load_run(tmp_path).metrics["test_accuracy"]
     assert f"Test accuracy: {accuracy:.2%} of 1,000 examples" in result.stdout

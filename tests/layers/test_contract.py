@@ -6,7 +6,8 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.ops import votes
-from support import assert_close, gradients, normal, python, to_numpy
+from processes import python
+from support import assert_close, gradients, normal, to_numpy
 
 CAPSULES, IMAGE = (7, 4), (6, 7, 2)
 WEIGHTS = {

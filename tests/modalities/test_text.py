@@ -8,7 +8,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsules as kc
-from support import assert_close, normal, python, sentences, word_vectors
+from processes import python
+from support import assert_close, normal, sentences, word_vectors
 
 TEXTS = ["the film was GOOD", "", "zzz qqq", "dull", "a story " * 8 + "bad"]
 
@@ -88,6 +89,7 @@ print(json.dumps([model.get_layer("tokenizer").get_config()["vocabulary"], score
 """,
         tmp_path,
         json.dumps(texts),
+        fresh=True,
         LC_ALL="C",
         PYTHONUTF8="0",
         PYTHONCOERCECLOCALE="0",

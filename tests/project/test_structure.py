@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from support import ROOT, python
+from processes import python
+from support import ROOT
 
 # A part may import those before it.
 ORDER = [
@@ -69,4 +70,4 @@ import keras_capsules as kc
 assert state() == before
 print(kc.models.compact_capsnet((8, 8, 1), 3).output_shape)
 """
-    assert python(code, KERAS_BACKEND="jax").strip() == "(None, 3)"
+    assert python(code, fresh=True, KERAS_BACKEND="jax").strip() == "(None, 3)"

@@ -21,7 +21,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
 
 import keras_capsules as kc
-from support import assert_close, free_ports, normal, python, sentences, stripes
+from processes import python
+from support import assert_close, free_ports, normal, sentences, stripes
 
 Export = namedtuple("Export", "folder model inputs scores")
 

@@ -14,6 +14,7 @@ from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.training.job import Job
 from keras_capsules.training.keeper import Keeper
 from keras_capsules_cli.inputs import parse_space
+from processes import together
 from support import (
     ROOT,
     assert_close,
@@ -24,7 +25,6 @@ from support import (
     stripe_data,
     stripes,
     tiny_hypermodel,
-    together,
     word_vectors,
 )
 

@@ -8,7 +8,8 @@ import replicas
 import tensorflow as tf
 
 import keras_capsules as kc
-from support import assert_close, free_ports, stripe_data, stripes, tiny_image_model, together
+from processes import together
+from support import assert_close, free_ports, stripe_data, stripes, tiny_image_model
 
 CASES = [replicas.image_case, replicas.text_case]
 
