@@ -92,20 +92,42 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("packing", ["zip", "gztar"])
-def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypatch):
+def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypatch, capsys):
     def publish(sha256):
         download = Download(f"{server}/{archive.name}", sha256)
         monkeypatch.setitem(text_benchmarks.DOWNLOADS, "mr", [download])
 
     archive = Path(shutil.make_archive(files.parent / "archive", packing, files.parent, "files"))
     publish("0" * 64)
-    with pytest.raises(OSError, match=r"checksum is wrong.*--data-dir"):
+    with pytest.raises(OSError, match=r"hash does not match.*--data-dir"):
         kc.data.load("mr")
     publish(hashlib.sha256(archive.read_bytes()).hexdigest())
     expected = rows(kc.data.load("mr", data_dir=files).train)
     assert rows(kc.data.load("mr").train) == expected
     archive.unlink()
     assert rows(kc.data.load("mr").train) == expected
+    assert capsys.readouterr().out == ""
+
+
+def test_a_page_in_place_of_an_archive_is_not_cached(tmp_path, server, monkeypatch):
+    (tmp_path / "moved.tar.gz").write_text("<html>This page has moved.</html>")
+    download = Download(f"{server}/moved.tar.gz", None)
+    monkeypatch.setitem(text_benchmarks.DOWNLOADS, "subj", [download])
+    with pytest.raises(OSError, match="Could not download"):
+        kc.data.load("subj")
+    assert not list((tmp_path / "home" / "datasets" / "keras-capsules").iterdir())
+
+
+def test_a_download_that_breaks_off_is_not_cached(files, server, monkeypatch):
+    def send_half(handler, source, destination):
+        destination.write(source.read(100))
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", send_half)
+    download = Download(f"{server}/files/train_5500.label", None)
+    monkeypatch.setitem(text_benchmarks.DOWNLOADS, "trec", [download])
+    with pytest.raises(OSError, match=r"Could not download .*incomplete"):
+        kc.data.load("trec")
+    assert not list((files.parent / "home" / "datasets" / "keras-capsules").iterdir())
 
 
 def test_a_failed_download_leaves_no_cache(files, server, monkeypatch):

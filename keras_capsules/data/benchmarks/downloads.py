@@ -1,18 +1,15 @@
 """Fetching a publisher's files into a cache."""
 
-import hashlib
-import http.client
+import contextlib
 import os
-import tarfile
+import socket
+import sys
 import tempfile
-import urllib.request
-import zipfile
 from collections.abc import Sequence
-from io import BytesIO
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
-from keras_capsules._console import say
+import keras
 
 _TIMEOUT_SECONDS = 30
 
@@ -31,33 +28,37 @@ def fetch(downloads: Sequence[Download], folder: Path) -> Path:
     """Fills `folder` with the downloads, unpacked flat, unless it exists. It appears whole."""
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
+        # Keras writes in place, so a kill would leave half a file in the cache itself.
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
             partial = Path(scratch) / "files"
             partial.mkdir()
             for download in downloads:
-                for name, content in _files_of(download).items():
-                    (partial / PurePosixPath(name).name).write_bytes(content)
+                for file in _files_of(download, scratch):
+                    file.replace(partial / file.name)
             partial.rename(folder)
     return folder
 
 
-def _files_of(download: Download) -> dict[str, bytes]:
-    say(f"Downloading {download.url}")
+def _files_of(download: Download, scratch: str) -> list[Path]:
+    previous_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_TIMEOUT_SECONDS)  # Keras would wait for a silent server for ever.
     try:
-        with urllib.request.urlopen(download.url, timeout=_TIMEOUT_SECONDS) as response:
-            content = response.read()
-        if download.sha256 not in (None, hashlib.sha256(content).hexdigest()):
-            raise OSError("its checksum is wrong")
-        if download.url.endswith(".zip"):
-            with zipfile.ZipFile(BytesIO(content)) as zipped:
-                return {m.filename: zipped.read(m) for m in zipped.infolist() if not m.is_dir()}
-        if download.url.endswith(".tar.gz"):
-            with tarfile.open(fileobj=BytesIO(content)) as tar:
-                streams = {m.name: tar.extractfile(m) for m in tar if m.isfile()}
-                return {name: stream.read() for name, stream in streams.items() if stream}
-        return {download.url: content}
-    except (OSError, EOFError, http.client.HTTPException, tarfile.TarError) as error:
+        # Keras reports on standard output, which is kept for results.
+        with contextlib.redirect_stdout(sys.stderr):
+            fetched = keras.utils.get_file(
+                origin=download.url,
+                file_hash=download.sha256,
+                extract=download.url.endswith((".zip", ".tar.gz")),
+                cache_dir=scratch,
+            )
+        files = [path for path in (Path(fetched), *Path(fetched).rglob("*")) if path.is_file()]
+        if not files:
+            raise OSError("it is not an archive")
+        return files
+    except Exception as error:  # Keras raises the base class itself.
         raise OSError(
             f"Could not download {download.url} ({error}). Check the network, or fetch and unpack "
             "it yourself and give its folder with --data-dir (`data_dir=`)."
         ) from None
+    finally:
+        socket.setdefaulttimeout(previous_timeout)

@@ -15,11 +15,11 @@ _CORNELL = "https://www.cs.cornell.edu/people/pabo/movie-review-data"
 DOWNLOADS = {
     "trec": [
         Download(
-            "http://cogcomp.org/Data/QA/QC/train_5500.label",
+            "https://cogcomp.seas.upenn.edu/Data/QA/QC/train_5500.label",
             "9e4c8bdcaffb96ed61041bd64b564183d52793a8e91d84fc3a8646885f466ec3",
         ),
         Download(
-            "http://cogcomp.org/Data/QA/QC/TREC_10.label",
+            "https://cogcomp.seas.upenn.edu/Data/QA/QC/TREC_10.label",
             "033f22c028c2bbba9ca682f68ffe204dc1aa6e1cf35dd6207f2d4ca67f0d0e8e",
         ),
     ],
