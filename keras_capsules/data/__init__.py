@@ -2,8 +2,17 @@
 
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.loading import load
+from keras_capsules.data.readers.folders import find_images
 from keras_capsules.data.texts import read_lines
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import build_vocabulary
 
-__all__ = ["Data", "Examples", "build_vocabulary", "load", "load_vectors", "read_lines"]
+__all__ = [
+    "Data",
+    "Examples",
+    "build_vocabulary",
+    "find_images",
+    "load",
+    "load_vectors",
+    "read_lines",
+]

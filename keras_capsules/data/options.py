@@ -3,7 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from keras_capsules._errors import InputError, check_pair
+
+_LONGEST_SIDE = 2048
 
 
 @dataclass(frozen=True)
@@ -25,3 +30,14 @@ class ReadOptions:
     header: bool | None = None
     encoding: str | None = None
     like: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.data_dir is None else Path(self.data_dir).expanduser()
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        size = None if self.image_size is None else check_pair("image_size", self.image_size)
+        if size and max(size) > _LONGEST_SIDE:
+            raise InputError(f"`image_size` must be at most {_LONGEST_SIDE}. Received: {size}")
+        return size

@@ -133,3 +133,15 @@ def test_a_bad_npz_is_named(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", y_train=[0, 1, 0, 1], **arrays)
     with pytest.raises(kc.InputError, match=message):
         kc.data.load(tmp_path / "a.npz")
+
+
+def test_images_to_predict_are_found_as_those_to_train_on_are(tmp_path):
+    write_classes(tmp_path, names=("b", "a/deep"), suffixes=(".PNG", ".tga"))
+    for stray in ("b/._0.png", "__MACOSX/1.png", ".ipynb_checkpoints/2.png", "a/notes.txt"):
+        (tmp_path / stray).parent.mkdir(exist_ok=True)
+        (tmp_path / stray).touch()
+    names = ["a/deep/1.tga", "a/deep/3.tga", "a/deep/5.tga", "b/0.PNG", "b/2.PNG", "b/4.PNG"]
+    assert kc.data.find_images(str(tmp_path)) == [tmp_path / name for name in names]
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(kc.InputError, match="no image files"):
+        kc.data.find_images(tmp_path / "empty")

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data.readers import table_files
+from keras_capsules.data.readers import delimited as delimited_files
 
 TEXTS = [
     "a plain text",
@@ -218,7 +218,7 @@ def test_the_field_limit(load, monkeypatch):
     content = delimited([*ROWS, ["long " * 200_000, "NA"]])
     assert len(pairs(load(content))) == 9
     assert csv.field_size_limit() == 131_072
-    monkeypatch.setattr(table_files, "MAX_FIELD_CHARACTERS", 1000)
+    monkeypatch.setattr(delimited_files, "MAX_FIELD_CHARACTERS", 1000)
     with pytest.raises(kc.InputError, match=r"Row 11 .* field limit"):
         load(content)
 

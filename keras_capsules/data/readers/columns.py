@@ -9,7 +9,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.table_files import Cell, Grid, Row
+from keras_capsules.data.readers.grids import Cell, Grid, Row
 
 _INPUT_NAMES = {
     "text", "sentence", "review", "message", "content", "body", "comment", "commenttext", "tweet",

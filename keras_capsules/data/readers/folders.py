@@ -4,14 +4,17 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from PIL import Image
+
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, abridged
+from keras_capsules.data.examples import Examples, Splits, abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
 from keras_capsules.data.labels import encode_labels, natural_order
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.tables import TABLE_SUFFIXES
+from keras_capsules.data.readers.formats import READERS, read_file
 from keras_capsules.data.texts import check_texts, decode
 
 _SPLIT_NAMES = ("train(ing)?", "val|valid|validation|dev", "test(ing)?")
@@ -31,6 +34,28 @@ def files_below(folder: Path) -> Iterator[Path]:
         yield from files_below(entry) if entry.is_dir() else [entry]
 
 
+def find_images(folder: str | os.PathLike[str]) -> list[Path]:
+    """Returns the image files at any depth below a folder, sorted by path."""
+    suffixes = {s for s, name in Image.registered_extensions().items() if name in Image.OPEN}
+    folder = Path(folder).expanduser()
+    images = sorted(file for file in files_below(folder) if file.suffix.lower() in suffixes)
+    if not images:
+        raise InputError(f"There are no image files in {folder}. Check the path.")
+    return images
+
+
+def read_folder(folder: Path, options: ReadOptions) -> Splits:
+    def read(part: Path, options: ReadOptions) -> Examples:
+        return (
+            read_class_folders(part, options) if part.is_dir() else read_file(part, options).train
+        )
+
+    first, *others = find_splits(folder) or [None]
+    train = read(first or folder, options)
+    alike = replace(options, kind=train.kind, like=train.reading)
+    return Splits(train, *(part and read(part, alike) for part in others))
+
+
 def find_splits(folder: Path) -> list[Path | None] | None:
     """The training, validation and test entries of a folder that is divided so."""
 
@@ -38,7 +63,7 @@ def find_splits(folder: Path) -> list[Path | None] | None:
         pattern = f"({pattern})([ _-]?(set|data))?"
         found = [e for e in entries(folder) if re.fullmatch(pattern, e.stem, re.I)]
         # A table goes before the folder of images that it lists.
-        tables = [e for e in found if e.suffix.lower() in TABLE_SUFFIXES]
+        tables = [e for e in found if e.suffix.lower() in READERS]
         found = tables or [e for e in found if e.is_dir() and any(s.is_dir() for s in entries(e))]
         if len(found) > 1:
             raise InputError(

@@ -1,21 +1,31 @@
-"""Examples from arrays, lists and `.npz` files."""
+"""Arrays and lists, in memory or as NumPy saves them."""
 
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, Splits
+from keras_capsules.data.examples import Examples
 from keras_capsules.data.labels import encode_labels
+from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.texts import check_texts
 
 _MOST_SIGNAL_CHANNELS = 16
-_SPLIT_KEYS = (("train",), ("val", "valid", "validation"), ("test",))
+
+
+def read_pair(source: Any, options: ReadOptions) -> Examples:
+    examples = from_memory(source[0], source[1], options.class_names, options.kind)
+    if len(source) == 2:
+        return examples
+    if len(source[2]) != len(examples):
+        raise InputError("In (inputs, labels, groups), there must be one group for each input.")
+    return replace(examples, groups=np.array(list(map(str, source[2])), object))
 
 
 def from_memory(
@@ -84,26 +94,3 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
             f"{file} cannot be read ({cause}). Save it again with `np.savez`, as arrays of numbers "
             "or strings, not of objects."
         ) from None
-
-
-def read_npz(file: Path, class_names: Sequence[str] | None, kind: str | None) -> Splits:
-    arrays = read_arrays(file)
-
-    def split(suffixes: tuple[str, ...]) -> Examples | None:
-        for x, y in ((f"x_{suffix}", f"y_{suffix}") for suffix in suffixes):
-            if (x in arrays) != (y in arrays):
-                raise InputError(f"{file} has only one of {x} and {y}. Save both, or neither.")
-            if x in arrays:
-                try:
-                    return from_memory(arrays[x], arrays[y], class_names, kind)
-                except InputError as error:
-                    raise InputError(f"{x} and {y} of {file}: {error}") from None
-        return None
-
-    train, validation, test = map(split, _SPLIT_KEYS)
-    if train is None:
-        raise InputError(
-            f"{file} holds {', '.join(arrays)}. Save it with `np.savez(file, x_train=..., "
-            "y_train=...)`, and optionally x_test and y_test."
-        )
-    return Splits(train, validation, test)

@@ -20,15 +20,13 @@ from keras_capsules.data.readers.columns import (
     find_header,
     names_images,
 )
-from keras_capsules.data.readers.table_files import MAX_FIELD_CHARACTERS, READERS, Cell, Row
+from keras_capsules.data.readers.grids import MAX_FIELD_CHARACTERS, Cell, Grid, Row
 from keras_capsules.data.texts import check_texts
 
-TABLE_SUFFIXES = tuple(READERS)
 _LIST_SEPARATORS = ",;|"
 
 
-def read_table(file: Path, options: ReadOptions) -> Examples:
-    grid = READERS[file.suffix.lower()](file, options.encoding)
+def read_table(file: Path, grid: Grid, options: ReadOptions) -> Examples:
     table, left_out = find_header(file, grid, options)
     source, targets = choose_columns(table, options)
     table = _mend_spills(table, source, grid.delimiter)

@@ -1,0 +1,35 @@
+"""Excel and OpenDocument workbooks."""
+
+from pathlib import Path
+from typing import Any
+
+from keras_capsules._errors import InputError, import_extra
+from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.grids import Grid, Row, to_cell
+
+
+def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
+    calamine = import_extra("python_calamine", "tables", "Reading spreadsheets")
+    try:
+        book = calamine.CalamineWorkbook.from_path(str(file))
+        sheets = {
+            sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            for sheet in book.sheets_metadata
+            if sheet.visible == calamine.SheetVisibleEnum.Visible
+        }
+    except calamine.CalamineError as error:
+        raise InputError(
+            f"{file} cannot be read as a spreadsheet ({error}). Save it again."
+        ) from None
+    tables = {
+        name: rows
+        for name, rows in sheets.items()
+        if sum(sum(cell != "" for cell in row) > 1 for row in rows) > 1
+    }
+    if len(tables) > 1:
+        raise InputError(
+            f"{file} has tables on the sheets {', '.join(map(repr, tables))}. "
+            "Save the one to read as a file of its own."
+        )
+    rows: list[Any] = next(iter(tables.values()), [])
+    return Grid([Row(number, list(map(to_cell, row))) for number, row in enumerate(rows, start=1)])
