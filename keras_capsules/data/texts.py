@@ -5,30 +5,34 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
 import numpy as np
+from bs4 import UnicodeDammit
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 
-# Left to choose from all encodings, the detector takes English for Czech or Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+# Tried in this order, after any byte-order mark. Latin-1 reads any bytes.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
 def decode(content: bytes, name: object, encoding: str | None = None) -> str:
-    """Says so if the bytes are not Unicode, unless `name` is `None`."""
-    if encoding is not None:
+    """Says so if the bytes are not Unicode."""
+    text, guess = decode_quietly(content, name, encoding)
+    if guess:
+        say(f"{name} is not UTF-8, so it is read as {guess}.")
+    return text
+
+
+def decode_quietly(content: bytes, name: object, encoding: str | None) -> tuple[str, str | None]:
+    """Returns the text, and the encoding that was assumed if the bytes are not Unicode."""
+    if encoding is not None or not content:
         try:
-            return content.decode(encoding).removeprefix("\ufeff")
+            return content.decode(encoding or "utf-8").removeprefix("\ufeff"), None
         except (UnicodeError, LookupError) as error:
-            raise InputError(
-                f"{name or 'A file'}: {error}. Check --encoding (`encoding=`)."
-            ) from None
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best()
-    assert match is not None  # Latin-1 reads any bytes.
-    if name and not match.encoding.startswith("utf"):
-        say(f"{name} is not UTF-8, so it is read as {match.encoding}.")
-    return str(match).removeprefix("\ufeff")
+            raise InputError(f"{name}: {error}. Check --encoding (`encoding=`).") from None
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    used = str(decoded.original_encoding)
+    return decoded.unicode_markup or "", None if used.startswith("utf") else used
 
 
 def read_lines(file: str | os.PathLike[str] | BinaryIO) -> list[str]:

@@ -4,7 +4,6 @@ import gzip
 import itertools
 import os
 import re
-import shutil
 import struct
 import tempfile
 import zlib
@@ -16,15 +15,19 @@ from typing import IO, Any
 
 import numpy as np
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, import_extra
 
 _FORMATS = ("word2vec-binary", "word2vec-text", "glove", "fasttext")
 _FASTTEXT_MAGIC, _GZIP_MAGIC, _PICKLE_MAGIC = b"\xba\x16\x4f\x2f", b"\x1f\x8b", b"\x80"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)\s*")
-_NUMBER = rb"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf))"
-_TEXT_ROW = re.compile(rb"\S[^\x00]*?(?:[ \t]+" + _NUMBER + rb"){2}\s*")
+_NUMBER = rb"(?:[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf))"
 _LONGEST_ROW = 2**20
+# Real vectors unpack to about three times their size.
+_MOST_GROWTH, _ALWAYS_UNPACKED_BYTES = 100, 2**26
+# Where a fastText file says what model it holds, and what it says of a classifier.
+_FASTTEXT_MODEL, _SUPERVISED = slice(36, 40), b"\x03\x00\x00\x00"
 
 
 def load_vectors(
@@ -52,6 +55,8 @@ def load_vectors(
             raise ValueError(
                 f"the vector of {vectors.index_to_key[finite.argmin()]!r} is not finite"
             )
+    except NotImplementedError as error:  # A fastText model that gensim does not read.
+        raise InputError(f"{file}: {error}. Give its .vec file instead.") from None
     # gensim reports a short fastText file through `struct` or a failed assertion.
     except (ValueError, EOFError, OSError, zlib.error, struct.error, AssertionError) as error:
         raise InputError(
@@ -72,7 +77,10 @@ def _unpacked(file: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         plain = Path(scratch) / "vectors"
         with gzip.open(file) if is_gzipped else file.open("rb") as source, plain.open("wb") as copy:
-            shutil.copyfileobj(source, copy)
+            most = max(_MOST_GROWTH * file.stat().st_size, _ALWAYS_UNPACKED_BYTES)
+            while copy.write(source.read(2**20)):
+                if copy.tell() > most:
+                    raise ValueError(f"it unpacks to over {_MOST_GROWTH} times its size")
         yield plain
 
 
@@ -92,6 +100,9 @@ def _detect(file: Path) -> str:
     with file.open("rb") as stream:
         first = stream.readline(_LONGEST_ROW).removeprefix(_BYTE_ORDER_MARK)
         if first.startswith(_FASTTEXT_MAGIC):
+            stream.seek(0)
+            if stream.read(_FASTTEXT_MODEL.stop)[_FASTTEXT_MODEL] == _SUPERVISED:
+                raise NotImplementedError("this is a supervised fastText model")
             return "fasttext"
         if first.startswith(_PICKLE_MAGIC):
             raise ValueError(
@@ -108,7 +119,9 @@ def _detect(file: Path) -> str:
 def _is_text_row(line: bytes, stream: IO[bytes]) -> bool:
     while not line.strip() and (line := stream.readline(_LONGEST_ROW)):
         pass
-    return bool(_TEXT_ROW.fullmatch(line))
+    fields = line.rsplit(maxsplit=2)
+    ends_in_numbers = all(re.fullmatch(_NUMBER, field) for field in fields[1:])
+    return len(fields) == 3 and ends_in_numbers and b"\x00" not in line
 
 
 def _read_binary(gensim: ModuleType, file: Path, limit: int | None) -> Any:
@@ -141,6 +154,10 @@ def _read_text(gensim: ModuleType, file: Path, has_header: bool, limit: int | No
             promised, width = map(int, next(lines)[1].split())
         for number, line in itertools.islice(lines, limit):
             fields = line.split()
+            count += 1
+            if line[:1].isspace() and len(fields) == width:
+                say(f"Line {number} of the vectors has a blank word, and is left out.")
+                continue
             width = width or len(fields) - 1
             word = fields[:-width]
             if not word or (len(word) > 1 and re.fullmatch(_NUMBER, word[-1])):
@@ -150,7 +167,6 @@ def _read_text(gensim: ModuleType, file: Path, has_header: bool, limit: int | No
             except ValueError:
                 raise ValueError(f"line {number} does not end in {width} numbers") from None
             rows.setdefault(b" ".join(word).decode(errors="replace"), vector)
-            count += 1
     if promised not in (None, count) and count != limit:
         raise ValueError(f"its header promises {promised:,} rows, but it has {count:,}")
     vectors = gensim.models.KeyedVectors(width)

@@ -53,6 +53,14 @@ def test_a_word_may_hold_spaces(tmp_path):
     assert load(tmp_path, GLOVE + b". . . 1 2 3\n")[". . ."].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("place", [0, 4])
+def test_a_blank_word_is_left_out(tmp_path, capsys, place):
+    rows = GLOVE.splitlines(keepends=True)
+    rows.insert(place, b"  7 8 9\n")
+    assert load(tmp_path, b"5 3\n" + b"".join(rows)).index_to_key == WORDS
+    assert f"Line {place + 2} of the vectors has a blank word" in capsys.readouterr().err
+
+
 REFUSED = {
     "header promises 4 rows, but it has 3": TEXT[: TEXT.index("好".encode())],
     "header promises 3 rows, but it has 4": b"3 3\n" + GLOVE,
@@ -67,6 +75,7 @@ REFUSED = {
     "ended before the end-of-stream": gzip.compress(BINARY)[:-12],
     "neither a header nor a word": b"<html>Not found</html>",
     "it starts with neither": b"",
+    "neither a header nor a word and": b"a " + b"1" * 500_000 + b"x" + b" " * 500_000 + b"y",
     "it is a pickle": b"\x80\x04\x95",
 }
 
@@ -88,6 +97,8 @@ def test_fasttext(tmp_path):
     content = (tmp_path / "model.bin").read_bytes()
     for pack in (bytes, gzip.compress):
         np.testing.assert_allclose(load(tmp_path, pack(content))["été"], model.wv["été"], atol=1e-6)
+    with pytest.raises(kc.InputError, match=r"mine\.bin: .* supervised .* \.vec file"):
+        load(tmp_path, content[:36] + b"\x03" + content[37:], "mine.bin")
     for keep in (20, 100, 400):
         with pytest.raises(kc.InputError, match="cannot be read"):
             load(tmp_path, content[:keep])
