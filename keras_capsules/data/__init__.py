@@ -2,7 +2,7 @@
 
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.loading import load
-from keras_capsules.data.readers.folders import find_images
+from keras_capsules.data.readers.walking import find_images
 from keras_capsules.data.texts import read_lines
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import build_vocabulary

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.data import pipelines
 from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.labels import example_number, multi_hot
+from keras_capsules.data.labels import example_number, multi_hot, positions_in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +85,8 @@ class Splits(NamedTuple):
 class Data:
     """What `load` returns: `Examples` for training, and for validation and testing if any.
 
+    Printing it gives a summary of how the source was read.
+
     Attributes:
         source: The source's name or path, for the record.
         duplicates: How many `validation` and `test` inputs are in the training data too.
@@ -97,6 +99,10 @@ class Data:
     duplicates: dict[str, int]
     # Private: the arguments of `load`, which a run stores so that resuming can repeat them.
     arguments: dict[str, Any] = field(default_factory=dict)
+    _summary: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return self._summary or repr(self)
 
     @property
     def kind(self) -> str:
@@ -113,6 +119,12 @@ def describe_splits(data: Data) -> dict[str, dict[str, int]]:
     return {"examples": counts, "duplicates": data.duplicates}
 
 
+def class_counts(examples: Examples) -> np.ndarray:
+    if examples.multi_label:
+        return examples.labels.sum(axis=0, dtype=int)
+    return np.bincount(examples.labels, minlength=len(examples.class_names))
+
+
 def subset(examples: Examples, indices: np.ndarray) -> Examples:
     parts = {name: getattr(examples, name) for name in ("inputs", "labels", "groups", "rows")}
     return replace(examples, **{k: v[indices] for k, v in parts.items() if v is not None})
@@ -120,21 +132,21 @@ def subset(examples: Examples, indices: np.ndarray) -> Examples:
 
 def relabel(examples: Examples, class_names: list[str], multi_label: bool, role: str) -> Examples:
     """Renumbers the labels to follow `class_names`, matching classes by name."""
-    position = {name: index for index, name in enumerate(class_names)}
-    mapping = np.array([position.get(name, -1) for name in examples.class_names], int)
+    mapping = np.array(positions_in(class_names, examples.class_names), int)
     hot = multi_hot(examples.labels, len(mapping)).astype(bool)
     if len(unseen := np.argwhere(hot & (mapping < 0))):
         row, label = unseen[0]
         raise InputError(
-            f"{_place(examples, row, role)} has the label {examples.class_names[label]!r}, which "
+            f"{place_of(examples, row, role)} has the label {examples.class_names[label]!r}, which "
             f"training never saw. Correct or remove it. The classes are: {abridged(class_names)}."
         )
     if multi_label:
         labels = np.zeros((len(hot), len(class_names)), "uint8")
-        labels[:, mapping[mapping >= 0]] = hot[:, mapping >= 0]
+        for column in np.flatnonzero(mapping >= 0):  # Two spellings may be one class.
+            labels[:, mapping[column]] |= hot[:, column]
     elif (odd := hot.sum(axis=1) != 1).any():
         raise InputError(
-            f"{_place(examples, odd.argmax(), role)} has no label or several, but each training "
+            f"{place_of(examples, odd.argmax(), role)} has no label or several, but each training "
             "example has one. Give it one."
         )
     else:
@@ -142,7 +154,7 @@ def relabel(examples: Examples, class_names: list[str], multi_label: bool, role:
     return replace(examples, labels=labels, class_names=class_names)
 
 
-def _place(examples: Examples, row: int, role: str) -> str:
+def place_of(examples: Examples, row: int, role: str) -> str:
     if examples.rows is not None:
         return f"Row {examples.rows[row]} of {examples.origin}"
     if isinstance(examples.inputs, ImageFiles):

@@ -5,13 +5,16 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.pixels import conform, read_image
+from keras_capsules.data.pictures import read_picture
+from keras_capsules.data.pixels import conform
 
 IMAGE_SUFFIXES = (
     ".png",
@@ -34,11 +37,20 @@ _THREADS = min(4, os.cpu_count() or 1)
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
-    """Stands in for an array of shape `(n, height, width, channels)`. `np.asarray` reads it."""
+    """Stands in for an array of shape `(n, height, width, channels)`. `np.asarray` reads it.
+
+    Attributes:
+        bits: How many bits of 16-bit files are in use. Without it, all of them.
+        extent: The lowest and the highest pixel of the files that were checked with these.
+        peak: The highest value in those of them that are deeper than 8 bits, if any are.
+    """
 
     paths: np.ndarray
     digests: np.ndarray
     image_shape: tuple[int, ...]
+    bits: int | None = None
+    extent: tuple[float, float] = (0, 255)
+    peak: int | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,7 +61,8 @@ class ImageFiles:
 
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
-            return conform(read_image(Path(self.paths[rows])), self.image_shape).numpy()
+            picture = read_picture(Path(self.paths[rows]), self.bits)
+            return conform(picture.pixels, self.image_shape).numpy()
         return replace(self, paths=self.paths[rows], digests=self.digests[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -60,26 +73,40 @@ class ImageFiles:
         return images
 
 
-def check_image_files(paths: Sequence[Path]) -> ImageFiles:
+@cache
+def readable_suffixes() -> frozenset[str]:
+    """All that Pillow opens. A class's folder is searched for the usual ones alone."""
+    return frozenset(s for s, name in Image.registered_extensions().items() if name in Image.OPEN)
+
+
+def check_image_files(paths: Sequence[Path], bits: int | None = None) -> ImageFiles:
     """Decodes every file, and chooses a shape: the median's, shrunk if it is large."""
     with ThreadPoolExecutor(_THREADS) as pool:
-        found = list(pool.map(_inspect, paths))
+        found = list(pool.map(lambda path: _inspect(path, bits), paths))
     if faults := [result for result in found if isinstance(result, str)]:
         more = len(faults) - _MOST_FAULTS_NAMED
         rest = [f"{more:,} more files cannot be read either."] if more > 0 else []
         raise InputError("\n".join(faults[:_MOST_FAULTS_NAMED] + rest))
-    shapes, digests = zip(*found, strict=True)
+    shapes, digests, lows, highs, peaks = zip(*found, strict=True)
     size = np.median(np.array(shapes)[:, :2], axis=0)
     if size.max() > _LONGEST_KEPT_SIDE:
         size *= _SHRUNK_SIDE / size.max()
     shape = (*(max(1, round(side)) for side in size), max(shape[2] for shape in shapes))
-    return ImageFiles(np.array(list(map(str, paths)), object), np.array(digests, object), shape)
+    return ImageFiles(
+        np.array(list(map(str, paths)), object),
+        np.array(digests, object),
+        shape,
+        bits,
+        (float(min(lows)), float(max(highs))),
+        max((peak for peak in peaks if peak is not None), default=None),
+    )
 
 
-def _inspect(path: Path) -> Any:
-    """(shape, digest of the pixels), or what is wrong."""
+def _inspect(path: Path, bits: int | None) -> Any:
+    """(shape, digest, lowest pixel, highest pixel, peak), or what is wrong."""
     try:
-        pixels = read_image(path)
+        pixels, peak = read_picture(path, bits)
     except (InputError, FileNotFoundError) as error:
         return str(error)
-    return pixels.shape, hashlib.sha256(np.ascontiguousarray(pixels).data).digest()
+    pixels = np.ascontiguousarray(pixels)
+    return pixels.shape, hashlib.sha256(pixels.data).digest(), pixels.min(), pixels.max(), peak

@@ -3,17 +3,27 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 
 MAX_CLASSES = 2000
 # How None, NaN and pandas's missing values print. As strings, these are labels like any other.
 _MISSING = ("None", "nan", "<NA>", "NaT")
+# Without leading zeros, so that the code `007` is not the number 7.
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]{0,30}([eE][-+]?[0-9]{1,2})?)?")
+_MOST_PAIRS_NAMED = 5
+INDICATORS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
 Place = Callable[[int], str]
+
+
+class Unlabelled(InputError):
+    """No example has a usable label, as in the test split of a competition."""
 
 
 def example_number(row: int) -> str:
@@ -25,8 +35,10 @@ def encode_labels(
 ) -> tuple[np.ndarray, list[str]]:
     """Reads names, whole numbers, rows of 0 and 1, or lists of names. `place` names a row."""
     names = None if class_names is None else check_class_names(class_names)
+    # As an array of strings, each label would take the room of the longest.
+    is_named = isinstance(labels, list | tuple) and any(isinstance(x, str) for x in labels)
     try:
-        array = np.asarray(labels)
+        array = np.asarray(labels, object if is_named else None)
     except ValueError:  # Lists of unequal length.
         return encode_label_lists(labels, names, place)
     if not array.ndim or not len(array) or array.ndim > 2:
@@ -41,16 +53,13 @@ def encode_labels(
     elif array.dtype.kind in "USO":
         # NumPy would turn a NaN among strings into the name "nan".
         array = np.asarray(labels, object)
-        if all(isinstance(row, list | tuple | set | np.ndarray) for row in array):
+        if any(isinstance(row, list | tuple | set | np.ndarray) for row in array):
             return encode_label_lists(array, names, place)
     if array.dtype.kind in "uif":
-        _check_numbers(array, names, place)
-        if names:
-            return array.astype("int32"), names
-        array = array.astype("int64")
+        return _encode_numbers(array, names, place)
     texts = [_name(label, row, place) for row, label in enumerate(array.tolist())]
-    position = _positions([[text] for text in texts], names, place)
-    return np.array([position[text] for text in texts], "int32"), list(position)
+    position, names = _classes(set(texts), names, lambda label: place(texts.index(label)))
+    return np.array([position[text] for text in texts], "int32"), names
 
 
 def encode_label_lists(
@@ -63,11 +72,20 @@ def encode_label_lists(
         ]
         for row, labels in enumerate(lists)
     ]
-    position = _positions(rows, names, place)
-    hot = np.zeros((len(rows), len(position)), "uint8")
+    found = {label for labels in rows for label in labels}
+    is_table = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+    if is_table and all(label.lower() in INDICATORS for label in found):
+        flags = [[INDICATORS[label.lower()] for label in labels] for labels in rows]
+        return _encode_indicators(np.array(flags), names, place)
+
+    def first_with(label: str) -> str:
+        return place(next(row for row, labels in enumerate(rows) if label in labels))
+
+    position, names = _classes(found, names, first_with)
+    hot = np.zeros((len(rows), len(names)), "uint8")
     for row, labels in enumerate(rows):
         hot[row, [position[label] for label in labels]] = 1
-    return hot, list(position)
+    return hot, names
 
 
 def _encode_indicators(
@@ -88,46 +106,100 @@ def _encode_indicators(
     return (rows.argmax(axis=1).astype("int32") if one_each else rows.astype("uint8")), names
 
 
-def _check_numbers(labels: np.ndarray, names: list[str] | None, place: Place) -> None:
+def _encode_numbers(
+    labels: np.ndarray, names: list[str] | None, place: Place
+) -> tuple[np.ndarray, list[str]]:
+    values, indices = np.unique(labels, return_inverse=True)
+    if names and values[0] < 0 and -1 not in (found := positions_in(names, map(str, values))):
+        return np.array(found, "int32")[indices], names
     limit = len(names) if names else np.inf
-    bad = ~((labels >= 0) & (labels < limit) & (labels == np.floor(labels)))
+    # Beside classes that count from 0, -1 is often the mark of an example without a label.
+    lowest = 0 if names or 0 in values else -(2**63)
+    bad = ~((labels >= lowest) & (labels < limit) & (labels == np.floor(labels)))
     if bad.any():
-        rule = f"from 0 to {limit - 1}" if names else "of at least 0"
-        raise InputError(
+        rule = f"from 0 to {limit - 1}" if names else "that are not negative if 0 is among them"
+        raise (Unlabelled if len(values) == 1 else InputError)(
             f"{place(int(bad.argmax()))} has the label {labels[bad.argmax()]}, but numeric labels "
             f"must be whole numbers {rule}. Correct it, or pass the labels as strings."
         )
+    if names:
+        return labels.astype("int32"), names
+    _check_count(len(values))
+    return indices.astype("int32"), [str(int(value)) for value in values]
 
 
 def _name(label: Any, row: int, place: Place) -> str:
-    text = (label.decode() if isinstance(label, bytes) else str(label)).strip()
-    if not text or (text in _MISSING and not isinstance(label, str | bytes)):
+    text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+    is_blank = not text or not (text.isprintable() or identity(text))
+    if is_blank or (text in _MISSING and not isinstance(label, str | bytes)):
         raise InputError(f"{place(row)} has no label. Label or remove it.")
     return text
 
 
-def _positions(rows: list[list[str]], names: list[str] | None, place: Place) -> dict[str, int]:
-    found = {label for labels in rows for label in labels}
-    if names and (unknown := found - set(names)):
-        row = next(row for row, labels in enumerate(rows) if unknown.intersection(labels))
-        label = min(unknown.intersection(rows[row]))
-        raise InputError(f"{place(row)} has the label {label!r}. Add it to `class_names`.")
-    if len(names or found) > MAX_CLASSES:
+def identity(label: str) -> str:
+    """What the spellings of one class share: `1` and `1.0`, or names that look the same."""
+    spaced = unicodedata.normalize("NFC", " ".join(label.split()))
+    visible = "".join(mark for mark in spaced if unicodedata.category(mark) not in ("Cf", "Cc"))
+    if _NUMBER.fullmatch(visible := " ".join(visible.split())) and float(visible).is_integer():
+        return str(int(Decimal(visible)))
+    return visible
+
+
+def positions_in(class_names: Sequence[str], labels: Iterable[str]) -> list[int]:
+    """Each label's class, by its exact name or else by another spelling; -1 if it has none."""
+    exact = {name: index for index, name in enumerate(class_names)}
+    alike = {identity(name): index for name, index in exact.items()}
+    return [exact.get(label, alike.get(identity(label), -1)) for label in labels]
+
+
+def _classes(
+    found: set[str], names: list[str] | None, first_with: Callable[[str], str]
+) -> tuple[dict[str, int], list[str]]:
+    """Returns (the position of each label found, the class names)."""
+    labels = sorted(found)
+    names = names or _class_names(labels)
+    _check_count(len(names))
+    position = dict(zip(labels, positions_in(names, labels), strict=True))
+    if unknown := [label for label in labels if position[label] < 0]:
+        raise (Unlabelled if len(labels) == 1 else InputError)(
+            f"{first_with(unknown[0])} has the label {unknown[0]!r}. Add it to `class_names`."
+        )
+    if respelt := [f"{x!a} as {names[i]!a}" for x, i in position.items() if x != names[i]]:
+        say(f"Labels are read in one spelling: {', '.join(respelt[:_MOST_PAIRS_NAMED])}.")
+    _warn_of_near_twins(names)
+    return position, names
+
+
+def _class_names(labels: list[str]) -> list[str]:
+    """The shortest spelling of each class. Whole numbers lose the `.0` that pandas gives them."""
+    shortest = {identity(label): label for label in sorted(labels, key=len)[::-1]}
+    if all(re.fullmatch(r"-?[0-9]+", key) for key in shortest):
+        shortest = {key: key if "." in name else name for key, name in shortest.items()}
+    return sorted(shortest.values(), key=natural_order)
+
+
+def _check_count(classes: int) -> None:
+    if classes > MAX_CLASSES:
         raise InputError(
-            f"There are {len(names or found):,} classes, and the limit is {MAX_CLASSES:,}. "
+            f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that these are the labels, and not ids or measurements."
         )
-    ordered = names or sorted(found, key=natural_order)
+
+
+def _warn_of_near_twins(names: list[str]) -> None:
     spelling: dict[str, str] = {}
-    for name in ordered:
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
-        if (other := spelling.setdefault(plain, name)) != name and len(name) > 1:
-            warnings.warn(
-                f"The labels {other!r} and {name!r} count as two classes. If they are one, "
-                "spell them alike.",
-                stacklevel=2,
-            )
-    return {name: index for index, name in enumerate(ordered)}
+    pairs = []
+    for name in names:
+        plain = unicodedata.normalize("NFKC", identity(name)).casefold().rstrip(".")
+        if (other := spelling.setdefault(plain, name)) != name:
+            pairs.append(f"{other!r} and {name!r}")
+    if pairs:
+        each = "" if len(pairs) == 1 else f" each ({len(pairs)} such pairs)"
+        warnings.warn(
+            f"The labels {', and '.join(pairs[:_MOST_PAIRS_NAMED])} count as two classes{each}. "
+            "If they are one, spell them alike.",
+            stacklevel=2,
+        )
 
 
 def check_class_names(class_names: Sequence[str]) -> list[str]:

@@ -2,18 +2,24 @@
 
 import json
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
-from keras_capsules.data.examples import Data, Examples, relabel
+from keras_capsules.data.examples import Data, Examples, abridged, class_counts, place_of, relabel
 from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.labels import multi_hot
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read, reshaped
 from keras_capsules.data.splitting import FOLDS, count_duplicates, hold_out, take_fold
+from keras_capsules.data.summary import summarize
+
+# Beside classes of this size, a class of one example is more likely a slip than a class.
+_USUAL_CLASS_SIZE = 5
 
 
 def load(
@@ -33,13 +39,15 @@ def load(
     group_column: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    pixel_bits: int | None = None,
     seed: int = 0,
 ) -> Data:
     """Reads and checks labelled examples, and splits them.
 
     Args:
         source: A folder, a table or an `.npz` file; `"sample"`, a benchmark's name or
-            `"tfds:NAME"`; or `(inputs, labels)` or `(inputs, labels, groups)` in memory.
+            `"tfds:NAME"`; `(inputs, labels)` or `(inputs, labels, groups)` in memory; or a
+            `tf.data.Dataset` of `(input, label)`.
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
         validation_split: The share of each class to hold out, where there is no validation data.
@@ -47,15 +55,17 @@ def load(
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
         data_dir: The folder of a benchmark's own files, in place of a download; TFDS's folder; or
-            the folder that a table's image paths start at.
+            the folder of the images that a table or a list names.
         class_names: The names that numeric labels index, or the order of named ones.
         image_size: Resize images to this side, or to (height, width).
-        text_column: A table's column of texts or image paths, by name or by number from 0.
+        text_column: A table's column of inputs, by name or by number from 0.
         label_column: Its column of labels, or a list of columns of 0 and 1, one a class.
         label_separator: What parts several labels in a cell. `""` says that there is one.
         group_column: Rows with one value here, such as a patient, stay in one split.
         header: Whether a table has one. The default is to find out.
         encoding: Of text files. The default finds UTF-8, UTF-16 and Windows-1252.
+        pixel_bits: How many bits of 16-bit images are in use, from 8 to 16. The default is the
+            fewest of 8, 10, 12, 14 and 16 that hold every pixel.
         seed: Fixes the validation split.
 
     Example:
@@ -81,16 +91,15 @@ def load(
         group_column,
         header,
         encoding,
+        pixel_bits,
     )
     train, validating, testing = read(source, options)
     _check_training_data(train, options)
     alike = replace(options, kind=train.kind, like=train.reading)
     if validation is not None:
-        found = read(validation, alike)
-        validating = found.validation or found.train
+        validating = _read_split(validation, alike, "validation")
     if test is not None:
-        found = read(test, alike)
-        testing = found.test or found.train
+        testing = _read_split(test, alike, "test")
     if fold is not None:
         if testing is not None or check_integer("fold", fold, 0) >= min(FOLDS, len(train)):
             raise InputError(
@@ -100,19 +109,28 @@ def load(
         train, testing = take_fold(train, fold)
     if validating is None and validation_split:
         train, validating = hold_out(train, validation_split, seed)
-    if isinstance(train.inputs, ImageFiles):
-        say(f"Images are read at {'×'.join(map(str, train.inputs.image_shape))}.")
 
     held_out = {"validation": validating, "test": testing}
     others = {role: _like(train, other, role) for role, other in held_out.items() if other}
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
     return Data(
         train,
         others.get("validation"),
         others.get("test"),
-        source=os.fspath(source) if isinstance(source, str | os.PathLike) else "memory",
+        source=name,
         duplicates=count_duplicates(train, others),
         arguments=_storable(arguments),
+        _summary=summarize(name, {"train": train, **others}),
     )
+
+
+def _read_split(source: Any, options: ReadOptions, role: str) -> Examples:
+    """The split of this role, or else the source's first."""
+    found = read(source, options)
+    chosen = role if getattr(found, role) else "train"
+    if found.validation or found.test:
+        say(f"Of the source given as `{role}`, only the {chosen} split is used.")
+    return getattr(found, chosen)
 
 
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -133,7 +151,8 @@ def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_training_data(train: Examples, options: ReadOptions) -> None:
-    present = multi_hot(train.labels, len(train.class_names)).any(axis=0)
+    counts = class_counts(train)
+    present = counts > 0
     if present.sum() < 2:
         found = repr(train.class_names[present.argmax()]) if present.any() else "none"
         raise InputError(
@@ -145,8 +164,16 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
             f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
         )
     for name in ("text_column", "label_column", "label_separator", "group_column"):
-        if getattr(options, name) is not None and not train.reading:
+        if getattr(options, name) is not None and "label_columns" not in train.reading:
             raise InputError(f"`{name}` applies only to a table. Leave it out.")
+    lone = np.flatnonzero(counts == 1)
+    if len(lone) and not train.multi_label and counts.max() >= _USUAL_CLASS_SIZE:
+        first = place_of(train, int(np.argmax(train.labels == lone[0])), "training")
+        warnings.warn(
+            f"Only one example has the label {abridged([train.class_names[i] for i in lone], 5)}. "
+            f"Check that it is no slip, header or total: {first}.",
+            stacklevel=3,
+        )
 
 
 def _like(train: Examples, other: Examples, role: str) -> Examples:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ class ReadOptions:
     """The arguments of `load` that readers see.
 
     Attributes:
-        like: What the training data's reader chose, so that other splits are read alike.
+        like: What the training data's reader chose, so that other splits are read alike. It is
+            `None` for the training data itself, and empty where its reader chose nothing.
     """
 
     kind: str | None = None
@@ -29,7 +30,12 @@ class ReadOptions:
     group_column: str | int | None = None
     header: bool | None = None
     encoding: str | None = None
-    like: dict[str, Any] = field(default_factory=dict)
+    pixel_bits: int | None = None
+    like: dict[str, Any] | None = None
+
+    def inherited(self, name: str) -> Any:
+        """What the training data's reader chose for `name`, or `None`."""
+        return (self.like or {}).get(name)
 
     @property
     def folder(self) -> Path | None:

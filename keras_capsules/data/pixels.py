@@ -1,20 +1,44 @@
-"""Image files and arrays to pixels in 0..255, at a model's size."""
+"""Arrays to pixels in 0..255, at a model's size."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageOps
 
 from keras_capsules._errors import InputError
 
-MAX_PIXELS = 120_000_000
-UINT16_PER_UINT8 = 257
+FULL_DEPTH = 16
 
 
-def check_pixels(images: Any, what: str = "The images") -> np.ndarray:
-    """Returns `(n, height, width, channels)` pixels in 0..255, as uint8 or float32."""
+def check_pixels(images: Any, what: str = "The images", bits: int | None = None) -> np.ndarray:
+    """Returns `(n, height, width, channels)` pixels in 0..255, as uint8 or float32.
+
+    `bits` is how many bits of uint16 pixels are in use. Without it, that is 16 if any value is
+    above 255, and otherwise 8.
+    """
+    images = check_image_shape(images, what)
+    if not is_deep(images):
+        return _in_byte_range(images, what)
+    bits = bits or (FULL_DEPTH if images.max() > 255 else 8)
+    return from_deep(images, bits, what).astype("uint8" if bits == 8 else "float32", copy=False)
+
+
+def is_deep(images: np.ndarray) -> bool:
+    return images.dtype.kind == "u" and images.dtype.itemsize == 2
+
+
+def from_deep(values: np.ndarray, bits: int | None, what: str) -> np.ndarray:
+    """Maps the highest value of `bits` bits to 255."""
+    white = 2 ** (bits or FULL_DEPTH) - 1
+    if values.max() > white:
+        raise InputError(
+            f"{what}: the pixels reach {values.max():,}, but the scale is {bits} bits, which ends "
+            f"at {white:,}. Rescale them, or train with a higher --pixel-bits (`pixel_bits=`)."
+        )
+    return values.astype("float32") * 255 / white  # The product is exact, so white is just 255.
+
+
+def check_image_shape(images: Any, what: str = "The images") -> np.ndarray:
     images = np.asarray(images)
     if images.ndim == 3:
         images = images[..., None]
@@ -28,21 +52,20 @@ def check_pixels(images: Any, what: str = "The images") -> np.ndarray:
             f"{what} have shape {images.shape}, which looks channels-first. "
             "Move the channels last: `x.transpose(0, 2, 3, 1)`."
         )
-    return _to_byte_range(images, what)
+    return images
 
 
-def _to_byte_range(images: np.ndarray, what: str) -> np.ndarray:
+def _in_byte_range(images: np.ndarray, what: str) -> np.ndarray:
     if images.dtype == np.uint8:
         return images
     low, high = images.min(), images.max()
     if not np.isfinite([low, high]).all():
         row = np.argmin(np.isfinite(images).all(axis=(1, 2, 3)))
         raise InputError(f"{what} hold NaN or infinity, first at index {row}. Fill or remove it.")
-    if images.dtype == np.uint16 and high > 255:
-        return images.astype("float32") / UINT16_PER_UINT8
     if low < 0 or high > 255:
         raise InputError(
-            f"{what} range from {low:g} to {high:g}, but pixels must be in 0..255. Rescale them."
+            f"{what} range from {low:g} to {high:g}, but pixels must be in 0..255. Rescale them "
+            "or, if they come from a deeper camera, pass them as uint16."
         )
     if images.dtype.kind == "f" and 0 < high <= 1:
         raise InputError(
@@ -50,32 +73,6 @@ def _to_byte_range(images: np.ndarray, what: str) -> np.ndarray:
             "if they really are that dark, pass them as uint8."
         )
     return images.astype("float32" if images.dtype.kind == "f" else "uint8")
-
-
-def read_image(path: Path) -> np.ndarray:
-    """Returns a file's picture as a viewer shows it: `(height, width, 1 or 3)` in 0..255."""
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no image file at {path}. Check the path.")
-    try:
-        with Image.open(path) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
-            if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
-                raise ValueError("it is a stack of pages; save the one that you mean")
-            image = ImageOps.exif_transpose(opened)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"{path} cannot be read as an image ({error}). Replace or remove it."
-        ) from None
-    # Pillow's `convert` would clip these deep modes to white.
-    if image.mode.startswith("I;16"):
-        return np.asarray(image, "float32")[..., None] / UINT16_PER_UINT8
-    if image.mode in ("I", "F"):
-        raise InputError(f"{path} has 32-bit pixels, whose scale is unknown. Save it as 16-bit.")
-    grey = image.mode in ("1", "L", "LA")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
 def conform(images: Any, shape: tuple[int, ...]) -> tf.Tensor:

@@ -6,13 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from keras_capsules._errors import InputError
 from keras_capsules.data.benchmarks.names import BENCHMARKS
 from keras_capsules.data.benchmarks.tfds import read_tfds
+from keras_capsules.data.depth import with_one_scale
 from keras_capsules.data.examples import Examples, Splits
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import conform
+from keras_capsules.data.readers.datasets import read_dataset
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
 from keras_capsules.data.readers.memory import read_pair
@@ -21,8 +25,12 @@ from keras_capsules.data.readers.memory import read_pair
 def read(source: Any, options: ReadOptions) -> Splits:
     size = options.size
     splits = _resolve(source, options)
-    if size and splits.train.kind != "image":
-        raise InputError(f"`image_size` does not apply to {splits.train.kind}s. Leave it out.")
+    if splits.train.kind != "image":
+        for name in ("image_size", "pixel_bits"):
+            if getattr(options, name) is not None:
+                raise InputError(f"`{name}` does not apply to {splits.train.kind}s. Leave it out.")
+        return splits
+    splits = with_one_scale(splits, options)
     return splits.map(lambda s: reshaped(s, (*size, s.inputs.shape[3]))) if size else splits
 
 
@@ -30,9 +38,11 @@ def _resolve(source: Any, options: ReadOptions) -> Splits:
     """Hands the source to its reader. Nothing else asks what sort of source it is."""
     if isinstance(source, tuple | list) and len(source) in (2, 3):
         return Splits(read_pair(source, options))
+    if isinstance(source, tf.data.Dataset):
+        return Splits(read_dataset(source, options))
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            "A source must be a name, a path, or a pair (inputs, labels). "
+            "A source must be a name, a path, a pair (inputs, labels) or a tf.data.Dataset. "
             f"Received a {type(source).__name__}."
         )
     if isinstance(source, str) and source.startswith("tfds:"):

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data import pipelines, pixels
+from keras_capsules.data import pictures, pipelines
 from support import normal, stripes
 
 IMAGES = stripes(12)[0]
@@ -62,7 +62,7 @@ def test_every_broken_file_is_named_before_training(tmp_path, monkeypatch):
     (tmp_path / "10" / "cut.png").write_bytes((tmp_path / "1" / "0.png").read_bytes()[:90])
     with pytest.raises(kc.InputError, match=r"(?s)empty\.png cannot be read.*cut\.png cannot"):
         kc.data.load(tmp_path)
-    monkeypatch.setattr(pixels, "MAX_PIXELS", 50)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 50)
     with pytest.raises(kc.InputError, match=r"(?s)limit of 50 pixels.*6 more files"):
         kc.data.load(tmp_path)
 
@@ -118,13 +118,13 @@ def test_the_kind_of_an_array(tmp_path, shape, dtype, kind, expected):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x_train": normal(4, 30, 17)}, "--model signal_capsnet"),
+        ({"x_train": normal(4, 30, 17)}, "--kind signal"),
         (
             {"x_train": np.where(np.eye(4, 9, -2), np.nan, 0)},
             "a.npz: .* index 2 holds NaN .* step 0",
         ),
         ({"x_train": np.array([{}] * 4)}, "pickled"),
-        ({"x_train": normal(4, 9), "x_test": normal(4, 9)}, "only one of x_test and y_test"),
+        ({"x_train": normal(4, 9), "x_val": normal(4, 9)}, "x_val but no labels"),
         ({"x_train": normal(4, 9), "x_test": normal(2, 8), "y_test": [0, 1]}, "Make them alike"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -145,3 +145,53 @@ def test_images_to_predict_are_found_as_those_to_train_on_are(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(kc.InputError, match="no image files"):
         kc.data.find_images(tmp_path / "empty")
+
+
+@pytest.mark.parametrize(
+    "names", [("pets_train", "pets_test"), ("TrainData", "Testing"), ("a train/a train", "a test")]
+)
+def test_splits_under_longer_names(tmp_path, names):
+    write_classes(tmp_path / names[0], names=("a", "b"))
+    write_classes(tmp_path / names[1], names=("a", "b"), start=6)
+    data = kc.data.load(tmp_path)
+    assert (data.class_names, len(data.test)) == (["a", "b"], 6)
+
+
+def test_splits_under_unknown_names_are_warned_about(tmp_path):
+    write_classes(tmp_path / "entrenamiento", names=("gato", "perro"))
+    write_classes(tmp_path / "prueba", names=("gato", "perro"), start=6)
+    with pytest.warns(UserWarning, match="but each holds 'gato', 'perro'"):
+        kc.data.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", [".hack", "Unlabeled"])
+def test_a_folder_that_may_be_no_class_is_named(tmp_path, name):
+    write_classes(tmp_path, names=("a", "b", name, ".git"))
+    with pytest.warns(UserWarning, match=f": '{name}' is not read"):
+        assert kc.data.load(tmp_path).class_names == ["a", "b"]
+    assert len(kc.data.load(tmp_path, class_names=["a", "b", name], validation_split=0).train) == 9
+
+
+@pytest.mark.parametrize("inside", [".", "to do"])
+def test_a_test_folder_without_labels_is_left_out(tmp_path, inside):
+    write_classes(tmp_path / "train", names=("a", "b"))
+    write_classes(tmp_path / "test", names=(inside,), start=6)
+    with pytest.warns(UserWarning, match="test: not used for testing"):
+        assert kc.data.load(tmp_path).test is None
+
+
+def test_what_lies_beside_the_splits_is_named(tmp_path, capsys):
+    write_classes(tmp_path / "train")
+    (tmp_path / "answers.csv").touch()
+    kc.data.load(tmp_path)
+    assert "'answers.csv' is no split" in capsys.readouterr().err
+    (tmp_path / "extra").mkdir()
+    with pytest.warns(UserWarning, match="'extra' is no split"):
+        kc.data.load(tmp_path)
+
+
+def test_a_file_name_cannot_move_the_cursor_in_the_summary(tmp_path):
+    write_classes(tmp_path, names=("a\x1b[1A\n", "b"))
+    summary = str(kc.data.load(tmp_path, validation_split=0))
+    assert "a\\x1b[1A\\n/0.png" in summary
+    assert f"images of 8×11×3, with pixels from {IMAGES[:6].min()} to {IMAGES[:6].max()}" in summary

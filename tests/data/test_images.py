@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data.pixels import read_image
+from keras_capsules.data.pictures import read_picture
 from support import ROOT, stripes, write_idx
 
 IMAGES, LABELS = stripes(30)
@@ -85,7 +85,7 @@ def test_misleading_pixels_are_refused(images, message):
 def test_image_files_are_read_as_a_viewer_shows_them(tmp_path):
     def through_a_file(image, name, **options):
         image.save(tmp_path / name, **options)
-        return read_image(tmp_path / name)
+        return read_picture(tmp_path / name).pixels
 
     grey = IMAGES[0, ..., 0]
     for name in ("deep.png", "deep.tiff"):
@@ -105,4 +105,4 @@ def test_a_truncated_image_is_named(tmp_path):
     Image.fromarray(IMAGES[0]).save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:100])
     with pytest.raises(kc.InputError, match=r"cut\.png cannot be read"):
-        read_image(tmp_path / "cut.png")
+        read_picture(tmp_path / "cut.png")

@@ -122,17 +122,17 @@ def test_a_last_text_that_spills_is_joined_and_counted(load, capsys, header):
     assert "1 texts ran on" in capsys.readouterr().err
 
 
-def test_the_choice_of_columns_is_printed_and_can_be_overridden(load, capsys):
+def test_the_choice_of_columns_is_printed_and_can_be_overridden(load):
     rows = [["Title", "Body text", "Stars", "Shop"]]
     rows += [[f"title no {i}", f"body no {i}", i % 2, "xy"[i // 4]] for i in range(8)]
     with pytest.raises(
-        kc.InputError, match=r"'Title', 'Body text' could be the texts.*--text-column"
+        kc.InputError, match=r"'Title', 'Body text' could be the inputs.*--text-column"
     ):
         load(delimited(rows))
     with pytest.raises(kc.InputError, match="'Stars', 'Shop' could be the labels"):
         load(delimited(rows), text_column="body_text")
     data = load(delimited(rows), text_column=1, group_column="shop")
-    assert "inputs in column 'Body text' and labels in 'Stars'" in capsys.readouterr().err
+    assert "inputs in 'Body text'; labels in 'Stars'; not used: 'Title'" in str(data)
     assert set(data.train.groups).isdisjoint(data.validation.groups)
 
 

@@ -51,7 +51,7 @@ def read_trec(folder: Path | None) -> Splits:
                 raise InputError(f"{place} is not 'CLASS:detail question'. Download it again.")
             labels.append(row[1])
             texts.append(row[2])
-        return from_memory(texts, labels, _TREC_CLASSES)
+        return from_memory(texts, labels, _TREC_CLASSES, "text")
 
     return Splits(split("train_5500.label", 5452), test=split("TREC_10.label", 500))
 
@@ -67,7 +67,7 @@ def read_sst(classes: int, folder: Path | None) -> Splits:
         else:
             rows = [tree[-1] for tree in trees]
         texts, labels = zip(*((t, names[grade]) for t, grade in rows if names[grade]), strict=True)
-        return from_memory(texts, labels, list(dict.fromkeys(filter(None, names))))
+        return from_memory(texts, labels, list(dict.fromkeys(filter(None, names))), "text")
 
     return Splits(split("train.txt", 8544), split("dev.txt", 1101), split("test.txt", 2210))
 

@@ -53,7 +53,8 @@ def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None
         # TFDS labels every row of a split -1 where the publisher withholds its labels.
         if split != "train" and (labels == -1).all():
             return None
-        return from_memory(inputs, labels, builder.info.features[label_key].names)
+        kind = "text" if inputs.dtype == object else "image"
+        return from_memory(inputs, labels, builder.info.features[label_key].names, kind)
 
     train = read("train")
     assert train is not None

@@ -1,114 +1,87 @@
-"""A folder a class, of images or of text files."""
+"""A folder: of splits, each a table or a folder of classes, or else of classes itself."""
 
-import os
-import re
 import warnings
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
-from PIL import Image
-
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, abridged
-from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
-from keras_capsules.data.labels import encode_labels, natural_order
+from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.labels import positions_in
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.class_folders import read_class_folders, subfolders
 from keras_capsules.data.readers.formats import READERS, read_file
-from keras_capsules.data.texts import check_texts, decode
-
-_SPLIT_NAMES = ("train(ing)?", "val|valid|validation|dev", "test(ing)?")
-_SYSTEM_FILES = re.compile(
-    r"\..*|~\$.*|__MACOSX|@eaDir|Thumbs\.db|desktop\.ini|Icon\r", re.I | re.S
-)
-
-
-def entries(folder: Path) -> list[Path]:
-    """In natural order, without what operating systems leave behind."""
-    names = [entry.name for entry in folder.iterdir() if not _SYSTEM_FILES.fullmatch(entry.name)]
-    return [folder / name for name in sorted(names, key=natural_order)]
-
-
-def files_below(folder: Path) -> Iterator[Path]:
-    for entry in entries(folder):
-        yield from files_below(entry) if entry.is_dir() else [entry]
-
-
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """Returns the image files at any depth below a folder, sorted by path."""
-    suffixes = {s for s, name in Image.registered_extensions().items() if name in Image.OPEN}
-    folder = Path(folder).expanduser()
-    images = sorted(file for file in files_below(folder) if file.suffix.lower() in suffixes)
-    if not images:
-        raise InputError(f"There are no image files in {folder}. Check the path.")
-    return images
+from keras_capsules.data.readers.splits import read_splits, split_in
+from keras_capsules.data.readers.walking import entries, relative_names, visible_entries
 
 
 def read_folder(folder: Path, options: ReadOptions) -> Splits:
-    def read(part: Path, options: ReadOptions) -> Examples:
-        return (
-            read_class_folders(part, options) if part.is_dir() else read_file(part, options).train
-        )
-
-    first, *others = find_splits(folder) or [None]
-    train = read(first or folder, options)
-    alike = replace(options, kind=train.kind, like=train.reading)
-    return Splits(train, *(part and read(part, alike) for part in others))
-
-
-def find_splits(folder: Path) -> list[Path | None] | None:
-    """The training, validation and test entries of a folder that is divided so."""
-
-    def named(pattern: str) -> Path | None:
-        pattern = f"({pattern})([ _-]?(set|data))?"
-        found = [e for e in entries(folder) if re.fullmatch(pattern, e.stem, re.I)]
-        # A table goes before the folder of images that it lists.
-        tables = [e for e in found if e.suffix.lower() in READERS]
-        found = tables or [e for e in found if e.is_dir() and any(s.is_dir() for s in entries(e))]
-        if len(found) > 1:
-            raise InputError(
-                f"{found[0]} and {found[1].name} are the same split. Name one of them."
-            )
-        return found[0] if found else None
-
-    splits = [named(pattern) for pattern in _SPLIT_NAMES]
-    if splits[0] is None:
-        return None
-    unused = [e.name for e in entries(folder) if e.is_dir() and e not in splits]
-    if unused and splits[0].is_dir():
-        warnings.warn(f"{folder}: {abridged(unused)} is no split, and is not read.", stacklevel=2)
+    parts = _find_splits(folder)
+    if not parts:
+        return Splits(read_class_folders(folder, options))
+    readers = {role: partial(_read_part, part) for role, part in parts.items()}
+    splits = read_splits(readers, options, str(parts.get("test")))
+    _name_unused(folder, parts, splits)
+    if splits.test and parts["train"].is_dir():
+        names = splits.train.class_names
+        found = positions_in(splits.test.class_names, names)
+        if untested := [name for name, index in zip(names, found, strict=True) if index < 0]:
+            say(f"{parts['test']} has no {abridged(untested)}. Check that it is a class.")
     return splits
 
 
-def read_class_folders(folder: Path, options: ReadOptions) -> Examples:
-    classes = [entry for entry in entries(folder) if entry.is_dir()]
-    if len(classes) == 1 and sum(entry.is_dir() for entry in entries(classes[0])) > 1:
-        raise InputError(f"{folder} holds just one folder. Did you mean {classes[0]}?")
-    files = [(file, entry.name) for entry in classes for file in files_below(entry)]
-    images = [pair for pair in files if pair[0].suffix.lower() in IMAGE_SUFFIXES]
-    texts = [pair for pair in files if pair[0].suffix.lower() in (".txt", ".md", "")]
-    # Annotations often lie beside images, a text file each.
-    is_text = options.kind == "text" or (not options.kind and len(texts) > 2 * len(images))
-    kind, used = ("text", texts) if is_text else ("image", images)
-    if not used:
-        raise InputError(
-            f"{folder} must hold a folder for each class, with its images or .txt files inside. "
-            "For a table, give the file itself."
-        )
-    paths, labels = zip(*used, strict=True)
-    loose = [entry for entry in entries(folder) if not entry.is_dir()]
-    if skipped := sorted({file for file, _ in files}.difference(paths).union(loose)):
-        names = [os.path.relpath(file, folder) for file in skipped]
-        warnings.warn(
-            f"Skipped {len(names):,} files of {folder} that are not {kind} files in a class's "
-            f"folder: {abridged(names, 3)}.",
-            stacklevel=2,
-        )
-    if empty := sorted({entry.name for entry in classes}.difference(labels)):
-        warnings.warn(f"{folder} has no {kind} files for {abridged(empty)}.", stacklevel=2)
+def _read_part(path: Path, options: ReadOptions) -> Examples:
+    if path.is_dir():
+        return read_class_folders(path, options)
+    examples, *others = read_file(path, options)
+    if any(others):
+        raise InputError(f"{path} holds several splits itself. Give that file as the source.")
+    return examples
 
-    encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
-    if is_text:
-        inputs = check_texts([decode(path.read_bytes(), None, options.encoding) for path in paths])
-        return Examples(kind, inputs, encoded, names, origin=str(folder))
-    return Examples(kind, check_image_files(paths), encoded, names, origin=str(folder))
+
+def _find_splits(folder: Path) -> dict[str, Path]:
+    """The entry of each role, among names that differ by their role alone. Empty if none do."""
+    families: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    # Beside several folders, `list_train.txt` is more likely a leftover than the data.
+    may_be_classes = len([f for f in subfolders(folder) if not split_in(f.name)]) > 1
+    for entry in visible_entries(folder):
+        if split := split_in(entry.stem):
+            role, rest = split
+            if entry.is_dir():
+                is_split = bool(subfolders(entry)) or role == "test"  # That may have no classes.
+            else:
+                is_split = entry.suffix.lower() in READERS and not (rest and may_be_classes)
+            if is_split:
+                families[rest][role].append(entry)
+    # A lone `toy_train` is a class.
+    found = [f for rest, f in families.items() if "train" in f and (len(f) > 1 or not rest)]
+    if "train" in families[""]:
+        found = [families[""]]
+    if len(found) > 1:
+        _only([family["train"][0] for family in found])
+    return {role: _only(paths) for family in found for role, paths in family.items()}
+
+
+def _only(paths: list[Path]) -> Path:
+    # A table goes before the folder of images that it lists.
+    paths = [path for path in paths if path.is_file()] or paths
+    if len(paths) > 1:
+        raise InputError(f"{paths[0]} and {paths[1].name} are the same split. Name one of them.")
+    return paths[0]
+
+
+def _name_unused(folder: Path, parts: dict[str, Path], splits: Splits) -> None:
+    listed = [split.inputs for split in splits if split and isinstance(split.inputs, ImageFiles)]
+    images = {Path(path) for files in listed for path in files.paths}
+    used = {*parts.values(), *images}
+    used.update(
+        above for parent in {path.parent for path in images} for above in (parent, *parent.parents)
+    )
+    unused = [entry for entry in entries(folder) if entry not in used]
+    note = f"{folder}: {relative_names(unused, folder, 10)} is no split, and is not read."
+    if any(entry.is_dir() for entry in unused):
+        warnings.warn(note, stacklevel=2)
+    elif unused:
+        say(note)

@@ -12,11 +12,12 @@ from keras_capsules.data.readers.json_lines import read_json_lines
 from keras_capsules.data.readers.npz import read_npz
 from keras_capsules.data.readers.parquet import read_parquet
 from keras_capsules.data.readers.spreadsheets import read_spreadsheet
-from keras_capsules.data.readers.tables import read_table
+from keras_capsules.data.readers.tables.examples import read_table
 
 # A reader of tables returns the cells alone. Headers, columns and labels are the same for all.
 READERS: dict[str, Callable[[Path, ReadOptions], Grid | Splits]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
+    **dict.fromkeys((".train", ".valid", ".test"), read_delimited),  # As fastText names them.
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_spreadsheet),
     ".parquet": read_parquet,
@@ -31,4 +32,4 @@ def read_file(file: Path, options: ReadOptions) -> Splits:
             f"a file that ends in {', '.join(READERS)}."
         )
     found = READERS[file.suffix.lower()](file, options)
-    return Splits(read_table(file, found, options)) if isinstance(found, Grid) else found
+    return read_table(file, found, options) if isinstance(found, Grid) else found

@@ -1,35 +1,96 @@
 """What a table's file holds: numbered rows of cells, each the text that was written."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from keras_capsules._errors import InputError
+
 MAX_FIELD_CHARACTERS = 10_000_000
+MAX_NESTING = 100
+MAX_UNPACKED_BYTES = 4 * 2**30
+# Rows times columns may be this many times the cells that are written, or this many in all.
+_MOST_SPARSITY, _ALWAYS_ALLOWED_CELLS = 100, 1_000_000
 Cell = str | list[str]
 
 
 class Row(NamedTuple):
     number: int
-    cells: list[Cell]
+    cells: Sequence[Cell]
+
+    @property
+    def has_line_break(self) -> bool:
+        return any("\n" in cell or "\r" in cell for cell in self.cells)
 
 
 class Grid(NamedTuple):
-    """`columns` is set where the format names them; otherwise a header may be among the rows."""
+    """A file's rows.
+
+    Attributes:
+        columns: Their names, where the format has them. Otherwise a header may be among the rows.
+        delimiter: What parts the cells, in a format where a text can hold it by mistake.
+        lines: That file as it is written, so that such a mistake can be found.
+    """
 
     rows: list[Row]
     columns: list[str] | None = None
     delimiter: str | None = None
+    lines: Sequence[str] = ()
 
 
-def from_records(records: list[tuple[int, dict[str, Any]]]) -> Grid:
+def from_records(file: Path, records: list[tuple[int, dict[str, Any]]]) -> Grid:
     columns = list(dict.fromkeys(key for _, record in records for key in record))
+    check_density(file, len(records), len(columns), sum(len(record) for _, record in records))
+    for number, record in records:
+        if _is_too_deep(record):
+            raise too_deep(file, number)
     rows = [Row(n, [to_cell(record.get(key)) for key in columns]) for n, record in records]
     return Grid(rows, columns)
 
 
 def to_cell(value: Any) -> Cell:
     if isinstance(value, list):
-        return [str(to_cell(item)) for item in value]
+        return list(map(_to_text, value))
+    # In a list, an object cannot pass for a text.
+    return [str(value)] if isinstance(value, dict) else _to_text(value)
+
+
+def _to_text(value: Any) -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, float) and value.is_integer():  # Spreadsheets store 7 as 7.0.
         return str(int(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _is_too_deep(record: dict[str, Any]) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_NESTING + 1):
+        inner = (x for part in level for x in (part.values() if isinstance(part, dict) else part))
+        if not (level := [x for x in inner if isinstance(x, list | dict)]):
+            return False
+    return True
+
+
+def too_deep(file: Path, number: int) -> InputError:
+    return InputError(
+        f"Row {number} of {file} is nested deeper than the limit of {MAX_NESTING} levels. "
+        "Flatten or remove that field."
+    )
+
+
+def check_density(file: Path, rows: int, columns: int, written: int) -> None:
+    """Every row is given every column, so a small file could otherwise fill the memory."""
+    if rows * columns > max(_MOST_SPARSITY * written, _ALWAYS_ALLOWED_CELLS):
+        raise InputError(
+            f"{file} has {rows:,} rows and {columns:,} columns, but only {written:,} cells. "
+            "Give every row the same columns."
+        )
+
+
+def check_unpacked_size(file: Path, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{file} unpacks to {size / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_UNPACKED_BYTES >> 30} GiB. Save only the columns that are needed, or as CSV."
+        )

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.grids import Grid, from_records
+from keras_capsules.data.readers.grids import Grid, from_records, too_deep
 from keras_capsules.data.texts import decode
 
 
@@ -18,10 +18,13 @@ def read_json_lines(file: Path, options: ReadOptions) -> Grid:
     for number, line in enumerate([text] if is_array else re.split(r"\r\n|\r|\n", text), start=1):
         if line.strip():
             try:
-                value = json.loads(line, strict=False)
-            except (ValueError, RecursionError) as error:
+                value = json.loads(line.removeprefix("\ufeff"), strict=False)
+            except RecursionError:
+                raise too_deep(file, number) from None
+            except ValueError as error:
                 raise InputError(
-                    f"Row {number} of {file} is not JSON ({error}). Mend it."
+                    f"Row {number} of {file} is not JSON ({error}). The file must hold one object "
+                    "a line, or one array of objects."
                 ) from None
             records += enumerate(value, start=1) if is_array else [(number, value)]
     for number, record in records:
@@ -29,4 +32,4 @@ def read_json_lines(file: Path, options: ReadOptions) -> Grid:
             raise InputError(
                 f'Row {number} of {file} must be an object, like {{"text": ..., "label": ...}}.'
             )
-    return from_records(records)
+    return from_records(file, records)

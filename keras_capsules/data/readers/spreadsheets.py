@@ -1,15 +1,21 @@
 """Excel and OpenDocument workbooks."""
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError, import_extra
+from keras_capsules.data.examples import abridged
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.grids import Grid, Row, to_cell
+from keras_capsules.data.readers.grids import Grid, Row, check_unpacked_size, to_cell
 
 
 def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
     calamine = import_extra("python_calamine", "tables", "Reading spreadsheets")
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # An .xls file is none.
+        check_unpacked_size(file, sum(member.file_size for member in archive.infolist()))
     try:
         book = calamine.CalamineWorkbook.from_path(str(file))
         sheets = {
@@ -31,5 +37,10 @@ def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
             f"{file} has tables on the sheets {', '.join(map(repr, tables))}. "
             "Save the one to read as a file of its own."
         )
+    # A sheet that is missing from `sheets` is hidden.
+    if others := [
+        name for name in book.sheet_names if name not in tables and sheets.get(name, True)
+    ]:
+        say(f"{file}: the sheet {abridged(others)} is hidden or holds no table, and is not read.")
     rows: list[Any] = next(iter(tables.values()), [])
     return Grid([Row(number, list(map(to_cell, row))) for number, row in enumerate(rows, start=1)])

@@ -1,0 +1,105 @@
+"""One image file to pixels in 0..255, as a viewer shows it."""
+
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from PIL import ExifTags, Image, ImageFile
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.pixels import FULL_DEPTH, from_deep
+
+MAX_PIXELS = 120_000_000
+# The EXIF orientations that swap rows with columns, and then reverse the rows, and the columns.
+TRANSPOSED, UPSIDE_DOWN, MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)
+_FAULTS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
+
+
+class Picture(NamedTuple):
+    """`pixels` is `(height, width, 1 or 3)`. A file of over 8 bits has `peak`, its top value."""
+
+    pixels: np.ndarray
+    peak: int | None = None
+
+
+def read_picture(path: Path, bits: int | None = None) -> Picture:
+    """`bits` is how many of a deep file's 16 bits are in use. It does not affect other files."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no image file at {path}. Check the path.")
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+                raise ValueError("it is a stack of pages; save the one that you mean")
+            is_deep = _is_deep(image)
+            image.load()  # Pillow turns a TIFF file here, and drops its tag.
+            orientation = _orientation(image)
+            pixels, peak = _read_deep(image, path, bits) if is_deep else (_read_bytes(image), None)
+    except InputError:
+        raise
+    except (*_FAULTS, tf.errors.InvalidArgumentError) as error:
+        raise InputError(
+            f"{path} cannot be read as an image ({error}). Replace or remove it."
+        ) from None
+    if orientation in TRANSPOSED:
+        pixels = pixels.swapaxes(0, 1)
+    axes = [axis for axis, turns in enumerate((UPSIDE_DOWN, MIRRORED)) if orientation in turns]
+    return Picture(np.flip(pixels, tuple(axes)), peak)
+
+
+def _orientation(image: Image.Image) -> object:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except _FAULTS:  # The picture is whole, and a viewer would show it unturned.
+        return None
+
+
+def _is_deep(image: ImageFile.ImageFile) -> bool:
+    """Pillow's mode does not tell for colour, which it cuts to 8 bits. Its decoder's mode does."""
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        return True
+    if image.format == "TIFF":
+        return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1)) > 8
+    arguments = image.tile[0].args if image.tile else None
+    if image.format == "PPM":
+        return isinstance(arguments, tuple) and arguments[-1] > 255
+    return image.format == "PNG" and ";16" in str(arguments)
+
+
+def _read_bytes(image: Image.Image) -> np.ndarray:
+    grey = image.mode in ("1", "L", "LA")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+
+
+def _read_deep(image: Image.Image, path: Path, bits: int | None) -> Picture:
+    # Pillow's `convert` would clip these grey modes to white.
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        values = np.asarray(image)[..., None]
+        return Picture(from_deep(values, bits, str(path)), int(values.max()))
+    if image.mode in ("I", "F"):
+        raise InputError(
+            f"{path} has 32-bit or signed pixels, whose scale is unknown. Save it as unsigned "
+            "16-bit."
+        )
+    if image.format != "PNG":
+        if bits not in (None, FULL_DEPTH):
+            raise InputError(
+                f"{path} holds {bits}-bit colour in 16 bits, of which only the top 8 can be read "
+                f"from a {image.format} file. Save it as a 16-bit PNG file."
+            )
+        top_bytes = _read_bytes(image)
+        return Picture(top_bytes, int(top_bytes.max()) << 8)
+    values = tf.io.decode_png(path.read_bytes(), dtype=tf.uint16).numpy()
+    colour, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], axis=2)
+    if bits is None:  # Runs that store no scale were trained on the top bytes.
+        return Picture(_read_bytes(image), int(colour.max()))
+    pixels = from_deep(colour, bits, str(path))
+    if alpha.size:
+        opacity = from_deep(alpha, FULL_DEPTH, str(path)) / 255
+        pixels = np.round(pixels * opacity + 255 * (1 - opacity))
+    return Picture(pixels, int(colour.max()))

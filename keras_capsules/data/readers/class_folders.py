@@ -1,0 +1,94 @@
+"""A folder a class, of images or of text files."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import Examples, abridged
+from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
+from keras_capsules.data.labels import Unlabelled, encode_labels
+from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.walking import (
+    entries,
+    files_below,
+    is_hidden,
+    relative_names,
+    visible_entries,
+)
+from keras_capsules.data.texts import check_texts, decode_quietly
+
+_NO_CLASS = re.compile(r"unsup(ervised)?|un-?labell?ed|no[ _-]?labels?", re.I)
+
+
+def read_class_folders(folder: Path, options: ReadOptions) -> Examples:
+    if visible_entries(folder) == [inner := folder / folder.name] and subfolders(inner):
+        folder = inner  # Unpacking an archive often doubles its folder.
+    classes = _class_folders(folder, options.class_names or ())
+    files, skipped = [], [entry for entry in entries(folder) if not entry.is_dir()]
+    for entry in classes:
+        found, passed = files_below(entry)
+        files += [(file, entry.name) for file in found]
+        skipped += passed
+    images = [pair for pair in files if pair[0].suffix.lower() in IMAGE_SUFFIXES]
+    texts = [pair for pair in files if pair[0].suffix.lower() in (".txt", ".md", "")]
+    # Annotations often lie beside images, a text file each.
+    is_text = options.kind == "text" or (not options.kind and len(texts) > 2 * len(images))
+    kind, used = ("text", texts) if is_text else ("image", images)
+    if not used:
+        raise Unlabelled(
+            f"{folder} must hold a folder for each class, with its images or .txt files inside. "
+            "For a table, give the file itself."
+        )
+    paths, labels = zip(*used, strict=True)
+    if skipped := skipped + [file for file, _ in set(files).difference(used)]:
+        warnings.warn(
+            f"Skipped {len(skipped):,} files of {folder} that are hidden, or are not {kind} files "
+            f"in a class's folder: {relative_names(skipped, folder)}.",
+            stacklevel=2,
+        )
+    if empty := sorted({entry.name for entry in classes}.difference(labels)):
+        warnings.warn(f"{folder} has no {kind} files for {abridged(empty)}.", stacklevel=2)
+
+    encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
+    inputs = _read_texts(paths, options.encoding) if is_text else check_image_files(paths)
+    return Examples(kind, inputs, encoded, names, origin=str(folder))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible_entries(folder) if entry.is_dir()] if folder.is_dir() else []
+
+
+def _class_folders(folder: Path, wanted: Sequence[str]) -> list[Path]:
+    found = [entry for entry in entries(folder) if entry.is_dir()]
+    doubtful = [e for e in found if is_hidden(e) or _NO_CLASS.fullmatch(e.name)]
+    if left_out := [entry.name for entry in doubtful if entry.name not in wanted]:
+        warnings.warn(
+            f"{folder}: {abridged(left_out)} is not read, as its name marks it as hidden or "
+            "unlabelled. If it is a class, rename it or list it in `class_names`.",
+            stacklevel=2,
+        )
+    classes = [entry for entry in found if entry.name not in left_out]
+    inner = [{sub.name for sub in subfolders(entry)} for entry in classes]
+    if len(classes) == 1 and len(inner[0]) > 1:
+        raise InputError(f"{folder} holds just one folder. Did you mean {classes[0]}?")
+    if classes and len(shared := set.intersection(*inner)) > 1:
+        warnings.warn(
+            f"{abridged([entry.name for entry in classes], 4)} are read as the classes of "
+            f"{folder}, but each holds {abridged(sorted(shared), 4)}. If those are the classes, "
+            "give one folder as the source, and the others with --test and --validation.",
+            stacklevel=2,
+        )
+    return classes
+
+
+def _read_texts(paths: Sequence[Path], encoding: str | None) -> np.ndarray:
+    decoded = [decode_quietly(path.read_bytes(), path, encoding) for path in paths]
+    if guessed := [(path, guess) for path, (_, guess) in zip(paths, decoded, strict=True) if guess]:
+        path, guess = guessed[0]
+        say(f"{len(guessed):,} files are not UTF-8. The first, {path}, is read as {guess}.")
+    return check_texts([text for text, _ in decoded])

@@ -1,0 +1,68 @@
+"""What a cell holds, by the look of it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
+
+from keras_capsules.data.image_files import IMAGE_SUFFIXES
+from keras_capsules.data.readers.grids import Cell
+
+NUMBERS, FILE_NAMES, IDS, BYTES = "numbers or dates", "file names", "ids", "binary data"
+FEWEST_STEPS = 8
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_FORMS = {
+    NUMBERS: re.compile(r"(?=\D*\d)([-+.,;:/%$€£\[\]\s\d]|(?<=\d)[eET])+"),
+    FILE_NAMES: re.compile(r"(?!.*://)(\S+ ){0,2}\S*[^\s.]\.[a-zA-Z][a-zA-Z0-9]{1,3}"),
+    IDS: re.compile(r"(?=\D*\d)[-\w./\\]+", re.ASCII),
+    BYTES: re.compile(r".*\x00.*", re.S),
+}
+# A judgement needs no more than this, which also bounds its cost.
+_ROWS_TO_JUDGE, _CHARACTERS_TO_JUDGE = 1000, 300
+Item = TypeVar("Item")
+
+
+def sample(items: Sequence[Item], most: int = _ROWS_TO_JUDGE) -> Sequence[Item]:
+    """Evenly spread, by an odd step, since rows often alternate."""
+    return items[:: len(items) // most | 1]
+
+
+def is_number(cell: Cell) -> bool:
+    return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
+
+
+def form_of(cell: str) -> str | None:
+    """What a cell is if it is not a text."""
+    start = cell[:_CHARACTERS_TO_JUDGE].strip()
+    return next((form for form, pattern in _FORMS.items() if pattern.fullmatch(start)), None)
+
+
+def usual_form(cells: Sequence[str]) -> str | None:
+    """The commonest form of the cells, if most of them are not texts."""
+    forms = Counter(form_of(cell) for cell in sample(cells) if cell)
+    texts = forms.pop(None, 0)
+    return forms.most_common(1)[0][0] if forms.total() > texts else None
+
+
+def names_images(cells: Sequence[str]) -> bool:
+    return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells) > len(cells)
+
+
+def is_wordy(cell: str) -> bool:
+    """Words, or long strings of letters, which ids and dates are not."""
+    pattern = r"[^\W\d]\S*\s+[^\W\d]|[^\W\da-zA-Z]{3}|[^\W\d]{20}"
+    return bool(re.search(pattern, cell[:_CHARACTERS_TO_JUDGE]))
+
+
+def series_in(cell: Cell) -> list[str]:
+    """The parts of `1 2 3` or `[1, 2, 3]`."""
+    if isinstance(cell, list):
+        return cell
+    text = cell.strip().removeprefix("[").removesuffix("]")
+    return text.split(next((mark for mark in ";," if mark in text), None))
+
+
+def holds_series(cells: Sequence[Cell], fewest: int = FEWEST_STEPS) -> bool:
+    """Whether most cells hold many numbers each."""
+    starts = [series_in(cell[:_CHARACTERS_TO_JUDGE])[:fewest] for cell in sample(cells)]
+    return 2 * sum(len(s) == fewest and all(map(is_number, s)) for s in starts) > len(starts)

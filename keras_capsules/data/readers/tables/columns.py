@@ -1,0 +1,172 @@
+"""Choosing a table's inputs and labels: as asked, as in training, by name, or by content."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import abridged
+from keras_capsules.data.labels import INDICATORS, Unlabelled
+from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers import forms
+from keras_capsules.data.readers.splits import role_of
+from keras_capsules.data.readers.tables.table import INPUT_NAMES, LABEL_NAMES, Table, as_list, key
+
+_SPLIT_NAMES = {"usage", "split", "set", "subset", "partition", "dataset"}
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index))|.*[a-z](Id|ID)")
+
+
+class Columns(NamedTuple):
+    """Several inputs are a number each, and several labels a class each."""
+
+    inputs: list[int]
+    labels: list[int]
+    split: int | None
+
+
+def choose_columns(table: Table, options: ReadOptions) -> Columns:
+    inputs = [table.index(name) for name in as_list(options.text_column)]
+    labels = [table.index(name, Unlabelled) for name in as_list(options.label_column)]
+    inputs = inputs or _inherited(table, options, "input_columns")
+    labels = labels or _inherited(table, options, "label_columns")
+    taken = {*inputs, *labels}
+    if options.group_column is not None:
+        taken.update(table.matches(options.group_column))
+    free = [i for i, name in enumerate(table.names) if name and i not in taken]
+    split = next((i for i in free if _names_splits(table, i)), None)
+    free = [i for i in free if i != split]
+
+    if not inputs and (numbers := _measurements(table, free, options.kind)):
+        labels = labels or _find_labels(table, _beside(table, numbers, free), options, True)
+        inputs = [i for i in numbers if i not in labels]
+    inputs = inputs or [_find_input(table, free)]
+    labels = labels or _find_labels(table, sorted(set(free) - set(inputs)), options, False)
+    if set(inputs) & set(labels):
+        raise InputError(f"The inputs and the labels of {table.file} must be different columns.")
+    return Columns(inputs, labels, split)
+
+
+def _inherited(table: Table, options: ReadOptions, role: str) -> list[int]:
+    names = options.inherited(role) or []
+    return [table.index(name) for name in names] if all(map(table.has, names)) else []
+
+
+def _named(table: Table, columns: list[int], names: set[str]) -> list[int]:
+    return [i for i in columns if key(table.names[i]) in names]
+
+
+def _names_splits(table: Table, column: int) -> bool:
+    if key(table.names[column]) not in _SPLIT_NAMES:
+        return False
+    roles = set(map(role_of, set(table.texts(column))))
+    return None not in roles and "train" in roles and len(roles) > 1
+
+
+def _find_input(table: Table, free: list[int]) -> int:
+    others = [i for i in free if key(table.names[i]) not in LABEL_NAMES]
+    found = _named(table, free, INPUT_NAMES)
+    if not found:
+        likely = [i for i in others if _looks_like_input(table.some_texts(i))]
+        varied = [i for i in likely if not _looks_like_labels(table.texts(i))]
+        unique = [i for i in others if not _looks_like_labels(table.texts(i))]
+        found = varied or likely or (unique if len(unique) == 1 else others)
+    if len(found) != 1:
+        raise _undecided(table, "the inputs", "--text-column", found)
+    return found[0]
+
+
+def _find_labels(table: Table, free: list[int], options: ReadOptions, one: bool) -> list[int]:
+    """Unless there must be `one`, several columns of 0 and 1 are a class each."""
+    unused = set(map(key, options.inherited("unused_columns") or ()))
+    free = [i for i in free if key(table.names[i]) not in unused]
+    found = _named(table, free, LABEL_NAMES)
+    found = found or [i for i in free if _looks_like_labels(table.texts(i))]
+    found = found or [i for i in free if not _is_id(table, i)]
+    if not found:
+        raise Unlabelled(
+            f"{table.file} has no column of labels. {table.listing} If one of them is, choose it "
+            "with --label-column (`label_column=`)."
+        )
+    if len(found) > 1 and (one or not all(_holds_indicators(table.texts(i)) for i in found)):
+        raise _undecided(table, "the labels", "--label-column", found)
+    return found
+
+
+def _measurements(table: Table, free: list[int], kind: str | None) -> list[int]:
+    """The columns of numbers, if those and not one column of texts or images are the inputs."""
+    if kind == "text":
+        return []
+    numbers = [i for i in free if _holds_numbers(table.some_texts(i)) and not _is_id(table, i)]
+    if len(numbers) < (2 if kind == "signal" else forms.FEWEST_STEPS):
+        return []
+    others = sorted(set(free) - {*numbers, *_named(table, free, LABEL_NAMES)})
+    varied = [i for i in others if not _looks_like_labels(table.texts(i))]
+    if any(forms.holds_series(table.some_texts(i)) for i in varied):
+        return []
+    has_input = _named(table, others, INPUT_NAMES) or any(
+        _looks_like_input(table.some_texts(i)) for i in varied
+    )
+    are_classes = others and all(_holds_indicators(table.some_texts(i)) for i in numbers)
+    is_stated = kind == "signal" or (kind == "image" and len(numbers) >= forms.FEWEST_STEPS**2)
+    if (has_input or are_classes) and not is_stated:
+        return []
+    # Beside `pixel0` to `pixel783`, a column such as `age` is no pixel.
+    stems = {i: _stem(table.names[i]) for i in free}
+    counts = Counter(stems[i] for i in numbers)
+    families = {stem for stem, count in counts.items() if count >= forms.FEWEST_STEPS}
+    if table.has_header and 2 * sum(counts[stem] for stem in families) > len(numbers):
+        return [i for i in free if stems[i] in families]
+    return numbers
+
+
+def _beside(table: Table, numbers: list[int], free: list[int]) -> list[int]:
+    """Where the label may be. If it is among the numbers, it has a label's name or is at an end."""
+    are_alike = table.has_header and len({_stem(table.names[i]) for i in numbers}) == 1
+    inner = numbers if are_alike and len(free) > len(numbers) else numbers[1:-1]
+    return sorted({*free} - {*inner} | {*_named(table, free, LABEL_NAMES)})
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
+
+
+def _is_id(table: Table, column: int) -> bool:
+    """By its name, or because it counts the rows."""
+    if _ID_NAME.fullmatch(table.names[column]):
+        return True
+    first = table.rows[0].cells[column : column + 1]
+    if len(table.rows) < 4 or not first or (start := str(first[0]).strip()) not in ("0", "1"):
+        return False
+    return all(
+        str(row.cells[column : column + 1] and row.cells[column]).strip() == str(number)
+        for number, row in enumerate(table.rows, int(start))
+    )
+
+
+def _holds_numbers(cells: list[str]) -> bool:
+    """Most of the filled cells, so that a gap is reported rather than its column dropped."""
+    return 2 * sum(map(forms.is_number, cells)) > sum(map(bool, cells))
+
+
+def _holds_indicators(cells: list[str]) -> bool:
+    return all(cell.lower() in INDICATORS for cell in set(cells))
+
+
+def _looks_like_input(cells: list[str]) -> bool:
+    is_wordy = 2 * sum(map(forms.is_wordy, cells)) > len(cells)
+    return is_wordy or forms.names_images(cells) or forms.holds_series(cells)
+
+
+def _looks_like_labels(cells: list[str]) -> bool:
+    return 1 < len(set(cells)) <= len(cells) / 2 and 2 * cells.count("") < len(cells)
+
+
+def _undecided(table: Table, role: str, flag: str, candidates: list[int]) -> InputError:
+    found = abridged([table.names[i] for i in candidates]) if candidates else "no column"
+    argument = flag.removeprefix("--").replace("-", "_")
+    numbers = sum(_holds_numbers(table.some_texts(i)) for i in candidates)
+    hint = ' If each row\'s numbers are one signal, pass --kind signal (`kind="signal"`).'
+    return InputError(
+        f"In {table.file}, {found} could be {role}. {table.listing} Choose with {flag} "
+        f"(`{argument}=`).{hint if numbers > 1 and argument == 'text_column' else ''}"
+    )

@@ -1,0 +1,111 @@
+"""A short account of how a source was read, in which a misreading shows at once."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from keras_capsules.data.examples import Examples, abridged, class_counts, place_of
+from keras_capsules.data.image_files import ImageFiles
+
+_MOST_CLASSES, _MOST_CHARACTERS = 20, 70
+
+
+def summarize(source: str, splits: Mapping[str, Examples]) -> str:
+    train = splits["train"]
+    lines = [
+        f"Source: {source}",
+        f"Inputs: {_inputs(list(splits.values()))}",
+        *_columns(train),
+        *_origins(source, splits),
+        *_counts(splits),
+        *(_example(train, row) for row in _rows_to_show(train)),
+    ]
+    return "\n".join(map(_escaped, lines))
+
+
+def _escaped(text: str) -> str:
+    """A label or a file's name must not be able to move the cursor or hide a character."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
+
+
+def _inputs(splits: list[Examples]) -> str:
+    train = splits[0]
+    if train.kind == "text":
+        lengths = [len(text) for split in splits for text in split.inputs]
+        return f"texts of {min(lengths):,} to {max(lengths):,} characters"
+    ranges = np.array(
+        [
+            x.extent if isinstance(x, ImageFiles) else (x.min(), x.max())
+            for x in (split.inputs for split in splits)
+        ]
+    )
+    extent = f"from {ranges.min():.4g} to {ranges.max():.4g}"
+    shape = train.inputs.shape[1:]
+    if train.kind == "signal":
+        channels = f"{shape[1]} channel{'s' * (shape[1] > 1)}"
+        return f"signals of {shape[0]:,} steps and {channels}, with values {extent}"
+    bits = train.reading.get("pixel_bits")
+    scale = f", scaled from {bits} bits" if bits else ""
+    return f"images of {'×'.join(map(str, shape))}, with pixels {extent}{scale}"
+
+
+def _columns(train: Examples) -> Iterator[str]:
+    roles = {"input": "inputs in", "label": "labels in", "unused": "not used:"}
+    parts = [
+        f"{words} {abridged(names, 4 if role == 'input' else 10)}"
+        for role, words in roles.items()
+        if (names := train.reading.get(f"{role}_columns"))
+    ]
+    if parts:
+        numbered = "" if train.reading["header"] else " (numbered from 0, as there is no header)"
+        yield f"Columns{numbered}: {'; '.join(parts)}"
+
+
+def _origins(source: str, splits: Mapping[str, Examples]) -> Iterator[str]:
+    for origin in dict.fromkeys(split.origin for split in splits.values()):
+        if origin not in (None, source):
+            roles = " and ".join(role for role, split in splits.items() if split.origin == origin)
+            yield f"{roles.capitalize()}: from {origin}"
+
+
+def _counts(splits: Mapping[str, Examples]) -> Iterator[str]:
+    train = splits["train"]
+    counts = np.array([class_counts(split) for split in splits.values()]).T
+    shown = np.arange(len(counts))
+    title = f"{len(counts):,} classes" + (", any number an example" if train.multi_label else "")
+    if len(counts) > _MOST_CLASSES:
+        by_size, half = np.argsort(-counts[:, 0], kind="stable"), _MOST_CLASSES // 2
+        shown = np.concatenate([by_size[:half], by_size[-half:]])
+        title += f"; these are the {half} commonest and the {half} rarest"
+    rows = [
+        ["", *splits],
+        *([_quoted(train.class_names[i], 40), *(f"{n:,}" for n in counts[i])] for i in shown),
+        ["All examples", *(f"{len(split):,}" for split in splits.values())],
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield f"Labels: {title}"
+    for name, *numbers in rows:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
+
+
+def _rows_to_show(train: Examples) -> list[int]:
+    """The first example, and the first that is labelled otherwise."""
+    differs = (train.labels != train.labels[0]).reshape(len(train), -1).any(axis=1)
+    return sorted({0, int(differs.argmax())})
+
+
+def _example(train: Examples, row: int) -> str:
+    label = train.labels[row]
+    names = [train.class_names[i] for i in (np.flatnonzero(label) if label.ndim else [label])]
+    if train.kind == "text":
+        shown = _quoted(train.inputs[row], _MOST_CHARACTERS)
+    elif isinstance(train.inputs, ImageFiles):
+        shown = train.inputs.paths[row]
+    else:
+        shown = f"[{', '.join(f'{value:.4g}' for value in train.inputs[row].flat[:6])}, …]"
+    place = "" if train.rows is None else f" ({place_of(train, row, 'training')})"
+    return f"Example: {shown} has {'the label ' + abridged(names) if names else 'no label'}{place}"
+
+
+def _quoted(text: str, most: int) -> str:
+    return repr(text[:most]) + "…" * (len(text) > most)

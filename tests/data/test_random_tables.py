@@ -1,0 +1,62 @@
+"""A table is read back exactly or refused, however it is written."""
+
+import csv
+import io
+import random
+
+import pytest
+
+import keras_capsules as kc
+
+WORDS = ["tea", "was", "cold", "naïve", "£4", "NA", "12", "it's", "=A1", "text", "yes", "\\"]
+MARKS = [",", ", ", ";", "|", "\t", '"', ' "', '""', "\n", "\n\n", ",yes\n", "\nno\t"]
+LABEL_SETS = [["yes", "no"], ["0", "1", "2"], ["très bon", "NA", "007"]]
+HEADERS = [None, None, ("text", "label"), ("Review", "Class"), ("v2", "v1"), ("Satz", "Note")]
+
+
+def random_table(rng):
+    """Returns (the file's bytes, its (text, label) pairs)."""
+    rate = rng.choice([0, 0.05, 0.3])
+    marks = rng.sample(MARKS, rng.randint(1, 4))
+    starts, ends = ["the ", "so ", '"'][: rng.randint(2, 3)], ["ends", 'is 5"'][: rng.randint(1, 2)]
+
+    def text():
+        words = rng.choices(WORDS, k=rng.randint(2, 7))
+        body = "".join(w + (rng.choice(marks) if rng.random() < rate else " ") for w in words)
+        return rng.choice(starts) + body + rng.choice(ends)
+
+    names = rng.choice(LABEL_SETS)
+    labels = names * 2 + rng.choices(names, k=rng.randint(2, 25))
+    rng.shuffle(labels)
+    pairs = [(text(), label) for label in labels]
+    if rng.random() < 0.2:
+        pairs[0] = (pairs[0][0], "9" if names[0] == "0" else "rare")
+    header, order = rng.choice(HEADERS), rng.choice([1, -1])
+    rows = [row[::order] for row in ([header] if header else []) + pairs]
+    if rng.random() < 0.3:
+        rows = [["id" if header and not n else 100 + n, *row] for n, row in enumerate(rows)]
+    buffer = io.StringIO()
+    csv.writer(
+        buffer,
+        delimiter=rng.choice(",;\t|"),
+        quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        lineterminator=rng.choice(["\n", "\r\n"]),
+    ).writerows(rows)
+    return buffer.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])), pairs
+
+
+@pytest.mark.filterwarnings("ignore:Only one example")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_table_is_read_exactly_or_refused(tmp_path, seed):
+    rng, file, refused = random.Random(seed), tmp_path / "table.csv", 0
+    for _ in range(200):
+        content, pairs = random_table(rng)
+        file.write_bytes(content)
+        try:
+            train = kc.data.load(file, validation_split=0).train
+        except kc.InputError:
+            refused += 1
+            continue
+        labels = [train.class_names[label] for label in train.labels]
+        assert list(zip(train.inputs, labels, strict=True)) == pairs, content
+    assert refused < 30
