@@ -2,8 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+from keras_capsules._errors import InputError, check_pair
+
+_LONGEST_SIDE = 2048
 
 
 @dataclass(frozen=True)
@@ -11,7 +16,8 @@ class ReadOptions:
     """The arguments of `load` that readers see.
 
     Attributes:
-        like: What the training data's reader chose, so that other splits are read alike.
+        like: What the training data's reader chose, so that other splits are read alike. It is
+            `None` for the training data itself, and empty where its reader chose nothing.
     """
 
     kind: str | None = None
@@ -24,4 +30,20 @@ class ReadOptions:
     group_column: str | int | None = None
     header: bool | None = None
     encoding: str | None = None
-    like: dict[str, Any] = field(default_factory=dict)
+    pixel_bits: int | None = None
+    like: dict[str, Any] | None = None
+
+    def inherited(self, name: str) -> Any:
+        """What the training data's reader chose for `name`, or `None`."""
+        return (self.like or {}).get(name)
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.data_dir is None else Path(self.data_dir).expanduser()
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        size = None if self.image_size is None else check_pair("image_size", self.image_size)
+        if size and max(size) > _LONGEST_SIDE:
+            raise InputError(f"`image_size` must be at most {_LONGEST_SIDE}. Received: {size}")
+        return size

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data.readers import table_files
+from keras_capsules.data.readers import delimited as delimited_files
 
 TEXTS = [
     "a plain text",
@@ -122,17 +122,17 @@ def test_a_last_text_that_spills_is_joined_and_counted(load, capsys, header):
     assert "1 texts ran on" in capsys.readouterr().err
 
 
-def test_the_choice_of_columns_is_printed_and_can_be_overridden(load, capsys):
+def test_the_choice_of_columns_is_printed_and_can_be_overridden(load):
     rows = [["Title", "Body text", "Stars", "Shop"]]
     rows += [[f"title no {i}", f"body no {i}", i % 2, "xy"[i // 4]] for i in range(8)]
     with pytest.raises(
-        kc.InputError, match=r"'Title', 'Body text' could be the texts.*--text-column"
+        kc.InputError, match=r"'Title', 'Body text' could be the inputs.*--text-column"
     ):
         load(delimited(rows))
     with pytest.raises(kc.InputError, match="'Stars', 'Shop' could be the labels"):
         load(delimited(rows), text_column="body_text")
     data = load(delimited(rows), text_column=1, group_column="shop")
-    assert "inputs in column 'Body text' and labels in 'Stars'" in capsys.readouterr().err
+    assert "inputs in 'Body text'; labels in 'Stars'; not used: 'Title'" in str(data)
     assert set(data.train.groups).isdisjoint(data.validation.groups)
 
 
@@ -218,7 +218,7 @@ def test_the_field_limit(load, monkeypatch):
     content = delimited([*ROWS, ["long " * 200_000, "NA"]])
     assert len(pairs(load(content))) == 9
     assert csv.field_size_limit() == 131_072
-    monkeypatch.setattr(table_files, "MAX_FIELD_CHARACTERS", 1000)
+    monkeypatch.setattr(delimited_files, "MAX_FIELD_CHARACTERS", 1000)
     with pytest.raises(kc.InputError, match=r"Row 11 .* field limit"):
         load(content)
 

@@ -15,11 +15,11 @@ _CORNELL = "https://www.cs.cornell.edu/people/pabo/movie-review-data"
 DOWNLOADS = {
     "trec": [
         Download(
-            "http://cogcomp.org/Data/QA/QC/train_5500.label",
+            "https://cogcomp.seas.upenn.edu/Data/QA/QC/train_5500.label",
             "9e4c8bdcaffb96ed61041bd64b564183d52793a8e91d84fc3a8646885f466ec3",
         ),
         Download(
-            "http://cogcomp.org/Data/QA/QC/TREC_10.label",
+            "https://cogcomp.seas.upenn.edu/Data/QA/QC/TREC_10.label",
             "033f22c028c2bbba9ca682f68ffe204dc1aa6e1cf35dd6207f2d4ca67f0d0e8e",
         ),
     ],
@@ -51,7 +51,7 @@ def read_trec(folder: Path | None) -> Splits:
                 raise InputError(f"{place} is not 'CLASS:detail question'. Download it again.")
             labels.append(row[1])
             texts.append(row[2])
-        return from_memory(texts, labels, _TREC_CLASSES)
+        return from_memory(texts, labels, _TREC_CLASSES, "text")
 
     return Splits(split("train_5500.label", 5452), test=split("TREC_10.label", 500))
 
@@ -67,7 +67,7 @@ def read_sst(classes: int, folder: Path | None) -> Splits:
         else:
             rows = [tree[-1] for tree in trees]
         texts, labels = zip(*((t, names[grade]) for t, grade in rows if names[grade]), strict=True)
-        return from_memory(texts, labels, list(dict.fromkeys(filter(None, names))))
+        return from_memory(texts, labels, list(dict.fromkeys(filter(None, names))), "text")
 
     return Splits(split("train.txt", 8544), split("dev.txt", 1101), split("test.txt", 2210))
 
