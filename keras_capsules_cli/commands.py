@@ -53,6 +53,14 @@ def _settings(options: dict[str, Any], kc: Any) -> dict[str, Any]:
 
 
 @app.command()
+@flags.taking(flags.LOADING)
+def inspect(source: flags.Source, **options: Any) -> None:
+    """Show how SOURCE is read, without training on it."""
+    with library() as kc:
+        print(kc.data.load(source, **flags.given(options, flags.LOADING)))
+
+
+@app.command()
 @flags.taking(flags.TRAINING, flags.SEARCHED, flags.LOADING)
 def train(
     source: flags.Source,

@@ -65,7 +65,7 @@ READING: Group = {
     ),
     "text_column": _flag(
         str,
-        "The column of texts or image paths, by its name or by its number from 0.",
+        "The column of inputs, such as texts or image paths, by its name or by its number from 0.",
         metavar="COLUMN",
     ),
     "label_column": _flag(
@@ -104,6 +104,11 @@ LOADING: Group = {
         metavar="COLUMN",
     ),
     "image_size": _flag(int, "Resize the images to a square with this many pixels a side."),
+    "pixel_bits": _flag(
+        int,
+        "How many bits of 16-bit images are in use, from 8 to 16. The default is the fewest that "
+        "hold every pixel.",
+    ),
     "seed": _flag(int, "Fixes the split, the initial weights and the batches. The default is 0."),
 }
 

@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 
 def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> list[str]:
     """Standard input gives one input a line. So does a file, for a text model."""
@@ -19,7 +17,7 @@ def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> li
         if argument == "-" and not (literal and arguments):
             inputs += kc.data.read_lines(sys.stdin.buffer)
         elif kind == "image" and Path(argument).is_dir():
-            inputs += _images_below(Path(argument), kc)
+            inputs += map(str, kc.data.find_images(argument))
         elif kind != "text" or literal:
             inputs.append(argument)
         elif os.path.isfile(argument):  # noqa: PTH113 - Path.is_file raises on a long text.
@@ -32,18 +30,6 @@ def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> li
         else:
             inputs.append(argument)
     return inputs
-
-
-def _images_below(folder: Path, kc: Any) -> list[str]:
-    suffixes = {s for s, name in Image.registered_extensions().items() if name in Image.OPEN}
-    files = [
-        str(file)
-        for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in suffixes and not file.name.startswith(".")
-    ]
-    if not files:
-        raise kc.InputError(f"There are no image files in {folder}. Check the path.")
-    return files
 
 
 def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | None:

@@ -61,6 +61,6 @@ def _scaled(examples: Examples, bits: int | None) -> Examples:
             inputs = check_image_files(list(map(Path, inputs.paths)), bits)
         inputs = replace(inputs, bits=bits)
     elif is_deep(inputs):
-        inputs = check_pixels(inputs, bits=bits)
+        inputs, examples = check_pixels(inputs, bits=bits), replace(examples, scaled_from=bits)
     scale = {"pixel_bits": bits} if bits else {}
     return replace(examples, inputs=inputs, reading=examples.reading | scale)

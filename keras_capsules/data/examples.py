@@ -37,6 +37,8 @@ class Examples:
     origin: str | None = None
     rows: np.ndarray | None = None
     reading: dict[str, Any] = field(default_factory=dict)
+    # Private: for an array of deep pixels, the bits that were mapped to 0..255.
+    scaled_from: int | None = None
 
     @property
     def multi_label(self) -> bool:

@@ -1,6 +1,7 @@
 """From what a user names to the splits that it holds."""
 
 import difflib
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from keras_capsules.data.pixels import conform
 from keras_capsules.data.readers.datasets import read_dataset
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
-from keras_capsules.data.readers.memory import read_pair
+from keras_capsules.data.readers.memory import machine_memory, read_pair
 
 
 def read(source: Any, options: ReadOptions) -> Splits:
@@ -68,4 +69,11 @@ def reshaped(examples: Examples, shape: tuple[int, ...]) -> Examples:
         return examples
     if isinstance(examples.inputs, ImageFiles):
         return replace(examples, inputs=replace(examples.inputs, image_shape=shape))
+    needed = 4 * len(examples) * math.prod(shape)
+    if 2 * needed > machine_memory():  # Training holds a copy.
+        raise InputError(
+            f"{len(examples):,} images of {shape[0]}×{shape[1]} would take {needed / 1e9:,.0f} GB, "
+            "which is over half of this machine's memory. Choose a smaller --image-size "
+            "(`image_size=`), or give a folder of image files, which stay on disk."
+        )
     return replace(examples, inputs=conform(examples.inputs, shape).numpy())

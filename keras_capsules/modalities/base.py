@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,6 +42,10 @@ class Modality(ABC):
     # Whether a search may try routings that store every vote many times over.
     has_few_votes = True
 
+    def __init__(self, reading: Mapping[str, Any] | None = None) -> None:
+        """`reading` is what the reader of a run's training data chose, for reading more alike."""
+        self.reading = reading or {}
+
     @abstractmethod
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         """`epochs`, `batch_size`, and any other setting that this data should decide."""
@@ -72,6 +76,10 @@ class Modality(ABC):
     @abstractmethod
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         """What a user passed to `predict`, checked, in the form of `Examples.inputs`."""
+
+    def read_alike(self, examples: Examples) -> Examples:
+        """Examples that were loaded apart from the training data, as if they had been with it."""
+        return examples
 
     def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
         """`Examples.inputs` as an array that the classifier takes."""

@@ -47,16 +47,30 @@ class Images(Modality):
             isinstance(path, str | os.PathLike) for path in inputs
         ):
             paths = np.array([Path(path).expanduser() for path in inputs], object)
-            return ImageFiles(paths, paths, shape)
+            return ImageFiles(paths, paths, shape, self._bits)
         if isinstance(inputs, ImageFiles):
-            return inputs
+            return replace(inputs, bits=self._bits)
         inputs = np.asarray(inputs)
         is_one_image = inputs.ndim == 2 or (
             inputs.ndim == 3 and inputs.shape[2] in (1, 3, shape[2])
         )
         if is_one_image and inputs.shape[1:] != shape[:2]:
             inputs = np.atleast_3d(inputs)[None]
-        return check_pixels(inputs)
+        return check_pixels(inputs, bits=self._bits)
+
+    @property
+    def _bits(self) -> int | None:
+        """The scale of 16-bit pixels. Runs of 8-bit images, and older runs, have none."""
+        return self.reading.get("pixel_bits")
+
+    def read_alike(self, examples: Examples) -> Examples:
+        inputs, their_bits = examples.inputs, examples.scaled_from
+        if isinstance(inputs, ImageFiles):
+            return replace(examples, inputs=replace(inputs, bits=self._bits))
+        if their_bits is None or their_bits == self._bits:
+            return examples
+        deep = np.rint(inputs * np.float32((2**their_bits - 1) / 255)).astype("uint16")
+        return replace(examples, inputs=check_pixels(deep, bits=self._bits))
 
     def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
         shape = input_shape(classifier)
@@ -77,7 +91,8 @@ class Images(Modality):
         if None in shape or shape[2] not in (1, 3):
             return {}
         files = tf.TensorSpec((None,), tf.string, name="image_bytes")
-        return {"encoded_image": Encoding(files, partial(decode_files, shape=shape), _as_png)}
+        decode = partial(decode_files, shape=shape, bits=self._bits)
+        return {"encoded_image": Encoding(files, decode, _as_png)}
 
 
 def _as_png(images: tf.Tensor) -> tf.Tensor:

@@ -64,7 +64,7 @@ def _read_signals(file: str | os.PathLike[str]) -> np.ndarray:
     arrays = read_arrays(Path(file).expanduser())
     if len(arrays) != 1 and "x_test" not in arrays:
         raise InputError(f"{file} must hold one array of signals, or one named x_test.")
-    return arrays.get("x_test", next(iter(arrays.values())))
+    return arrays["x_test" if "x_test" in arrays else next(iter(arrays))]
 
 
 def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:

@@ -30,7 +30,7 @@ class Subject:
     run: Run | None
 
     def __post_init__(self) -> None:
-        self.modality = modality_of(self.model)
+        self.modality = self.run._modality if self.run else modality_of(self.model)
 
     @property
     def class_names(self) -> list[str]:

@@ -84,13 +84,8 @@ def _from_format_1(record: Json) -> Json:
 
 def _from_format_2(record: Json) -> Json:
     """It kept no `loading`. The command line split the data with the run's own seed."""
-    reading = record.get("reading") or {}
-    loading = {
-        "seed": record.get("seed"),
-        "text_column": (reading.get("input_columns") or [None])[0],
-        "label_column": reading.get("label_columns"),
-        "label_separator": reading.get("label_separator"),
-    }
+    separator = (record.get("reading") or {}).get("label_separator")
+    loading = {"seed": record.get("seed"), "label_separator": separator}
     return {**record, "loading": {k: v for k, v in loading.items() if v is not None}}
 
 

@@ -48,7 +48,7 @@ class Run:
         self.reports: dict[str, Any] = record.reports
         self.thresholds: list[float] | None = record.thresholds
         self.trials: list[Any] = record.trials
-        self._modality = MODALITIES[self.kind]
+        self._modality = type(MODALITIES[self.kind])(record.reading)
 
     def __repr__(self) -> str:
         return f"<Run at {self.path}>"
@@ -99,7 +99,7 @@ class Run:
 
     def _examples_in(self, data: Any, options: dict[str, Any]) -> Examples:
         if isinstance(data, Data | Examples):
-            return held_out(data)
+            return self._modality.read_alike(held_out(data))
         if isinstance(data, tuple | list) and len(data) > 1 and self._are_indices(data[1]):
             options = {"class_names": self.class_names, **options}
         options = {"kind": self.kind, **options}

@@ -13,29 +13,32 @@ from keras_capsules._sublayers import sublayers
 from keras_capsules.ops.dispatch import single_path
 from keras_capsules.runs.decision import Decision
 from keras_capsules.serving.checks import check_scores
+from keras_capsules.serving.servable import Servable
 from keras_capsules.serving.signatures import call, input_spec
 
 _ONNX_OPSET = 17
 
 
-def write_litert(model: keras.Model, decision: Decision, folder: Path) -> None:
+def write_litert(servable: Servable, folder: Path) -> None:
     runtime = import_extra("ai_edge_litert.interpreter", "litert", "Checking a LiteRT export")
-    model, spec = _prepared(model, "litert")
+    model, spec = _prepared(servable.model, "litert")
     archive = keras.export.ExportArchive()
     with tempfile.TemporaryDirectory() as scratch, single_path():
         archive.add_endpoint("serving_default", _scorer(model), [spec])
         archive.write_out(scratch, verbose=False)
         # Its default is built-in ops alone, where Keras's own export allows TensorFlow's too.
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch)
-        file = _write(folder / "model.tflite", _converted(converter.convert, "LiteRT"), decision)
+        file = _write(
+            folder / "model.tflite", _converted(converter.convert, "LiteRT"), servable.decision
+        )
         run = runtime.Interpreter(str(file)).get_signature_runner()
         check_scores(model, lambda x: [run(**{spec.name: x.numpy()})["scores"]])
 
 
-def write_onnx(model: keras.Model, decision: Decision, folder: Path) -> None:
+def write_onnx(servable: Servable, folder: Path) -> None:
     tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
     runtime = import_extra("onnxruntime", "onnx", "Checking an ONNX export")
-    model, spec = _prepared(model, "onnx")
+    model, spec = _prepared(servable.model, "onnx")
 
     def convert() -> Any:
         function = tf.function(_scorer(model), autograph=False)
@@ -46,7 +49,7 @@ def write_onnx(model: keras.Model, decision: Decision, folder: Path) -> None:
         return content, runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
     content, session = _converted(convert, "ONNX")
-    _write(folder / "model.onnx", content, decision)
+    _write(folder / "model.onnx", content, servable.decision)
     check_scores(model, lambda x: session.run(["scores"], {spec.name: x.numpy()}))
 
 

@@ -12,12 +12,13 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._files import naming_failure
+from keras_capsules.modalities import modality_of
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.runs.decision import decision_for
 from keras_capsules.runs.run import Run
 from keras_capsules.serving.converted import write_litert, write_onnx
 from keras_capsules.serving.saved_model import write_saved_model
-from keras_capsules.serving.signatures import input_spec
+from keras_capsules.serving.servable import Servable
 
 # Each format's writer, and the file by which a version in that format is known.
 _FORMATS = {
@@ -58,13 +59,13 @@ def export(
     write, _ = _FORMATS[check_choice("format", format, _FORMATS)]
     source = Run(run_or_model) if isinstance(run_or_model, str | os.PathLike) else run_or_model
     if isinstance(source, Run):
-        model = source.model
+        model, modality = source.model, source._modality
         class_names = source.class_names if class_names is None else class_names
         thresholds = source.thresholds if thresholds is None else thresholds
     else:
         model = classifier_of(source)
-    input_spec(model)  # Refuses a model that cannot be served.
-    decision = decision_for(model, class_names, thresholds)
+        modality = modality_of(model)
+    servable = Servable(model, decision_for(model, class_names, thresholds), modality)
     base = Path(to).expanduser()
     _version_folder(base, version, format)  # Refuses before the slow part.
 
@@ -73,7 +74,7 @@ def export(
             base.mkdir(parents=True, exist_ok=True)
             # The server loads any folder with an integer name at once, so it gets that name last.
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=base))
-            write(model, decision, partial := Path(scratch) / "model")
+            write(servable, partial := Path(scratch) / "model")
         # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
         return partial.rename(_version_folder(base, version, format))
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from keras_capsules.runs.decision import Decision
 from keras_capsules.serving.checks import BATCH_SIZES, check_portable, check_scores, lookup_layers
+from keras_capsules.serving.servable import Servable
 from keras_capsules.serving.signatures import Signature, signatures_of, trial_inputs
 from keras_capsules.serving.warmup import write_warmup
 
 
-def write_saved_model(model: keras.Model, decision: Decision, folder: Path) -> None:
-    signatures = signatures_of(model, decision)
+def write_saved_model(servable: Servable, folder: Path) -> None:
+    model, signatures = servable.model, signatures_of(servable)
     archive = keras.export.ExportArchive()
     # Weights are found by tracing, but lookup tables are not. Tracking the whole model would
     # store each weight twice on Keras 3.15.
@@ -24,7 +24,7 @@ def write_saved_model(model: keras.Model, decision: Decision, folder: Path) -> N
         check_portable(endpoint.get_concrete_function())
     archive.write_out(str(folder), verbose=False)
     (extra := folder / "assets.extra").mkdir()
-    decision.write(extra)
+    servable.decision.write(extra)
     write_warmup(extra, _requests(signatures, model))
 
     loaded = tf.saved_model.load(str(folder))

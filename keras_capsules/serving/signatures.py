@@ -10,7 +10,7 @@ from keras_capsules.layers import CapsuleLength
 from keras_capsules.modalities import modality_of
 from keras_capsules.modalities.base import Encoding
 from keras_capsules.models.parts import encoder, input_shape
-from keras_capsules.runs.decision import Decision
+from keras_capsules.serving.servable import Servable
 
 Outputs = dict[str, tf.Tensor]
 
@@ -36,7 +36,8 @@ def call(model: keras.Model, inputs: tf.Tensor) -> tf.Tensor:
     return tf.cast(model(inputs, training=False), tf.float32)
 
 
-def signatures_of(model: keras.Model, decision: Decision) -> dict[str, Signature]:
+def signatures_of(servable: Servable) -> dict[str, Signature]:
+    model, decision = servable.model, servable.decision
     spec = input_spec(model)
     has_capsules = isinstance(model.layers[-1], CapsuleLength)
 
@@ -57,4 +58,4 @@ def signatures_of(model: keras.Model, decision: Decision) -> dict[str, Signature
     found = {"serving_default": Signature(classify, spec)}
     if has_capsules:
         found["capsules"] = Signature(lambda inputs: run(inputs), spec)
-    return found | {name: taking(e) for name, e in modality_of(model).encodings(model).items()}
+    return found | {name: taking(e) for name, e in servable.modality.encodings(model).items()}

@@ -105,10 +105,11 @@ class Fitting:
 
     def _opening_line(self, first_epoch: int) -> str:
         data, classifier = self.data, self.keeper.classifier
+        is_balanced = self.record.settings.class_weight == "balanced"
         return (
             f"{'Resuming' if first_epoch else 'Training'} {classifier.name} "
             f"({classifier.count_params():,} weights) on "
             f"{describe_devices(self.strategy.num_replicas_in_sync)}: {len(data.train):,} "
             f"training and {len(data.validation or ()):,} validation examples, "
-            f"{len(data.class_names)} classes."
+            f"{len(data.class_names)} classes{', weighted to count alike' * is_balanced}."
         )

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
 from keras_capsules.modalities import MODALITIES
@@ -60,6 +61,8 @@ class Job:
                 stack.enter_context(self.folder.locked())
             record, checkpoint = self._starting_point(self._is_resuming(resume, overwrite))
             self._check_workers_agree(record)
+            if self.verbose:
+                say(str(self.data))
             keras.utils.set_random_seed(record.seed)
             model = self._model(record.settings, is_new=checkpoint is None)
             augment = augmentation_of(record.settings, self.arguments)

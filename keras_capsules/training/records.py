@@ -20,6 +20,12 @@ from keras_capsules.runs.specimens import Specimens
 from keras_capsules.settings import MONITORS, OWN_MODEL, Arguments, Settings, check_arguments
 from keras_capsules.tasks import task_of
 
+OTHER_DATA_ADVICE = (
+    "Resume with the original data and flags. If those are unchanged, an earlier release misread "
+    "the data, and it now reads differently: check it with `keras-capsules inspect`, and train "
+    "again into another folder."
+)
+
 
 def default_settings(data: Data, arguments: Arguments) -> Settings:
     """The settings that suit the data, in view of those that were given."""
@@ -82,7 +88,10 @@ def resumed_record(
     then["epochs"] = max(then["epochs"], now["epochs"])
     differences = [f"{k} was {then[k]!r} and is {now[k]!r}" for k in then if then[k] != now[k]]
     if not differences and record.data_fingerprint != fingerprint(data.train, data.validation):
-        differences.append(f"the data or its split differs from that of {record.source!r}")
+        raise InputError(
+            f"Cannot resume {out}: the data or its split differs from that of {record.source!r}. "
+            f"{OTHER_DATA_ADVICE}"
+        )
     if differences:
         raise InputError(
             f"Cannot resume {out}: {'; '.join(differences)}. Resume with the original data and "

@@ -115,8 +115,8 @@ def _warn_of_one_answer(run: Run) -> None:
     if len(answered) == 1 < len(present):
         warnings.warn(
             f"The model answers {run.class_names[answered[0]]!r} for every validation example. "
-            'Train again with more epochs, or with --class-weight balanced (`class_weight="balanced"`) '
-            "if a class is rare.",
+            "Train again with more epochs or, if a class is rare, with --class-weight balanced "
+            '(`class_weight="balanced"`).',
             stacklevel=3,
         )
 

@@ -11,7 +11,7 @@ from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.examples import Data, fingerprint
 from keras_capsules.runs.search_record import DEFAULT_TRIALS, SearchRecord
 from keras_capsules.settings import OWN_MODEL, Arguments
-from keras_capsules.training.records import default_settings
+from keras_capsules.training.records import OTHER_DATA_ADVICE, default_settings
 from keras_capsules.tuning.oracles import ALGORITHMS
 from keras_capsules.tuning.space import stored_spans
 from keras_capsules.tuning.trials import Trials, checked_hypermodel, default_hypermodel, is_stock
@@ -87,7 +87,8 @@ def check_same_search(stored: SearchRecord, planned: SearchRecord, kind: str, pa
 
     then, now = identity(stored), identity(planned)
     if differing := [name for name in then if now[name] != then[name]]:
+        advice = "Resume with the original ones, which search.json lists, or use another folder."
         raise InputError(
             f"Cannot resume {path}: this search differs in its {', '.join(differing)}. "
-            "Resume with the original ones, which search.json lists, or use another folder."
+            f"{OTHER_DATA_ADVICE if differing == ['data'] else advice}"
         )

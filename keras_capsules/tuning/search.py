@@ -55,6 +55,8 @@ class Search:
             with self.folder.best.locked():
                 if stored := self._open(resume):
                     oracles.restore(self.oracle, stored.state)
+                if self.verbose:
+                    say(str(data))
                 if host:
                     _check_port(host, port)
                     tuner.search()  # Hands out trials until the workers have finished them.

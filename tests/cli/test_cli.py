@@ -53,7 +53,11 @@ def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
     accuracy = kc.load_run(tmp_path).metrics["test_accuracy"]
     assert f"Test accuracy: {accuracy:.2%} of 1,000 examples" in result.stdout
     assert " on CPU" in result.stderr or " on GPU" in result.stderr
-    assert {line.split()[0] for line in result.stderr.splitlines()} == {"Training", "Epoch", "The"}
+    summary = invoke("inspect", "sample", "--image-size", 8)
+    assert "images of 8×8×1" in summary
+    assert result.stderr.startswith(summary)
+    progress = result.stderr.removeprefix(summary).splitlines()
+    assert {line.split()[0] for line in progress} == {"Training", "Epoch", "The"}
     assert "majority baseline 10.00%" in result.stdout
     recorded = invoke("evaluate", tmp_path)
     assert recorded.startswith(result.stdout)

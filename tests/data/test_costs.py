@@ -75,7 +75,7 @@ def test_only_the_arrays_that_are_used_are_unpacked(tmp_path, monkeypatch):
         archive.writestr("other.npy", b"\x93NUMPY would fail if it were read")
     with pytest.warns(UserWarning, match="'other' is not used"):
         assert count(tmp_path / "a.npz") == 8
-    monkeypatch.setattr(memory, "_memory_bytes", lambda: 1000)
+    monkeypatch.setattr(memory, "machine_memory", lambda: 1000)
     with pytest.raises(kc.InputError, match=r"x_train of .* unpacks to .* GiB"):
         memory.read_arrays(tmp_path / "a.npz")["x_train"]
 
@@ -92,3 +92,9 @@ def test_links_and_deep_folders_are_walked_once(tmp_path):
     tmp_path.joinpath(*"a" * 52).mkdir(parents=True)
     with pytest.raises(kc.InputError, match="limit of 50"):
         count(tmp_path)
+
+
+def test_a_size_that_would_not_fit_in_memory_is_refused_before_resizing():
+    images = np.zeros((500_000, 1, 1, 1), "uint8")
+    with pytest.raises(kc.InputError, match=r"8,389 GB.*smaller --image-size"):
+        kc.data.load((images, np.arange(len(images)) % 2), image_size=2048)

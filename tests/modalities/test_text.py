@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsules as kc
+from keras_capsules.training.records import default_settings
 from processes import python
 from support import assert_close, normal, sentences, word_vectors
 
@@ -159,3 +160,16 @@ def test_settings_of_another_kind_are_refused(tmp_path):
         kc.train(kc.data.load(sentences(20)), tmp_path, reconstruction=True)
     with pytest.raises(kc.InputError, match="`vectors` does not apply to images"):
         kc.train(kc.data.load("sample"), tmp_path, vectors="vectors.bin")
+
+
+def test_the_defaults_for_few_texts():
+    def defaults(counts, **given):
+        labels = np.repeat([0, 1], counts)
+        data = kc.data.load((["a text"] * len(labels), labels), validation_split=0)
+        settings = default_settings(data, given).with_arguments(given, "text")
+        return settings.epochs, settings.sizes, settings.class_weight
+
+    assert defaults([210, 30]) == (80, {"dropout": 0.5}, "balanced")
+    assert defaults([210, 30], class_weight="none", vectors="file") == (25, {}, {})
+    assert defaults([1000, 1000]) == (50, {"dropout": 0.5}, {})
+    assert defaults([4000, 400]) == (25, {}, {})

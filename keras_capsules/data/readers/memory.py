@@ -125,7 +125,7 @@ class _Archive(Mapping[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         member = self._members[name]
         with _as_input_error(f"{name} of {self._file}", member.file_size):
-            if member.file_size > _memory_bytes():
+            if member.file_size > machine_memory():
                 raise MemoryError
             with zipfile.ZipFile(self._file) as archive, archive.open(member.filename) as stream:
                 return np.lib.format.read_array(stream, allow_pickle=False)
@@ -140,7 +140,7 @@ class _Archive(Mapping[str, np.ndarray]):
         return len(self._members)
 
 
-def _memory_bytes() -> float:
+def machine_memory() -> float:
     """Linux grants more than it has, and then kills the process. Windows refuses at once."""
     if not hasattr(os, "sysconf"):
         return math.inf

@@ -1,0 +1,61 @@
+"""A run reads deep images at the scale that it was trained on."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import keras_capsules as kc
+from support import assert_close, record_of, stripes, tiny_image_model
+
+SHAPE = (8, 11, 1)
+
+
+def scans(count, seed, brightness):
+    images, labels = stripes(count, seed, SHAPE)
+    return images.astype("uint16") * brightness, labels
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Trained on 12 bits."""
+    data, out = kc.data.load(scans(30, 0, 16)), tmp_path_factory.mktemp("scans")
+    return kc.train(data, out, model=tiny_image_model(SHAPE), epochs=1, verbose=False)
+
+
+def saved(images, labels, folder):
+    files = [folder / str(label) / f"{row}.png" for row, label in enumerate(labels)]
+    for file, image in zip(files, images, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(file)
+    return files
+
+
+def test_a_dark_scan_gets_the_run_s_scale_wherever_it_is_read(run, tmp_path):
+    dark, labels = scans(6, 1, 4)  # On its own, it would be read as 10 bits.
+    pixels, files = dark * np.float32(255 / 4095), saved(dark, labels, tmp_path / "dark")
+    expected, reopened = run.model(pixels), kc.load_run(run.path)
+    assert_close(reopened.predict(dark)["scores"], expected)
+    assert_close(reopened.predict(files)["scores"], expected)
+    assert_close(kc.reports.highlights(reopened, files[0]).parts, pixels[0], 1e-3)
+    serve = tf.saved_model.load(str(kc.export(run.path, tmp_path))).signatures["encoded_image"]
+    assert_close(serve(image_bytes=[file.read_bytes() for file in files])["scores"], expected)
+    for source in ((dark, labels), tmp_path / "dark"):
+        for data in (source, kc.data.load(source, validation_split=0).train):
+            found = np.asarray(reopened._examples_in(data, {}).inputs)
+            assert found.max() == pytest.approx(pixels.max())
+
+
+def test_a_run_without_a_scale_keeps_its_own_and_says_that_it_misread(run, tmp_path):
+    record = record_of(run.path) | {"reading": {}, "data_fingerprint": "of the dark pixels"}
+    old = shutil.copytree(run.path, tmp_path / "old")
+    (old / "run.json").write_text(text := json.dumps(record))
+    np.savez(old / "checkpoint.npz", record=np.frombuffer(text.encode(), "uint8"))
+    images, labels = scans(3, 1, 16)
+    for inputs in (images, saved(images, labels, tmp_path)):
+        assert_close(kc.load_run(old).predict(inputs)["scores"], run.model(images / 257))
+    with pytest.raises(kc.InputError, match=r"earlier release misread .* train again"):
+        kc.train(kc.data.load(scans(30, 0, 16)), old, model=tiny_image_model(SHAPE), resume=True)
