@@ -1,11 +1,24 @@
+import gc
 import os
 
-# Before Keras loads. The second keeps TFDS from asking whether it runs on Google Cloud.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Before Keras loads. This keeps TFDS from asking whether it runs on Google Cloud.
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests' tensors are tiny, so threads and oneDNN's graph passes cost more than they save.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+for threads in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")
 
+import filelock
 import keras
 import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _rare_collections():
+    """Tracing makes many objects, and each collection would walk all that was imported too."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)
@@ -21,19 +34,50 @@ def policy():
 
 
 @pytest.fixture(scope="session")
-def image_run(tmp_path_factory):
-    import keras_capsules as kc
-    from support import stripe_data
+def made_once(tmp_path_factory):
+    """Returns the folder that `make(folder)` filled, in whichever worker asked for it first."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
-    out = tmp_path_factory.mktemp("runs") / "stripes"
-    return kc.train(stripe_data(), out, epochs=4, batch_size=8, verbose=False)
+    def folder(name, make):
+        with filelock.FileLock(base / f"{name}.lock"):
+            if not (done := base / f"{name}.done").exists():
+                make(base / name)
+                done.touch()
+        return base / name
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def text_run(tmp_path_factory):
+def image_run(made_once):
+    import keras_capsules as kc
+    from support import stripe_data
+
+    def train(out):
+        kc.train(stripe_data(), out, epochs=4, batch_size=8, verbose=False)
+
+    return kc.load_run(made_once("stripes", train))
+
+
+@pytest.fixture(scope="session")
+def text_run(made_once):
     import keras_capsules as kc
     from support import sentences, word_vectors
 
-    data = kc.data.load(sentences(100), test=sentences(20, 1))
-    out = tmp_path_factory.mktemp("runs") / "sentences"
-    return kc.train(data, out, vectors=word_vectors(), epochs=4, max_length=20, verbose=False)
+    def train(out):
+        data = kc.data.load(sentences(100), test=sentences(20, 1))
+        kc.train(data, out, vectors=word_vectors(), epochs=4, max_length=20, verbose=False)
+
+    return kc.load_run(made_once("sentences", train))
+
+
+@pytest.fixture(scope="session")
+def exported(made_once):
+    """Returns the first version of a shared run's SavedModel."""
+    import keras_capsules as kc
+
+    def version(run):
+        return made_once(f"{run.path.name} export", lambda to: kc.export(run.path, to)) / "1"
+
+    return version

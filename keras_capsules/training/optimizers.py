@@ -43,7 +43,8 @@ def constant_rate(optimizer: keras.Optimizer) -> float | None:
 
 def check_not_spent(optimizer: keras.Optimizer) -> None:
     inner = _inner(optimizer)
-    if int(inner.iterations) and constant_rate(inner) is None and not float(inner.learning_rate):
+    is_under_way = constant_rate(inner) is None and inner.iterations.numpy() > 0
+    if is_under_way and not keras.ops.convert_to_numpy(inner.learning_rate):
         raise InputError(
             "The model's optimiser has reached the end of its schedule, so training would move no "
             "weight. Compile the model again, with a new optimiser."

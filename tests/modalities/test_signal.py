@@ -14,9 +14,9 @@ from support import (
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(made_once):
     data = kc.data.load(hums(80, 0), test=hums(20, 1), class_names=["slow", "fast"])
-    return kc.train(data, tmp_path_factory.mktemp("hums"), epochs=10, verbose=False)
+    return kc.load_run(made_once("hums", lambda out: kc.train(data, out, epochs=10, verbose=False)))
 
 
 def test_several_labels_are_learnt_and_predicted(run, tmp_path):

@@ -47,8 +47,8 @@ def test_odd_texts_get_finite_scores_and_cut_ones_are_counted(text_run):
     assert_close(found[4], scores(text_run.model, ["good " * 20])[0])
 
 
-def test_the_export_takes_raw_strings_without_the_package(text_run, tmp_path):
-    folder = kc.export(text_run, tmp_path)
+def test_the_export_takes_raw_strings_without_the_package(text_run, exported):
+    folder = exported(text_run)
     printed = python(
         """
 import json, sys

@@ -7,9 +7,8 @@ import keras_capsules as kc
 from support import STRIPE_NAMES, assert_close, files_limited_to, stripes, tiny_image_model
 
 
-def test_labels_are_the_run_s_class_names(image_run, tmp_path):
-    folder = kc.export(image_run.path, tmp_path / "stripes")
-    assert folder == tmp_path / "stripes" / "1"
+def test_labels_are_the_run_s_class_names(image_run, exported):
+    folder = exported(image_run)
     served = tf.saved_model.load(str(folder)).signatures["serving_default"](
         image=stripes(5)[0].astype("float32")
     )

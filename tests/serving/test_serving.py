@@ -28,7 +28,7 @@ Export = namedtuple("Export", "folder model inputs scores")
 
 
 @pytest.fixture(scope="module")
-def exports(image_run, text_run, tmp_path_factory):
+def exports(image_run, text_run, exported, tmp_path_factory):
     """By the name of the input. The signal model is multi-label."""
     base = tmp_path_factory.mktemp("saved_models")
     signal = kc.models.signal_capsnet((20, 2), 3, routing="hyperplane")
@@ -42,7 +42,7 @@ def exports(image_run, text_run, tmp_path_factory):
     found = {}
     for name, (source, inputs, options) in cases.items():
         model = getattr(source, "model", source)
-        folder = kc.export(source, base / name, **options)
+        folder = kc.export(source, base / name, **options) if options else exported(source)
         found[name] = Export(folder, model, inputs, model(tf.constant(inputs)).numpy())
     return found
 

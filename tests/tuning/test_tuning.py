@@ -134,21 +134,30 @@ def test_the_lowest_loss_wins_and_a_failure_ends_nothing(algorithm, tmp_path):
         assert [int(r["trial"]) for r in csv.DictReader(file)] == [r["trial"] for r in run.trials]
 
 
-def test_no_model_outlives_its_trial(tmp_path):
-    models, survivors = [], []
+@pytest.fixture(scope="module")
+def unbroken(made_once):
+    """A finished search, which notes before each trial how many earlier models are still alive."""
 
-    def watched(hp):
-        if (tmp_path / "trials").exists():
-            survivors.append(sum(model() is not None for model in models))
-        models.append(weakref.ref(model := tiny_hypermodel(hp)))
-        return model
+    def search(out):
+        models, survivors = [], []
 
-    tiny_search(tmp_path, hypermodel=watched, epochs=1)
-    assert survivors == [0, 0]
+        def watched(hp):
+            if (out / "trials").exists():
+                survivors.append(sum(model() is not None for model in models))
+            models.append(weakref.ref(model := tiny_hypermodel(hp)))
+            return model
+
+        tiny_search(out, hypermodel=watched)
+        (out / "survivors.json").write_text(json.dumps(survivors))
+
+    return kc.load_run(made_once("unbroken search", search))
 
 
-def test_an_interrupted_search_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    whole = tiny_search(tmp_path / "whole")
+def test_no_model_outlives_its_trial(unbroken):
+    assert json.loads((unbroken.path / "survivors.json").read_text()) == [0, 0]
+
+
+def test_an_interrupted_search_ends_as_an_unbroken_one(unbroken, tmp_path, monkeypatch):
     epochs = []
 
     def count(self, epoch, logs=None):
@@ -163,12 +172,12 @@ def test_an_interrupted_search_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     resumed = kc.tune(
         stripe_data(), tmp_path / "cut", hypermodel=tiny_hypermodel, trials=3, resume=True
     )
-    assert resumed.trials == whole.trials
+    assert resumed.trials == unbroken.trials
     assert epochs == [0, 1, 0, 1, 1, 0, 1]
 
 
-def test_another_search_s_folder_is_refused(tmp_path, image_run):
-    tiny_search(tmp_path, trials=1)
+def test_another_search_s_folder_is_refused(unbroken, tmp_path, image_run):
+    shutil.copytree(unbroken.path, tmp_path, dirs_exist_ok=True)
     before = (tmp_path / "search.json").read_bytes()
 
     def wider(hp):
