@@ -173,3 +173,17 @@ def test_the_defaults_for_few_texts():
     assert defaults([210, 30], class_weight="none", vectors="file") == (25, {}, {})
     assert defaults([1000, 1000]) == (50, {"dropout": 0.5}, {})
     assert defaults([4000, 400]) == (25, {}, {})
+
+
+def test_a_rare_class_of_few_texts_is_found(tmp_path):
+    def messages(count, seed):
+        rng = np.random.default_rng(seed)
+        is_rare = np.arange(count) % 10 == 0
+        words = [
+            [f"{'spam' if rare and n < 2 else 'word'}{rng.integers(8)}" for n in range(6)]
+            for rare in is_rare
+        ]
+        return list(map(" ".join, words)), is_rare.astype(int)
+
+    run = kc.train(kc.data.load(messages(100, 0)), tmp_path, epochs=4, verbose=False)
+    assert run.evaluate(messages(100, 1))["macro_f1"] > 0.85
