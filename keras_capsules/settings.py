@@ -62,7 +62,15 @@ def _described(layer: Any) -> Any:
 
 
 def _check_augment(_: str, augment: Any) -> list[Any]:
-    return list(map(_described, check_augment(augment)))
+    return [_without_incidentals(_described(step)) for step in check_augment(augment)]
+
+
+def _without_incidentals(config: Any) -> Any:
+    """Names and seeds are drawn anew in each process, and the run's seed replaces a layer's."""
+    if isinstance(config, dict):
+        kept = config.keys() - {"name", "dtype", "seed", "build_config", "shared_object_id"}
+        return {key: _without_incidentals(value) for key, value in config.items() if key in kept}
+    return list(map(_without_incidentals, config)) if isinstance(config, list) else config
 
 
 def _describe_vectors(_: str, vectors: Any) -> str:
@@ -219,7 +227,9 @@ def _brought_up_to_date(stored: Any, given: Any) -> Any:
     """A stored layer, with the config keys that its class has gained since at their defaults."""
     if isinstance(stored, list):
         steps = check_augment(given)
-        return list(map(_brought_up_to_date, stored, steps)) + stored[len(steps) :]
+        return _without_incidentals(
+            [*map(_brought_up_to_date, stored, steps), *stored[len(steps) :]]
+        )
     if isinstance(stored, dict) and stored.get("class_name") == type(given).__name__:
         return _described(_rebuilt(type(given), stored))
     return stored

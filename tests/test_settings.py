@@ -7,7 +7,7 @@ import keras
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.settings import OPTIONS, Settings, check_arguments
+from keras_capsules.settings import OPTIONS, Settings, augmentation_of, check_arguments
 from keras_capsules_cli import flags
 from support import ROOT
 
@@ -49,3 +49,14 @@ def test_a_config_key_that_a_stored_layer_lacks_counts_as_its_default(name, key,
     stored = replace(SETTINGS, **{name: described})
     assert stored.with_arguments({name: make()}, "image") == stored
     assert stored.with_arguments({name: make(**{key: other})}, "image") != stored
+
+
+def test_the_same_augmentation_made_again_is_no_change_and_can_be_rebuilt():
+    def made(rate):
+        steps = [keras.layers.RandomCrop(8, 8), keras.layers.RandomZoom(rate)]
+        return {"augment": [keras.layers.RandomCrop(8, 8), keras.layers.Pipeline(steps)]}
+
+    stored = SETTINGS.with_arguments(made(0.1), "image")
+    assert stored.with_arguments(made(0.1), "image") == stored
+    assert stored.with_arguments(made(0.2), "image") != stored
+    assert augmentation_of(stored, {})[1].layers[1].height_factor == 0.1

@@ -68,7 +68,13 @@ def _own_copy(layer: keras.Layer, image_shape: tuple[int, ...]) -> keras.Layer:
             f"The augmentation {layer.name!r} cannot be rebuilt from its config. Write it as a "
             "layer whose `get_config` returns its arguments."
         ) from error
-    shape = tuple(copy(tf.zeros((2, *image_shape)), training=True).shape[1:])
+    try:
+        shape = tuple(copy(tf.zeros((2, *image_shape)), training=True).shape[1:])
+    except (ValueError, tf.errors.OpError) as error:
+        raise InputError(
+            f"The augmentation {layer.name!r} fails on images of shape {image_shape}. If it "
+            "changes colours, it needs RGB images."
+        ) from error
     if shape != image_shape:
         raise InputError(
             f"The augmentation {layer.name!r} turns images of shape {image_shape} into {shape}, "

@@ -1,6 +1,7 @@
 """The signal modality."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules._sublayers import sublayers
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.readers.memory import check_signals, read_arrays
 from keras_capsules.modalities.base import Modality, chunks, default_epochs, predict_batches
@@ -39,6 +41,15 @@ class Signals(Modality):
             mean, variance = (f(inputs, axis=(0, 1), dtype="float64") for f in (np.mean, np.var))
             layer.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
             layer.finalize_state()
+        first = set(map(id, _first_layers(classifier)))
+        if any(
+            _awaits_adapting(layer) and id(layer) not in first for layer in sublayers(classifier)
+        ):
+            warnings.warn(
+                "The model's `standardize` layer has never been adapted, and other layers come "
+                "before it. Call its `adapt` on what those make of the training signals.",
+                stacklevel=2,
+            )
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         files = inputs if isinstance(inputs, list | tuple) else [inputs]

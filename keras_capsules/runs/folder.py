@@ -21,6 +21,7 @@ import filelock
 import keras
 import numpy as np
 
+from keras_capsules._errors import InputError
 from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.record import Record, parse_record
@@ -54,6 +55,11 @@ class RunFolder:
     @property
     def files(self) -> tuple[Path, ...]:
         return *self.weight_files, self.history_file, self.record_file
+
+    @property
+    def can_resume(self) -> bool:
+        """A checkpoint alone is what a kill left of a first epoch."""
+        return self.model_file.exists() or self.record_file.exists()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -178,8 +184,18 @@ class RunFolder:
             )
         with _opened_arrays(self.checkpoint_file) as arrays:
             values = [arrays[f"arr_{index}"] for index in range(len(arrays) - 1)]
+        record = self.read_checkpoint_record()
+        # The reports are made after the last checkpoint, so only run.json has them.
+        with suppress(InputError, FileNotFoundError):
+            if (published := self.read_record()).history == record.history:
+                record.reports, record.metrics = published.reports, published.metrics
+                record.examples, record.duplicates = published.examples, published.duplicates
+        return values, record
+
+    def read_checkpoint_record(self) -> Record:
+        with _opened_arrays(self.checkpoint_file) as arrays:
             text = arrays["record"].tobytes()
-        return values, parse_record(text, self.checkpoint_file)
+        return parse_record(text, self.checkpoint_file)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from keras_capsules._errors import check_choice
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.runs.decision import Decision
-from keras_capsules.runs.stored import Json, StoredSettings, damaged, parse
+from keras_capsules.runs.stored import Json, Loading, StoredSettings, damaged, parse
 from keras_capsules.tasks import Report
 
 # An epoch's number, seconds, losses and measures, by name.
@@ -31,7 +31,7 @@ class Record:
     source: str
     data_fingerprint: str
     # The arguments of `kc.data.load`, and what its reader chose.
-    loading: Json
+    loading: Loading
     reading: Json
     examples: dict[str, int]
     duplicates: dict[str, int]
@@ -83,9 +83,14 @@ def _from_format_1(record: Json) -> Json:
 
 
 def _from_format_2(record: Json) -> Json:
-    """It kept no `loading`. The command line split the data with the run's own seed."""
-    separator = (record.get("reading") or {}).get("label_separator")
-    loading = {"seed": record.get("seed"), "label_separator": separator}
+    """It kept only a part of `loading`. The command line split the data with the run's seed."""
+    reading = record.get("reading") or {}
+    loading = {key: record.get(key) for key in ("seed", "kind")}
+    loading["label_separator"] = reading.get("label_separator")
+    inputs, labels = reading.get("input_columns"), reading.get("label_columns")
+    # Numbers may stand for a table without a header, and mean other columns in another split.
+    if inputs and labels and not all(name.isdecimal() for name in inputs + labels):
+        loading |= {"text_column": inputs[0], "label_column": labels}
     return {**record, "loading": {k: v for k, v in loading.items() if v is not None}}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.options import ReadOptions
@@ -100,15 +101,21 @@ class Run:
     def _examples_in(self, data: Any, options: dict[str, Any]) -> Examples:
         if isinstance(data, Data | Examples):
             return self._modality.read_alike(held_out(data))
-        if isinstance(data, tuple | list) and len(data) > 1 and self._are_indices(data[1]):
+        if self._has_indices(data):
             options = {"class_names": self.class_names, **options}
         options = {"kind": self.kind, **options}
         splits = read(data, ReadOptions(**options, like=self._record.reading))
         return splits.test or splits.train
 
-    def _are_indices(self, labels: Any) -> bool:
+    def _has_indices(self, source: Any) -> bool:
         """Numeric labels are indices or columns, unless the classes are named by numbers."""
-        first = np.asarray(next(iter(labels), None))
+        if isinstance(source, tf.data.Dataset) and not hasattr(source, "class_names"):
+            # A batch of indices looks like a row of columns, so each is taken as one number.
+            first = np.ravel(tf.nest.flatten(next(iter(source), None))[-1])[:1]
+        elif isinstance(source, tuple | list) and len(source) > 1:
+            first = np.asarray(next(iter(source[1]), None))
+        else:
+            return False
         is_numeric = first.size > 0 and first.dtype.kind in "uif"
         return is_numeric and (first.size > 1 or not all(map(str.isdecimal, self.class_names)))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 from typing_extensions import TypedDict
 
-from keras_capsules.runs.stored import Json, StoredSettings, parse
+from keras_capsules.runs.stored import Json, Loading, StoredSettings, parse
 from keras_capsules.settings import OWN_MODEL
 
 SEARCH_FILE = "search.json"
@@ -22,7 +22,7 @@ class OracleState(TypedDict):
 class SearchRecord:
     data_fingerprint: str
     # The arguments of `kc.data.load`.
-    loading: Json
+    loading: Loading
     # KerasTuner's config of each hyperparameter.
     space: list[Json]
     algorithm: str

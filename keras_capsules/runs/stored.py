@@ -1,5 +1,6 @@
 """Reading a versioned JSON file into a checked record."""
 
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
 
 from keras_capsules._errors import InputError
+from keras_capsules.data.loading import load
 from keras_capsules.settings import OPTIONS, Settings
 
 Json = dict[str, Any]
@@ -29,6 +31,13 @@ def _check_ranges(settings: Settings) -> Settings:
     return settings
 
 
+def _check_loading(arguments: Json) -> Json:
+    if unknown := arguments.keys() - inspect.getfullargspec(load).kwonlyargs:
+        raise ValueError(f"`kc.data.load` takes no {min(unknown)!r}")
+    return arguments
+
+
+Loading = Annotated[Json, AfterValidator(_check_loading)]
 StoredSettings = Annotated[Settings, BeforeValidator(_without_nulls), AfterValidator(_check_ranges)]
 
 

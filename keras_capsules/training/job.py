@@ -82,7 +82,7 @@ class Job:
                 f"{folder.path} already holds a run. Choose another folder, or pass --resume to "
                 "continue it or --overwrite to replace it (`resume=True`, `overwrite=True`)."
             )
-        return resume and (folder.model_file.exists() or folder.record_file.exists())
+        return resume and folder.can_resume
 
     def _starting_point(self, resuming: bool) -> tuple[Record, list[np.ndarray] | None]:
         data, arguments, path = self.data, self.arguments, self.folder.path

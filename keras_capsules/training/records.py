@@ -21,9 +21,9 @@ from keras_capsules.settings import MONITORS, OWN_MODEL, Arguments, Settings, ch
 from keras_capsules.tasks import task_of
 
 OTHER_DATA_ADVICE = (
-    "Resume with the original data and flags. If those are unchanged, an earlier release misread "
-    "the data, and it now reads differently: check it with `keras-capsules inspect`, and train "
-    "again into another folder."
+    "Resume with the original data, and repeat any flags that it was loaded with. If those are "
+    "unchanged, an earlier release misread the data, and it now reads differently: check it with "
+    "`keras-capsules inspect`, and train again into another folder."
 )
 
 
@@ -106,11 +106,14 @@ def scored_record(
     """The record with the classifier's reports, and its specimens of the validation data."""
     splits = {"validation": data.validation, "test": data.test}
     found = {k: assess(classifier, record.decision, split) for k, split in splits.items() if split}
-    metrics = {k: v for k, v in record.metrics.items() if not k.startswith("test_")}
-    if "test" in found:
-        measures: dict[str, Any] = dict(found["test"].report)
-        metrics |= {f"test_{name}": measures[name] for name in MONITORS if name in measures}
     reports = {name: assessment.report for name, assessment in found.items()}
     counts: dict[str, Any] = describe_splits(data)
+    # Each epoch clears the reports, so a test report that is still there is of this model.
+    if "test" in record.reports and data.test is None:
+        reports["test"] = record.reports["test"]
+        counts = {"examples": record.examples, "duplicates": record.duplicates}
+    metrics = {k: v for k, v in record.metrics.items() if not k.startswith("test_")}
+    tested: dict[str, Any] = dict(reports.get("test", {}))
+    metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
     scored = replace(record, **counts, metrics=metrics, reports=reports)
     return scored, found["validation"].specimens() if "validation" in found else None

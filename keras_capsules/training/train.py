@@ -16,6 +16,7 @@ from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.resuming import with_stored_class_names
 from keras_capsules.runs.run import Run
 from keras_capsules.settings import OPTIONS, Settings, check_arguments
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
@@ -93,6 +94,7 @@ def train(
         raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
     folder, strategy = RunFolder(Path(out).expanduser()), choose_strategy(strategy, own_model)
+    data = with_stored_class_names(data, folder.path) if resume else data
     if tensorboard and is_chief(strategy):
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
         callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged
-from keras_capsules.data.labels import multi_hot
+from keras_capsules.data.labels import multi_hot, positions_in
 from keras_capsules.tasks import task_of
 
 
@@ -25,8 +25,11 @@ def _weight_of_each_class(class_weight: str | dict[str, float], train: Examples)
     if isinstance(class_weight, str):
         counts = multi_hot(train.labels, len(names)).sum(axis=0)
         return counts.sum() / (len(names) * np.maximum(counts, 1))
-    if unknown := sorted(set(class_weight) - set(names)):
+    positions = positions_in(names, class_weight)
+    if unknown := sorted(name for name, at in zip(class_weight, positions, strict=True) if at < 0):
         raise InputError(
             f"`class_weight` names {abridged(unknown)}, but the classes are {abridged(names)}."
         )
-    return np.array([class_weight.get(name, 1.0) for name in names])
+    weights = np.ones(len(names))
+    weights[positions] = list(class_weight.values())
+    return weights

@@ -7,6 +7,7 @@ from typing import Any
 
 from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.data.examples import Data
+from keras_capsules.runs.resuming import with_stored_class_names
 from keras_capsules.runs.run import Run
 from keras_capsules.runs.search_record import read_search
 from keras_capsules.settings import OPTIONS
@@ -75,6 +76,7 @@ def tune(
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
     folder = SearchFolder(Path(out).expanduser())
     stored = read_search(folder.path) if resume else None
+    data = with_stored_class_names(data, folder.trial(0).path) if stored else data
     arguments = {**options, "epochs": epochs}
     plan, record = plan_search(data, stored, arguments, hypermodel, space, algorithm, count, seed)
     return Search(plan, record, folder, verbose).run(data, resume)

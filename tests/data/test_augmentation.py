@@ -27,6 +27,7 @@ def test_keras_layers_draw_anew_for_each_image_and_alike_for_each_seed():
     [
         (keras.layers.RandomCrop(4, 4), r"into \(4, 4, 1\)"),
         ([keras.layers.MixUp()], "must mix the labels too"),
+        ([keras.layers.RandomHue(0.1)], "needs RGB"),
         (["rotate"], "a Keras augmentation layer"),
     ],
 )

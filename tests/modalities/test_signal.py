@@ -1,5 +1,6 @@
 """Signals and several labels, from data to export, and the measures of both."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -76,3 +77,9 @@ def test_only_members_that_were_never_adapted_are_standardised():
     MODALITIES["signal"].adapt(kc.models.ensemble(members), hums(8, 0)[0])
     assert_close(adapted.mean[0, 0], np.full(2, 7))
     assert_close(new.mean[0, 0], np.full(2, 1000), 0.2)
+
+
+def test_a_standardisation_behind_other_layers_is_pointed_out():
+    layers = [keras.Input((16, 2)), keras.layers.Rescaling(2), kc.models.signal_capsnet((16, 2), 2)]
+    with pytest.warns(UserWarning, match="has never been adapted"):
+        MODALITIES["signal"].adapt(keras.Sequential(layers), hums(8, 0)[0])

@@ -13,6 +13,7 @@ import tensorflow as tf
 import keras_capsules as kc
 from keras_capsules.layers.names import ROUTINGS
 from support import (
+    STRIPE_NAMES,
     assert_close,
     hums,
     record_of,
@@ -84,16 +85,12 @@ def configured_routing():
 @pytest.mark.parametrize("kind", ["image", "text", "signal"])
 def test_a_run_of_each_kind_scores_as_it_did_and_resumes_with_its_own_settings(kind, tmp_path):
     stored, before = kc.load_run(unpacked(kind, tmp_path)), record_of(tmp_path)
-    split = kc.data_options(tmp_path)
-    data, inputs, given = {
-        "image": (stripe_data(**split), stripes(2)[0], {}),
-        "text": (kc.data.load(sentences(100), **split), TEXTS, {}),
-        "signal": (
-            kc.data.load(hums(80, 0), class_names=["slow", "fast"], **split),
-            hums(2, 1)[0],
-            {"routing": configured_routing()},
-        ),
+    source, names, inputs, given = {
+        "image": (stripes(90), STRIPE_NAMES, stripes(2)[0], {}),
+        "text": (sentences(100), None, TEXTS, {}),
+        "signal": (hums(80, 0), ["slow", "fast"], hums(2, 1)[0], {"routing": configured_routing()}),
     }[kind]
+    data = kc.data.load(source, class_names=names, **kc.data_options(tmp_path))
     assert_close(stored.predict(inputs)["scores"], stored_scores(kind, RELEASE), 1e-4)
     run = kc.train(data, tmp_path, epochs=3, resume=True, verbose=False, **given)
     assert run.history[:2] == stored.history

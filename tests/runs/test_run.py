@@ -5,6 +5,7 @@ import shutil
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
@@ -37,6 +38,8 @@ def test_evaluate_matches_classes_by_name(image_run):
     expected = image_run.metrics["test_accuracy"]
     assert image_run.evaluate(stripe_data())["accuracy"] == expected
     assert image_run.evaluate((images, labels))["accuracy"] == expected
+    batches = tf.data.Dataset.from_tensor_slices((images, labels)).batch(8)
+    assert image_run.evaluate(batches)["accuracy"] == expected
     assert image_run.evaluate((images, np.array(STRIPE_NAMES)[labels]))["accuracy"] == expected
     assert image_run.evaluate((images, np.array(STRIPE_NAMES)[labels - 1]))["accuracy"] < 0.1
     with pytest.raises(kc.InputError, match="training never saw"):
@@ -106,6 +109,7 @@ def test_each_missing_or_mistyped_key_of_the_record_is_named(image_run, tmp_path
         ({"thresholds": [0.5]}, "thresholds"),
         ({"history": []}, "history"),
         ({"history": [{"epoch": 1}], "best_epoch": 1}, "history"),
+        ({"loading": {"colour": 1}}, "loading"),
         ({"reports": {"test": {}}}, "reports"),
     ],
     ids=str,
