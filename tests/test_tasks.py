@@ -3,6 +3,7 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.tasks import OneLabel, SeveralLabels
+from keras_capsules.training.records import default_settings, new_record
 from keras_capsules.training.weighting import weighted
 from support import (
     hums,
@@ -38,3 +39,8 @@ def test_balanced_weights_give_each_class_the_same_total():
     train = kc.data.load((normal(4, 5), [0, 0, 0, 1]), validation=(normal(1, 5, seed=1), [0])).train
     weights = next(weighted(train.batches(), "balanced", train).as_numpy_iterator())[2]
     assert weights == pytest.approx([2 / 3, 2 / 3, 2 / 3, 2])
+
+
+def test_without_validation_data_the_thresholds_lie_between_the_margins():
+    data = kc.data.load(hums(8, 0), validation_split=0)
+    assert new_record(data, default_settings(data, {}), 0).thresholds == [0.5, 0.5]

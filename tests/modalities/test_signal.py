@@ -63,11 +63,10 @@ def test_a_signal_model_that_is_passed_in_is_standardised_also_when_resumed(tmp_
         return model.get_layer("standardize")(data.train.inputs).numpy()
 
     signals, labels = hums(40, 0)
-    data = kc.data.load(((signals - 1000) * 1e-3 + 5, labels), validation_split=0)
+    data = kc.data.load(((signals - 1000) * 1e-3 + 5, labels))
     for standardised in (train(), train()):
         assert_close(standardised.mean(axis=(0, 1)), np.zeros(2), 0.01)
         assert_close(standardised.std(axis=(0, 1)), np.ones(2), 0.01)
-    assert kc.load_run(tmp_path).thresholds == [0.5, 0.5]
 
 
 def test_only_members_that_were_never_adapted_are_standardised():

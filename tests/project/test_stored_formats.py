@@ -24,7 +24,7 @@ from support import (
     tiny_image_model,
 )
 
-FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{number}" for number in (1, 2, 3))
 RELEASE = FORMAT_2 / "release"
 TEXTS = ["a good film", "dull"]
 
@@ -106,3 +106,20 @@ def test_a_text_search_made_with_no_options_resumes_under_new_defaults(tmp_path,
     assert_close(trial.predict(TEXTS)["scores"], stored_scores("text-search", RELEASE), 1e-4)
     run = kc.tune(kc.data.load(sentences(100)), tmp_path, trials=1, resume=True)
     assert (run.history[:24], len(run.history)) == (trial.history, 25)
+
+
+def test_a_run_of_format_3_keeps_its_scale_its_split_and_its_augmentation(tmp_path):
+    images, labels = stripes(30)
+    deep = images.astype("uint16") * 16
+    stored = kc.load_run(unpacked("run", tmp_path, FORMAT_3))
+    assert_close(stored.predict(deep[:2])["scores"], stored_scores("run", FORMAT_3))
+    data = kc.data.load((deep, labels), **kc.data_options(tmp_path))
+    run = kc.train(data, tmp_path, model=tiny_image_model(), epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+
+
+def test_a_search_of_format_2_predicts_and_resumes(tmp_path):
+    stored = kc.load_run(unpacked("search", tmp_path, FORMAT_3))
+    assert_close(stored.predict(stripes(2)[0])["scores"], stored_scores("search", FORMAT_3))
+    run = kc.tune(stripe_data(), tmp_path, hypermodel=tiny_hypermodel, resume=True)
+    assert run.trials == stored.trials

@@ -303,7 +303,7 @@ def test_a_resumed_search_takes_from_its_folder_all_that_it_is_not_given(tmp_pat
 
 def test_a_full_disk_keeps_a_search_s_winner(tmp_path, monkeypatch):
     def copy_one(source, target):
-        if list(target.parent.glob("*.npz")):
+        if source.name != "checkpoint.npz":
             raise OSError(errno.ENOSPC, "No space left on device")
         target.write_bytes(b"another trial's")
 
