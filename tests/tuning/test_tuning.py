@@ -303,13 +303,16 @@ def test_a_resumed_search_takes_from_its_folder_all_that_it_is_not_given(tmp_pat
 
 def test_a_full_disk_keeps_a_search_s_winner(tmp_path, monkeypatch):
     def copy_one(source, target):
-        if source.name != "checkpoint.npz":
+        if copied:
             raise OSError(errno.ENOSPC, "No space left on device")
-        target.write_bytes(b"another trial's")
+        copied.append(target.write_bytes(b"another trial's"))
 
-    shutil.copytree(ROOT / "tests" / "project" / "format-2" / "search", tmp_path / "search")
-    before = (tmp_path / "search" / "checkpoint.npz").read_bytes()
+    def weights():
+        return [(folder / name).read_bytes() for name in ("checkpoint.npz", "model.keras")]
+
+    folder = shutil.copytree(ROOT / "tests" / "project" / "format-2" / "search", tmp_path / "s")
+    before, copied = weights(), []
     monkeypatch.setattr(shutil, "copyfile", copy_one)
     with pytest.raises(OSError, match="No space"):
-        tiny_search(tmp_path / "search", trials=2, resume=True)
-    assert (tmp_path / "search" / "checkpoint.npz").read_bytes() == before
+        tiny_search(folder, trials=2, resume=True)
+    assert weights() == before
