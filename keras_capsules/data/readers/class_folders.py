@@ -13,6 +13,8 @@ from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
 from keras_capsules.data.labels import Unlabelled, encode_labels
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.formats import READERS
+from keras_capsules.data.readers.splits import split_in
 from keras_capsules.data.readers.walking import (
     entries,
     files_below,
@@ -22,13 +24,16 @@ from keras_capsules.data.readers.walking import (
 )
 from keras_capsules.data.texts import check_texts, decode_quietly
 
-_NO_CLASS = re.compile(r"unsup(ervised)?|un-?labell?ed|no[ _-]?labels?", re.I)
+_NO_CLASS = re.compile(r"unsup|un-?labell?ed", re.I)
 
 
-def read_class_folders(folder: Path, options: ReadOptions) -> Examples:
+def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] = ()) -> Examples:
+    """A folder in `known` is a class, even if its name says that it is unlabelled."""
     if visible_entries(folder) == [inner := folder / folder.name] and subfolders(inner):
         folder = inner  # Unpacking an archive often doubles its folder.
-    classes = _class_folders(folder, options.class_names or ())
+    kept = [*known, *(options.inherited("kept_folders") or ())]
+    classes = _class_folders(folder, [*(options.class_names or ()), *kept])
+    _refuse_splits(folder, [e.name for e in classes if e.name not in (options.class_names or ())])
     files, skipped = [], [entry for entry in entries(folder) if not entry.is_dir()]
     for entry in classes:
         found, passed = files_below(entry)
@@ -56,7 +61,9 @@ def read_class_folders(folder: Path, options: ReadOptions) -> Examples:
 
     encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
     inputs = _read_texts(paths, options.encoding) if is_text else check_image_files(paths)
-    return Examples(kind, inputs, encoded, names, origin=str(folder))
+    kept = [name for name in names if _NO_CLASS.fullmatch(name)]
+    reading = {"kept_folders": kept} if kept else {}
+    return Examples(kind, inputs, encoded, names, origin=str(folder), reading=reading)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -84,6 +91,23 @@ def _class_folders(folder: Path, wanted: Sequence[str]) -> list[Path]:
             stacklevel=2,
         )
     return classes
+
+
+def _refuse_splits(folder: Path, names: list[str]) -> None:
+    """Competitions keep flat `train` and `test` folders, with the labels in a table."""
+    splits = {name: split for name in names if (split := split_in(name.rstrip("0123456789")))}
+    trained = {rest for role, rest in splits.values() if role == "train"}
+    tested = {rest for role, rest in splits.values() if role != "train"}
+    # Among other classes, `train` and `test tube` are no pair.
+    if trained & tested or (trained and tested and len(splits) == len(names)):
+        tables = [e.name for e in visible_entries(folder) if e.suffix.lower() in READERS]
+        table = f"the table of labels ({abridged(tables, 4)})" if tables else "a table of labels"
+        raise InputError(
+            f"{abridged(list(splits), 4)} in {folder} are named like splits, but would be read as "
+            f"classes. Put a folder for each class inside them, or give {table} as the source, "
+            "with the folder of its images as --data-dir (`data_dir=`). If they are classes, "
+            "rename them or list them in `class_names`."
+        )
 
 
 def _read_texts(paths: Sequence[Path], encoding: str | None) -> np.ndarray:

@@ -21,7 +21,8 @@ def read_folder(folder: Path, options: ReadOptions) -> Splits:
     parts = _find_splits(folder)
     if not parts:
         return Splits(read_class_folders(folder, options))
-    readers = {role: partial(_read_part, part) for role, part in parts.items()}
+    known = _shared_classes(parts)
+    readers = {role: partial(_read_part, part, known) for role, part in parts.items()}
     splits = read_splits(readers, options, str(parts.get("test")))
     _name_unused(folder, parts, splits)
     if splits.test and parts["train"].is_dir():
@@ -32,9 +33,16 @@ def read_folder(folder: Path, options: ReadOptions) -> Splits:
     return splits
 
 
-def _read_part(path: Path, options: ReadOptions) -> Examples:
+def _shared_classes(parts: dict[str, Path]) -> list[str]:
+    """The training split's folders that another split has too, as one class of several."""
+    names = {role: {entry.name for entry in subfolders(part)} for role, part in parts.items()}
+    trained = names.pop("train")
+    return [name for own in names.values() if len(own) > 1 for name in own & trained]
+
+
+def _read_part(path: Path, known: list[str], options: ReadOptions) -> Examples:
     if path.is_dir():
-        return read_class_folders(path, options)
+        return read_class_folders(path, options, known)
     examples, *others = read_file(path, options)
     if any(others):
         raise InputError(f"{path} holds several splits itself. Give that file as the source.")
