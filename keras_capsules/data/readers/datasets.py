@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -31,7 +32,7 @@ def read_dataset(dataset: tf.data.Dataset, options: ReadOptions) -> Examples:
                 f"The data set exceeds the {MAX_BYTES >> 30} GiB that it may take in memory. "
                 "Give a folder of images or their paths, which are read as they are needed."
             )
-    if all(np.ndim(x) and np.ndim(y) and len(x) == len(y) for x, y in pairs):  # Batches.
+    if pairs and _are_batches(pairs, spec[1].shape):
         pairs = [pair for batch in pairs for pair in zip(*batch, strict=True)]
     if not pairs:
         raise InputError("The data set is empty. Check how it is made.")
@@ -40,6 +41,27 @@ def read_dataset(dataset: tf.data.Dataset, options: ReadOptions) -> Examples:
     if options.class_names is None:  # Keras's `image_dataset_from_directory` sets them.
         options = replace(options, class_names=getattr(dataset, "class_names", None))
     return read_pair(list(zip(*pairs, strict=True)), options)
+
+
+def _are_batches(pairs: list[Any], label_shape: tf.TensorShape) -> bool:
+    if not all(np.ndim(x) and np.ndim(y) and len(x) == len(y) for x, y in pairs):
+        return False
+    if label_shape.rank and label_shape[0] is None:
+        return True
+    # An example's row of 0 and 1 may happen to be as long as its input.
+    x, y = pairs[0]
+    are_rows = y.ndim == 1 and all(
+        row.shape == y.shape and np.isin(row, (0, 1)).all() for _, row in pairs
+    )
+    if not are_rows or x.dtype == object or x.ndim > 3:
+        return True
+    if x.ndim == 1:  # A single number is no input.
+        return False
+    raise InputError(
+        f"The data set yields inputs of shape {x.shape} with {len(y)} labels of 0 and 1, which may "
+        "be one example or a batch. Pass `dataset.batch(32)` if it is one example, and "
+        "`dataset.unbatch().batch(32)` if it is a batch, or else arrays (inputs, labels)."
+    )
 
 
 def _digest(part: np.ndarray | bytes) -> bytes:
