@@ -31,6 +31,15 @@ def is_number(cell: Cell) -> bool:
     return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
 
 
+def is_whole(cell: str) -> bool:
+    return is_number(cell) and float(cell.replace(",", ".")).is_integer()
+
+
+def is_code(cell: str) -> bool:
+    """A number, a date or an id, which the rest of a sentence seldom is."""
+    return bool(re.fullmatch(r"\S*\d\S*", cell[:100])) or form_of(cell) == NUMBERS
+
+
 def form_of(cell: str) -> str | None:
     """What a cell is if it is not a text."""
     start = cell[:_CHARACTERS_TO_JUDGE].strip()

@@ -11,7 +11,7 @@ from keras_capsules.data.examples import abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES
 from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.forms import form_of, is_number, sample
+from keras_capsules.data.readers.forms import form_of, is_code, is_number, sample
 from keras_capsules.data.readers.grids import Grid, Row, check_density
 from keras_capsules.data.readers.tables.table import INPUT_NAMES, LABEL_NAMES, Table, as_list, key
 
@@ -39,7 +39,7 @@ def find_header(file: Path, grid: Grid, options: ReadOptions) -> Table:
         body = _without_header(file, rows[start], rows[start + 1 :])
     else:
         body = rows[start:]
-        names = list(map(str, range(_usual_width(body))))
+        names = list(map(str, range(_usual_width(body, grid))))
     return Table(file, names + [""] * (max(widths[start:]) - len(names)), body, has_header)
 
 
@@ -51,8 +51,11 @@ def _start(file: Path, rows: list[Row], wide: list[int], options: ReadOptions) -
     ]
     wanted = [*as_list(options.text_column), *as_list(options.label_column), *trained]
     known = INPUT_NAMES | LABEL_NAMES | {key(name) for name in wanted if not is_number(str(name))}
+    asked = [*as_list(options.label_column), *(options.inherited("label_columns") or ())]
+    labels = known & {*LABEL_NAMES, *map(key, asked)}
     for index in wide[:4]:  # A title may have several cells too, but not for long.
-        if known & set(map(key, _texts(rows[index]))) and not _is_example(rows, index):
+        is_named = known & set(map(key, _texts(rows[index])))
+        if is_named and (not _is_example(rows, index) or _heads_labels(rows, index, labels)):
             return index, True
     first, below = rows[wide[0]], sample(rows[wide[0] + 1 :])
     if options.header or _is_example(rows, wide[0]):
@@ -85,6 +88,20 @@ def _is_example(rows: list[Row], index: int) -> bool:
     return False
 
 
+def _heads_labels(rows: list[Row], index: int, names: set[str]) -> bool:
+    """Whether one of these names stands above labels, and is not among them."""
+    first = rows[index].cells
+    for column in {key(cell): i for i, cell in enumerate(first) if key(cell) in names}.values():
+        others = (row.cells for row in rows if row.cells != first)
+        cells = [str(own[column]).strip() for own in others if column < len(own)]
+        distinct = set(cells)
+        # Above other words, `class` may be a word to classify.
+        are_labels = 2 * len(distinct) <= len(cells) or all(map(is_number, distinct))
+        if cells and are_labels and key(first[column]) not in map(key, distinct):
+            return True
+    return False
+
+
 def _counts_columns(row: Row) -> bool:
     """As in `0,1` or `label,1,2,3,4`, which is how pandas names the columns of an array."""
     texts = _texts(row)
@@ -96,14 +113,15 @@ def _counts_columns(row: Row) -> bool:
 def _names_columns(first: Row, below: Sequence[Row]) -> bool:
     """Whether a cell is unlike its column, as a word above numbers is, and none is like it."""
     verdicts = set()
+    are_titles = all(text[0].isupper() and text[-1] not in ".!?" for text in _texts(first))
     for column, cell in enumerate(first.cells):
         cells = [str(row.cells[column]).strip() for row in below if column < len(row.cells)]
         if _is_filled(cell) and any(cells):
-            verdicts.add(_is_name_of(str(cell).strip(), list(filter(None, cells))))
+            verdicts.add(_is_name_of(str(cell).strip(), list(filter(None, cells)), are_titles))
     return not below or (True in verdicts and False not in verdicts)
 
 
-def _is_name_of(name: str, cells: list[str]) -> bool | None:
+def _is_name_of(name: str, cells: list[str], is_title: bool) -> bool | None:
     """`None` if there is no telling, as for a word above labels."""
     forms = set(map(form_of, cells))
     if None not in forms:
@@ -111,9 +129,14 @@ def _is_name_of(name: str, cells: list[str]) -> bool | None:
     if 2 * len(set(cells)) <= len(cells):
         return None
     words, lengths = len(name.split()), list(map(len, cells))
+    counts = sorted(len(cell.split()) for cell in cells)
+    # A few words, where nearly every text has more, and most have twice as many.
+    is_brief = words <= 4 and words < counts[len(counts) // 20] and 2 * words <= median(counts)
+    if is_title and is_brief:
+        return True
     if words > 2:
         return 2 * len(name) < min(lengths)
-    is_word_above_phrases = words == 1 < median(len(cell.split()) for cell in cells)
+    is_word_above_phrases = words == 1 < median(counts)
     return is_word_above_phrases or 2 * len(name) < median(lengths) or None
 
 
@@ -139,14 +162,31 @@ def _without_header(file: Path, header: Row, rows: list[Row]) -> list[Row]:
     return [row for row in rows if row.number not in repeats]
 
 
-def _usual_width(rows: list[Row]) -> int:
-    """Without the cells that some rows lack, or that only a few fill: those are spilt text."""
+def _usual_width(rows: list[Row], grid: Grid) -> int:
+    """Without spilt text: the cells that only a few rows fill, or that continue a sentence."""
     shortest = min((len(row.cells) for row in rows if len(row.cells) > 1), default=1)
     ends = sorted(
         next(end for end in range(len(row.cells), 0, -1) if _is_filled(row.cells[end - 1]))
         for row in rows
     )
-    return min(shortest, ends[int(0.9 * (len(rows) - 1))])
+    usual = ends[int(0.9 * (len(rows) - 1))]
+    return shortest if shortest < usual and _run_on(rows, shortest, grid) else usual
+
+
+def _run_on(rows: list[Row], width: int, grid: Grid) -> bool:
+    """Whether the longer rows hold a cut text, and not a column that the others leave out."""
+    if grid.delimiter is None:
+        return True
+    last_cells = {str(row.cells[-1]).strip() for row in rows if len(row.cells) == width} - {""}
+
+    def is_cut(row: Row) -> bool:
+        cell = str(row.cells[width])
+        follows_space = f"{grid.delimiter} {cell}" in grid.lines[row.number - 1]
+        # A cut before the label pushes that into a further cell.
+        return (follows_space and not is_code(cell)) or str(row.cells[-1]).strip() in last_cells
+
+    longer = sample([row for row in rows if any(map(_is_filled, row.cells[width:]))])
+    return 2 * sum(map(is_cut, longer)) >= len(longer)
 
 
 def _is_filled(cell: object) -> bool:

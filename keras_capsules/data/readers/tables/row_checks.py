@@ -8,7 +8,7 @@ from dataclasses import replace
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.readers.forms import is_number
+from keras_capsules.data.readers.forms import is_code, is_number
 from keras_capsules.data.readers.grids import Cell, Grid, Row
 from keras_capsules.data.readers.tables.columns import Columns
 from keras_capsules.data.readers.tables.table import Table
@@ -48,18 +48,20 @@ def mend_spills(table: Table, columns: Columns, grid: Grid) -> Table:
 
 def refuse_cut_texts(table: Table, columns: Columns, grid: Grid) -> None:
     """Without a header, an unused column beside the texts may be a part of them."""
-    if table.has_header or grid.delimiter != "," or len(columns.inputs) > 1:
+    if table.has_header or grid.delimiter in (None, "\t") or len(columns.inputs) > 1:
+        return
+    # Other marks are too rare in texts to be in every one.
+    if grid.delimiter != "," and len({len(row.cells) for row in table.rows}) == 1:
         return
     source = columns.inputs[0]
     for column in {source - 1, source + 1}.intersection(range(_named_width(table))):
         cells = table.some_texts(column)
-        are_codes = all(re.fullmatch(r"\S*\d\S*", cell[:100]) for cell in cells)
-        if column not in columns.labels and any(cells) and not are_codes:
+        if column not in columns.labels and not all(map(is_code, filter(None, cells))):
             row = next(row for row, cell in enumerate(table.texts(column)) if cell)
             raise InputError(
-                f"{table.place(row)} has text in both column {source} and column {column}, so a "
-                "comma may have cut it. Put quotes round the texts or, if one column holds them "
-                f"whole, pass --text-column {source} (`text_column=`)."
+                f"{table.place(row)} has text in both column {source} and column {column}, so "
+                f"{grid.delimiter!r} may have cut it. Put quotes round the texts or, if one column "
+                f"holds them whole, pass --text-column {source} (`text_column=`)."
             )
 
 
@@ -68,7 +70,7 @@ def refuse_swallowed_rows(table: Table, columns: Columns, grid: Grid) -> None:
     if grid.delimiter is None or len(grid.lines) == len(grid.rows):
         return
     label = columns.labels[0]
-    known = set(table.texts(label)) - {""}
+    known, doubtful = set(table.texts(label)) - {""}, []
     for row in table.rows:
         if not row.has_line_break or label >= len(row.cells):
             continue
@@ -78,12 +80,25 @@ def refuse_swallowed_rows(table: Table, columns: Columns, grid: Grid) -> None:
         is_late = Row(row.number, row.cells[:label]).has_line_break
         at, others = (label - len(row.cells), lines[:-1]) if is_late else (label, lines[1:])
         whole = [cells for cells in others if len(cells) >= len(row.cells)]
-        if 2 * sum(cells[at].strip(' "') in known for cells in whole) >= len(others):
+        suspects = [cells[at] for cells in whole if cells[at].strip(' "') in known]
+        if 2 * len(suspects) < len(others):
+            continue
+        # One such line may be chance, unless it is a row to the letter and an inch mark follows.
+        has_inch_mark = any(re.search(r"[\r\n].*\d\Z", str(cell)[-1000:]) for cell in row.cells)
+        if len(suspects) > 1 or (has_inch_mark and known.issuperset(suspects)):
             raise InputError(
                 f"Row {row.number} of {table.file} opens a quote that runs over {len(lines)} "
                 'lines, which look like rows of their own. Write a quote in a text as "", inside '
                 "a quoted cell. If this is one text, save the table as JSON Lines or Excel."
             )
+        doubtful.append(row.number)
+    if doubtful:
+        warnings.warn(
+            f"Row {abridged(doubtful, 5)} of {table.file} is read as one quoted text, but has a "
+            'line that looks like a row of its own. If the quote is a stray one, write it as "", '
+            "inside a quoted cell.",
+            stacklevel=2,
+        )
 
 
 def without_totals(table: Table, columns: Columns) -> Table:
