@@ -58,6 +58,16 @@ def read_strings(
     return "image", check_image_files(paths)
 
 
+def first_to_name_an_image(names: Sequence[str], options: ReadOptions, file: Path) -> int | None:
+    """The position of the first of a table's cells that is the path or the id of an image."""
+    finder, start = _Finder(), options.folder or file.parent
+    for position, written in enumerate(names):
+        name = written.replace("\\", "/")
+        if name and finder.files(finder.folder_of(name, start, file), name):
+            return position
+    return None
+
+
 class _Finder:
     """Finds images by path or by id, listing each folder once."""
 

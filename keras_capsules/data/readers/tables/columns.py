@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 from typing import NamedTuple
 
 from keras_capsules._errors import InputError
@@ -10,6 +11,8 @@ from keras_capsules.data.labels import INDICATORS, Unlabelled
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers import forms
 from keras_capsules.data.readers.splits import role_of
+from keras_capsules.data.readers.strings import first_to_name_an_image
+from keras_capsules.data.readers.tables.number_cells import PIXEL_NAME
 from keras_capsules.data.readers.tables.table import INPUT_NAMES, LABEL_NAMES, Table, as_list, key
 
 _SPLIT_NAMES = {"usage", "split", "set", "subset", "partition", "dataset"}
@@ -25,10 +28,10 @@ class Columns(NamedTuple):
 
 
 def choose_columns(table: Table, options: ReadOptions) -> Columns:
-    inputs = [table.index(name) for name in as_list(options.text_column)]
-    labels = [table.index(name, Unlabelled) for name in as_list(options.label_column)]
-    inputs = inputs or _inherited(table, options, "input_columns")
-    labels = labels or _inherited(table, options, "label_columns")
+    inputs = _stated(table, as_list(options.text_column), options.inherited("input_columns"))
+    labels = _stated(
+        table, as_list(options.label_column), options.inherited("label_columns"), Unlabelled
+    )
     taken = {*inputs, *labels}
     if options.group_column is not None:
         taken.update(table.matches(options.group_column))
@@ -37,8 +40,10 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns:
     free = [i for i in free if i != split]
 
     if not inputs and (numbers := _measurements(table, free, options.kind)):
-        labels = labels or _find_labels(table, _beside(table, numbers, free), options, True)
-        inputs = [i for i in numbers if i not in labels]
+        inputs = _image_column(table, free, numbers, options)
+        if not inputs:
+            labels = labels or _label_of_numbers(table, free, numbers, options)
+            inputs = [i for i in numbers if i not in labels]
     inputs = inputs or [_find_input(table, free)]
     labels = labels or _find_labels(table, sorted(set(free) - set(inputs)), options, False)
     if set(inputs) & set(labels):
@@ -46,8 +51,17 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns:
     return Columns(inputs, labels, split)
 
 
-def _inherited(table: Table, options: ReadOptions, role: str) -> list[int]:
-    names = options.inherited(role) or []
+def _stated(
+    table: Table,
+    asked: list[str | int],
+    trained: list[str] | None,
+    error: type[InputError] = InputError,
+) -> list[int]:
+    """The columns asked for, or else those of training, which a later split need not have."""
+    names = trained or []
+    are_trained = set(map(key, asked)) == set(map(key, names))
+    if asked and (not are_trained or all(map(table.matches, asked))):
+        return [table.index(name, error) for name in asked]
     return [table.index(name) for name in names] if all(map(table.has, names)) else []
 
 
@@ -119,6 +133,54 @@ def _measurements(table: Table, free: list[int], kind: str | None) -> list[int]:
     return numbers
 
 
+def _image_column(
+    table: Table, free: list[int], numbers: list[int], options: ReadOptions
+) -> list[int]:
+    """The column that names images, if there is one. The numbers then only describe them."""
+    if options.kind == "signal":
+        return []
+    # With --data-dir some column must, and ids that are numbers usually come first.
+    others = {*free} - {*numbers[bool(options.folder) :]} | {*_named(table, free, INPUT_NAMES)}
+    others -= {*_named(table, free, LABEL_NAMES)}
+    varied = [i for i in sorted(others) if not _looks_like_labels(table.texts(i))]
+    found = first_to_name_an_image([table.some_texts(i)[0] for i in varied], options, table.file)
+    if found is not None:
+        return [varied[found]]
+    paths = [i for i in sorted(others) if forms.names_images(table.some_texts(i))]
+    if paths and not PIXEL_NAME.search(table.names[numbers[0]]):
+        return paths[:1]
+    if options.folder:
+        raise InputError(
+            f"{table.place(0)} names no image in {options.folder}. Check --data-dir (`data_dir=`), "
+            "or leave it out if the table's numbers are the inputs."
+        )
+    return []
+
+
+def _label_of_numbers(
+    table: Table, free: list[int], numbers: list[int], options: ReadOptions
+) -> list[int]:
+    """A label that only its place sets apart from the numbers must have no rival."""
+    [label] = _find_labels(table, _beside(table, numbers, free), options, True)
+    if label not in numbers or _named(table, [label], LABEL_NAMES):
+        return [label]
+
+    def is_whole(column: int) -> bool:
+        return all(map(forms.is_whole, table.some_texts(column)))
+
+    def is_rival(column: int) -> bool:
+        cells = table.texts(column)
+        if len(set(cells)) == 1 or not all(map(forms.is_whole, set(cells))):
+            return False
+        steps = forms.sample(numbers, 20)
+        return _looks_like_labels(cells) or 2 * sum(map(is_whole, steps)) < len(steps)
+
+    inwards = numbers if label == numbers[0] else numbers[::-1]
+    if rivals := {*takewhile(is_rival, inwards[1:]), *filter(is_rival, inwards[-1:])}:
+        raise _undecided(table, "the labels", "--label-column", sorted({label, *rivals}))
+    return [label]
+
+
 def _beside(table: Table, numbers: list[int], free: list[int]) -> list[int]:
     """Where the label may be. If it is among the numbers, it has a label's name or is at an end."""
     are_alike = table.has_header and len({_stem(table.names[i]) for i in numbers}) == 1
@@ -165,8 +227,12 @@ def _undecided(table: Table, role: str, flag: str, candidates: list[int]) -> Inp
     found = abridged([table.names[i] for i in candidates]) if candidates else "no column"
     argument = flag.removeprefix("--").replace("-", "_")
     numbers = sum(_holds_numbers(table.some_texts(i)) for i in candidates)
-    hint = ' If each row\'s numbers are one signal, pass --kind signal (`kind="signal"`).'
+    hint = ""
+    if numbers > 1 and argument == "text_column":
+        hint = ' If each row\'s numbers are one signal, pass --kind signal (`kind="signal"`).'
+    elif sum(_holds_indicators(table.some_texts(i)) for i in candidates) > 1:
+        hint = " If each class has a column of 0 and 1, give them all."
     return InputError(
         f"In {table.file}, {found} could be {role}. {table.listing} Choose with {flag} "
-        f"(`{argument}=`).{hint if numbers > 1 and argument == 'text_column' else ''}"
+        f"(`{argument}=`).{hint}"
     )

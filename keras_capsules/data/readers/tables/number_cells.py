@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.readers.forms import FEWEST_STEPS, sample, series_in
 from keras_capsules.data.readers.tables.table import Table
 
-_PIXEL_NAME = re.compile(r"pix|^px|^\d+x\d+$|^im(g|age)", re.I)
+PIXEL_NAME = re.compile(r"pix|^px|^\d+x\d+$|^im(g|age)", re.I)
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 
 
@@ -24,7 +25,7 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
     values = _parse(table, columns)
     count, side = values.shape[1], math.isqrt(values.shape[1])
     are_bytes = values.min() >= 0 and values.max() <= 255 and (values == values.round()).all()
-    kind = options.kind or ("image" if _PIXEL_NAME.search(names[0]) else None)
+    kind = options.kind or ("image" if PIXEL_NAME.search(names[0]) else None)
     may_be_image = are_bytes and side**2 == count and side >= FEWEST_STEPS
     # A cell of whole numbers may also be a text of token ids.
     if kind is None and (may_be_image or (len(columns) == 1 and (values == values.round()).all())):
@@ -33,6 +34,8 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
             '--kind image or --kind signal (`kind="image"` or `kind="signal"`).'
         )
     if kind != "image":
+        if len(columns) > 1 and options.like is None:
+            _warn_of_odd_steps(table, names, values)
         return "signal", values[..., None]
     sizes = (options.inherited("pixel_shape"), options.size, (side, side))
     size = next((size for size in sizes if size and math.prod(size) == count), None)
@@ -45,6 +48,19 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
     return "image", check_pixels(
         images.astype("uint8") if are_bytes else images, f"The pixels in {where}"
     )
+
+
+def _warn_of_odd_steps(table: Table, names: list[str], values: np.ndarray) -> None:
+    """Among fractions, a column of whole numbers is more likely an id, a subject or a label."""
+    are_whole = (values == values.round()).all(axis=0)
+    odd = [names[i] for i in np.flatnonzero(are_whole & (values != values[0]).any(axis=0))]
+    if odd and 2 * are_whole.sum() < len(names):
+        warnings.warn(
+            f"The column {abridged(odd)} of {table.file} is read as a step of the signals, but "
+            "unlike the others it holds only whole numbers. If it is no measurement, remove it, or "
+            "pass it as --label-column or, for an id or a subject, as --group-column.",
+            stacklevel=2,
+        )
 
 
 def _parse(table: Table, columns: list[int]) -> np.ndarray:
