@@ -74,8 +74,9 @@ def encode_label_lists(
     ]
     found = {label for labels in rows for label in labels}
     is_table = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
-    if is_table and all(label.lower() in INDICATORS for label in found):
-        flags = [[INDICATORS[label.lower()] for label in labels] for labels in rows]
+    flag = {label: INDICATORS.get(identity(label).lower()) for label in found}
+    if is_table and None not in flag.values():
+        flags = [[flag[label] for label in labels] for labels in rows]
         return _encode_indicators(np.array(flags), names, place)
 
     def first_with(label: str) -> str:
@@ -138,18 +139,23 @@ def _name(label: Any, row: int, place: Place) -> str:
 
 def identity(label: str) -> str:
     """What the spellings of one class share: `1` and `1.0`, or names that look the same."""
-    spaced = unicodedata.normalize("NFC", " ".join(label.split()))
-    visible = "".join(mark for mark in spaced if unicodedata.category(mark) not in ("Cf", "Cc"))
-    if _NUMBER.fullmatch(visible := " ".join(visible.split())) and float(visible).is_integer():
+    if _NUMBER.fullmatch(visible := _as_seen(label)) and float(visible).is_integer():
         return str(int(Decimal(visible)))
     return visible
+
+
+def _as_seen(label: str) -> str:
+    spaced = unicodedata.normalize("NFC", " ".join(label.split()))
+    visible = "".join(mark for mark in spaced if unicodedata.category(mark) not in ("Cf", "Cc"))
+    return " ".join(visible.split())
 
 
 def positions_in(class_names: Sequence[str], labels: Iterable[str]) -> list[int]:
     """Each label's class, by its exact name or else by another spelling; -1 if it has none."""
     exact = {name: index for index, name in enumerate(class_names)}
     alike = {identity(name): index for name, index in exact.items()}
-    return [exact.get(label, alike.get(identity(label), -1)) for label in labels]
+    alike |= {_as_seen(name): index for name, index in exact.items()}
+    return [exact.get(x, alike.get(_as_seen(x), alike.get(identity(x), -1))) for x in labels]
 
 
 def _classes(
@@ -172,7 +178,10 @@ def _classes(
 
 def _class_names(labels: list[str]) -> list[str]:
     """The shortest spelling of each class. Whole numbers lose the `.0` that pandas gives them."""
-    shortest = {identity(label): label for label in sorted(labels, key=len)[::-1]}
+    # Beside `250.01`, `250` and `250.0` are codes, and may well differ.
+    are_codes = any(re.fullmatch(r"[-+]?[0-9]+\.0*[1-9][0-9]*", label) for label in labels)
+    spelling = _as_seen if are_codes else identity
+    shortest = {spelling(label): label for label in sorted(labels, key=len)[::-1]}
     if all(re.fullmatch(r"-?[0-9]+", key) for key in shortest):
         shortest = {key: key if "." in name else name for key, name in shortest.items()}
     return sorted(shortest.values(), key=natural_order)

@@ -14,6 +14,10 @@ _MOST_SPARSITY, _ALWAYS_ALLOWED_CELLS = 100, 1_000_000
 Cell = str | list[str]
 
 
+class Nested(str):
+    """An object as it prints. It may name a class, but is no text to classify."""
+
+
 class Row(NamedTuple):
     number: int
     cells: Sequence[Cell]
@@ -51,8 +55,7 @@ def from_records(file: Path, records: list[tuple[int, dict[str, Any]]]) -> Grid:
 def to_cell(value: Any) -> Cell:
     if isinstance(value, list):
         return list(map(_to_text, value))
-    # In a list, an object cannot pass for a text.
-    return [str(value)] if isinstance(value, dict) else _to_text(value)
+    return Nested(value) if isinstance(value, dict) else _to_text(value)
 
 
 def _to_text(value: Any) -> str:

@@ -10,9 +10,10 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits
+from keras_capsules.data.labels import identity
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.forms import FEWEST_STEPS, holds_series
-from keras_capsules.data.readers.grids import MAX_FIELD_CHARACTERS, Grid
+from keras_capsules.data.readers.grids import MAX_FIELD_CHARACTERS, Grid, Nested
 from keras_capsules.data.readers.splits import read_splits, role_of
 from keras_capsules.data.readers.strings import read_strings
 from keras_capsules.data.readers.tables import row_checks
@@ -67,6 +68,8 @@ def _examples(table: Table, columns: Columns, options: ReadOptions) -> Examples:
         "label_separator": separator,
         "header": table.has_header,
     }
+    if len(set(map(identity, names))) < len(names):
+        reading["labels_as_written"] = True
     if _holds_numbers(table, columns, options):
         kind, inputs = read_numbers(table, columns.inputs, options)
         reading |= {"pixel_shape": list(inputs.shape[1:3])} if kind == "image" else {}
@@ -89,7 +92,7 @@ def _unused(table: Table, columns: Columns, options: ReadOptions) -> list[str]:
 def _read_strings(table: Table, column: int, options: ReadOptions) -> tuple[str, Any]:
     texts = []
     for row, cell in enumerate(table.column(column)):
-        if isinstance(cell, list) or len(cell) > MAX_FIELD_CHARACTERS:
+        if isinstance(cell, list | Nested) or len(cell) > MAX_FIELD_CHARACTERS:
             raise InputError(
                 f"{table.place(row)} must have one text of at most {MAX_FIELD_CHARACTERS:,} "
                 "characters as its input. Check the column."
