@@ -47,7 +47,8 @@ def _choose_bits(peak: int | None, options: ReadOptions) -> int | None:
     if bits < FULL_DEPTH:
         warnings.warn(
             f"These 16-bit pixels reach only {peak:,}, and the training data set no scale for "
-            "them, so they may be read too dark. To set one, pass --pixel-bits (`pixel_bits=`).",
+            "them, so they may be read too dark. That is right if the training images were as "
+            "dark. Otherwise, train a model with --pixel-bits (`pixel_bits=`).",
             stacklevel=2,
         )
     return None
