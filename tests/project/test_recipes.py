@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import best_images
 import faithfulness
+import few_texts
 import harness
 import keras
 import li_protocol
@@ -214,3 +215,12 @@ def test_li_protocol_scores_models_alone_and_averaged_and_resumes(paths):
     before = rows_of(args.figures)
     li_protocol.reproduce("fashion-mnist", args)
     assert rows_of(args.figures) == before
+
+
+def test_few_texts_are_the_first_rows_or_one_fixed_draw_and_the_rival_learns_them():
+    assert few_texts.chosen_rows(2, 4, first=True).tolist() == [True, True, False, False]
+    drawn = few_texts.chosen_rows(10, 100, first=False)
+    assert drawn[:10].sum() < drawn.sum() == 10
+    assert np.array_equal(drawn, few_texts.chosen_rows(10, 100, first=False))
+    data = kc.data.load(sentences(40), test=(["so good", "so fine"], ["positif", "négatif"]))
+    assert few_texts.tf_idf_scores(data) == pytest.approx((1 / 2, 1 / 3))
