@@ -33,7 +33,8 @@ class Signals(Modality):
         return {"epochs": epochs, "batch_size": batch_size}
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:
-        for layer in filter(_awaits_adapting, _first_layers(classifier)):
+        first = list(_first_layers(classifier))
+        for layer in filter(_awaits_adapting, first):
             if isinstance(inputs, tf.data.Dataset):
                 layer.adapt(inputs.map(lambda signals, *_: signals))
                 continue
@@ -41,10 +42,7 @@ class Signals(Modality):
             mean, variance = (f(inputs, axis=(0, 1), dtype="float64") for f in (np.mean, np.var))
             layer.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
             layer.finalize_state()
-        first = set(map(id, _first_layers(classifier)))
-        if any(
-            _awaits_adapting(layer) and id(layer) not in first for layer in sublayers(classifier)
-        ):
+        if any(_awaits_adapting(layer) for layer in sublayers(classifier) if layer not in first):
             warnings.warn(
                 "The model's `standardize` layer has never been adapted, and other layers come "
                 "before it. Call its `adapt` on what those make of the training signals.",

@@ -15,7 +15,7 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules._tokens import vector_rows
 from keras_capsules.data.augmentation import Augment
-from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.examples import Data, Examples, class_counts
 from keras_capsules.data.pipelines import Batcher, SequenceBatcher
 from keras_capsules.data.texts import check_texts
 from keras_capsules.data.vectors import load_vectors
@@ -121,8 +121,8 @@ def _is_imbalanced(train: Examples) -> bool:
     """Whether the commonest class has twice the examples of the rarest."""
     if train.multi_label:
         return False  # Its thresholds are fitted, and make up for a short capsule.
-    counts = np.unique(train.labels, return_counts=True)[1]
-    return bool(counts.max() >= 2 * counts.min())
+    counts = class_counts(train)
+    return bool(counts.max() >= 2 * counts[counts > 0].min())
 
 
 def _tokenizer_of(classifier: keras.Model) -> Tokenizer | None:

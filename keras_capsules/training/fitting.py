@@ -60,11 +60,8 @@ class Fitting:
         self.keeper = Keeper(folder, record, classifier, trainer, validation, is_chief(strategy))
 
     def fit(self, callbacks: Sequence[keras.callbacks.Callback], verbose: bool) -> None:
-        settings, seed, first_epoch = (
-            self.record.settings,
-            self.record.seed,
-            len(self.record.history),
-        )
+        settings, seed = self.record.settings, self.record.seed
+        first_epoch = len(self.record.history)
         if first_epoch >= settings.epochs or self.keeper.out_of_patience:
             return
         batches = self.batcher.epochs(first_epoch, settings.epochs, seed)

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, abridged
-from keras_capsules.data.labels import multi_hot, positions_in
+from keras_capsules.data.examples import Examples, abridged, class_counts
+from keras_capsules.data.labels import positions_in
 from keras_capsules.tasks import task_of
 
 
@@ -23,7 +23,7 @@ def weighted(
 def _weight_of_each_class(class_weight: str | dict[str, float], train: Examples) -> np.ndarray:
     names = train.class_names
     if isinstance(class_weight, str):
-        counts = multi_hot(train.labels, len(names)).sum(axis=0)
+        counts = class_counts(train)
         return counts.sum() / (len(names) * np.maximum(counts, 1))
     positions = positions_in(names, class_weight)
     if unknown := sorted(name for name, at in zip(class_weight, positions, strict=True) if at < 0):

@@ -41,7 +41,7 @@ def plan_search(
     if not is_own:
         hypermodel = default_hypermodel(data, settings, arguments, space)
     vectors = arguments.get("vectors")
-    is_file = isinstance(vectors, str | os.PathLike)
+    file = Path(vectors).expanduser().absolute() if isinstance(vectors, str | os.PathLike) else None
     if algorithm is None:
         algorithm = stored.algorithm if stored else "random"
     record = SearchRecord(
@@ -52,7 +52,7 @@ def plan_search(
         seed=seed if seed is not None else stored.seed if stored else 0,
         settings=settings,
         trials=count or (stored.trials if stored else DEFAULT_TRIALS),
-        vectors_file=str(Path(arguments["vectors"]).expanduser().absolute()) if is_file else None,
+        vectors_file=str(file) if file else None,
         has_own_hypermodel=is_own,
         state={"oracle": {}, "trials": []},
     )
