@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_capsules import layers, losses, models, regularizers
+from keras_capsules import callbacks, layers, losses, models, ops, regularizers
 from keras_capsules._errors import InputError
 from keras_capsules._memory import reuse_memory
 from keras_capsules._version import __version__
@@ -22,6 +22,7 @@ __all__ = [
     "InputError",
     "Run",
     "__version__",
+    "callbacks",
     "data",
     "data_options",
     "explain",
@@ -31,6 +32,7 @@ __all__ = [
     "losses",
     "make_strategy",
     "models",
+    "ops",
     "regularizers",
     "reports",
     "reuse_memory",

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError, check_number
+from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Tensor
 
 __all__ = ["MarginLoss", "SparseMarginLoss"]
@@ -17,6 +17,10 @@ class MarginLoss(keras.losses.Loss):
     """The margin loss of Sabour et al. for one-hot or multi-hot targets `T` and scores `p`.
 
         Σ_k T_k max(0, m⁺ − p_k)² + λ (1 − T_k) max(0, p_k − m⁻)²
+
+    Classes are on the last axis. Scores for each pixel or token, such as `(batch, height, width,
+    classes)`, give the mean over positions, leaving out those that a Keras mask hides. Sample
+    weights may be for each example, `(batch,)`, or for each position.
 
     Args:
         positive_margin: `m⁺`, the score that a present class should reach.
@@ -46,6 +50,14 @@ class MarginLoss(keras.losses.Loss):
                 f"Received: {negative_margin=}, {positive_margin=}"
             )
 
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        if sample_weight is not None and len(getattr(y_pred, "shape", ())) > 2:
+            # Keras would broadcast an example's weight along the last axis, not the first.
+            sample_weight = ops.convert_to_tensor(sample_weight, self.dtype)
+            while 0 < len(sample_weight.shape) < len(y_pred.shape) - 1:
+                sample_weight = ops.expand_dims(sample_weight, -1)
+        return super().__call__(y_true, y_pred, sample_weight)
+
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         targets = self._targets(y_true, y_pred)
         present = ops.square(ops.relu(self.positive_margin - y_pred))
@@ -73,25 +85,80 @@ class MarginLoss(keras.losses.Loss):
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class SparseMarginLoss(MarginLoss):
-    """`MarginLoss` for class indices of shape `(batch,)` or `(batch, 1)`.
+    """`MarginLoss` for class indices, shaped like the scores without their last axis.
 
-    A label that is no index of a score gives a loss of NaN, since a compiled step cannot raise.
+    The indices may also end in an axis of size 1. A label that is no index of a score gives a loss
+    of NaN, since a compiled step cannot raise.
+
+    Args:
+        positive_margin: `m⁺`, the score that a present class should reach.
+        negative_margin: `m⁻`, the score that an absent class should stay under.
+        negative_weight: `λ`, the weight of the absent classes.
+        ignore_class: The label of pixels or tokens to leave out, such as 255 or -1.
+        **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
     Example:
         >>> round(float(kc.losses.SparseMarginLoss()(np.array([0]), np.array([[0.5, 0.3]]))), 3)
         0.18
     """
 
-    def _targets(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    def __init__(
+        self,
+        positive_margin: float = 0.9,
+        negative_margin: float = 0.1,
+        negative_weight: float = 0.5,
+        *,
+        ignore_class: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(positive_margin, negative_margin, negative_weight, **kwargs)
+        self.ignore_class = ignore_class
+        if ignore_class is not None:
+            self.ignore_class = check_integer("ignore_class", ignore_class, minimum=-(2**24))
+            self._with_mask = _WithMask(dtype=self.dtype)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        if self.ignore_class is None:
+            return super().call(y_true, y_pred)
+        labels = self._column(y_true, y_pred)
+        counts = ops.not_equal(labels, self.ignore_class)
+        losses = super().call(ops.where(counts, labels, ops.zeros_like(labels)), y_pred)
+        return self._with_mask([losses, ops.squeeze(counts, -1)])
+
+    def _column(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         true, predicted = tuple(y_true.shape), tuple(y_pred.shape)
-        if len(true) == len(predicted) - 1 and len(predicted) == 2:
-            y_true = ops.expand_dims(y_true, -1)
-        elif len(true) != len(predicted) or true[-1] not in (None, 1):
+        column = (*true, 1) if len(true) == len(predicted) - 1 else true
+        sizes = zip(column[1:], (*predicted[1:-1], 1), strict=False)
+        if len(column) != len(predicted) or any(None not in s and s[0] != s[1] for s in sizes):
             raise InputError(
-                "SparseMarginLoss takes one class index a row, and scores of shape (batch, "
-                "classes). For one-hot targets use MarginLoss; to turn capsules into scores, "
-                f"CapsuleLength. Received: y_true.shape={true}, y_pred.shape={predicted}"
+                "SparseMarginLoss takes one class index for each row, pixel or token of the "
+                "scores, which end in the classes. For one-hot targets use MarginLoss; to turn "
+                f"capsules into scores, CapsuleLength. Received: y_true.shape={true}, "
+                f"y_pred.shape={predicted}"
             )
-        hits = ops.equal(y_true, ops.cast(ops.arange(predicted[-1]), y_true.dtype))
+        return y_true if column is true else ops.expand_dims(y_true, -1)
+
+    def _targets(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        classes = ops.cast(ops.arange(y_pred.shape[-1]), y_true.dtype)
+        hits = ops.equal(self._column(y_true, y_pred), classes)
         in_range = ops.any(hits, axis=-1, keepdims=True)
         return ops.where(in_range, ops.cast(hits, y_pred.dtype), math.nan)
+
+    def get_config(self) -> dict[str, Any]:
+        ignored = {} if self.ignore_class is None else {"ignore_class": self.ignore_class}
+        return super().get_config() | ignored
+
+
+class _WithMask(keras.layers.Layer):
+    """Gives losses a Keras mask, which `Loss` joins with the scores' own before it averages."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = True
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        losses, counts = inputs
+        return losses * ops.cast(counts, losses.dtype)
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: Any) -> Tensor:
+        return inputs[1]

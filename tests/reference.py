@@ -10,7 +10,7 @@ def squash(s):
     return s * length / (1 + length**2)
 
 
-def route(layer, inputs, mask=None, kernel=None, normals=None):
+def route(layer, inputs, mask=None, kernel=None, normals=None, training=False):
     """Returns what `layer` should: (capsules, coupling)."""
     kernel = np.asarray(layer.kernel.numpy() if kernel is None else kernel, "float64")
     mask = np.ones(inputs.shape[:2], bool) if mask is None else mask
@@ -18,7 +18,68 @@ def route(layer, inputs, mask=None, kernel=None, normals=None):
         _route_row(layer.get_config(), _votes(layer, row, kernel, normals), present)
         for row, present in zip(np.asarray(inputs, "float64"), mask, strict=True)
     ]
-    return tuple(np.array(part) for part in zip(*rows, strict=True))
+    sums, couplings = (np.array(part) for part in zip(*rows, strict=True))
+    return _outputs(layer, sums, mask.any(axis=1), training), couplings
+
+
+def _outputs(layer, sums, live, training):
+    """Normalises and squashes the sums, (..., j, e), where `live`."""
+    if layer.batch_norm:
+        gamma, beta, mean, variance = (
+            weight.numpy().astype("float64").reshape(sums.shape[-2:])
+            for weight in layer.normalization.weights
+        )
+        if training:
+            mean, variance = sums[live].mean(axis=0), sums[live].var(axis=0)
+        sums = gamma * (sums - mean) / np.sqrt(variance + 1e-6) + beta
+    return np.apply_along_axis(squash, -1, sums) * live[..., None, None]
+
+
+def convolve(layer, grids, mask=None, training=False):
+    """What a convolutional capsule layer should return."""
+    routing, grids = layer.routing, np.asarray(grids, "float64")
+    kernel, config = layer.kernel.numpy().astype("float64"), layer.routing.get_config()
+    mask = np.ones(grids.shape[:-1], bool) if mask is None else mask
+    batch, *sides, types, _ = grids.shape
+    sizes, strides = np.atleast_1d(layer.kernel_size), np.atleast_1d(layer.strides)
+    axes = [_sources(layer, *axis) for axis in zip(sides, sizes, strides, strict=True)]
+    shape = (batch, *map(len, axes))
+    sums, live = np.zeros((*shape, layer.num_capsules, layer.capsule_dim)), np.ones(shape, bool)
+    for b, *position in np.ndindex(shape):
+        votes = np.zeros((*sizes, types, *sums.shape[-2:]))
+        present = np.zeros((*sizes, types), bool)
+        for tap in np.ndindex(*sizes):
+            source = [axis[p][t] for axis, p, t in zip(axes, position, tap, strict=True)]
+            if None not in source:
+                present[tap] = mask[b, *source]
+                u = np.where(present[tap][:, None], grids[b, *source], 0)
+                votes[tap] = _votes(routing, u, kernel[tap], None)
+        if len(sides) == 1:
+            live[b, *position] = present[
+                (sizes[0] - 1) // 2 if layer.padding == "same" else -1
+            ].any()
+        votes, present = votes.reshape(-1, *votes.shape[-3:]), present.reshape(-1, types)
+        if layer.window == "summed":
+            votes, present = votes.sum(axis=0), present.any(axis=0) | (len(sides) == 2)
+        votes = votes.reshape(-1, *sums.shape[-2:])
+        sums[b, *position], _ = _route_row(config, votes, present.ravel())
+    return _outputs(routing, sums, live, training)
+
+
+def _sources(layer, side, size, stride):
+    """For each output along an axis, the input that each tap reads, or `None`."""
+    same = layer.padding == "same"
+    if "Transpose" in type(layer).__name__:
+        excess = max(size - stride, 0)
+        count, cut = side * stride + excess * (not same), excess // 2 * same
+        writers = {(x * stride + tap - cut, tap): x for x in range(side) for tap in range(size)}
+        return [[writers.get((out, tap)) for tap in range(size)] for out in range(count)]
+    count = math.ceil((side if same else side - size + 1) / stride)
+    before = max(0, (count - 1) * stride + size - side) // 2
+    if "1D" in type(layer).__name__:
+        before = (size - 1) // 2
+    starts = (out * stride - before * same for out in range(count))
+    return [[x if 0 <= x < side else None for x in range(s, s + size)] for s in starts]
 
 
 def _votes(layer, u, kernel, normals):
@@ -35,6 +96,7 @@ def _votes(layer, u, kernel, normals):
 
 
 def _route_row(config, votes, present):
+    """The last pass's sums and coupling."""
     inputs, outputs, width = votes.shape
     reading = config.get("logits")
     size = np.abs if reading == "component" else np.linalg.norm
@@ -51,16 +113,17 @@ def _route_row(config, votes, present):
             if present[i]:
                 weights = np.exp(b[i, :, e])
                 c[i, :, e] = weights / (weights.sum() + config["leaky"])
-        v = np.zeros((outputs, width))
+        s, v = np.zeros((2, outputs, width))
         for j in range(outputs):
-            v[j] = squash(scale * sum(c[i, j] * votes[i, j] for i in range(inputs)))
+            s[j] = scale * sum(c[i, j] * votes[i, j] for i in range(inputs))
+            v[j] = squash(s[j])
         for i, j in np.ndindex(inputs, outputs):
             if reading:
                 output, vote = size(v[j]), size(votes[i, j])
                 b[i, j] += output * vote * np.cos((output - vote) ** 2)
             else:
                 b[i, j] += votes[i, j] @ v[j]
-    return v, c.mean(axis=2)
+    return s, c.mean(axis=2)
 
 
 def primary_2d(layer, images):

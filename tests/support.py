@@ -18,6 +18,28 @@ ROOT = Path(__file__).parent.parent
 STRIPE_NAMES = ["rows", "columns", "[b]plain é"]
 
 
+@keras.saving.register_keras_serializable("tests")
+class Tempered(kc.layers.Routing):
+    """Dynamic routing as a user writes it, with an argument of its own and no `get_config`."""
+
+    def __init__(self, num_capsules, capsule_dim, temperature=1.0, **kwargs):
+        super().__init__(num_capsules, capsule_dim, **kwargs)
+        self.temperature = temperature
+
+    def couple(self, votes):
+        b = votes.zeros()
+        for _ in range(self.iterations - 1):
+            v = kc.ops.squash(votes.weighted_sum(votes.softmax(b)))
+            b += votes.agreement(v) / self.temperature
+        return votes.softmax(b)
+
+
+def unsettle(normalization):
+    """Gives batch normalisation weights that a wrong order or a missing term would show in."""
+    values = np.random.default_rng(0).uniform(0.1, 0.5, (4, *normalization.gamma.shape))
+    normalization.set_weights(list(values))
+
+
 def to_numpy(x):
     return np.asarray(keras.ops.convert_to_numpy(keras.ops.cast(x, "float32")))
 

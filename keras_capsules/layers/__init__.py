@@ -1,18 +1,25 @@
 """Capsule layers, for any Keras backend."""
 
-from keras_capsules.layers.capsules import CapsuleLength, CapsuleMask, Squash
+from keras_capsules.layers.capsules import CapsuleLength, CapsuleMask, FlattenCapsules, Squash
 from keras_capsules.layers.consistency import ConsistencyRouting
+from keras_capsules.layers.convolution import ConvCapsule1D, ConvCapsule2D, ConvCapsule2DTranspose
 from keras_capsules.layers.dynamic import DynamicRouting
 from keras_capsules.layers.hyperplane import HyperplaneRouting
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
+from keras_capsules.layers.routing import Routing
 
 __all__ = [
     "CapsuleLength",
     "CapsuleMask",
     "ConsistencyRouting",
+    "ConvCapsule1D",
+    "ConvCapsule2D",
+    "ConvCapsule2DTranspose",
     "DynamicRouting",
+    "FlattenCapsules",
     "HyperplaneRouting",
     "PrimaryCapsule1D",
     "PrimaryCapsule2D",
+    "Routing",
     "Squash",
 ]

@@ -1,5 +1,6 @@
 """Layers without weights that act on capsules."""
 
+import math
 from typing import Any
 
 import keras
@@ -35,22 +36,65 @@ class Squash(keras.layers.Layer):
 class CapsuleLength(keras.layers.Layer):
     """The length of each vector on the last axis, which is a class capsule's score.
 
-    The lengths of a row are independent of each other and do not sum to 1.
+    The lengths of a row are independent of each other and do not sum to 1. A grid gives scores
+    for each position, and the mask of a sequence becomes `(batch, steps)`, as a loss needs it.
 
     Example:
         >>> float(kc.layers.CapsuleLength()(keras.ops.array([[[3.0, 4.0]]]))[0, 0])
         5.0
     """
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.supports_masking = True
-
     def call(self, inputs: Tensor) -> Tensor:
         return ops.cast(length(inputs), self.compute_dtype)
 
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
+        if previous_mask is None or len(previous_mask.shape) != 3:
+            return previous_mask
+        return ops.any(ops.cast(previous_mask, "bool"), axis=2)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return tuple(input_shape[:-1])
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class FlattenCapsules(keras.layers.Layer):
+    """Lists the capsules of a grid, by position and then type, so that a routing can take them.
+
+    Maps `(batch, steps, types, width)` or `(batch, height, width, types, width)` to `(batch,
+    num_capsules, width)`, and does the same to a mask. Flat capsules pass unchanged.
+
+    Example:
+        >>> tuple(kc.layers.FlattenCapsules()(keras.ops.ones((2, 5, 6, 4, 8))).shape)
+        (2, 120, 8)
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) < 3 or input_shape[-1] is None:
+            raise InputError(
+                "FlattenCapsules takes a grid of capsules, with their width on the last axis. Put "
+                "a primary capsule layer with `flatten=False` before it. "
+                f"Received: input_shape={tuple(input_shape)}"
+            )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        batch, *grid, width = ops.shape(inputs)
+        return ops.reshape(inputs, (batch, math.prod(grid), width))
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
+        if previous_mask is None:
+            return None
+        if len(previous_mask.shape) == len(inputs.shape) - 2:  # One flag a position.
+            previous_mask = ops.repeat(previous_mask, inputs.shape[-2], axis=-1)
+        return previous_mask if len(previous_mask.shape) == 2 else _flattened(previous_mask)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, *grid, width = input_shape
+        return batch, None if None in grid else math.prod(filter(None, grid)), width
+
+
+def _flattened(mask: Tensor) -> Tensor:
+    # A symbolic mask has no sizes to reshape by.
+    return keras.layers.Flatten("channels_last", dtype="bool")(mask)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

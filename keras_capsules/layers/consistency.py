@@ -8,9 +8,9 @@ import keras
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.routing import Passes, consistency_by_component, consistency_by_length
-
-_READINGS = {"length": consistency_by_length, "component": consistency_by_component}
+from keras_capsules.ops.consistency import consistency, sums_by_component
+from keras_capsules.ops.numerics import length, squash
+from keras_capsules.ops.votes import Votes
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -36,6 +36,9 @@ class ConsistencyRouting(Routing):
         ((2, 10, 16), (2, 72, 10))
     """
 
+    # A window's summed votes are long, and the cosine in the update swings wildly for long votes.
+    _gain_of_normalized_window = 0.1
+
     def __init__(
         self,
         num_capsules: int,
@@ -48,10 +51,23 @@ class ConsistencyRouting(Routing):
     ) -> None:
         super().__init__(num_capsules, capsule_dim, share_weights=share_weights, **kwargs)
         self.clip_range = _check_clip_range(clip_range)
-        self.logits = check_choice("logits", logits, _READINGS)
+        self.logits = check_choice("logits", logits, ("length", "component"))
 
-    def _route(self, u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
-        return _READINGS[self.logits](u, kernel, passes, self.clip_range)
+    def couple(self, votes: Votes) -> Tensor:
+        vote_lengths = votes.lengths()
+        b = keras.ops.clip(vote_lengths, *self.clip_range)
+        for _ in range(self.iterations - 1):
+            v = votes.squash(votes.weighted_sum(votes.softmax(b)))
+            b = b + consistency(length(v)[..., None], vote_lengths)
+        return votes.softmax(b)
+
+    def route(self, votes: Votes) -> tuple[Tensor, ...]:
+        if self.logits == "length":
+            return super().route(votes)
+        s, c = sums_by_component(
+            votes.values(), votes.scale, self.iterations, self.leaky, self.clip_range
+        )
+        return squash(votes.normalize(s)), c
 
     def _stable_sum_length(self, divisor: int) -> float:
         if self.logits == "length":

@@ -4,7 +4,7 @@ import keras
 
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.routing import Passes, dynamic
+from keras_capsules.ops.votes import Votes
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -26,6 +26,7 @@ class DynamicRouting(Routing):
         leaky: Add a logit fixed at 0, so that an input can withhold part of its vote.
         scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
             that long sequences do not drive every length to 1.
+        batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
         return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
         kernel_initializer: `None` scales a normal distribution to the layer's size.
         kernel_regularizer: As in `keras.layers.Dense`.
@@ -37,5 +38,12 @@ class DynamicRouting(Routing):
         (2, 10, 16)
     """
 
-    def _route(self, u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
-        return dynamic(u, kernel, passes)
+    def couple(self, votes: Votes) -> Tensor:
+        if self.iterations == 1:
+            return votes.softmax(votes.zeros())
+        outputs = [votes.squash(votes.weighted_sum(1 / (self.num_capsules + self.leaky)))]
+        for _ in range(self.iterations - 2):
+            # The updates add up to û · (the sum of the outputs so far), so `b` need not be kept.
+            c = votes.softmax(votes.agreement(*outputs))
+            outputs.append(votes.squash(votes.weighted_sum(c)))
+        return votes.softmax(votes.agreement(*outputs))

@@ -6,16 +6,15 @@ import keras
 
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.dynamic import DynamicRouting
 from keras_capsules.ops.hyperplanes import fold_projection
-from keras_capsules.ops.routing import Passes, dynamic
 from keras_capsules.regularizers import HyperplaneOrthogonality
 
 _ORTHOGONALITY = HyperplaneOrthogonality()
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class HyperplaneRouting(Routing):
+class HyperplaneRouting(DynamicRouting):
     """Dynamic routing in which each output sees its own hyperplane (after Du et al. 2019).
 
     Output `j` owns a normal `n_j`, a row of `normals`, which is used at unit length:
@@ -63,10 +62,10 @@ class HyperplaneRouting(Routing):
             )
 
     def build(self, input_shape: Shape) -> None:
-        width = input_shape[-1] if self.project == "input" else self.capsule_dim
-        if len(input_shape) == 3:
-            self._check_width(width, "the inputs' width")
         super().build(input_shape)
+        # In a summed window an input is a whole patch, but each of its capsules is projected.
+        width = self.kernel.shape[-2 if self.project == "input" else -1]
+        self._check_width(width, "the inputs' width")
         self.normals = self.add_weight(
             name="normals",
             shape=(self.num_capsules, width),
@@ -75,9 +74,8 @@ class HyperplaneRouting(Routing):
             autocast=False,
         )
 
-    def _route(self, u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
-        normals = keras.ops.cast(self.normals, kernel.dtype)
-        return dynamic(u, fold_projection(kernel, normals, self.project), passes)
+    def vote_matrices(self, kernel: Tensor) -> Tensor:
+        return fold_projection(kernel, keras.ops.cast(self.normals, kernel.dtype), self.project)
 
     def get_config(self) -> dict[str, Any]:
         return {

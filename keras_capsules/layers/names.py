@@ -1,7 +1,11 @@
 """The one table of routing names."""
 
 from collections.abc import Callable
+from typing import Any
 
+import keras
+
+from keras_capsules._errors import InputError
 from keras_capsules.layers.consistency import ConsistencyRouting
 from keras_capsules.layers.dynamic import DynamicRouting
 from keras_capsules.layers.hyperplane import HyperplaneRouting
@@ -12,3 +16,17 @@ ROUTINGS: dict[str, Callable[..., Routing]] = {
     "consistency": ConsistencyRouting,
     "hyperplane": HyperplaneRouting,
 }
+
+
+def named_routing(name: Any) -> Callable[..., Routing]:
+    """One of ours, or a user's by the name that it was registered under."""
+    found = None
+    if isinstance(name, str):
+        found = ROUTINGS.get(name) or keras.saving.get_registered_object(name)
+    if not isinstance(found, type) or not issubclass(found, Routing):
+        raise InputError(
+            f"`routing` must be one of {', '.join(map(repr, ROUTINGS))}; a configured routing "
+            "layer; or 'package>Class', the name of a registered one that has been imported. "
+            f"Received: routing={name!r}"
+        )
+    return found

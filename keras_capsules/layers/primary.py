@@ -1,5 +1,6 @@
 """The layers that turn feature maps into capsules."""
 
+import math
 from typing import Any
 
 import keras
@@ -7,11 +8,13 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.observing import Sighting, report
 from keras_capsules.ops.bilinear import plan_axis
 from keras_capsules.ops.convolution import break_even_batch, transform_conv
 from keras_capsules.ops.dispatch import by_batch_size
-from keras_capsules.ops.masks import zero_masked
+from keras_capsules.ops.masks import window_mask, zero_masked
 from keras_capsules.ops.numerics import squash
+from keras_capsules.ops.windows import count_windows
 
 _FLOAT16_MAX = 65504.0
 # Keras's 0.99 leaves the moving statistics far behind during a short run.
@@ -28,6 +31,7 @@ class _PrimaryCapsule(keras.layers.Layer):
         *,
         padding: str,
         batch_norm: bool,
+        flatten: bool,
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         kernel_regularizer: Any = None,
@@ -39,6 +43,7 @@ class _PrimaryCapsule(keras.layers.Layer):
         self.capsule_dim = check_integer("capsule_dim", capsule_dim)
         self.padding = check_choice("padding", padding, ("valid", "same"))
         self.batch_norm = bool(batch_norm)
+        self.flatten = bool(flatten)
         self.use_bias = bool(use_bias)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
@@ -75,14 +80,18 @@ class _PrimaryCapsule(keras.layers.Layer):
         if self.batch_norm:
             features = self.normalization(features, training=training, mask=mask)
         batch, *positions, _ = ops.shape(features)
-        count = self.num_capsules
-        for size in positions:
-            count = count * size
-        capsules = ops.reshape(features, (batch, count, self.capsule_dim))
-        return ops.cast(squash(capsules), self.compute_dtype)
+        grid = (*positions, self.num_capsules)
+        shape = (batch, *([math.prod(grid)] if self.flatten else grid), self.capsule_dim)
+        return ops.cast(squash(ops.reshape(features, shape)), self.compute_dtype)
 
-    def _count_windows(self, size: int, window: int, stride: int) -> int:
-        return ((size if self.padding == "same" else size - window + 1) + stride - 1) // stride
+    def _output_shape(self, input_shape: Shape, *window: tuple[int, ...]) -> Shape:
+        """`window` is the sizes and the strides."""
+        axes = zip(input_shape[1:-1], *window, strict=True)
+        sides = [n and count_windows(n, size, stride, self.padding) for n, size, stride in axes]
+        if not self.flatten:
+            return input_shape[0], *sides, self.num_capsules, self.capsule_dim
+        count = None if None in sides else math.prod(sides) * self.num_capsules
+        return input_shape[0], count, self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -93,6 +102,7 @@ class _PrimaryCapsule(keras.layers.Layer):
             "strides": self.strides,
             "padding": self.padding,
             "batch_norm": self.batch_norm,
+            "flatten": self.flatten,
             "use_bias": self.use_bias,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
@@ -114,6 +124,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         strides: One integer, or (height, width).
         padding: `"valid"` or `"same"`.
         batch_norm: Normalise the convolution's output before squashing it.
+        flatten: If false, return a grid, `(batch, rows, columns, num_capsules, capsule_dim)`.
         algorithm: How to convolve; the weights and, within rounding, the results are the same.
             `"direct"` is Keras's convolution. `"transform"` needs fewer multiplications for large
             kernels. `"auto"` takes it where it is faster, in float32 on TensorFlow's CPU. A graph
@@ -136,12 +147,12 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
         batch_norm: bool = False,
+        flatten: bool = True,
         algorithm: str = "auto",
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            num_capsules, capsule_dim, padding=padding, batch_norm=batch_norm, **kwargs
-        )
+        options = {"padding": padding, "batch_norm": batch_norm, "flatten": flatten, **kwargs}
+        super().__init__(num_capsules, capsule_dim, **options)
         self.kernel_size = check_pair("kernel_size", kernel_size)
         self.strides = check_pair("strides", strides)
         self.algorithm = check_choice("algorithm", algorithm, ("auto", "direct", "transform"))
@@ -166,7 +177,9 @@ class PrimaryCapsule2D(_PrimaryCapsule):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self._check_shape(inputs.shape)
-        return self._to_capsules(self._convolve(inputs, bool(training)), training)
+        capsules = self._to_capsules(self._convolve(inputs, bool(training)), training)
+        report(lambda: Sighting(self, capsules))
+        return capsules
 
     def _convolve(self, images: Tensor, training: bool) -> Tensor:
         kernel = ops.convert_to_tensor(self.kernel)
@@ -198,11 +211,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         return {**super().get_config(), "algorithm": self.algorithm}
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        batch, height, width, _ = input_shape
-        if height is None or width is None:
-            return batch, None, self.capsule_dim
-        rows, columns = map(self._count_windows, (height, width), self.kernel_size, self.strides)
-        return batch, rows * columns * self.num_capsules, self.capsule_dim
+        return self._output_shape(input_shape, self.kernel_size, self.strides)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -213,9 +222,18 @@ class PrimaryCapsule1D(_PrimaryCapsule):
     position, then type. Pad sequences on the right and pass a mask, `(batch, steps)`. The result
     then does not depend on the padding, and carries a mask for the routing layer.
 
-    The arguments are those of `PrimaryCapsule2D`, with one integer for each size. With
-    `padding="same"`, window `t` is centred on step `t * strides`. Keras's `Conv1D` differs at
-    strides over 1, where its windows shift with the padded length.
+    Args:
+        num_capsules: Capsule types at each step.
+        capsule_dim: Width of a capsule. 8 or 16 is usual.
+        kernel_size: The steps in a window.
+        strides: The steps from one window to the next.
+        padding: `"valid"`, or `"same"`, which centres window `t` on step `t * strides`. Keras's
+            `Conv1D` differs at strides over 1, where its windows shift with the padded length.
+        batch_norm: Normalise the convolution's output before squashing it.
+        flatten: If false, return a grid, `(batch, windows, num_capsules, capsule_dim)`, whose mask
+            is `(batch, windows, num_capsules)`.
+        **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
+            `kernel_constraint`, as in `keras.layers.Conv1D`.
 
     Example:
         >>> layer = kc.layers.PrimaryCapsule1D(4, 8, kernel_size=3)
@@ -232,11 +250,11 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         strides: int = 1,
         padding: str = "same",
         batch_norm: bool = False,
+        flatten: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            num_capsules, capsule_dim, padding=padding, batch_norm=batch_norm, **kwargs
-        )
+        options = {"padding": padding, "batch_norm": batch_norm, "flatten": flatten, **kwargs}
+        super().__init__(num_capsules, capsule_dim, **options)
         self.kernel_size = check_integer("kernel_size", kernel_size)
         self.strides = check_integer("strides", strides)
 
@@ -267,24 +285,24 @@ class PrimaryCapsule1D(_PrimaryCapsule):
             sides = [(self.kernel_size - 1) // 2, self.kernel_size // 2]
             inputs = ops.pad(inputs, [[0, 0], sides, [0, 0]])
         features = ops.conv(inputs, self.kernel, self.strides, "valid", data_format="channels_last")
-        if mask is None:
-            return self._to_capsules(features, training)
-        capsules = self._to_capsules(features, training, self._window_mask(mask))
-        return zero_masked(capsules, self.compute_mask(inputs, mask))
+        live = self.compute_mask(inputs, mask)
+        if live is None:
+            capsules = self._to_capsules(features, training)
+        else:
+            capsules = self._to_capsules(features, training, self._window_mask(mask))
+            capsules = zero_masked(capsules, live)
+        report(lambda: Sighting(self, capsules, live))
+        return capsules
 
     def _window_mask(self, mask: Tensor) -> Tensor:
-        """A window counts if it would exist without the padding."""
-        deciding_step = 0 if self.padding == "same" else self.kernel_size - 1
-        return ops.cast(mask, "bool")[:, deciding_step :: self.strides]
+        return window_mask(mask, self.kernel_size, self.strides, self.padding)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         if previous_mask is None:
             return None
-        return ops.repeat(self._window_mask(previous_mask), self.num_capsules, axis=1)
+        live = self._window_mask(previous_mask)
+        live = live if self.flatten else ops.expand_dims(live, -1)
+        return ops.repeat(live, self.num_capsules, axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        batch, steps, _ = input_shape
-        if steps is None:
-            return batch, None, self.capsule_dim
-        windows = self._count_windows(steps, self.kernel_size, self.strides)
-        return batch, windows * self.num_capsules, self.capsule_dim
+        return self._output_shape(input_shape, (self.kernel_size,), (self.strides,))

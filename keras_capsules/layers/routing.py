@@ -1,16 +1,22 @@
-"""What the routing layers share: the kernel, masks, precision and checks."""
+"""The base of every routing: its kernel, masks, normalisation, precision and config."""
 
 import math
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.configs import added_arguments
+from keras_capsules.layers.observing import Sighting, report
+from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
+from keras_capsules.ops.holding import held
 from keras_capsules.ops.masks import zero_masked
-from keras_capsules.ops.routing import Passes
+from keras_capsules.ops.numerics import length, squash
+from keras_capsules.ops.vote_forms import Form, with_form
+from keras_capsules.ops.votes import Voters, Votes, check_shape
 
 # Stands in for an unknown number of inputs when sizing a shared kernel: about a sentence's worth.
 _TYPICAL_NUM_INPUTS = 128
@@ -18,10 +24,55 @@ _TYPICAL_NUM_INPUTS = 128
 _MAX_GAIN = 10.0
 # The same for a sum that is a mean, which one input alone must not saturate.
 _MAX_GAIN_OF_MEAN = 2.0
+# Normalised sums start at this length, which `squash` takes to about the next.
+_NORMALIZED_LENGTH, _TYPICAL_LENGTH = 1.5, 0.65
+
+
+class Window(NamedTuple):
+    """The window of a convolutional capsule layer, whose kernel the routing holds."""
+
+    size: tuple[int, ...]
+    types: int
+    width: int
+    voters: float
+    """How many capsules vote for one output."""
 
 
 class Routing(keras.layers.Layer):
-    """Base of the routing layers, which supply `_route`. `DynamicRouting` lists the arguments."""
+    """The base of every routing. Subclass it and write `couple(votes)` to make your own.
+
+    Input `i` votes `û_ij = u_i W_ij` for output `j`, and a routing is a rule for the coupling `c`:
+
+        v_j = squash(normalize(Σ_i c_ij û_ij))
+
+    Maps `(batch, num_inputs, width)` to `(batch, num_capsules, capsule_dim)`. Call it as
+    `layer(x)` or `layer(x, mask=m)`, where `m` is `(batch, num_inputs)` and false at padding.
+    The hooks may be traced more than once, so they must keep no state.
+
+    Args:
+        num_capsules: Number of outputs. For a classifier, one a class.
+        capsule_dim: Width of an output. 8 to 32 is usual.
+        share_weights: Use one matrix an output for all inputs, whose number may then vary.
+        iterations: Routing passes, for the hooks to read.
+        leaky: Add a logit fixed at 0, so that an input can withhold part of its vote.
+        scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
+            that long sequences do not drive every length to 1.
+        batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
+        return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
+        kernel_initializer: `None` scales a normal distribution to the layer's size.
+        kernel_regularizer: As in `keras.layers.Dense`.
+        kernel_constraint: As in `keras.layers.Dense`.
+
+    Example:
+        >>> class ByLength(kc.layers.Routing):
+        ...     def couple(self, votes):
+        ...         return votes.softmax(votes.lengths())
+        >>> tuple(ByLength(10, 16)(keras.ops.ones((2, 72, 8))).shape)
+        (2, 10, 16)
+    """
+
+    # Normalisation undoes the kernel's scale, and a window's learns faster if it starts smaller.
+    _gain_of_normalized_window = 0.5
 
     def __init__(
         self,
@@ -32,6 +83,7 @@ class Routing(keras.layers.Layer):
         iterations: int = 3,
         leaky: bool = False,
         scale_by_count: bool = False,
+        batch_norm: bool = False,
         return_coupling: bool = False,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
@@ -40,16 +92,33 @@ class Routing(keras.layers.Layer):
     ) -> None:
         # Inputs keep their dtype until `call` has chosen one that cannot overflow.
         super().__init__(**{"autocast": False, **kwargs})
+        if type(self).couple is Routing.couple and type(self).route is Routing.route:
+            raise InputError(
+                f"{type(self).__name__} has no rule for the coupling. Write `couple(self, votes)` "
+                "in a subclass of Routing, or use one such as DynamicRouting."
+            )
         self.num_capsules = check_integer("num_capsules", num_capsules)
         self.capsule_dim = check_integer("capsule_dim", capsule_dim)
         self.iterations = check_integer("iterations", iterations)
         self.share_weights = bool(share_weights)
         self.leaky = bool(leaky)
         self.scale_by_count = bool(scale_by_count)
+        self.batch_norm = bool(batch_norm)
         self.return_coupling = bool(return_coupling)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self._window: Window | None = None
+        if self.batch_norm:
+            self.normalization = keras.layers.BatchNormalization(
+                momentum=BATCH_NORM_MOMENTUM,
+                epsilon=1e-6,  # The sums of a small kernel have variances below Keras's 1e-3.
+                gamma_initializer=keras.initializers.Constant(
+                    _NORMALIZED_LENGTH / math.sqrt(self.capsule_dim)
+                ),
+                dtype=self._wide_dtype,
+                name="batch_norm",
+            )
         if self.num_capsules == 1 and not self.leaky:
             warnings.warn(
                 "With one output capsule every coupling is 1, so routing does nothing. "
@@ -57,44 +126,84 @@ class Routing(keras.layers.Layer):
                 stacklevel=2,
             )
 
+    def couple(self, votes: Votes) -> Tensor:
+        """Returns the coupling, `(batch, num_capsules, num_inputs)`."""
+        raise NotImplementedError
+
+    def route(self, votes: Votes) -> tuple[Tensor, ...]:
+        """Returns the outputs and the coupling, and then any activations, `(batch, num_capsules)`.
+
+        With activations, each output keeps its direction and takes its activation as its length.
+        """
+        c = self.couple(votes)
+        check_shape(c, (None, self.num_capsules, None), "`couple` returns a coupling (B, J, N)")
+        return squash(votes.normalize(votes.weighted_sum(c))), c
+
+    def matrix_shape(self, width: int) -> tuple[int, int]:
+        """The last two axes of `kernel`, for input capsules of this width."""
+        return width, self.capsule_dim
+
+    def vote_matrices(self, kernel: Tensor) -> Tensor:
+        """Turns `kernel` into the matrices `W`, `(..., num_capsules, width, capsule_dim)`."""
+        return kernel
+
     def build(self, input_shape: Shape) -> None:
-        layer = type(self).__name__
-        if len(input_shape) != 3 or input_shape[2] is None:
-            raise InputError(
-                f"{layer} takes capsules of shape (batch, num_inputs, width), with a known width. "
-                "Put a primary capsule layer or `keras.layers.Reshape((-1, width))` before it. "
-                f"Received: input_shape={tuple(input_shape)}"
-            )
+        self._check_shape(input_shape)
         _, num_inputs, width = input_shape
-        if num_inputs is None and not self.share_weights:
-            raise InputError(
-                f"{layer} holds a matrix for each input capsule, so it must know their number. "
-                "Fix the input's size, or pass `share_weights=True`. "
-                f"Received: input_shape={tuple(input_shape)}"
-            )
-        shape = (self.num_capsules, width, self.capsule_dim)
+        assert width is not None
+        window = self._window or Window(
+            (), num_inputs or 0, width, num_inputs or _TYPICAL_NUM_INPUTS
+        )
+        types = () if self.share_weights else (window.types,)
+        matrix = self.matrix_shape(window.width)
+        gain, sum_length = self._initial_gain(num_inputs or _TYPICAL_NUM_INPUTS, window)
         self.kernel = self.add_weight(
             name="kernel",
-            shape=shape if self.share_weights else (num_inputs, *shape),
-            initializer=self.kernel_initializer or self._scaled_initializer(num_inputs),
+            shape=(*window.size, *types, self.num_capsules, *matrix),
+            initializer=self.kernel_initializer
+            or keras.initializers.RandomNormal(stddev=gain / math.sqrt(matrix[1])),
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
             autocast=False,
         )
+        if self.batch_norm:
+            # From Keras's 1, the moving variance would take a hundred steps to come down to this.
+            variance = (_TYPICAL_LENGTH * sum_length) ** 2 / self.capsule_dim
+            self.normalization.moving_variance_initializer = keras.initializers.Constant(variance)
+            self.normalization.build((None, self.num_capsules * self.capsule_dim))
         self.input_spec = keras.InputSpec(
             shape=(None, None if self.share_weights else num_inputs, width)
         )
 
-    def _scaled_initializer(self, num_inputs: int | None) -> keras.Initializer:
-        """Starts the outputs at middling lengths, where `squash` has a gradient.
+    def _check_shape(self, shape: Shape) -> None:
+        layer = type(self).__name__
+        if len(shape) != 3 or shape[2] is None:
+            raise InputError(
+                f"{layer} takes capsules of shape (batch, num_inputs, width), with a known width. "
+                "Put `kc.layers.FlattenCapsules()` between it and a grid of capsules. After other "
+                "features, put a primary capsule layer or `keras.layers.Reshape((-1, width))`. "
+                f"Received: input_shape={tuple(shape)}"
+            )
+        if shape[1] is None and not self.share_weights:
+            raise InputError(
+                f"{layer} holds a matrix for each input capsule, so it must know their number. "
+                "Fix the input's size, or pass `share_weights=True`. "
+                f"Received: input_shape={tuple(shape)}"
+            )
 
-        N unrelated votes, each coupled by 1/J, sum to √N/J times a vote's length.
+    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
+        """How long the first votes are, and their sums, for inputs of length 1.
+
+        N unrelated votes, each coupled by 1/J, sum to √N/J times a vote's length. That sum should
+        be of middling length, where `squash` has a gradient.
         """
-        count = num_inputs or _TYPICAL_NUM_INPUTS
-        divisor = count if self.scale_by_count else self.num_capsules
-        gain = min(1.0, self._stable_sum_length(divisor)) * divisor / math.sqrt(count)
-        gain = min(gain, _MAX_GAIN_OF_MEAN if self.scale_by_count else _MAX_GAIN)
-        return keras.initializers.RandomNormal(stddev=gain / math.sqrt(self.capsule_dim))
+        divisor = inputs if self.scale_by_count else self.num_capsules
+        growth = math.sqrt(window.voters) / divisor
+        most = _MAX_GAIN_OF_MEAN if self.scale_by_count else _MAX_GAIN
+        gain = min(1.0, self._stable_sum_length(divisor)) / growth
+        gain = min(gain, most / math.sqrt(math.prod(window.size)))
+        gain *= self._gain_of_normalized_window if self.batch_norm and window.size else 1
+        return gain, gain * growth
 
     def _stable_sum_length(self, divisor: int) -> float:
         """The longest first sum `s` that later passes do not drive to saturation.
@@ -103,34 +212,89 @@ class Routing(keras.layers.Layer):
         """
         return (self.capsule_dim / (2 * divisor)) ** (1 / 3)
 
+    @property
+    def _wide_dtype(self) -> str:
+        return "float64" if self.compute_dtype == "float64" else "float32"
+
+    def _cast_inputs(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
+        # Sums over thousands of inputs overflow float16; bfloat16 has the range of float32.
+        u = ops.cast(inputs, "bfloat16" if self.compute_dtype == "bfloat16" else self._wide_dtype)
+        return u if mask is None else zero_masked(u, mask)
+
+    def _matrices(self, width: int) -> Tensor:
+        matrices = self.vote_matrices(ops.cast(self.kernel, self._wide_dtype))
+        expected = (*self.kernel.shape[:-2], width, self.capsule_dim)
+        if tuple(matrices.shape) != expected:
+            raise InputError(
+                f"`vote_matrices` must turn the kernel, {tuple(self.kernel.shape)}, into matrices "
+                f"of shape {expected}. Received: {tuple(matrices.shape)}"
+            )
+        return matrices
+
     def call(
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
-        wide = "float64" if self.compute_dtype == "float64" else "float32"
-        # Sums over thousands of inputs overflow float16; bfloat16 has the range of float32.
-        u = ops.cast(inputs, "bfloat16" if self.compute_dtype == "bfloat16" else wide)
-        if mask is None:
-            presence = ops.ones_like(u[:, :, :1], dtype=wide)  # (b, i, 1)
-        else:
-            u = zero_masked(u, mask)
-            presence = ops.expand_dims(ops.cast(ops.cast(mask, "bool"), wide), -1)
-        scale = None
-        if self.scale_by_count:
-            scale = self.num_capsules / ops.maximum(ops.sum(presence, axis=(1, 2)), 1)
-
-        v, c = self._route(
-            u,
-            ops.cast(self.kernel, wide),
-            Passes(self.iterations, self.leaky, bool(training), scale),
+        u, matrices = self._cast_inputs(inputs, mask), self._matrices(inputs.shape[-1])
+        mask = None if mask is None else ops.cast(mask, "bool")
+        live_rows = None if mask is None or not self.batch_norm else ops.any(mask, axis=1)
+        rows, count, _ = ops.shape(u)
+        voters = Voters(rows, count, lambda: u[:, :, None], mask, live_rows)
+        v, c = with_form(
+            u, matrices, lambda form: self._routed(form, voters, matrices, training), bool(training)
         )
-        v = ops.cast(v, self.compute_dtype)
+        report(lambda: Sighting(self, v, None, c))
         if not self.return_coupling:
             return v
-        c = ops.repeat(presence, self.num_capsules, axis=2) * c
-        return v, ops.cast(c, self.compute_dtype)
+        return v, ops.cast(ops.transpose(c, (0, 2, 1)), self.compute_dtype)
 
-    def _route(self, u: Tensor, kernel: Tensor, passes: Passes) -> tuple[Tensor, Tensor]:
-        raise NotImplementedError
+    def _routed(
+        self, form: Form, voters: Voters, matrices: Tensor, training: bool | None
+    ) -> tuple[Tensor, Tensor]:
+        """Runs the hooks. Returns the outputs (rows, j, e) and the coupling (rows, j, i)."""
+        normalized = []
+
+        def normalize(s: Tensor) -> Tensor:
+            if not self.batch_norm:
+                return s
+            normalized.append(True)
+            flat = ops.reshape(s, (-1, self.num_capsules * self.capsule_dim))
+            flat = self.normalization(flat, training=training, mask=voters.live_rows)
+            return ops.reshape(flat, (-1, self.num_capsules, self.capsule_dim))
+
+        votes = Votes(
+            form,
+            voters,
+            matrices,
+            leaky=self.leaky,
+            scale_by_count=self.scale_by_count,
+            normalize=normalize,
+            training=bool(training),
+        )
+        v, c = self._outputs_of(self.route(votes), voters)
+        if self.batch_norm and len(normalized) != 1:
+            raise InputError(
+                f"With `batch_norm=True`, {type(self).__name__}.route must call `votes.normalize` "
+                f"once, on its last sums. It called it {len(normalized)} times."
+            )
+        if voters.live_rows is not None:
+            v = v * ops.cast(voters.live_rows, v.dtype)[:, None, None]
+        if voters.mask is not None:
+            c = c * ops.cast(voters.mask, c.dtype)[:, None]
+        return ops.cast(v, self.compute_dtype), c
+
+    def _outputs_of(self, routed: Any, voters: Voters) -> tuple[Tensor, Tensor]:
+        if not isinstance(routed, tuple | list) or len(routed) not in (2, 3):
+            raise InputError(
+                "`route` must return (outputs, coupling), or (outputs, coupling, activations)."
+            )
+        v, c, *activations = routed
+        leading = (voters.rows, self.num_capsules)
+        check_shape(v, (*leading, self.capsule_dim), "`route` first returns outputs (B, J, e)")
+        check_shape(c, (*leading, voters.number), "`route` then returns a coupling (B, J, N)")
+        for a in activations:
+            check_shape(a, leading, "`route` last returns activations (B, J)")
+            v = v * held(a / ops.maximum(length(v), 1e-12))[..., None]
+        return v, c
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
         """Every output capsule is present, so the mask ends here."""
@@ -144,7 +308,7 @@ class Routing(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         initializer = self.kernel_initializer
-        return {
+        config = {
             **super().get_config(),
             "num_capsules": self.num_capsules,
             "capsule_dim": self.capsule_dim,
@@ -152,8 +316,10 @@ class Routing(keras.layers.Layer):
             "iterations": self.iterations,
             "leaky": self.leaky,
             "scale_by_count": self.scale_by_count,
+            "batch_norm": self.batch_norm,
             "return_coupling": self.return_coupling,
             "kernel_initializer": initializer and keras.initializers.serialize(initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
             "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
         }
+        return config | added_arguments(self, config)

@@ -1,6 +1,6 @@
-"""Reading the coupling and the votes out of a classifier."""
+"""Dividing a classifier's scores among its primary capsules, and then among pixels or tokens."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -8,62 +8,70 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.layers import (
-    CapsuleLength,
-    HyperplaneRouting,
-    PrimaryCapsule1D,
-    PrimaryCapsule2D,
-)
-from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.hyperplanes import fold_projection
+from keras_capsules.layers import CapsuleLength, PrimaryCapsule1D, PrimaryCapsule2D
+from keras_capsules.layers.observing import Sighting, observing
+from keras_capsules.ops.holding import holding_factors
 
-_HEAD: tuple[Any, ...] = ((PrimaryCapsule1D, PrimaryCapsule2D), Routing, CapsuleLength)
 _FADING_STEPS = 16
 
 
+class Credit(NamedTuple):
+    """What one input's primary capsules gave to some classes. Each list has an entry a layer."""
+
+    scores: np.ndarray
+    shares: list[np.ndarray]
+    """(classes, positions). Together they add up to the scores."""
+    pulls: list[np.ndarray]
+    """(classes, ..., d). A capsule supplies its dot product with this."""
+
+
 class Probe:
-    """A class capsule is `squash(Σ_i c_ij û_ij)`. An input capsule's share of its length is the
-    part of that sum, along the class capsule, that the input supplies."""
+    """With its couplings and the factors of `squash` held, a capsule layer is linear. A score is
+    then a sum over the primary capsules, each times its gradient, through any number of layers.
+
+    For one routing, that is the part of `Σ_i c_ij û_ij` along the class capsule that `i` supplies.
+    """
 
     def __init__(self, model: keras.Model) -> None:
-        head = [layer for layer in model.layers if not isinstance(layer, keras.layers.Dropout)][-3:]
-        if len(head) < 3 or not all(map(isinstance, head, _HEAD)):
+        layers = [layer for layer in model.layers if not isinstance(layer, keras.layers.Dropout)]
+        if not isinstance(layers[-1], CapsuleLength) or not any(map(_is_primary, sublayers(model))):
             raise InputError(
-                "Highlights need a model that ends in a primary capsule layer, a routing layer and "
+                "Highlights need a model with a primary capsule layer, which ends in "
                 "CapsuleLength. For an ensemble, use one of its members."
             )
         self.model = model
-        self.primary, routing, _ = head
         self.embedding = _embedding_under_rnn(model)
-        traced = [self.embedding] if self.embedding else []
-        inputs, (capsules, *embedded) = _outputs_of(model, [self.primary, *traced])
-        twin = type(routing).from_config({**routing.get_config(), "return_coupling": True})
-        outputs = twin(capsules)
-        twin.set_weights(routing.get_weights())
-        self.inner = keras.Model(inputs, [capsules, *outputs])
-        self.lower = keras.Model(inputs, [capsules, *embedded] if embedded else capsules)
-        self.kernel = routing.kernel.numpy()
-        if isinstance(routing, HyperplaneRouting):
-            folded = fold_projection(self.kernel, routing.normals.numpy(), routing.project)
-            self.kernel = np.asarray(folded)
+        self.with_embedded = self.embedding and _also_returning(model, self.embedding)
 
-    def shares(self, x: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """For a batch of one: each position's share of each score, (positions, j), and `pull`.
+    def credit(self, x: tf.Tensor, classes: list[int]) -> Credit:
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            with holding_factors():
+                all_scores, seen = _run(self.model, x, tape)
+            scores = [tf.cast(all_scores[0, j], tf.float32) for j in classes]
+        capsules = [sighting.capsules for sighting in seen]
+        by_class = [tape.gradient(s, capsules, unconnected_gradients="zero") for s in scores]
+        pulls = [np.concatenate(each).astype("float32") for each in zip(*by_class, strict=True)]
+        for index, earlier in enumerate(capsules[:-1]):  # Or it would be counted twice.
+            if tape.gradient(capsules[index + 1 :], earlier) is not None:
+                pulls[index][:] = 0
+        shares = [
+            (pull * np.asarray(u, "float32")).reshape(len(classes), -1, _width(layer)).sum(axis=2)
+            for (layer, u, *_), pull in zip(seen, pulls, strict=True)
+        ]
+        totals = np.array(scores)
+        if totals.any() and any(map(np.any, capsules)) and not any(map(np.any, pulls)):
+            raise InputError(
+                "Highlights cannot be computed for this model: no gradient leads from its scores "
+                "back to its primary capsules. Check your own layers for `stop_gradient`, and that "
+                "a routing's outputs come from the votes, not only from the coupling."
+            )
+        ends = np.cumsum([each.shape[1] for each in shares])[:-1]
+        shares = np.split(_adding_up_to(totals, np.concatenate(shares, axis=1)), ends, axis=1)
+        return Credit(totals, shares, pulls)
 
-        `pull` is (i, j, d), and the share of input `i` is `u_i · pull_ij`.
-        """
-        u, v, c = (np.asarray(part[0], "float32") for part in self.inner(x, training=False))
-        kernel = self.kernel if self.kernel.ndim == 4 else self.kernel[None]
-        pull = c[:, :, None] * np.einsum("ijde,je->ijd", kernel, v)
-        shares = np.einsum("id,ijd->ij", u, pull)
-        total = shares.sum(axis=0)
-        scale = np.divide(np.linalg.norm(v, axis=1), total, np.zeros_like(total), where=total > 0)
-        by_position = (shares * scale).reshape(-1, self.primary.num_capsules, len(v)).sum(axis=1)
-        return by_position, pull * scale[:, None]
-
-    def pixel_shares(self, image: np.ndarray, shares: np.ndarray, pull: np.ndarray) -> np.ndarray:
-        """Divides one class's whole share among the pixels, by what each adds to the votes as the
-        image fades in from its background colour.
+    def pixel_shares(self, image: np.ndarray, credit: Credit) -> np.ndarray:
+        """Divides each score among the pixels, by what each adds to the votes as the image fades
+        in from its background colour.
 
         A few capsules may each see most of the image, so their grid alone would say little.
         """
@@ -71,29 +79,64 @@ class Probe:
         contrast = image - np.median(border, axis=0)
         faded = (np.arange(_FADING_STEPS, dtype="float32") + 0.5) / _FADING_STEPS
         copies = tf.constant(image - faded[:, None, None, None] * contrast)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(copies)
-            own = tf.cast(self.lower(copies, training=False), tf.float32) * pull
-        effects = (np.mean(tape.gradient(own, copies), axis=0) * contrast).sum(axis=-1)
-        sizes = np.abs(effects) / max(np.abs(effects).sum(), 1e-30)
-        return effects + (shares.sum() - effects.sum()) * sizes
+            _, seen = _run(self.model, copies, tape)
+            supplied = [_supplied(seen, pulls) for pulls in zip(*credit.pulls, strict=True)]
+        slopes = np.array([np.mean(tape.gradient(each, copies), axis=0) for each in supplied])
+        effects = (slopes * contrast).sum(axis=-1)
+        flat = _adding_up_to(credit.scores, effects.reshape(len(effects), -1))
+        return flat.reshape(effects.shape)
 
-    def token_shares(
-        self, text: tf.Tensor, count: int, shares: np.ndarray, pull: np.ndarray
-    ) -> np.ndarray:
-        """Divides some classes' whole shares among `count` tokens, by what each adds to the votes.
+    def token_shares(self, text: tf.Tensor, count: int, credit: Credit) -> np.ndarray:
+        """Divides each score among `count` tokens, by what each adds to the votes.
 
         After an RNN every capsule has read the whole text, so their own shares are nearly even.
         """
         assert self.embedding is not None
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.embedding.embeddings.value)
-            capsules, embedded = self.lower(tf.repeat(text, pull.shape[1], 0), training=False)
-            own = tf.cast(capsules, tf.float32) * pull.swapaxes(0, 1)
-        effects = np.asarray(tape.gradient(own, embedded) * embedded, "float32").sum(-1)[:, :count]
+            copies = tf.repeat(text, len(credit.scores), 0)
+            (_, embedded), seen = _run(self.with_embedded, copies, tape)
+            supplied = _supplied(seen, credit.pulls)
+        effects = np.asarray(tape.gradient(supplied, embedded) * embedded, "float32")
+        effects = effects.sum(-1)[:, :count]
         effects /= np.maximum(np.abs(effects).sum(axis=1, keepdims=True), 1e-30)
         rest = (1 - effects.sum(axis=1, keepdims=True)) / max(1, count)
-        return shares.sum(axis=0)[:, None] * (effects + rest)
+        return credit.scores[:, None] * (effects + rest)
+
+
+def _is_primary(layer: keras.Layer) -> bool:
+    return isinstance(layer, PrimaryCapsule1D | PrimaryCapsule2D)
+
+
+def _width(primary: keras.Layer) -> int:
+    """The values at one position."""
+    return primary.num_capsules * primary.capsule_dim
+
+
+def _run(model: keras.Model, x: tf.Tensor, tape: tf.GradientTape) -> tuple[Any, list[Sighting]]:
+    """The model's outputs, and its primary capsules, which `tape` is made to watch."""
+    seen = []
+
+    def watch(sighting: Sighting) -> None:
+        if _is_primary(sighting.layer):
+            tape.watch(sighting.capsules)
+            seen.append(sighting)
+
+    with observing(watch):
+        return model(x, training=False), seen
+
+
+def _supplied(seen: list[Sighting], pulls: Any) -> tf.Tensor:
+    pairs = zip(seen, pulls, strict=True)
+    return sum(tf.reduce_sum(tf.cast(each.capsules, tf.float32) * pull) for each, pull in pairs)
+
+
+def _adding_up_to(totals: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Biases supply a part that belongs to no input. It goes to each by the size of its share."""
+    sizes = np.abs(shares) / np.maximum(np.abs(shares).sum(axis=1, keepdims=True), 1e-30)
+    return shares + (totals - shares.sum(axis=1))[:, None] * sizes
 
 
 def _embedding_under_rnn(model: keras.Model) -> keras.layers.Embedding | None:
@@ -102,15 +145,12 @@ def _embedding_under_rnn(model: keras.Model) -> keras.layers.Embedding | None:
     return embeddings[0] if embeddings and has_rnn else None
 
 
-def _outputs_of(
-    model: keras.Model, layers: list[keras.Layer]
-) -> tuple[keras.KerasTensor, list[keras.KerasTensor]]:
-    """The model's input, and what each of `layers` makes of it."""
+def _also_returning(model: keras.Model, wanted: keras.Layer) -> keras.Model:
     if not isinstance(model, keras.Sequential):
-        return model.inputs[0], [layer.output for layer in layers]
+        return keras.Model(model.inputs[0], [model.outputs[0], wanted.output])
     # Its layers belong to several graphs once it has been reloaded.
     x = inputs = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)
     outputs = {}
     for layer in model.layers:
         x = outputs[layer.name] = layer(x)
-    return inputs, [outputs[layer.name] for layer in layers]
+    return keras.Model(inputs, [x, outputs[wanted.name]])

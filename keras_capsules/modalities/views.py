@@ -53,10 +53,9 @@ class ImageView(View):
     columns = 4
 
     def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
-        shares, pull = probe.shares(tf.constant(batch))
         [image] = batch
         blur = max(image.shape[:2]) * _BLUR_SHARE_OF_SIDE
-        pixels = (probe.pixel_shares(image, shares[:, j], pull[:, j]) for j in classes)
+        pixels = probe.pixel_shares(image, probe.credit(tf.constant(batch), classes))
         return image, np.array([ndimage.gaussian_filter(each, blur) for each in pixels])
 
     def highlights_figure(
@@ -84,8 +83,8 @@ class SignalView(View):
     columns = 3
 
     def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
-        shares, _ = probe.shares(tf.constant(batch))
-        return batch[0], _stretched(shares[:, classes].T, len(batch[0]))
+        shares = probe.credit(tf.constant(batch), classes).shares
+        return batch[0], np.sum([_stretched(each, len(batch[0])) for each in shares], axis=0)
 
     def highlights_figure(
         self, parts: Any, shares: np.ndarray, titles: list[str], limit: float
@@ -111,11 +110,12 @@ class TextView(View):
     def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
         text = tf.constant(batch)
         taken = text[:, None] if input_shape(probe.model) == (1,) else text
-        shares, pull = (part[:, classes] for part in probe.shares(taken))
+        credit = probe.credit(taken, classes)
         tokens, steps = _tokens(probe.model, text)
         if probe.embedding:
-            return tokens, probe.token_shares(taken, len(tokens), shares, pull)
-        return tokens, _stretched(shares.T, steps)[:, : len(tokens)]
+            return tokens, probe.token_shares(taken, len(tokens), credit)
+        shares = np.sum([_stretched(each, steps) for each in credit.shares], axis=0)
+        return tokens, shares[:, : len(tokens)]
 
     def highlights_figure(
         self, parts: Any, shares: np.ndarray, titles: list[str], limit: float

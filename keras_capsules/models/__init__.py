@@ -1,11 +1,13 @@
 """Builders of plain functional models, from raw inputs to one score a class."""
 
 from keras_capsules.models.backbones import backbone_capsnet
+from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.ensembles import ensemble
 from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.names import input_kind
 from keras_capsules.models.parts import encoder
 from keras_capsules.models.reconstruction import with_reconstruction
+from keras_capsules.models.segmentation import segmentation_capsnet
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
 
@@ -13,10 +15,12 @@ __all__ = [
     "backbone_capsnet",
     "capsnet",
     "compact_capsnet",
+    "deep_capsnet",
     "encoder",
     "ensemble",
     "hcapsnet",
     "input_kind",
+    "segmentation_capsnet",
     "signal_capsnet",
     "with_reconstruction",
 ]

@@ -12,8 +12,8 @@ from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import PrimaryCapsule2D
 from keras_capsules.layers.routing import Routing
+from keras_capsules.models.blocks import check_image_shape
 from keras_capsules.models.head import class_routing, class_scores
-from keras_capsules.models.images import check_image_shape
 
 # (mean, divisor) of pixels in 0..255. "caffe" also takes its channels in the order BGR.
 _SCALINGS = {

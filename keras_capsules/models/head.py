@@ -4,10 +4,11 @@ from typing import Any
 
 import keras
 
-from keras_capsules._errors import InputError, check_choice, check_integer, check_number
+from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleLength
-from keras_capsules.layers.names import ROUTINGS
+from keras_capsules.layers.configs import copy_of
+from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 
 CLASS_CAPSULE_DIM = 16
@@ -31,15 +32,21 @@ def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) ->
     """A new routing layer: by name with `defaults`, or a configured layer's clone."""
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     if not isinstance(routing, Routing):
-        layer_class = ROUTINGS[check_choice("routing", routing, ROUTINGS)]
+        layer_class = named_routing(routing)
         return layer_class(num_classes, CLASS_CAPSULE_DIM, name="class_capsules", **defaults)
     if routing.num_capsules != num_classes:
         raise InputError(
             f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "
             f"Configure it with `num_capsules={num_classes}`."
         )
-    config = {**routing.get_config(), "name": "class_capsules", "return_coupling": False}
-    return type(routing).from_config(config)
+    return copy_of(routing, name="class_capsules")
+
+
+def resized_routing(routing: str | Routing, num_capsules: int, capsule_dim: int) -> str | Routing:
+    """`routing`, for a hidden layer."""
+    if not isinstance(routing, Routing):
+        return routing
+    return copy_of(routing, num_capsules=num_capsules, capsule_dim=capsule_dim)
 
 
 def class_scores(capsules: Tensor) -> Tensor:

@@ -1,15 +1,13 @@
 """Image classifiers."""
 
-import math
 from collections.abc import Sequence
 
 import keras
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules._types import Tensor
 from keras_capsules.layers import PrimaryCapsule2D
-from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
+from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
 from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
 
 # Votes an image: 184,320 on MNIST and 3.3M on CIFAR-100. At the limit, a batch of 128 holds 2 GB.
@@ -69,8 +67,9 @@ def capsnet(
             f"{_MAX_VOTE_VALUES:,}). Use compact_capsnet, which fits any size, or smaller images."
         )
 
-    image, x = _scaled_input(shape)
-    x = _convolution(x, check_integer("filters", filters), 9, 1, "valid", batch_norm, "conv")
+    image, x = scaled_input(shape)
+    filters = check_integer("filters", filters)
+    x = convolution(x, filters, "conv", size=9, padding="valid", batch_norm=batch_norm)
     return keras.Model(image, class_scores(head(primary(x))), name=name)
 
 
@@ -96,48 +95,13 @@ def compact_capsnet(
     """
     shape = check_image_shape(input_shape)
     head = class_routing(routing, num_classes, share_weights=False)
-    halvings = max(0, math.ceil(math.log2(max(shape[:2]) / _COMPACT_SIDE)))
-    stem = [(16 if index == 0 else 32, 2) for index in range(halvings)]
 
-    image, x = _scaled_input(shape)
-    for index, (filters, stride) in enumerate([*stem, *_COMPACT_TRUNK], start=1):
-        x = _convolution(x, filters, 3, stride, "same", True, f"conv{index}")
+    image, x = scaled_input(shape)
+    x, halvings = halved_until(x, _COMPACT_SIDE)
+    for index, (filters, stride) in enumerate(_COMPACT_TRUNK, start=halvings + 1):
+        x = convolution(x, filters, f"conv{index}", stride=stride)
     window = (min(3, x.shape[1]), min(3, x.shape[2]))
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, window, strides=2, batch_norm=True
     )
     return keras.Model(image, class_scores(head(primary(dropped(x, dropout)))), name=name)
-
-
-def check_image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
-    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
-        raise InputError(
-            "`input_shape` must be (height, width, channels), with no batch axis. Grey images "
-            f"have 1 channel. Received: input_shape={input_shape!r}"
-        )
-    return tuple(check_integer(f"input_shape[{i}]", size) for i, size in enumerate(input_shape))
-
-
-def _scaled_input(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    image = keras.Input(shape, name="image")
-    return image, keras.layers.Rescaling(1 / 255, name="rescale")(image)
-
-
-def _convolution(
-    x: Tensor, filters: int, size: int, stride: int, padding: str, batch_norm: bool, name: str
-) -> Tensor:
-    # Without normalisation, Glorot's scale would start the scores near 0.
-    initializer = "glorot_uniform" if batch_norm else "he_uniform"
-    x = keras.layers.Conv2D(
-        filters,
-        size,
-        stride,
-        padding,
-        "channels_last",
-        use_bias=not batch_norm,
-        kernel_initializer=initializer,
-        name=name,
-    )(x)
-    if batch_norm:
-        x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
-    return keras.layers.ReLU(name=f"{name}_relu")(x)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_capsules._errors import check_choice
+from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
@@ -26,6 +27,7 @@ class NamedModel(NamedTuple):
 MODELS = {
     "compact_capsnet": NamedModel("image", compact_capsnet),
     "capsnet": NamedModel("image", capsnet),
+    "deep_capsnet": NamedModel("image", deep_capsnet),
     "signal_capsnet": NamedModel("signal", signal_capsnet),
     "hcapsnet": NamedModel("text", hcapsnet),
 }

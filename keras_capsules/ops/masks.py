@@ -7,11 +7,18 @@ from keras_capsules._types import Tensor
 
 
 def zero_masked(x: Tensor, mask: Tensor) -> Tensor:
-    """Zeroes the rows of `x`, (b, i, d), where `mask`, (b, i), is false, even if they hold NaN."""
+    """Zeroes each vector of `x` for which `mask` is false, even if it holds NaN."""
     sizes = zip(mask.shape, x.shape, strict=False)
-    if len(mask.shape) != 2 or any(None not in pair and pair[0] != pair[1] for pair in sizes):
+    fits = all(None in pair or pair[0] == pair[1] for pair in sizes)
+    if len(mask.shape) != len(x.shape) - 1 or not fits:
         raise InputError(
-            "`mask` must have the first two axes of the inputs, with one flag for each input. "
+            "`mask` must have all but the last axis of the inputs, with one flag for each input. "
             f"Received: mask.shape={tuple(mask.shape)}, inputs.shape={tuple(x.shape)}"
         )
     return ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), x, ops.zeros((), x.dtype))
+
+
+def window_mask(mask: Tensor, size: int, stride: int, padding: str) -> Tensor:
+    """Of `centred_windows` along axis 1: a window counts if it would exist without the padding."""
+    deciding_step = 0 if padding == "same" else size - 1
+    return ops.cast(mask, "bool")[:, deciding_step::stride]

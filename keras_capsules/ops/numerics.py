@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
+from keras_capsules.ops.holding import held
 
 # Below this a squared length counts as 0, which keeps the root's gradient finite.
 _SMALLEST_SQUARE = 1e-24
@@ -15,6 +16,7 @@ def dtype_of(x: Tensor) -> str:
 
 def widen(x: Tensor) -> Tensor:
     """Casts to float32, unless `x` is float64."""
+    x = x if keras.backend.is_keras_tensor(x) else ops.convert_to_tensor(x)
     return x if dtype_of(x) == "float64" else ops.cast(x, "float32")
 
 
@@ -26,15 +28,27 @@ def safe_sqrt(square: Tensor) -> Tensor:
 
 
 def length(x: Tensor, axis: int = -1) -> Tensor:
-    """The Euclidean length along `axis`, in at least float32."""
+    """The Euclidean length along `axis`, in at least float32. Its gradient at 0 is 0.
+
+    Example:
+        >>> float(kc.ops.length([3.0, 4.0]))
+        5.0
+    """
     return safe_sqrt(ops.sum(ops.square(widen(x)), axis=axis))
 
 
 def squash(s: Tensor, axis: int = -1) -> Tensor:
-    """`s |s| / (1 + |s|²)` along `axis`, in at least float32."""
+    """Shrinks each vector along `axis` to a length below 1: `s |s| / (1 + |s|²)`.
+
+    The result is in at least float32, and it and its gradient are finite at 0.
+
+    Example:
+        >>> round(float(kc.ops.length(kc.ops.squash([3.0, 4.0]))) * 26, 3)
+        25.0
+    """
     s = widen(s)
     square = ops.sum(ops.square(s), axis=axis, keepdims=True)
-    return s * (safe_sqrt(square) / (1 + square))
+    return s * held(safe_sqrt(square) / (1 + square))
 
 
 def softmax(logits: Tensor, axis: int, leaky: bool) -> Tensor:
@@ -47,4 +61,4 @@ def softmax(logits: Tensor, axis: int, leaky: bool) -> Tensor:
     total = ops.sum(weights, axis=axis, keepdims=True)
     if leaky:
         total = total + ops.exp(-peak)
-    return weights * ops.reciprocal(total)
+    return held(weights * ops.reciprocal(total))

@@ -9,29 +9,10 @@ the missing argument. Summing over `d` in a loop keeps every temporary at (j, b,
 differentiation would store all `d` of them; by hand they are made again, which is also quicker.
 """
 
-from collections.abc import Callable
-from functools import wraps
-
-import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
-
-Product = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def _with_gradient(gradient: Callable[..., tuple[Tensor, ...]]) -> Callable[[Product], Product]:
-    """On TensorFlow only. The others would lose forward-mode or second derivatives by it."""
-
-    def decorate(product: Product) -> Product:
-        @wraps(product)
-        def with_gradient(u: Tensor, w: Tensor, x: Tensor) -> Tensor:
-            return product(u, w, x), lambda upstream: gradient(u, w, x, upstream)
-
-        is_tensorflow = keras.config.backend() == "tensorflow"
-        return ops.custom_gradient(with_gradient) if is_tensorflow else product
-
-    return decorate
+from keras_capsules.ops.gradients import with_gradient
 
 
 def _queries(w: Tensor, v: Tensor) -> list[Tensor]:
@@ -50,7 +31,7 @@ def _by_coupling(queries: list[Tensor], u: Tensor) -> Tensor:
 
 def _by_output(weighted: list[Tensor], w: Tensor) -> Tensor:
     pairs = zip(weighted, ops.unstack(w), strict=True)
-    return sum(ops.einsum("jbi,jei->jbe", x, w_d) for x, w_d in pairs)
+    return sum(ops.matmul(x, ops.transpose(w_d, (0, 2, 1))) for x, w_d in pairs)
 
 
 def _by_input(queries: list[Tensor], c: Tensor) -> Tensor:
@@ -78,13 +59,13 @@ def _weighted_sum_gradient(u: Tensor, w: Tensor, c: Tensor, v: Tensor) -> tuple[
     return _by_input(queries, c), _by_kernel(weighted, v), _by_coupling(queries, u)
 
 
-@_with_gradient(_agreement_gradient)
+@with_gradient(_agreement_gradient)
 def agreement(u: Tensor, w: Tensor, v: Tensor) -> Tensor:
     """`û_ij · v_j`: (d, b, i), (d, j, e, i) and (j, b, e) to (j, b, i)."""
     return _by_coupling(_queries(w, v), u)
 
 
-@_with_gradient(_weighted_sum_gradient)
+@with_gradient(_weighted_sum_gradient)
 def weighted_sum(u: Tensor, w: Tensor, c: Tensor) -> Tensor:
     """`Σ_i c_ij û_ij`: (d, b, i), (d, j, e, i) and (j, b, i) to (j, b, e)."""
     return _by_output(_weighted_inputs(u, c), w)

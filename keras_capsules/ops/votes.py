@@ -1,161 +1,155 @@
-"""The votes `û_ij = u_i W_ij`, which need not be stored.
+"""What a routing's hooks are given: the votes, behind one order of axes whatever their form."""
 
-Routing asks two things of the votes, and both are linear in `u`, so the product with `W` can be
-taken last or first:
-
-    Σ_i c_ij û_ij = Σ_i (c_ij u_i) W_ij          û_ij · v_j = u_i · (W_ij v_j)
-
-Axes: b batch, i input capsule, j output capsule, d input width, e output width.
-"""
-
-import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from functools import cached_property, reduce
+from typing import NamedTuple
 
+import keras
 from keras import ops
 
-from keras_capsules._types import Tensor
-from keras_capsules.ops import products
-from keras_capsules.ops.dispatch import by_batch_size
-from keras_capsules.ops.numerics import dtype_of, length, safe_sqrt, widen
-
-# Up to here the votes fit in a processor's cache, and storing them takes the fewest steps.
-MOST_STORED_VALUES = 2**21
+from keras_capsules._errors import InputError
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.ops.holding import held
+from keras_capsules.ops.numerics import length, softmax, squash, widen
+from keras_capsules.ops.vote_forms import Form
 
 
-class Votes(Protocol):
-    """Tensors of pairs are (j, b, i) or (b, j, i), and outputs (j, b, e) or (b, j, e)."""
+class Voters(NamedTuple):
+    """The inputs of `rows` separate routings, each with `number` of them."""
 
-    output_axis: int
-    num_outputs: int
-
-    def total(self) -> Tensor:
-        """`Σ_i û_ij`."""
-
-    def weighted_sum(self, c: Tensor) -> Tensor:
-        """`Σ_i c_ij û_ij`."""
-
-    def agreement(self, v: Tensor) -> Tensor:
-        """`û_ij · v_j`."""
-
-    def lengths(self) -> Tensor:
-        """`|û_ij|`."""
+    rows: Tensor | int
+    number: Tensor | int
+    capsules: Callable[[], Tensor]
+    """(rows, number, capsules of an input, d). Few routings ask, and a window's are costly."""
+    mask: Tensor | None
+    """(rows, number), false at padding."""
+    live_rows: Tensor | None
+    """(rows,), false where the outputs are padding too."""
 
 
-class SharedVotes:
-    """Votes from a kernel of shape (j, d, e). Nothing is larger than (b, j, i)."""
+class Votes:
+    """The votes `û_ij = u_i W_ij` of N inputs for J outputs of width e, in a batch of B.
 
-    output_axis = 1
-
-    def __init__(self, u: Tensor, kernel: Tensor) -> None:
-        self.u, self.kernel = u, kernel
-        self.num_outputs = kernel.shape[0]
-
-    def total(self) -> Tensor:
-        return ops.einsum("bd,jde->bje", ops.sum(widen(self.u), axis=1), self.kernel)
-
-    def weighted_sum(self, c: Tensor) -> Tensor:
-        pooled = ops.matmul(ops.cast(c, dtype_of(self.u)), self.u)  # (b, j, d)
-        return ops.einsum("bjd,jde->bje", widen(pooled), self.kernel)
-
-    def agreement(self, v: Tensor) -> Tensor:
-        query = ops.cast(ops.einsum("bje,jde->bjd", v, self.kernel), dtype_of(self.u))
-        return widen(ops.einsum("bjd,bid->bji", query, self.u))
-
-    def lengths(self) -> Tensor:
-        u = widen(self.u)
-        if not _gram_pays(self.kernel):
-            return length(ops.einsum("bid,jde->bjie", u, self.kernel))
-        outer = _outer_products(ops.transpose(u, (0, 2, 1)))
-        return safe_sqrt(ops.matmul(_gram(self.kernel)[None], outer))
-
-
-class PerInputVotes:
-    """Votes from a kernel of shape (i, j, d, e). Nothing is larger than (j, b, i)."""
-
-    output_axis = 0
-
-    def __init__(self, u: Tensor, kernel: Tensor) -> None:
-        self.kernel, self.num_outputs, self.dtype = kernel, kernel.shape[1], dtype_of(u)
-        self.u = ops.transpose(u, (2, 0, 1))  # (d, b, i)
-        self.w = ops.transpose(ops.cast(kernel, self.dtype), (2, 1, 3, 0))  # (d, j, e, i)
-
-    def total(self) -> Tensor:
-        by_component = widen(ops.einsum("dbi,djei->dbje", self.u, self.w))
-        return ops.transpose(ops.sum(by_component, axis=0), (1, 0, 2))
-
-    def weighted_sum(self, c: Tensor) -> Tensor:
-        return widen(products.weighted_sum(self.u, self.w, ops.cast(c, self.dtype)))
-
-    def agreement(self, v: Tensor) -> Tensor:
-        return widen(products.agreement(self.u, self.w, ops.cast(v, self.dtype)))
-
-    def lengths(self) -> Tensor:
-        u = ops.transpose(widen(self.u), (2, 0, 1))  # (i, d, b)
-        if _gram_pays(self.kernel):
-            squares = ops.matmul(_gram(self.kernel), _outer_products(u))
-        else:
-            squares = ops.sum(ops.square(ops.einsum("idb,ijde->ijeb", u, self.kernel)), axis=2)
-        return safe_sqrt(ops.transpose(squares, (1, 2, 0)))
-
-
-class StoredVotes:
-    """The same votes, computed and kept as (b, j, i, e)."""
-
-    output_axis = 1
-
-    def __init__(self, u: Tensor, kernel: Tensor) -> None:
-        self.num_outputs = kernel.shape[1]
-        # An einsum would first transpose the kernel, which costs more than a few rows do.
-        votes = ops.matmul(ops.transpose(widen(u), (1, 0, 2))[:, None], kernel)  # (i, j, b, e)
-        self.votes = ops.transpose(votes, (2, 1, 0, 3))
-
-    def total(self) -> Tensor:
-        return ops.sum(self.votes, axis=2)
-
-    def weighted_sum(self, c: Tensor) -> Tensor:
-        return ops.einsum("bji,bjie->bje", c, self.votes)
-
-    def agreement(self, v: Tensor) -> Tensor:
-        return ops.einsum("bjie,bje->bji", self.votes, v)
-
-    def lengths(self) -> Tensor:
-        return length(self.votes)
-
-
-def with_votes(u: Tensor, kernel: Tensor, route: Callable[[Votes], Any], training: bool) -> Any:
-    """Calls `route` on the quickest form of the votes.
-
-    The large products run in the dtype of `u`; `kernel` and all results are float32 or wider.
+    Results are ordinary tensors, in float32 or wider, with the outputs on axis 1. Transpositions
+    lead to and from the form's own order, and a compiled graph drops those that cancel.
     """
-    if len(kernel.shape) == 3:
-        return route(SharedVotes(u, kernel))
-    values_a_row = math.prod(kernel.shape) // kernel.shape[2]
-    return by_batch_size(
-        u,
-        MOST_STORED_VALUES / values_a_row,
-        lambda: route(StoredVotes(u, kernel)),
-        lambda: route(PerInputVotes(u, kernel)),
-        training,
-    )
+
+    def __init__(
+        self,
+        form: Form,
+        voters: Voters,
+        kernel: Tensor,
+        *,
+        leaky: bool,
+        scale_by_count: bool,
+        normalize: Callable[[Tensor], Tensor],
+        training: bool,
+    ) -> None:
+        self._form, self._voters, self._normalize = form, voters, normalize
+        self._outputs, _, self._dim = kernel.shape[-3:]
+        self._dtype = keras.backend.standardize_dtype(kernel.dtype)
+        self._leaky, self._scale_by_count = leaky, scale_by_count
+        self._zeros: Tensor = object()
+        self._uniform: Tensor = object()
+        self.training = training
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """The input capsules, (B, N, d), with zeros at padding."""
+        capsules = widen(self._voters.capsules())
+        rows, count, window, width = ops.shape(capsules)
+        return ops.reshape(capsules, (rows, count, window * width))
+
+    @cached_property
+    def activations(self) -> Tensor:
+        """The inputs' lengths, (B, N)."""
+        return ops.mean(length(self._voters.capsules()), axis=2)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """(B, N): 1 for an input, and 0 for padding."""
+        if self._voters.mask is None:
+            return ops.ones((self._voters.rows, self._voters.number), self._dtype)
+        return ops.cast(self._voters.mask, self._dtype)
+
+    @cached_property
+    def scale(self) -> Tensor:
+        """(B, 1, 1): the factor that `total` and `weighted_sum` apply."""
+        if not self._scale_by_count:
+            return ops.ones((self._voters.rows, 1, 1), self._dtype)
+        counts = ops.maximum(ops.sum(self.mask, axis=1), 1)
+        return ops.reshape(self._outputs / counts, (-1, 1, 1))
+
+    def total(self) -> Tensor:
+        """`Σ_i û_ij`, (B, J, e)."""
+        return self._scaled(self._form.total())
+
+    def weighted_sum(self, c: Tensor | float) -> Tensor:
+        """`Σ_i c_ij û_ij`: (B, J, N), or one number for all pairs, to (B, J, e)."""
+        c = 1 / (self._outputs + self._leaky) if c is self._uniform else c
+        if isinstance(c, int | float):
+            return self._scaled(self._form.total() * c)
+        c = self._checked(c, self._voters.number, "`weighted_sum` takes a coupling", "N")
+        return self._scaled(self._form.weighted_sum(self._turned(held(c))))
+
+    def agreement(self, v: Tensor, *more: Tensor) -> Tensor:
+        """`û_ij · v_j`: (B, J, e) to (B, J, N). Several `v` are added up first."""
+        checked = (
+            self._checked(x, self._dim, "`agreement` takes outputs", "e") for x in (v, *more)
+        )
+        return self._turned(self._form.agreement(reduce(ops.add, map(self._turned, checked))))
+
+    def lengths(self) -> Tensor:
+        """`|û_ij|`, (B, J, N)."""
+        return self._turned(self._form.lengths())
+
+    def values(self) -> Tensor:
+        """`û_ij`, (B, J, N, e). Only this stores the votes, so it costs time and memory."""
+        return self._form.values()
+
+    def zeros(self) -> Tensor:
+        """Logits to start from, (B, J, N)."""
+        zeros = ops.zeros((self._voters.rows, self._outputs, self._voters.number), self._dtype)
+        # Their softmax is uniform, which makes the first pass a plain sum. On PyTorch `+=` would
+        # change them in place, unseen.
+        if keras.config.backend() in ("tensorflow", "jax"):
+            self._zeros = zeros
+        return zeros
+
+    def softmax(self, b: Tensor) -> Tensor:
+        """The softmax over outputs of logits (B, J, N), which honours `leaky`."""
+        if b is self._zeros:
+            self._uniform = b + 1 / (self._outputs + self._leaky)
+            return self._uniform
+        b = self._checked(b, self._voters.number, "`softmax` takes logits", "N")
+        return self._turned(softmax(self._turned(b), self._form.order[1], self._leaky))
+
+    def squash(self, s: Tensor) -> Tensor:
+        """`kc.ops.squash` of (B, J, e), which on a grid is quicker this way."""
+        s = self._checked(s, self._dim, "`squash` takes sums", "e")
+        return self._turned(squash(self._turned(s), self._form.order[2]))
+
+    def normalize(self, s: Tensor) -> Tensor:
+        """Batch normalisation of (B, J, e), if the layer has it. Call it once, in the last pass."""
+        return self._normalize(self._checked(s, self._dim, "`normalize` takes sums", "e"))
+
+    def _turned(self, x: Tensor) -> Tensor:
+        return x if self._form.order == (0, 1, 2) else ops.transpose(x, self._form.order)
+
+    def _scaled(self, sums: Tensor) -> Tensor:
+        return self._turned(sums * self._turned(self.scale) if self._scale_by_count else sums)
+
+    def _checked(self, x: Tensor, last: Tensor | int, what: str, letter: str) -> Tensor:
+        check_shape(x, (self._voters.rows, self._outputs, last), f"{what} (B, J, {letter})")
+        return ops.cast(x, self._dtype)
 
 
-def _gram_pays(kernel: Tensor) -> bool:
-    """`|u W|² = Σ (u uᵀ) ⊙ (W Wᵀ)` needs d² values an input, not j·e.
-
-    It loses digits where `W` nearly cancels `u`, which a much wider output makes unlikely.
-    """
-    outputs, width, dim = kernel.shape[-3:]
-    return 2 * width <= dim and width**2 < outputs * dim
-
-
-def _gram(kernel: Tensor) -> Tensor:
-    """(..., d, e) to (..., d²)."""
-    gram = ops.matmul(kernel, ops.swapaxes(kernel, -1, -2))
-    return ops.reshape(gram, (*kernel.shape[:-2], -1))
-
-
-def _outer_products(u: Tensor) -> Tensor:
-    """(m, d, n) to (m, d², n)."""
-    m, d, n = ops.shape(u)
-    return ops.reshape(u[:, :, None] * u[:, None], (m, d * d, n))
+def check_shape(x: Tensor, expected: Shape, what: str) -> None:
+    wanted = tuple(size if isinstance(size, int) else None for size in expected)
+    found = tuple(getattr(x, "shape", ()))
+    pairs = zip(wanted, found, strict=False)
+    if len(found) != len(wanted) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
+        raise InputError(
+            f"In a routing, {what}, which is {wanted} here. The outputs are on axis 1, and adding "
+            f"`votes.zeros()` broadcasts logits. Received: {found or x!r}"
+        )

@@ -37,8 +37,8 @@ def highlights(
     """Works out from the coupling and the votes what in one input fed each class.
 
     Args:
-        source: A run, its folder, or a model that ends in a primary capsule layer, a routing layer
-            and `CapsuleLength`.
+        source: A run, its folder, or a model with a primary capsule layer, any capsule layers
+            after it, and `CapsuleLength` at its end.
         x: One image, signal or text, as `Run.predict` takes it.
         labels: The classes, by name or index. The default is the three with the highest scores.
         class_names: For a bare model.

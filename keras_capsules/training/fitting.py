@@ -7,6 +7,7 @@ import keras
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
+from keras_capsules.callbacks import CapsuleMonitor
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data
 from keras_capsules.modalities import MODALITIES
@@ -69,6 +70,9 @@ class Fitting:
         statistics = FreshStatistics(self.trainer, self.batcher, seed, self.strategy)
         own_callbacks = list(filter(None, [statistics, self.keeper.validation, self.keeper]))
         with ExitStack() as stack:
+            for monitor in (each for each in callbacks if isinstance(each, CapsuleMonitor)):
+                monitor._classifier = self.keeper.classifier
+                stack.callback(setattr, monitor, "_classifier", None)
             batches = stack.enter_context(training_steps(self.trainer, batches, self.strategy))
             if verbose:
                 say(self._opening_line(first_epoch))

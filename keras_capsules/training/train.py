@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer, import_extra
@@ -19,6 +18,7 @@ from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.resuming import with_stored_class_names
 from keras_capsules.runs.run import Run
 from keras_capsules.settings import OPTIONS, Settings, check_arguments
+from keras_capsules.training.diagnosis import diagnosis
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
 from keras_capsules.training.job import Job
 from keras_capsules.training.optimizers import users_optimizer
@@ -105,22 +105,10 @@ def train(
 
     job = Job(data, folder, arguments, seed, build, None, strategy, callbacks, verbose)
     run = job.run(resume, overwrite)
-    _warn_of_one_answer(run)
+    # Other workers may not see the chief's folder.
+    if is_chief(strategy) and (advice := diagnosis(run, data.train)):
+        warnings.warn(advice, stacklevel=2)
     return run
-
-
-def _warn_of_one_answer(run: Run) -> None:
-    """A rare class's capsule can shrink early, and routing then starves it of votes."""
-    if (matrix := run.reports.get("validation", {}).get("confusion_matrix")) is None:
-        return
-    answered, present = (np.flatnonzero(np.sum(matrix, axis)) for axis in (0, 1))
-    if len(answered) == 1 < len(present):
-        warnings.warn(
-            f"The model answers {run.class_names[answered[0]]!r} for every validation example. "
-            "Train again with more epochs or, if a class is rare, with --class-weight balanced "
-            '(`class_weight="balanced"`).',
-            stacklevel=3,
-        )
 
 
 def check_ready(function: str, data: Data) -> None:

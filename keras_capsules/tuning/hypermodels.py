@@ -66,7 +66,8 @@ class ImageHyperModel(CapsuleHyperModel):
         space: Changes to the space, by name: one value fixes it, a list gives the choices, and
             `(low, high)` a range. The names are `routing`, `iterations`, `leaky`, `logits`, `clip`,
             `project`, `orthogonality`, `primary_capsules`, `primary_dim`, `capsule_dim`, `dropout`
-            and `learning_rate`.
+            and `learning_rate`. A choice of `routing` may be a configured layer, which each trial
+            copies with its own sizes, `iterations` and `leaky`.
         multi_label: Take multi-hot targets, and report `micro_f1` at a threshold of 0.5.
 
     Example:

@@ -75,6 +75,12 @@ def _what_trials_need(stored: SearchRecord, arguments: Arguments) -> dict[str, A
 
 def _resumed_space(stored: SearchRecord, given: Any) -> Any:
     spans = stored_spans(stored.space)
+    layers = [name for name in spans.get("routing", ()) if name.endswith(")")]
+    if layers and not (isinstance(given, Mapping) and "routing" in given):
+        raise InputError(
+            f"The search tries a routing layer, {layers[0]}, which its folder does not hold. Give "
+            "the same `space` again."
+        )
     return spans | dict(given or {}) if isinstance(given, Mapping | None) else given
 
 

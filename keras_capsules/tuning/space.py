@@ -6,7 +6,8 @@ from numbers import Real
 from typing import Any
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
-from keras_capsules.layers.names import ROUTINGS
+from keras_capsules.layers.configs import copy_of, label_of
+from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 from keras_capsules.modalities.base import Modality
 from keras_capsules.models.head import CLASS_CAPSULE_DIM
@@ -46,11 +47,16 @@ def _check_positive(name: str, value: Any) -> float:
     return check_number(name, value, 1e-12)
 
 
+def _check_routing(_: str, routing: Any) -> str:
+    if isinstance(routing, Routing):
+        return label_of(routing)
+    named_routing(routing)
+    return routing
+
+
 _DIMENSIONS = {
     # Spelt out, so that a new routing is searched only where a user asks for it.
-    "routing": _Dimension(
-        ["dynamic", "consistency", "hyperplane"], lambda name, x: check_choice(name, x, ROUTINGS)
-    ),
+    "routing": _Dimension(["dynamic", "consistency", "hyperplane"], _check_routing),
     "iterations": _Dimension([1, 2, 3, 4], check_integer, 3),
     "leaky": _Dimension([False, True], _check_flag, False),
     "logits": _Dimension(
@@ -97,6 +103,8 @@ class Space:
             if name not in self.dimensions:
                 raise InputError(f"The space has no {name!r}. It has {', '.join(self.dimensions)}.")
             self.spans[name] = _checked_span(name, span)
+        offered = _entries((given or {}).get("routing"))
+        self.layers = {label_of(each): each for each in offered if isinstance(each, Routing)}
         for name in given or {}:
             if (routing := _DIMENSIONS[name].routing) not in (None, *self.spans["routing"]):
                 raise InputError(
@@ -133,7 +141,13 @@ class Space:
         return hp.Choice(name, span, default=default if default in span else span[0])
 
     def routing(self, values: Values) -> Routing:
-        name = check_choice("routing", values["routing"], ROUTINGS)
+        name = values["routing"]
+        searched = {key: values[key] for key in ("capsule_dim", "iterations", "leaky")}
+        searched |= {"num_capsules": self.num_classes}
+        if self.modality.is_sequence:
+            searched |= {"share_weights": True, "scale_by_count": True}
+        if name in self.layers:
+            return copy_of(self.layers[name], **searched)
         own: dict[str, Values] = {
             "consistency": {
                 "logits": values["logits"],
@@ -144,15 +158,7 @@ class Space:
                 "normal_regularizer": HyperplaneOrthogonality(values["orthogonality"]),
             },
         }
-        return ROUTINGS[name](
-            self.num_classes,
-            values["capsule_dim"],
-            iterations=values["iterations"],
-            leaky=values["leaky"],
-            share_weights=self.modality.is_sequence,
-            scale_by_count=self.modality.is_sequence,
-            **own.get(name, {}),
-        )
+        return named_routing(name)(**{"share_weights": False, **searched}, **own.get(name, {}))
 
     def sizes(self, values: Values) -> Values:
         return {name: values[name] for name in SIZES if name in self.dimensions}
@@ -169,9 +175,12 @@ def stored_spans(space: list[dict[str, Any]]) -> dict[str, Any]:
     return {entry["config"]["name"]: span(entry["config"]) for entry in space}
 
 
+def _entries(span: Any) -> Any:
+    return span if isinstance(span, list | tuple | range) else [span]
+
+
 def _checked_span(name: str, span: Any) -> list[Any] | tuple[Any, Any]:
-    entries = span if isinstance(span, list | tuple | range) else [span]
-    checked = [_DIMENSIONS[name].check(name, entry) for entry in entries]
+    checked = [_DIMENSIONS[name].check(name, entry) for entry in _entries(span)]
     is_numeric = all(isinstance(entry, Real) and not isinstance(entry, bool) for entry in checked)
     is_range = isinstance(span, tuple) and is_numeric
     if not checked or (is_range and (len(checked) != 2 or checked[0] >= checked[1])):

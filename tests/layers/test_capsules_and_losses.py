@@ -72,3 +72,57 @@ def test_sparse_loss_does_not_misread_other_labels():
 def test_bad_margins_are_refused(arguments):
     with pytest.raises(ValueError, match="must be"):
         kc.losses.MarginLoss(*arguments)
+
+
+PIXELS = np.random.default_rng(0).random((3, 3, 3, 4)).astype("float32")
+PIXEL_LABELS = np.random.default_rng(1).integers(0, 4, (3, 3, 3))
+
+
+def loss_of_each(labels, scores):
+    """Position by position, as rows."""
+    rows = kc.losses.SparseMarginLoss(reduction=None)(labels.ravel(), scores.reshape(-1, 4))
+    return to_numpy(rows).reshape(labels.shape)
+
+
+@pytest.mark.parametrize("weighted_axes", [0, 1, 3])
+def test_each_pixel_has_a_loss_and_a_weight_follows_the_first_axes(weighted_axes):
+    weights = np.random.default_rng(2).random((3,) * weighted_axes).astype("float32")
+    expected = (loss_of_each(PIXEL_LABELS, PIXELS).T * weights.T).mean()
+    for labels in (PIXEL_LABELS, PIXEL_LABELS[..., None]):
+        assert_close(kc.losses.SparseMarginLoss()(labels, PIXELS, weights), expected)
+    assert_close(kc.losses.MarginLoss()(np.eye(4)[PIXEL_LABELS], PIXELS, weights), expected)
+
+
+def test_an_ignored_class_is_left_out_of_the_mean():
+    loss = kc.losses.SparseMarginLoss.from_config(
+        kc.losses.SparseMarginLoss(ignore_class=255).get_config()
+    )
+    counts = PIXEL_LABELS > 0
+    expected = loss_of_each(PIXEL_LABELS, PIXELS)[counts].mean()
+    assert_close(loss(np.where(counts, PIXEL_LABELS, 255), PIXELS), expected)
+
+
+@pytest.mark.parametrize("filler", [0, -1])
+def test_padding_changes_no_loss_or_accuracy_of_tokens(filler):
+    layers = [
+        keras.Input((None,), dtype="int32"),
+        keras.layers.Embedding(9, 3, mask_zero=True),
+        kc.layers.PrimaryCapsule1D(2, 4, 3, flatten=False),
+        kc.layers.ConvCapsule1D(4, 5, 1, batch_norm=False),
+        kc.layers.CapsuleLength(),
+    ]
+    model = keras.Sequential(layers)
+    loss = kc.losses.SparseMarginLoss(ignore_class=filler or None)
+    model.compile(loss=loss, metrics=["accuracy"])
+    ids, labels = np.array([[1, 2, 3, 0], [4, 0, 0, 0]]), np.array([[3, 1, 2, 0], [0, 0, 0, 0]])
+    scores, real = to_numpy(model(ids)), ids > 0
+    expected = loss_of_each(labels, scores)[real].mean(), (scores.argmax(2) == labels)[real].mean()
+    assert_close(
+        np.array(model.test_on_batch(ids, np.where(real, labels, filler))), np.array(expected)
+    )
+
+
+@pytest.mark.parametrize("labels", [(3,), (3, 1), (3, 3), (3, 3, 2), (3, 3, 3, 4)], ids=str)
+def test_labels_that_do_not_match_the_pixels_are_refused(labels):
+    with pytest.raises(kc.InputError, match="one class index for each row, pixel or token"):
+        kc.losses.SparseMarginLoss()(np.zeros(labels), PIXELS)

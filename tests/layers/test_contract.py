@@ -5,18 +5,26 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.ops import votes
+from keras_capsules.ops import vote_forms
 from processes import python
 from support import assert_close, gradients, normal, to_numpy
 
-CAPSULES, IMAGE = (7, 4), (6, 7, 2)
+CAPSULES, IMAGE, GRID = (7, 4), (6, 7, 2), (4, 5, 2, 3)
 WEIGHTS = {
     "kernel_initializer": keras.initializers.RandomNormal(stddev=0.3),
     "kernel_regularizer": keras.regularizers.L2(0.02),
     "kernel_constraint": keras.constraints.MaxNorm(3),
 }
 ROUTING = {"share_weights": True, "iterations": 2, "leaky": True, "scale_by_count": True, **WEIGHTS}
-PRIMARY = {"strides": 2, "batch_norm": True, "use_bias": False, **WEIGHTS}
+ROUTING |= {"batch_norm": True}
+PRIMARY = {"strides": 2, "batch_norm": True, "use_bias": False, "flatten": False, **WEIGHTS}
+WINDOWS = {
+    "strides": 2,
+    "padding": "valid",
+    "routing": kc.layers.HyperplaneRouting(3, 5, **ROUTING),
+    "batch_norm": False,
+    "max_vote_gb": None,
+}
 # (class, arguments, keyword arguments, shape of one input)
 CASES = {
     "squash": ("Squash", (), {}, CAPSULES),
@@ -36,6 +44,18 @@ CASES = {
         {"padding": "valid", **PRIMARY},
         CAPSULES,
     ),
+    "flatten": ("FlattenCapsules", (), {}, GRID),
+    "convolution 2d": ("ConvCapsule2D", (3, 5, 3), {}, GRID),
+    "convolution 2d, changed": (
+        "ConvCapsule2D",
+        (3, 5, (3, 2)),
+        {"window": "routed", **WINDOWS},
+        GRID,
+    ),
+    "convolution 1d": ("ConvCapsule1D", (3, 5, 3), {}, IMAGE),
+    "convolution 1d, changed": ("ConvCapsule1D", (3, 5, 2), {"window": "routed", **WINDOWS}, IMAGE),
+    "transposed": ("ConvCapsule2DTranspose", (3, 5, 2), {}, GRID),
+    "transposed, changed": ("ConvCapsule2DTranspose", (3, 5, (3, 2)), WINDOWS, GRID),
     "hyperplane": ("HyperplaneRouting", (3, 5), {}, CAPSULES),
     "hyperplane, changed": (
         "HyperplaneRouting",
@@ -67,7 +87,7 @@ each_case = pytest.mark.parametrize("case", CASES)
 def _many_votes(request, monkeypatch):
     """Sends the cases so named down the path of large layers."""
     if "many votes" in request.node.name:
-        monkeypatch.setattr(votes, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
 
 
 def make(case):
@@ -76,7 +96,8 @@ def make(case):
 
 
 def test_every_public_layer_is_a_case():
-    assert {name for name, *_ in CASES.values()} == set(kc.layers.__all__)
+    # The base has no rule for the coupling, and stands in the contract through its subclasses.
+    assert {name for name, *_ in CASES.values()} | {"Routing"} == set(kc.layers.__all__)
 
 
 @each_case

@@ -8,8 +8,8 @@ import pytest
 
 import keras_capsules as kc
 import reference
-from keras_capsules.ops import votes
-from support import assert_close, gradients, normal, to_numpy
+from keras_capsules.ops import vote_forms
+from support import assert_close, gradients, normal, to_numpy, unsettle
 
 ROUTINGS = {
     "dynamic": kc.layers.DynamicRouting,
@@ -26,7 +26,7 @@ MASK = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 0, 1, 1, 0, 0, 0]], bool)
 def shared(request, monkeypatch):
     """Whether to share the kernel. Tests this small would otherwise only ever store the votes."""
     if request.param == "implicit votes":
-        monkeypatch.setattr(votes, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
     return request.param == "shared kernel"
 
 
@@ -52,6 +52,31 @@ def test_equals_the_loop_reference(make, shared, options, mask):
     assert_close(coupling, expected_coupling)
     if not layer.leaky:
         assert_close(to_numpy(coupling).sum(axis=2), np.ones((2, 7)) if mask is None else mask)
+
+
+@each_routing
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_equals_the_reference_and_leaves_out_empty_rows(make, shared, training):
+    layer, x = make(3, 5, share_weights=shared, batch_norm=True), normal(6, 7, 4) / 2
+    mask = np.vstack([MASK, MASK[::-1], np.ones((1, 7), bool), np.zeros((1, 7), bool)])
+    layer.build(x.shape)
+    unsettle(layer.normalization)
+    expected, _ = reference.route(layer, x, mask, training=training)
+    assert_close(layer(x, mask=mask, training=training), expected)
+
+
+@each_routing
+def test_without_batch_norm_the_kernel_comes_first_and_nothing_is_added(make):
+    layer = make(3, 5)
+    layer.build((None, 7, 4))
+    assert [weight.name for weight in layer.weights] in (["kernel"], ["kernel", "normals"])
+
+
+def test_batch_norm_keeps_a_deep_stack_at_middling_lengths():
+    x = kc.ops.squash(normal(32, 16, 8))
+    for _ in range(8):
+        x = kc.layers.DynamicRouting(16, 8, batch_norm=True)(x, training=True)
+    assert 0.5 < to_numpy(kc.ops.length(x)).mean() < 0.75
 
 
 @each_routing
@@ -167,7 +192,7 @@ def test_a_bad_argument_is_named(bad):
 
 
 def test_a_bad_shape_names_the_remedy():
-    with pytest.raises(ValueError, match="primary capsule layer or"):
+    with pytest.raises(ValueError, match=r"FlattenCapsules.* primary capsule layer or"):
         kc.layers.DynamicRouting(3, 4)(normal(2, 5, 5, 8))
     with pytest.raises(ValueError, match="share_weights=True"):
         kc.layers.DynamicRouting(3, 4)(keras.Input((None, 8)))

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from benchmarks import measuring
-from benchmarks.baseline import PlainRouting, plain_capsnet
-from keras_capsules.ops import votes
+from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
+from keras_capsules.ops import vote_forms
 from keras_capsules.serving.checks import op_names
 from support import assert_close, normal
 
@@ -76,6 +76,24 @@ def test_the_hyperplane_baseline_computes_what_our_layer_does():
     assert_close(plain(x), expected)
 
 
+def test_the_textbook_convolution_computes_what_our_layer_does():
+    ours = kc.layers.ConvCapsule2D(
+        3, 5, 3, routing=UsersRouting(3, 5), window="routed", batch_norm=False
+    )
+    plain, x = PlainConvCapsule(3, 5), normal(2, 6, 7, 2, 4)
+    expected = ours(x)
+    plain.build(x.shape)
+    plain.set_weights([ours.kernel.numpy().reshape(18, 3, 4, 5)])
+    assert_close(plain(x), expected)
+
+
+def test_summed_windows_fuse_their_products_only_in_training():
+    shape = (None, 4, 4, 2, 3)
+    assert "DepthwiseConv2dNative" not in ops_of(kc.layers.ConvCapsule2D(3, 5, 3), shape, False)
+    if not tf.config.list_physical_devices("GPU"):
+        assert "DepthwiseConv2dNative" in ops_of(kc.layers.ConvCapsule2D(3, 5, 3), shape, True)
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monkeypatch):
     layer, x = kc.layers.DynamicRouting(3, 5), normal(4, 7, 4) / 2
@@ -92,7 +110,7 @@ def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monk
         return [first, *outer.gradient(penalty, [x, layer.kernel])]
 
     expected = derivatives(tf.constant(x))
-    monkeypatch.setattr(votes, "MOST_STORED_VALUES", 2 * 7 * 3 * 5)
+    monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 2 * 7 * 3 * 5)
     for function in (derivatives, tf.function(derivatives, [tf.TensorSpec((None, 7, 4))])):
         for found, wanted in zip(function(tf.constant(x)), expected, strict=True):
             assert_close(found, wanted, 1e-4)

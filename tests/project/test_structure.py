@@ -9,7 +9,7 @@ from support import ROOT
 
 # A part may import those before it.
 ORDER = [
-    *("ops", "regularizers", "layers", "losses", "models", "data"),
+    *("ops", "regularizers", "layers", "losses", "callbacks", "models", "data"),
     *("settings", "modalities", "tasks", "runs", "training", "tuning"),
 ]
 ALLOWED = {part: ORDER[:position] for position, part in enumerate(ORDER)}

@@ -1,0 +1,56 @@
+"""Saving, copying and naming a routing layer, whose class may be a user's."""
+
+import inspect
+import json
+from typing import Any, TypeVar
+
+import keras
+
+from keras_capsules._errors import InputError
+
+_Layer = TypeVar("_Layer", bound=keras.Layer)
+# Keras's own, and those that a search sets in each trial.
+_NOT_IN_A_LABEL = (
+    *("name", "trainable", "dtype", "return_coupling"),
+    *("num_capsules", "capsule_dim", "iterations", "leaky"),
+)
+
+
+def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any]:
+    """The arguments beyond `config` of any subclasses that wrote no `get_config`."""
+    names = []
+    for subclass in type(layer).__mro__:
+        if "get_config" in vars(subclass):
+            break
+        if "__init__" in vars(subclass):
+            _, *parameters = inspect.signature(vars(subclass)["__init__"]).parameters.values()
+            names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    names = [name for name in names if name not in config]
+    if lost := [name for name in names if not hasattr(layer, name)]:
+        raise InputError(
+            f"{type(layer).__name__} cannot be saved or copied without its argument `{lost[0]}`. "
+            f"Keep it as `self.{lost[0]}`, or write `get_config`."
+        )
+    return {name: getattr(layer, name) for name in names}
+
+
+def copy_of(routing: _Layer, **changes: Any) -> _Layer:
+    """A new, unbuilt layer that returns only its capsules."""
+    config = {**routing.get_config(), "return_coupling": False, **changes}
+    try:
+        return type(routing).from_config(config)
+    except TypeError as error:
+        raise InputError(
+            f"{type(routing).__name__} cannot be rebuilt from its config. Its `__init__` must "
+            "take `num_capsules`, `capsule_dim` and `**kwargs`, and pass them on to Routing."
+        ) from error
+
+
+def label_of(routing: keras.Layer) -> str:
+    """Such as `Mine(temperature=2.0)`: what tells it from the other layers of a search."""
+    config = json.loads(
+        json.dumps(routing.get_config(), default=keras.saving.serialize_keras_object)
+    )
+    is_set = {k: v for k, v in config.items() if v is not None and v is not False}
+    options = (f"{k}={v!r}" for k, v in is_set.items() if k not in _NOT_IN_A_LABEL)
+    return f"{type(routing).__name__}({', '.join(options)})"

@@ -1,0 +1,67 @@
+"""The pieces that the image models share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_capsules._errors import InputError, check_integer
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
+
+
+def check_image_shape(input_shape: Any, any_size: bool = False) -> tuple[Any, ...]:
+    """With `any_size`, the height and the width may be `None`."""
+    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
+        raise InputError(
+            "`input_shape` must be (height, width, channels), with no batch axis. Grey images "
+            f"have 1 channel. Received: input_shape={input_shape!r}"
+        )
+    return tuple(
+        size if any_size and size is None and i < 2 else check_integer(f"input_shape[{i}]", size)
+        for i, size in enumerate(input_shape)
+    )
+
+
+def scaled_input(shape: Shape) -> tuple[Tensor, Tensor]:
+    image = keras.Input(shape, name="image")
+    return image, keras.layers.Rescaling(1 / 255, name="rescale")(image)
+
+
+def convolution(
+    x: Tensor,
+    filters: int,
+    name: str,
+    *,
+    size: int = 3,
+    stride: int = 1,
+    padding: str = "same",
+    batch_norm: bool = True,
+    pool: bool = False,
+) -> Tensor:
+    # Without normalisation, Glorot's scale would start the scores near 0.
+    initializer = "glorot_uniform" if batch_norm else "he_uniform"
+    x = keras.layers.Conv2D(
+        filters,
+        size,
+        stride,
+        padding,
+        "channels_last",
+        use_bias=not batch_norm,
+        kernel_initializer=initializer,
+        name=name,
+    )(x)
+    if pool:  # Pooling first leaves a quarter as much to normalise.
+        x = keras.layers.MaxPooling2D(2, 2, "same", "channels_last", name=f"{name}_pool")(x)
+    if batch_norm:
+        x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
+    return keras.layers.ReLU(name=f"{name}_relu")(x)
+
+
+def halved_until(x: Tensor, side: int) -> tuple[Tensor, int]:
+    """Strided convolutions that leave no more than `side` pixels a side, and their number."""
+    count = 0
+    while max(x.shape[1:3]) > side:
+        count += 1
+        x = convolution(x, 16 if count == 1 else 32, f"conv{count}", stride=2)
+    return x, count

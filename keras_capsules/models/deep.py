@@ -1,0 +1,89 @@
+"""The deep image classifier."""
+
+import itertools
+from collections.abc import Sequence
+
+import keras
+
+from keras_capsules._errors import check_integer
+from keras_capsules._types import Tensor
+from keras_capsules.layers import ConvCapsule2D, FlattenCapsules, PrimaryCapsule2D, Routing
+from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
+from keras_capsules.models.head import (
+    class_routing,
+    class_scores,
+    dropped,
+    primary_layer,
+    resized_routing,
+)
+
+_TRUNK_SIDE = 48
+# Residual sums are longer than squashed capsules, and would start the scores near saturation.
+_HEAD_SCALE = 0.25
+
+
+def deep_capsnet(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    routing: str | Routing = "consistency",
+    primary_capsules: int = 8,
+    primary_dim: int = 16,
+    stages: int = 2,
+    blocks: int = 2,
+    dropout: float = 0.0,
+    name: str = "deep_capsnet",
+) -> keras.Model:
+    """An image classifier with residual stages of convolutional capsules.
+
+    Six convolutions lead to a grid of primary capsules, an eighth as wide as the image. Images of
+    more than 48 pixels a side are first halved by strided convolutions. Each stage after the
+    first halves the grid. Takes pixels in 0..255 and returns `(batch, num_classes)` scores.
+
+    Args:
+        input_shape: `(height, width, channels)`.
+        num_classes: At least 2.
+        routing: A routing's name, or a configured layer of `num_classes` capsules. Every capsule
+            layer gets a copy, at its own size.
+        primary_capsules: Capsule types at each position, in every stage.
+        primary_dim: Their width.
+        stages: The number of stages.
+        blocks: The residual `ConvCapsule2D` layers in each.
+        dropout: The rate before the primary capsules.
+        name: The model's name.
+
+    Example:
+        >>> kc.models.deep_capsnet((32, 32, 3), 10).output_shape
+        (None, 10)
+    """
+    shape = check_image_shape(input_shape)
+    head = class_routing(routing, num_classes, share_weights=False)
+    primary = primary_layer(
+        PrimaryCapsule2D, primary_capsules, primary_dim, 1, batch_norm=True, flatten=False
+    )
+    sizes = (primary.num_capsules, primary.capsule_dim)
+
+    def capsules(x: Tensor, label: str, strides: int = 1) -> Tensor:
+        hidden = resized_routing(routing, *sizes)
+        return ConvCapsule2D(*sizes, 3, strides=strides, routing=hidden, name=label)(x)
+
+    image, x = scaled_input(shape)
+    x = primary(dropped(_trunk(x), dropout))
+    for stage in range(1, check_integer("stages", stages) + 1):
+        if stage > 1:
+            x = capsules(x, f"stage{stage}_down", strides=2)
+        for block in range(1, check_integer("blocks", blocks) + 1):
+            label = f"stage{stage}_block{block}"
+            x = keras.layers.Add(name=f"{label}_add")([x, capsules(x, label)])
+    x = keras.layers.Rescaling(_HEAD_SCALE, name="shorten")(FlattenCapsules(name="flatten")(x))
+    return keras.Model(image, class_scores(head(x)), name=name)
+
+
+def _trunk(x: Tensor) -> Tensor:
+    """`squash` alone is too weak a nonlinearity to find features in photographs."""
+    x, halvings = halved_until(x, _TRUNK_SIDE)
+    names = (f"conv{index}" for index in itertools.count(halvings + 1))
+    for filters, pool in ((32, True), (64, False), (128, True)):
+        x = convolution(x, filters, next(names), pool=pool)
+    branch = convolution(convolution(x, 128, next(names)), 128, next(names))
+    return convolution(keras.layers.Add(name="trunk_add")([x, branch]), 256, next(names), pool=True)

@@ -1,0 +1,77 @@
+"""The model that classifies each pixel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_capsules._errors import check_integer
+from keras_capsules._types import Tensor
+from keras_capsules.layers import ConvCapsule2D, ConvCapsule2DTranspose, PrimaryCapsule2D, Routing
+from keras_capsules.layers.skips import JoinGrids
+from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
+from keras_capsules.models.head import class_scores, resized_routing
+
+_FILTERS, _WIDTH = 16, 8
+# Capsule types at full size and after enlarging, where each costs the most, and elsewhere.
+_NARROW_TYPES, _TYPES = 2, 4
+
+
+def segmentation_capsnet(
+    input_shape: Sequence[int | None],
+    num_classes: int,
+    *,
+    routing: str | Routing = "dynamic",
+    levels: int = 3,
+    name: str = "segmentation_capsnet",
+) -> keras.Model:
+    """A U-shaped network of convolutional capsules, after SegCaps (LaLonde and Bagci 2018).
+
+    Takes pixels in 0..255 and returns `(batch, height, width, num_classes)` scores, for images of
+    any size. Train it with `model.fit` and `kc.losses.SparseMarginLoss`, on masks of class indices,
+    and export it with `model.export`.
+
+    Args:
+        input_shape: `(height, width, channels)`. With `None` for the height and width, it can
+            train on crops and predict whole images.
+        num_classes: At least 2, counting the background.
+        routing: A routing's name, or a configured layer. Every capsule layer gets a copy, at its
+            own size.
+        levels: How many times the grid is halved. Each doubles the area's side that a pixel sees.
+        name: The model's name.
+
+    Example:
+        >>> model = kc.models.segmentation_capsnet((None, None, 1), 2)
+        >>> tuple(model(np.zeros((1, 21, 30, 1))).shape)
+        (1, 21, 30, 2)
+    """
+    shape = check_image_shape(input_shape, any_size=True)
+    num_classes = check_integer("num_classes", num_classes, minimum=2)
+
+    def capsules(types: int, size: int, label: str, up: bool = False, **options: Any) -> Any:
+        layer_class = ConvCapsule2DTranspose if up else ConvCapsule2D
+        own = resized_routing(routing, types, _WIDTH)
+        return layer_class(types, _WIDTH, size, routing=own, name=label, **options)
+
+    image, x = scaled_input(shape)
+    x = PrimaryCapsule2D(
+        _NARROW_TYPES,
+        _WIDTH,
+        3,
+        padding="same",
+        batch_norm=True,
+        flatten=False,
+        name="primary_capsules",
+    )(convolution(x, _FILTERS, "conv"))
+    skipped: list[Tensor] = []
+    for level in range(1, check_integer("levels", levels) + 1):
+        skipped.append(x)
+        x = capsules(_TYPES, 3, f"down{level}", strides=2)(x)
+        x = keras.layers.Add(name=f"block{level}_add")([x, capsules(_TYPES, 3, f"block{level}")(x)])
+    for level in range(levels, 0, -1):
+        x = capsules(_NARROW_TYPES, 2, f"up{level}", up=True, strides=2)(x)
+        x = JoinGrids(name=f"join{level}")([x, skipped.pop()])
+        if level > 1:
+            x = capsules(_TYPES, 3, f"merge{level}")(x)
+    x = capsules(num_classes, 3, "class_capsules", batch_norm=False)(x)
+    return keras.Model(image, class_scores(x), name=name)

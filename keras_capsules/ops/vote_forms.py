@@ -1,0 +1,219 @@
+"""The forms in which the votes `û_ij = u_i W_ij` are held. Most do not store them.
+
+Routing asks two things of the votes, and both are linear in `u`, so the product with `W` can be
+taken last or first:
+
+    Σ_i c_ij û_ij = Σ_i (c_ij u_i) W_ij          û_ij · v_j = u_i · (W_ij v_j)
+
+Axes: b batch, i input capsule, j output capsule, d input width, e output width.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol
+
+from keras import ops
+
+from keras_capsules._types import Tensor
+from keras_capsules.ops import contractions, products
+from keras_capsules.ops.dispatch import by_batch_size
+from keras_capsules.ops.numerics import dtype_of, length, safe_sqrt, widen
+
+# Up to here the votes fit in a processor's cache, and storing them takes the fewest steps.
+MOST_STORED_VALUES = 2**21
+
+
+class Form(Protocol):
+    """Each form takes and gives tensors in the order of axes that is quickest for it."""
+
+    order: tuple[int, int, int]
+    """The transposition to and from (b, j, i) for pairs, and (b, j, e) for outputs."""
+
+    def total(self) -> Tensor:
+        """`Σ_i û_ij`."""
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        """`Σ_i c_ij û_ij`."""
+
+    def agreement(self, v: Tensor) -> Tensor:
+        """`û_ij · v_j`."""
+
+    def lengths(self) -> Tensor:
+        """`|û_ij|`."""
+
+    def values(self) -> Tensor:
+        """`û_ij`, always as (b, j, i, e)."""
+
+
+class SharedVotes:
+    """Votes from a kernel of shape (j, d, e). Nothing is larger than (b, j, i)."""
+
+    order = (0, 1, 2)
+
+    def __init__(self, u: Tensor, kernel: Tensor) -> None:
+        self.u, self.kernel = u, kernel
+
+    def total(self) -> Tensor:
+        return ops.einsum("bd,jde->bje", ops.sum(widen(self.u), axis=1), self.kernel)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        pooled = ops.matmul(ops.cast(c, dtype_of(self.u)), self.u)  # (b, j, d)
+        return ops.einsum("bjd,jde->bje", widen(pooled), self.kernel)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        query = ops.cast(ops.einsum("bje,jde->bjd", v, self.kernel), dtype_of(self.u))
+        return widen(ops.einsum("bjd,bid->bji", query, self.u))
+
+    def lengths(self) -> Tensor:
+        u = widen(self.u)
+        if not _gram_pays(self.kernel):
+            return length(ops.einsum("bid,jde->bjie", u, self.kernel))
+        outer = _outer_products(ops.transpose(u, (0, 2, 1)))
+        return safe_sqrt(ops.matmul(_gram(self.kernel)[None], outer))
+
+    def values(self) -> Tensor:
+        return _values(self.u, self.kernel)
+
+
+class PerInputVotes:
+    """Votes from a kernel of shape (i, j, d, e). Nothing is larger than (j, b, i)."""
+
+    order = (1, 0, 2)
+
+    def __init__(self, u: Tensor, kernel: Tensor) -> None:
+        self.inputs, self.kernel, self.dtype = u, kernel, dtype_of(u)
+        self.u = ops.transpose(u, (2, 0, 1))  # (d, b, i)
+        self.w = ops.transpose(ops.cast(kernel, self.dtype), (2, 1, 3, 0))  # (d, j, e, i)
+
+    def total(self) -> Tensor:
+        inputs, outputs, width, dim = self.kernel.shape
+        w = ops.transpose(ops.reshape(self.w, (width, outputs * dim, inputs)), (0, 2, 1))
+        total = ops.sum(widen(ops.matmul(self.u, w)), axis=0)
+        return ops.transpose(ops.reshape(total, (-1, outputs, dim)), (1, 0, 2))
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return widen(products.weighted_sum(self.u, self.w, ops.cast(c, self.dtype)))
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return widen(products.agreement(self.u, self.w, ops.cast(v, self.dtype)))
+
+    def lengths(self) -> Tensor:
+        u = ops.transpose(widen(self.u), (2, 0, 1))  # (i, d, b)
+        if _gram_pays(self.kernel):
+            squares = ops.matmul(_gram(self.kernel), _outer_products(u))
+        else:
+            squares = ops.sum(ops.square(_batch_last_votes(u, self.kernel)), axis=2)
+        return safe_sqrt(ops.transpose(squares, (1, 2, 0)))
+
+    def values(self) -> Tensor:
+        return _values(self.inputs, self.kernel)
+
+
+class StoredVotes:
+    """The same votes, computed and kept as (b, j, i, e)."""
+
+    order = (0, 1, 2)
+
+    def __init__(self, u: Tensor, kernel: Tensor) -> None:
+        self.u, self.kernel = u, kernel
+
+    @cached_property
+    def votes(self) -> Tensor:
+        # An einsum would first transpose the kernel, which costs more than a few rows do.
+        u = ops.transpose(widen(self.u), (1, 0, 2))[:, None]
+        return ops.transpose(ops.matmul(u, self.kernel), (2, 1, 0, 3))
+
+    def total(self) -> Tensor:
+        return ops.sum(self.votes, axis=2)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return ops.einsum("bji,bjie->bje", c, self.votes)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.einsum("bjie,bje->bji", self.votes, v)
+
+    def lengths(self) -> Tensor:
+        return length(self.votes)
+
+    def values(self) -> Tensor:
+        return self.votes
+
+
+class BatchLastVotes:
+    """Votes kept as (i, e, j, b). On a grid `b` counts positions too, and only it is long."""
+
+    order = (2, 1, 0)
+
+    def __init__(self, votes: Tensor, fused: bool) -> None:
+        self.votes, self.fused = widen(votes), fused
+
+    def total(self) -> Tensor:
+        return ops.sum(self.votes, axis=0)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        if self.fused:
+            return contractions.fused_weighted_sum(self.votes, c)
+        return ops.sum(self.votes * ops.expand_dims(c, 1), axis=0)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        if self.fused:
+            return contractions.fused_agreement(self.votes, v)
+        return ops.sum(self.votes * v, axis=1)
+
+    def lengths(self) -> Tensor:
+        return safe_sqrt(contractions.squared_lengths(self.votes))
+
+    def values(self) -> Tensor:
+        return ops.transpose(self.votes, (3, 2, 0, 1))
+
+
+def with_form(u: Tensor, kernel: Tensor, route: Callable[[Form], Any], training: bool) -> Any:
+    """Calls `route` on the quickest form of the votes.
+
+    The large products run in the dtype of `u`; `kernel` and all results are float32 or wider.
+    """
+    if len(kernel.shape) == 3:
+        return route(SharedVotes(u, kernel))
+    values_a_row = math.prod(kernel.shape) // kernel.shape[2]
+    return by_batch_size(
+        u,
+        MOST_STORED_VALUES / values_a_row,
+        lambda: route(StoredVotes(u, kernel)),
+        lambda: route(PerInputVotes(u, kernel)),
+        training,
+    )
+
+
+def _batch_last_votes(u: Tensor, kernel: Tensor) -> Tensor:
+    """(i, d, b) to (i, j, e, b), the order that comes straight out of the product."""
+    outputs, width, dim = kernel.shape[-3:]
+    inputs, _, batch = ops.shape(u)
+    rows = ops.reshape(ops.swapaxes(kernel, -1, -2), (-1, outputs * dim, width))
+    return ops.reshape(ops.matmul(rows, u), (inputs, outputs, dim, batch))
+
+
+def _values(u: Tensor, kernel: Tensor) -> Tensor:
+    votes = _batch_last_votes(ops.transpose(widen(u), (1, 2, 0)), kernel)
+    return ops.transpose(votes, (3, 1, 0, 2))
+
+
+def _gram_pays(kernel: Tensor) -> bool:
+    """`|u W|² = Σ (u uᵀ) ⊙ (W Wᵀ)` needs d² values an input, not j·e.
+
+    It loses digits where `W` nearly cancels `u`, which a much wider output makes unlikely.
+    """
+    outputs, width, dim = kernel.shape[-3:]
+    return 2 * width <= dim and width**2 < outputs * dim
+
+
+def _gram(kernel: Tensor) -> Tensor:
+    """(..., d, e) to (..., d²)."""
+    gram = ops.matmul(kernel, ops.swapaxes(kernel, -1, -2))
+    return ops.reshape(gram, (*kernel.shape[:-2], -1))
+
+
+def _outer_products(u: Tensor) -> Tensor:
+    """(m, d, n) to (m, d², n)."""
+    m, d, n = ops.shape(u)
+    return ops.reshape(u[:, :, None] * u[:, None], (m, d * d, n))
