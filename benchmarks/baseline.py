@@ -5,6 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
+import keras_capsules as kc
+
 
 def squash(s: Any) -> Any:
     square = ops.sum(ops.square(s), axis=-1, keepdims=True)
@@ -39,6 +41,34 @@ class PlainRouting(keras.layers.Layer):
             if remaining:
                 b = b + ops.einsum("bjie,bje->bji", votes, v)
         return v
+
+
+class PlainConvCapsule(keras.layers.Layer):
+    """Routed 3×3 windows in the textbook form: patches, then `PlainRouting` at each position."""
+
+    def __init__(self, num_capsules: int, capsule_dim: int) -> None:
+        super().__init__()
+        self.routing = PlainRouting(num_capsules, capsule_dim)
+
+    def build(self, input_shape: Any) -> None:
+        self.routing.build((None, 9 * input_shape[3], input_shape[4]))
+
+    def call(self, grid: Any) -> Any:
+        _, height, width, types, dim = grid.shape
+        images = ops.reshape(grid, (-1, height, width, types * dim))
+        patches = ops.image.extract_patches(images, 3, strides=1, padding="same")
+        v = self.routing(ops.reshape(patches, (-1, 9 * types, dim)))
+        return ops.reshape(v, (-1, height, width, *self.routing.sizes))
+
+
+class UsersRouting(kc.layers.Routing):
+    """Dynamic routing, as a user would write it on the public base."""
+
+    def couple(self, votes: Any) -> Any:
+        b = votes.zeros()
+        for _ in range(self.iterations - 1):
+            b = b + votes.agreement(kc.ops.squash(votes.weighted_sum(votes.softmax(b))))
+        return votes.softmax(b)
 
 
 def plain_capsnet(routing: keras.Layer) -> keras.Model:

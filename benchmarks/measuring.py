@@ -44,6 +44,14 @@ def training_step(model: keras.Model, batch_size: int) -> Job:
     return _job(tf.function(step, [_spec(model)], autograph=False), model, batch_size)
 
 
+def torch_step(module: Any, shape: tuple[int, ...]) -> Job:
+    """The gradients of a PyTorch layer, for its weights and its inputs."""
+    import torch
+
+    x = (torch.rand(shape, generator=torch.Generator().manual_seed(0)) - 0.5).requires_grad_()
+    return lambda: torch.autograd.grad(module(x).square().sum(), [x, *module.parameters()])
+
+
 def prediction(model: keras.Model, batch_size: int) -> Job:
     predict = tf.function(lambda x: model(x, training=False), [_spec(model)], autograph=False)
     return _job(predict, model, batch_size)

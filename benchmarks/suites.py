@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 
 import keras_capsules as kc
 from benchmarks import measuring
-from benchmarks.baseline import PlainRouting, plain_capsnet
+from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
 
 Factories = dict[str, Callable[[int, int], keras.Layer]]
 Table = dict[str, dict[str, str]]
@@ -18,6 +18,7 @@ class Options(NamedTuple):
     peers: Factories
     rounds: int
     training_only: bool
+    torch_peers: dict[str, Callable[..., Any]]
 
 
 ROUTINGS: Factories = {
@@ -26,6 +27,8 @@ ROUTINGS: Factories = {
     "consistency by component": partial(kc.layers.ConsistencyRouting, logits="component"),
     "hyperplane": partial(kc.layers.HyperplaneRouting, share_weights=False),
 }
+# (height, width, types, capsule_dim)
+_GRID = (16, 16, 8, 8)
 # (side, channels, capsule types of width 8, kernel, stride)
 _CONVOLUTIONS = [
     (20, 256, 32, 9, 2),
@@ -40,7 +43,7 @@ _CONVOLUTIONS = [
 
 def routing(options: Options) -> Table:
     """Routing alone, 1,152×8 to 10×16, batch 128."""
-    rivals = {"baseline": PlainRouting, **options.peers, **ROUTINGS}
+    rivals = {"baseline": PlainRouting, **options.peers, **ROUTINGS, "a user's": UsersRouting}
     return _compare({name: _alone(f(10, 16), 1152, 8) for name, f in rivals.items()}, 128, options)
 
 
@@ -108,20 +111,63 @@ def convolution(options: Options) -> Table:
     return table
 
 
+def grids(options: Options) -> Table:
+    """A training step of convolutional capsules: (32, 16, 16, 8, 8) to 8×16, 3×3 windows."""
+    ordinary = keras.layers.Conv2D(8 * 16, 3, padding="same", use_bias=False)
+    models = {
+        "ordinary convolution": _alone(ordinary, 16, 16, 8 * 8),
+        "textbook": _alone(PlainConvCapsule(8, 16), *_GRID),
+        **_convolutional_capsules(),
+    }
+    jobs = {name: measuring.training_step(model, 32) for name, model in models.items()}
+    for name, make in options.torch_peers.items():
+        jobs[name] = measuring.torch_step(make(8, 8, 8, 16, kernel_size=3), (32, 8 * 8, 16, 16))
+    times = measuring.median_milliseconds(jobs, options.rounds)
+    return {
+        name: {
+            "step": f"{time:,.1f} ms",
+            "as fast as the textbook": f"{times['textbook'] / time:.1f}×",
+            "in convolutions": f"{time / times['ordinary convolution']:.1f}",
+            # TensorFlow's allocator does not see PyTorch's memory.
+            "memory": f"{measuring.peak_megabytes(jobs[name]):,.0f} MB" if name in models else "",
+        }
+        for name, time in times.items()
+    }
+
+
+def _convolutional_capsules() -> dict[str, keras.Model]:
+    variants: dict[str, dict[str, Any]] = {
+        "routed": {"window": "routed"},
+        "routed, a user's": {"window": "routed", "routing": UsersRouting(8, 16)},
+        "summed": {},
+        "summed, a user's": {"routing": UsersRouting(8, 16)},
+        "summed, consistency": {"routing": "consistency"},
+        "summed, 2 passes": {"routing": kc.layers.DynamicRouting(8, 16, iterations=2)},
+        "summed, 1 pass": {"routing": kc.layers.DynamicRouting(8, 16, iterations=1)},
+    }
+    layers = {name: kc.layers.ConvCapsule2D(8, 16, 3, **own) for name, own in variants.items()}
+    return {name: _alone(layer, *_GRID) for name, layer in layers.items()}
+
+
 def profile(options: Options) -> Table:
-    """The ops that take most of a training step, at batch 128."""
+    """The ops that take most of a training step, at batch 128, or 32 for a grid."""
     models = {name: _alone(make(10, 16), 1152, 8) for name, make in ROUTINGS.items()}
     models["the papers' network"] = kc.models.capsnet((28, 28, 1), 10, routing="dynamic")
+    jobs = {name: measuring.training_step(model, 128) for name, model in models.items()}
+    for window in ("summed", "routed"):
+        layer = kc.layers.ConvCapsule2D(8, 16, 3, window=window)
+        jobs[f"{window} windows"] = measuring.training_step(_alone(layer, *_GRID), 32)
     table = {}
-    for name, model in models.items():
-        times = measuring.time_by_op(measuring.training_step(model, 128))
+    for name, job in jobs.items():
+        times = measuring.time_by_op(job)
         shares = (f"{op} {time / times.total():.0%}" for op, time in times.most_common(6))
         table[name] = {"share of op time": ", ".join(shares)}
     return table
 
 
 SUITES = {
-    suite.__name__: suite for suite in (routing, shared, network, scaling, convolution, profile)
+    suite.__name__: suite
+    for suite in (routing, shared, network, scaling, convolution, grids, profile)
 }
 
 

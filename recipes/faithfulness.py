@@ -43,7 +43,7 @@ def measure(args: argparse.Namespace) -> None:
     inputs = (data.test or data.validation or data.train).inputs
     falls = []
     for row in rng.permutation(len(inputs))[: args.examples]:
-        x = inputs[row : row + 1]
+        x = np.asarray(inputs[row : row + 1])
         best = int(run.predict(x)["scores"].argmax())
         found = kc.reports.highlights(run, x, labels=[best])
         shares, without = parts_of(found, args.blur)
@@ -58,7 +58,8 @@ def measure(args: argparse.Namespace) -> None:
         "random": random.mean(),
         "standard_error": (top - random).std() / math.sqrt(len(top)),
     }
-    variant = f"{args.benchmark}, blurred" if args.blur and data.kind == "image" else args.benchmark
+    name = args.name or args.benchmark
+    variant = f"{name}, blurred" if args.blur and data.kind == "image" else name
     harness.record(args.figures, "faithfulness", variant, 0, figures)
     print(
         "The score falls by {top:.3f} without the top parts, and by {random:.3f} without random "
@@ -71,5 +72,6 @@ if __name__ == "__main__":
     parser.add_argument("run", help="a run's folder")
     parser.add_argument("benchmark", help="the images or texts that it was trained on")
     parser.add_argument("--examples", type=int, default=200, help="default: 200")
+    parser.add_argument("--name", help="the row's name in the figures (default: the benchmark)")
     parser.add_argument("--blur", action="store_true", help="blur the squares of an image")
     harness.launch(parser, measure)

@@ -19,6 +19,10 @@ def unit(tensor: Any) -> Any:
 
 def orthogonalised(step: Any) -> Any:
     """`step`, as a matrix with a row for each filter, with its singular values evened out."""
+    if len(step.shape) == 6:  # Of convolutional capsules, whose filters are (type, component).
+        by_filter = ops.swapaxes(step, 3, 4)
+        merged = ops.reshape(by_filter, (-1, step.shape[3] * step.shape[5]))
+        return ops.swapaxes(ops.reshape(orthogonalised(merged), by_filter.shape), 3, 4)
     rows = unit(ops.transpose(ops.reshape(step, (-1, step.shape[-1]))))
     linear, cubic, quintic = COEFFICIENTS
     for _ in range(ROUNDS):
@@ -67,7 +71,7 @@ class ConvolutionMuon(keras.optimizers.AdamW):
 
 def for_model(model: keras.Model, peak_rate: float, turn: float, steps: int) -> ConvolutionMuon:
     """The schedule and the weight decay are those of `kc.train`."""
-    kinds = (keras.layers.Conv2D, kc.layers.PrimaryCapsule2D)
+    kinds = (keras.layers.Conv2D, kc.layers.PrimaryCapsule2D, kc.layers.ConvCapsule2D)
     # The first kernel has too few inputs for its filters to be orthogonal.
     _, *kernels = (layer.kernel for layer in model.layers if isinstance(layer, kinds))
     warmup = steps // 10

@@ -5,11 +5,13 @@ from argparse import Namespace
 from types import SimpleNamespace
 
 import best_images
+import capsule_a
 import faithfulness
 import few_texts
 import harness
 import keras
 import li_protocol
+import membranes
 import muon
 import numpy as np
 import ordinary
@@ -224,3 +226,31 @@ def test_few_texts_are_the_first_rows_or_one_fixed_draw_and_the_rival_learns_the
     assert np.array_equal(drawn, few_texts.chosen_rows(10, 100, first=False))
     data = kc.data.load(sentences(40), test=(["so good", "so fine"], ["positif", "négatif"]))
     assert few_texts.tf_idf_scores(data) == pytest.approx((1 / 2, 1 / 3))
+
+
+def test_muon_evens_out_a_capsule_kernel_as_it_does_the_same_convolution():
+    step = np.random.default_rng(0).normal(size=(3, 2, 4, 5, 6, 7)).astype("float32")
+    as_convolution = muon.orthogonalised(step.swapaxes(3, 4).reshape(3, 2, 24, 35))
+    found = np.swapaxes(muon.orthogonalised(step), 3, 4).reshape(3, 2, 24, 35)
+    assert_close(found, as_convolution)
+
+
+def test_membrane_crops_keep_each_pixel_with_its_label():
+    masks = np.random.default_rng(0).integers(0, 2, (2, 100, 110))
+    images, labels = membranes.crops(masks[..., None] * 200.0, masks, [0, 0])
+    assert images.shape == (800, 96, 96, 1)
+    assert np.array_equal(images[..., 0], labels * 200)
+    assert membranes.dice(np.array([1, 1, 0, 0]), np.array([1, 0, 1, 1])) == 0.4
+
+
+def test_the_segmentation_model_has_a_fifth_of_the_u_nets_weights():
+    capsules = kc.models.segmentation_capsnet((None, None, 1), 2)
+    assert 5 * capsules.count_params() <= membranes.u_net().count_params()
+
+
+def test_capsule_a_gives_each_word_its_own_vector():
+    gensim = pytest.importorskip("gensim")
+    vectors = gensim.models.KeyedVectors(3)
+    vectors.add_vectors(["who", "why"], np.eye(2, 3, dtype="float32"))
+    tokenizer, embedding, *_ = capsule_a.build(["why", "rare", "who"], vectors, 6).layers
+    assert_close(embedding(tokenizer(["Who rare why"]))[0, :3], [[1, 0, 0], [0, 0, 0], [0, 1, 0]])

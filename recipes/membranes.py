@@ -1,0 +1,145 @@
+"""Segments cell membranes in the ISBI 2012 images, with `segmentation_capsnet` or with a U-Net.
+
+`--data-dir` holds image/0.png to 29.png and label/0.png to 29.png, where 0 marks membrane. They are
+consecutive slices, so they are split in blocks: 20 train, 4 validate and the last 6 test. Both
+models get the same crops, optimiser and schedule, and keep their last weights.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import harness
+import keras
+import numpy as np
+from keras import layers
+from matplotlib.figure import Figure
+
+import keras_capsules as kc
+
+SPLITS = {"train": slice(0, 20), "validation": slice(20, 24), "test": slice(24, 30)}
+CROP, BATCH_SIZE, STEPS_AN_EPOCH, LEARNING_RATE = 96, 8, 100, 1e-2
+
+
+def read_slices(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Images (30, h, w, 1), and masks (30, h, w) in which membrane is class 1."""
+
+    def read(kind: str) -> np.ndarray:
+        files = (folder / kind / f"{number}.png" for number in range(SPLITS["test"].stop))
+        return np.stack([keras.utils.load_img(file, color_mode="grayscale") for file in files])
+
+    return read("image")[..., None].astype("float32"), (read("label") == 0).astype("int32")
+
+
+def crops(images: np.ndarray, masks: np.ndarray, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """An epoch of random squares, each turned and mirrored at random."""
+    rng, pairs = np.random.default_rng(seed), np.concatenate([images, masks[..., None]], axis=-1)
+    side, squares = min(CROP, *masks.shape[1:]), []
+    for _ in range(BATCH_SIZE * STEPS_AN_EPOCH):
+        top, left = rng.integers(np.array(masks.shape[1:]) - side + 1)
+        square = pairs[rng.integers(len(pairs)), top : top + side, left : left + side]
+        squares.append(np.rot90(square, int(rng.integers(4)))[:: rng.choice([1, -1])])
+    batch = np.array(squares, "float32")
+    return batch[..., :1], batch[..., 1].astype("int32")
+
+
+def u_net() -> keras.Model:
+    """Ronneberger et al. 2015, with batch normalisation and 16 to 128 filters."""
+
+    def block(x: keras.KerasTensor, filters: int) -> keras.KerasTensor:
+        for _ in range(2):
+            x = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
+            x = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
+        return x
+
+    image = keras.Input((None, None, 1))
+    x, skipped = layers.Rescaling(1 / 255)(image), []
+    for filters in (16, 32, 64):
+        skipped.append(block(x, filters))
+        x = layers.MaxPooling2D()(skipped[-1])
+    x = block(x, 128)
+    for filters in (64, 32, 16):
+        x = layers.Concatenate()([layers.Conv2DTranspose(filters, 2, 2)(x), skipped.pop()])
+        x = block(x, filters)
+    return keras.Model(image, layers.Conv2D(2, 1, activation="softmax")(x))
+
+
+def compiled(name: str, steps: int) -> keras.Model:
+    if name == "u-net":
+        model, loss = u_net(), keras.losses.SparseCategoricalCrossentropy()
+    else:
+        model = kc.models.segmentation_capsnet((None, None, 1), 2)
+        loss = kc.losses.SparseMarginLoss()
+    schedule = keras.optimizers.schedules.CosineDecay(
+        LEARNING_RATE / 25,
+        steps - steps // 10,
+        warmup_target=LEARNING_RATE,
+        warmup_steps=steps // 10,
+    )
+    model.compile(keras.optimizers.Adam(schedule), loss, jit_compile=False)
+    return model
+
+
+def trained(
+    name: str, images: np.ndarray, masks: np.ndarray, folder: Path, epochs: int, seed: int
+) -> tuple[keras.Model, float | None]:
+    """The model, and the time of its quickest epoch if any was left to run."""
+    keras.utils.set_random_seed(seed)
+    file, partial = folder / "model.keras", folder / "partial.keras"
+    model = (
+        keras.saving.load_model(file) if file.exists() else compiled(name, epochs * STEPS_AN_EPOCH)
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    seconds = []
+    for epoch in range(int(model.optimizer.iterations.numpy()) // STEPS_AN_EPOCH, epochs):
+        x, y = crops(images, masks, [seed, epoch])
+        began = time.monotonic()
+        model.fit(x, y, BATCH_SIZE, epoch + 1, initial_epoch=epoch, shuffle=False, verbose=2)
+        seconds.append(time.monotonic() - began)
+        model.save(partial)
+        partial.replace(file)
+    return model, min(seconds, default=None)
+
+
+def dice(found: np.ndarray, masks: np.ndarray) -> float:
+    """Of the membrane, over all the pixels."""
+    return float(2 * (found * masks).sum() / (found.sum() + masks.sum()))
+
+
+def picture(image: np.ndarray, masks: dict[str, np.ndarray]) -> Figure:
+    figure = Figure((2.4 * (len(masks) + 1), 2.65), layout="constrained")
+    panels = {"Test slice": image[..., 0]} | {name: 1 - mask for name, mask in masks.items()}
+    for axes, (title, panel) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        axes.imshow(panel[:256, :256], cmap="gray")
+        axes.set(title=title, xticks=[], yticks=[])
+    return figure
+
+
+def compare(args: argparse.Namespace) -> None:
+    if not args.data_dir:
+        raise kc.InputError("Give --data-dir, the folder that holds image/ and label/.")
+    images, masks = read_slices(Path(args.data_dir).expanduser())
+    out = (args.out or Path("runs") / "membranes") / f"{args.epochs}-epochs-seed-{args.seed}"
+    shown = {"Labels": masks[-1]}
+    for name in args.models:
+        train = images[SPLITS["train"]], masks[SPLITS["train"]]
+        model, seconds = trained(name, *train, out / name, args.epochs, args.seed)
+        figures = {"epochs": args.epochs, "epoch_seconds": seconds}
+        figures["weights"] = sum(weight.numpy().size for weight in model.trainable_weights)
+        for split in ("validation", "test"):
+            found = model.predict(images[SPLITS[split]], batch_size=1, verbose=0).argmax(axis=-1)
+            figures[split] = dice(found, masks[SPLITS[split]])
+            print(f"{name}: {split} Dice {figures[split]:.2%}")
+        harness.record(args.figures, "membranes", name, args.seed, figures)
+        shown[name.capitalize().replace("-n", "-N")] = found[-1]
+    picture(images[-1], shown).savefig(out / "predictions.png", dpi=100)
+    print(f"The predictions are drawn in {out / 'predictions.png'}")
+
+
+if __name__ == "__main__":
+    parser = harness.new_parser(__doc__)
+    models = ("capsules", "u-net")
+    parser.add_argument("--models", nargs="+", choices=models, default=models, help="default: both")
+    parser.add_argument("--epochs", type=int, default=8, help="of 100 steps each (default: 8)")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    harness.launch(parser, compare)
