@@ -9,9 +9,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.observing import Sighting, report
-from keras_capsules.ops.bilinear import plan_axis
-from keras_capsules.ops.convolution import break_even_batch, transform_conv
-from keras_capsules.ops.dispatch import by_batch_size
+from keras_capsules.ops.convolution import convolved
 from keras_capsules.ops.masks import window_mask, zero_masked
 from keras_capsules.ops.numerics import squash
 from keras_capsules.ops.windows import count_windows
@@ -177,35 +175,12 @@ class PrimaryCapsule2D(_PrimaryCapsule):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self._check_shape(inputs.shape)
-        capsules = self._to_capsules(self._convolve(inputs, bool(training)), training)
+        features = convolved(
+            inputs, self.kernel, self.strides, self.padding, self.algorithm, bool(training)
+        )
+        capsules = self._to_capsules(features, training)
         report(lambda: Sighting(self, capsules))
         return capsules
-
-    def _convolve(self, images: Tensor, training: bool) -> Tensor:
-        kernel = ops.convert_to_tensor(self.kernel)
-
-        def direct() -> Tensor:
-            return ops.conv(images, kernel, self.strides, self.padding, "channels_last")
-
-        size = tuple(images.shape[1:3])
-        if not all(isinstance(side, int) for side in size) or not self._may_transform():
-            return direct()
-        rows, columns = map(plan_axis, size, self.kernel_size, self.strides, [self.padding] * 2)
-
-        def transform() -> Tensor:
-            return ops.cast(transform_conv(images, kernel, rows, columns), self.compute_dtype)
-
-        if self.algorithm == "transform":
-            return transform()
-        limit = break_even_batch(size, tuple(kernel.shape), rows, columns)
-        return by_batch_size(images, limit, direct, transform, training)
-
-    def _may_transform(self) -> bool:
-        if self.algorithm != "auto":
-            return self.algorithm == "transform"
-        # Only here has it been measured.
-        on_tensorflow = keras.config.backend() == "tensorflow" and self.compute_dtype == "float32"
-        return on_tensorflow and not keras.distribution.list_devices("gpu")
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "algorithm": self.algorithm}

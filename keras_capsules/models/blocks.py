@@ -38,10 +38,11 @@ def convolution(
     padding: str = "same",
     batch_norm: bool = True,
     pool: bool = False,
+    layer_class: type[keras.layers.Conv2D] = keras.layers.Conv2D,
 ) -> Tensor:
     # Without normalisation, Glorot's scale would start the scores near 0.
     initializer = "glorot_uniform" if batch_norm else "he_uniform"
-    x = keras.layers.Conv2D(
+    x = layer_class(
         filters,
         size,
         stride,

@@ -8,6 +8,7 @@ import keras
 from keras_capsules._errors import check_integer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import ConvCapsule2D, FlattenCapsules, PrimaryCapsule2D, Routing
+from keras_capsules.layers.trunk import TransformConv2D
 from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
 from keras_capsules.models.head import (
     class_routing,
@@ -83,7 +84,9 @@ def _trunk(x: Tensor) -> Tensor:
     """`squash` alone is too weak a nonlinearity to find features in photographs."""
     x, halvings = halved_until(x, _TRUNK_SIDE)
     names = (f"conv{index}" for index in itertools.count(halvings + 1))
-    for filters, pool in ((32, True), (64, False), (128, True)):
-        x = convolution(x, filters, next(names), pool=pool)
-    branch = convolution(convolution(x, 128, next(names)), 128, next(names))
-    return convolution(keras.layers.Add(name="trunk_add")([x, branch]), 256, next(names), pool=True)
+
+    def step(x: Tensor, filters: int, pool: bool = False) -> Tensor:
+        return convolution(x, filters, next(names), pool=pool, layer_class=TransformConv2D)
+
+    x = step(step(step(x, 32, pool=True), 64), 128, pool=True)
+    return step(keras.layers.Add(name="trunk_add")([x, step(step(x, 128), 128)]), 256, pool=True)

@@ -2,15 +2,53 @@
 
 import math
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_capsules._types import Tensor
-from keras_capsules.ops.bilinear import AxisPlan
-from keras_capsules.ops.numerics import widen
+from keras_capsules.ops.bilinear import AxisPlan, plan_axis
+from keras_capsules.ops.dispatch import by_batch_size
+from keras_capsules.ops.numerics import dtype_of, widen
 
 # Of writing and reading one transformed value, and of the further ops.
 _MOVE_COST, _SETUP_COST = 40, 2e7
+
+
+def convolved(
+    images: Tensor,
+    kernel: Tensor,
+    strides: tuple[int, int],
+    padding: str,
+    algorithm: str,
+    training: bool,
+) -> Tensor:
+    """By the "direct" or the "transform" algorithm or, with "auto", by the quicker one."""
+    kernel = ops.convert_to_tensor(kernel)
+
+    def direct() -> Tensor:
+        return ops.conv(images, kernel, strides, padding, "channels_last")
+
+    size = tuple(images.shape[1:3])
+    if not all(isinstance(side, int) for side in size) or not _may_transform(algorithm, images):
+        return direct()
+    rows, columns = map(plan_axis, size, tuple(kernel.shape[:2]), strides, [padding] * 2)
+
+    def transform() -> Tensor:
+        return ops.cast(transform_conv(images, kernel, rows, columns), dtype_of(images))
+
+    if algorithm == "transform":
+        return transform()
+    limit = break_even_batch(size, tuple(kernel.shape), rows, columns)
+    return by_batch_size(images, limit, direct, transform, training)
+
+
+def _may_transform(algorithm: str, images: Tensor) -> bool:
+    if algorithm != "auto":
+        return algorithm == "transform"
+    # Only here has it been measured.
+    on_tensorflow = keras.config.backend() == "tensorflow" and dtype_of(images) == "float32"
+    return on_tensorflow and not keras.distribution.list_devices("gpu")
 
 
 def transform_conv(images: Tensor, kernel: Tensor, rows: AxisPlan, columns: AxisPlan) -> Tensor:
