@@ -53,7 +53,7 @@ def train(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = harness.new_parser(__doc__)
-    parser.add_argument("--epochs", type=int, default=14, help="default: 14")
+    parser.add_argument("--epochs", type=int, default=16, help="default: 16")
     parser.add_argument("--passes", type=int, choices=(1, 3), default=3, help="default: 3")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     harness.launch(parser, train)
