@@ -1,15 +1,17 @@
 """Callbacks for training capsule networks."""
 
+import math
 import warnings
 from typing import Any
 
 import keras
 
 from keras_capsules._console import say
-from keras_capsules._errors import InputError
+from keras_capsules._errors import InputError, check_number
 from keras_capsules.layers.health import Health, first_fault, health_of
+from keras_capsules.losses import SpreadLoss
 
-__all__ = ["CapsuleMonitor"]
+__all__ = ["CapsuleMonitor", "SpreadSchedule"]
 
 
 class CapsuleMonitor(keras.callbacks.Callback):
@@ -84,3 +86,50 @@ def _table(epoch: int, layers: list[Health]) -> str:
         entropy = "" if layer.entropy is None else f"{layer.entropy:.3f}"
         lines.append(f"  {layer.name:{width - 2}}  {layer.length:#8.3g}  {entropy:>7}".rstrip())
     return "\n".join(lines)
+
+
+class SpreadSchedule(keras.callbacks.Callback):
+    """Raises the margin of the model's `SpreadLoss` along a sigmoid, over the epochs of `fit`.
+
+    A small margin at first keeps capsules from dying. Losses of different epochs then cannot be
+    compared, so choose the best epoch by accuracy. The margin is logged as `margin`.
+
+    Args:
+        start: The margin that the sigmoid rises from.
+        end: The margin that it rises towards.
+
+    Example:
+        >>> model = keras.Sequential([keras.layers.Dense(2, "sigmoid")])
+        >>> model.compile("adam", kc.losses.SpreadLoss())
+        >>> x, y, schedule = np.ones((2, 1)), np.arange(2), kc.callbacks.SpreadSchedule()
+        >>> history = model.fit(x, y, epochs=3, callbacks=[schedule], verbose=0).history
+        >>> [round(margin, 3) for margin in history["margin"]]
+        [0.214, 0.595, 0.976]
+    """
+
+    def __init__(self, start: float = 0.2, end: float = 0.99) -> None:
+        super().__init__()
+        self.start, self.end = check_number("start", start, 0, 1), check_number("end", end, 0, 1)
+
+    def _losses(self) -> list[SpreadLoss]:
+        losses = [
+            each for each in keras.tree.flatten(self.model.loss) if isinstance(each, SpreadLoss)
+        ]
+        if not losses:
+            raise InputError(
+                "SpreadSchedule needs a model that was compiled with `kc.losses.SpreadLoss()`. "
+                "Compile it so, or leave the callback out."
+            )
+        return losses
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        progress = epoch / max(1, self.params["epochs"] - 1)
+        for loss in self._losses():
+            loss.margin = self.start + (self.end - self.start) / (1 + math.exp(4 - 8 * progress))
+        if keras.config.backend() == "jax":  # Its compiled steps hold a loss's variables constant.
+            self.model.make_train_function(force=True)
+            self.model.make_test_function(force=True)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if logs is not None:
+            logs["margin"] = self._losses()[0].margin

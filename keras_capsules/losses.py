@@ -1,4 +1,4 @@
-"""The margin loss, for scores that are capsule lengths."""
+"""The margin loss and the spread loss, for scores that are capsule lengths."""
 
 import math
 from typing import Any
@@ -9,11 +9,27 @@ from keras import ops
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Tensor
 
-__all__ = ["MarginLoss", "SparseMarginLoss"]
+__all__ = ["MarginLoss", "SparseMarginLoss", "SpreadLoss"]
+
+_SPARSE_TARGETS = (
+    "SparseMarginLoss takes one class index for each row, pixel or token of the scores, which end "
+    "in the classes. For one-hot targets use MarginLoss"
+)
+_SPREAD_TARGETS = "SpreadLoss takes class indices, or one-hot or multi-hot rows like the scores"
+
+
+class _LossByPosition(keras.losses.Loss):
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        if sample_weight is not None and len(getattr(y_pred, "shape", ())) > 2:
+            # Keras would broadcast an example's weight along the last axis, not the first.
+            sample_weight = ops.convert_to_tensor(sample_weight, self.dtype)
+            while 0 < len(sample_weight.shape) < len(y_pred.shape) - 1:
+                sample_weight = ops.expand_dims(sample_weight, -1)
+        return super().__call__(y_true, y_pred, sample_weight)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class MarginLoss(keras.losses.Loss):
+class MarginLoss(_LossByPosition):
     """The margin loss of Sabour et al. for one-hot or multi-hot targets `T` and scores `p`.
 
         Σ_k T_k max(0, m⁺ − p_k)² + λ (1 − T_k) max(0, p_k − m⁻)²
@@ -49,14 +65,6 @@ class MarginLoss(keras.losses.Loss):
                 "`negative_margin` must be below `positive_margin`. "
                 f"Received: {negative_margin=}, {positive_margin=}"
             )
-
-    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
-        if sample_weight is not None and len(getattr(y_pred, "shape", ())) > 2:
-            # Keras would broadcast an example's weight along the last axis, not the first.
-            sample_weight = ops.convert_to_tensor(sample_weight, self.dtype)
-            while 0 < len(sample_weight.shape) < len(y_pred.shape) - 1:
-                sample_weight = ops.expand_dims(sample_weight, -1)
-        return super().__call__(y_true, y_pred, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         targets = self._targets(y_true, y_pred)
@@ -120,33 +128,81 @@ class SparseMarginLoss(MarginLoss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if self.ignore_class is None:
             return super().call(y_true, y_pred)
-        labels = self._column(y_true, y_pred)
+        labels = _column(y_true, y_pred, _SPARSE_TARGETS)
         counts = ops.not_equal(labels, self.ignore_class)
         losses = super().call(ops.where(counts, labels, ops.zeros_like(labels)), y_pred)
         return self._with_mask([losses, ops.squeeze(counts, -1)])
 
-    def _column(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        true, predicted = tuple(y_true.shape), tuple(y_pred.shape)
-        column = (*true, 1) if len(true) == len(predicted) - 1 else true
-        sizes = zip(column[1:], (*predicted[1:-1], 1), strict=False)
-        if len(column) != len(predicted) or any(None not in s and s[0] != s[1] for s in sizes):
-            raise InputError(
-                "SparseMarginLoss takes one class index for each row, pixel or token of the "
-                "scores, which end in the classes. For one-hot targets use MarginLoss; to turn "
-                f"capsules into scores, CapsuleLength. Received: y_true.shape={true}, "
-                f"y_pred.shape={predicted}"
-            )
-        return y_true if column is true else ops.expand_dims(y_true, -1)
-
     def _targets(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        classes = ops.cast(ops.arange(y_pred.shape[-1]), y_true.dtype)
-        hits = ops.equal(self._column(y_true, y_pred), classes)
-        in_range = ops.any(hits, axis=-1, keepdims=True)
-        return ops.where(in_range, ops.cast(hits, y_pred.dtype), math.nan)
+        return _one_hot(y_true, y_pred, _SPARSE_TARGETS)
 
     def get_config(self) -> dict[str, Any]:
         ignored = {} if self.ignore_class is None else {"ignore_class": self.ignore_class}
         return super().get_config() | ignored
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class SpreadLoss(_LossByPosition):
+    """The spread loss of Hinton et al. 2018, which asks the true class `y` to lead by a margin.
+
+        Σ_{k ≠ y} max(0, margin − (p_y − p_k))²
+
+    Targets are class indices, or one-hot or multi-hot rows. With several labels, each is compared
+    with each absent class. Masks, sample weights and further axes work as in `MarginLoss`.
+
+    Args:
+        margin: The lead to ask for. `kc.callbacks.SpreadSchedule` raises it during training.
+        **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
+
+    Example:
+        >>> round(float(kc.losses.SpreadLoss(0.5)(np.array([0]), np.array([[0.5, 0.3]]))), 3)
+        0.09
+    """
+
+    def __init__(self, margin: float = 0.9, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        # A variable, so that a traced training step sees it change.
+        self._margin = keras.Variable(0.0, dtype="float32", trainable=False, name="margin")
+        self.margin = margin
+
+    @property
+    def margin(self) -> float:
+        return self._given_margin
+
+    @margin.setter
+    def margin(self, margin: float) -> None:
+        self._given_margin = check_number("margin", margin, 0, 1)
+        self._margin.assign(self._given_margin)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        is_hot = len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] == y_pred.shape[-1]
+        present = y_true if is_hot else _one_hot(y_true, y_pred, _SPREAD_TARGETS)
+        leads = ops.expand_dims(y_pred, -1) - ops.expand_dims(y_pred, -2)
+        shortfalls = ops.square(ops.relu(ops.cast(self._margin, y_pred.dtype) - leads))
+        pairs = ops.expand_dims(present, -1) * ops.expand_dims(1 - present, -2)
+        return ops.sum(pairs * shortfalls, axis=(-2, -1))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "margin": self.margin}
+
+
+def _column(y_true: Tensor, y_pred: Tensor, advice: str) -> Tensor:
+    true, predicted = tuple(y_true.shape), tuple(y_pred.shape)
+    column = (*true, 1) if len(true) == len(predicted) - 1 else true
+    sizes = zip(column[1:], (*predicted[1:-1], 1), strict=False)
+    if len(column) != len(predicted) or any(None not in s and s[0] != s[1] for s in sizes):
+        raise InputError(
+            f"{advice}; to turn capsules into scores, use CapsuleLength. "
+            f"Received: y_true.shape={true}, y_pred.shape={predicted}"
+        )
+    return y_true if column is true else ops.expand_dims(y_true, -1)
+
+
+def _one_hot(y_true: Tensor, y_pred: Tensor, advice: str) -> Tensor:
+    classes = ops.cast(ops.arange(y_pred.shape[-1]), y_true.dtype)
+    hits = ops.equal(_column(y_true, y_pred, advice), classes)
+    in_range = ops.any(hits, axis=-1, keepdims=True)
+    return ops.where(in_range, ops.cast(hits, y_pred.dtype), math.nan)
 
 
 class _WithMask(keras.layers.Layer):

@@ -9,7 +9,9 @@ import tensorflow as tf
 from sklearn import metrics
 from typing_extensions import TypedDict
 
+from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples
+from keras_capsules.layers import InvertedAttentionRouting, SelfRouting
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
 
 Thresholds = list[float] | None
@@ -74,6 +76,19 @@ class Task(ABC):
     def confusion_matrix(
         self, labels: np.ndarray, predicted: np.ndarray, classes: int
     ) -> list[list[int]] | None: ...
+
+    def check_class_layer(self, layer: keras.Layer) -> None:
+        """Refuses a layer whose capsules' lengths cannot be this task's scores."""
+        if isinstance(layer, InvertedAttentionRouting) and not layer.readout:
+            raise InputError(
+                "Inverted attention makes all its capsules about equally long, so their lengths "
+                f"cannot be scores. Give the layer {layer.name!r} `readout=True`."
+            )
+        if isinstance(layer, SelfRouting) and self.multi_label:
+            raise InputError(
+                "Self-routing's scores sum to 1, so it cannot give an example several labels, as "
+                "this data does. Choose another routing."
+            )
 
     def report(self, labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
         columns = metrics.precision_recall_fscore_support(

@@ -152,7 +152,11 @@ TRAINING: Group = {
 
 # The settings of `kc.train` that a search varies.
 SEARCHED: Group = {
-    "routing": _flag(str, "The name of the routing, such as consistency, dynamic or hyperplane."),
+    "routing": _flag(
+        str,
+        "The routing: consistency, dynamic, hyperplane, attention, em, inverted or self. "
+        "Name your own as PACKAGE>CLASS, with --import.",
+    ),
     "learning_rate": _flag(float, "The peak of the schedule, which warms up and then decays."),
 }
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from reference_published import RULES, exponential_squash
 
 
 def squash(s):
@@ -10,20 +11,50 @@ def squash(s):
     return s * length / (1 + length**2)
 
 
-def route(layer, inputs, mask=None, kernel=None, normals=None, training=False):
-    """Returns what `layer` should: (capsules, coupling)."""
+def route(layer, inputs, mask=None, kernel=None, normals=None, training=False, activations=None):
+    """Returns what `layer` should: (capsules, coupling), and then any activations given apart."""
     kernel = np.asarray(layer.kernel.numpy() if kernel is None else kernel, "float64")
     mask = np.ones(inputs.shape[:2], bool) if mask is None else mask
+    inputs = np.where(mask[..., None], np.asarray(inputs, "float64"), 0)
+    given = (
+        np.linalg.norm(inputs, axis=2) if activations is None else np.where(mask, activations, 0)
+    )
     rows = [
-        _route_row(layer.get_config(), _votes(layer, row, kernel, normals), present)
-        for row, present in zip(np.asarray(inputs, "float64"), mask, strict=True)
+        _row(layer, _votes(layer, u, kernel, normals), present, u, a)
+        for u, present, a in zip(inputs, mask, given, strict=True)
     ]
-    sums, couplings = (np.array(part) for part in zip(*rows, strict=True))
-    return _outputs(layer, sums, mask.any(axis=1), training), couplings
+    sums, couplings, a = (np.array(part) for part in zip(*rows, strict=True))
+    if layer.return_activations:
+        return sums, couplings, a
+    return _outputs(layer, sums, a, mask.any(axis=1), training), couplings
 
 
-def _outputs(layer, sums, live, training):
-    """Normalises and squashes the sums, (..., j, e), where `live`."""
+def route_with_coordinates(layer, grids):
+    """Of EM routing, for a grid."""
+    kernel, rows = layer.kernel.numpy().astype("float64"), []
+    for grid in grids.astype("float64"):
+        votes = []
+        for y, x in np.ndindex(grid.shape[:2]):
+            votes.append(_votes(layer, grid[y, x], kernel, None))
+            votes[-1][..., 3] += (x + 0.5) / grid.shape[1]
+            votes[-1][..., 7] += (y + 0.5) / grid.shape[0]
+        a = np.linalg.norm(grid, axis=-1).ravel()
+        rows.append(_row(layer, np.concatenate(votes), np.ones(len(a), bool), None, a))
+    sums, _, a = (np.array(part) for part in zip(*rows, strict=True))
+    return _outputs(layer, sums, a, np.ones(len(grids), bool), False)
+
+
+def _row(layer, votes, present, inputs, activations):
+    """The last pass's sums, its coupling, and the outputs' activations or NaN."""
+    if rule := RULES.get(type(layer).__name__):
+        sums, c, a = rule(layer, votes, present, inputs, activations)
+    else:
+        (sums, c), a = _route_row(layer.get_config(), votes, present), None
+    return sums, c, np.full(layer.num_capsules, np.nan) if a is None else a
+
+
+def _outputs(layer, sums, activations, live, training):
+    """Normalises the sums, (..., j, e), and gives them their lengths, where `live`."""
     if layer.batch_norm:
         gamma, beta, mean, variance = (
             weight.numpy().astype("float64").reshape(sums.shape[-2:])
@@ -32,38 +63,50 @@ def _outputs(layer, sums, live, training):
         if training:
             mean, variance = sums[live].mean(axis=0), sums[live].var(axis=0)
         sums = gamma * (sums - mean) / np.sqrt(variance + 1e-6) + beta
-    return np.apply_along_axis(squash, -1, sums) * live[..., None, None]
+    if not np.isnan(activations).all():
+        lengths = np.linalg.norm(sums, axis=-1, keepdims=True)
+        sums = sums * activations[..., None] / np.where(lengths > 0, lengths, 1)
+    elif (name := type(layer).__name__) != "InvertedAttentionRouting":
+        shrink = exponential_squash if name == "AttentionRouting" else squash
+        sums = np.apply_along_axis(shrink, -1, sums)
+    return sums * live[..., None, None]
 
 
 def convolve(layer, grids, mask=None, training=False):
     """What a convolutional capsule layer should return."""
     routing, grids = layer.routing, np.asarray(grids, "float64")
-    kernel, config = layer.kernel.numpy().astype("float64"), layer.routing.get_config()
+    kernel = layer.kernel.numpy().astype("float64")
     mask = np.ones(grids.shape[:-1], bool) if mask is None else mask
     batch, *sides, types, _ = grids.shape
     sizes, strides = np.atleast_1d(layer.kernel_size), np.atleast_1d(layer.strides)
     axes = [_sources(layer, *axis) for axis in zip(sides, sizes, strides, strict=True)]
     shape = (batch, *map(len, axes))
     sums, live = np.zeros((*shape, layer.num_capsules, layer.capsule_dim)), np.ones(shape, bool)
+    activations = np.zeros(sums.shape[:-1])
     for b, *position in np.ndindex(shape):
+        inputs = np.zeros((*sizes, *grids.shape[-2:]))
         votes = np.zeros((*sizes, types, *sums.shape[-2:]))
         present = np.zeros((*sizes, types), bool)
         for tap in np.ndindex(*sizes):
             source = [axis[p][t] for axis, p, t in zip(axes, position, tap, strict=True)]
             if None not in source:
                 present[tap] = mask[b, *source]
-                u = np.where(present[tap][:, None], grids[b, *source], 0)
-                votes[tap] = _votes(routing, u, kernel[tap], None)
+                inputs[tap] = np.where(present[tap][:, None], grids[b, *source], 0)
+                votes[tap] = _votes(routing, inputs[tap], kernel[tap], None)
         if len(sides) == 1:
             live[b, *position] = present[
                 (sizes[0] - 1) // 2 if layer.padding == "same" else -1
             ].any()
         votes, present = votes.reshape(-1, *votes.shape[-3:]), present.reshape(-1, types)
+        inputs = inputs.reshape(-1, *grids.shape[-2:])
+        a = np.linalg.norm(inputs, axis=-1)
         if layer.window == "summed":
             votes, present = votes.sum(axis=0), present.any(axis=0) | (len(sides) == 2)
-        votes = votes.reshape(-1, *sums.shape[-2:])
-        sums[b, *position], _ = _route_row(config, votes, present.ravel())
-    return _outputs(routing, sums, live, training)
+            inputs, a = inputs.swapaxes(0, 1), a.mean(axis=0)
+        votes, inputs = votes.reshape(-1, *sums.shape[-2:]), inputs.reshape(a.size, -1)
+        row = _row(routing, votes, present.ravel(), inputs, a.ravel())
+        sums[b, *position], _, activations[b, *position] = row
+    return _outputs(routing, sums, activations, live, training)
 
 
 def _sources(layer, side, size, stride):
@@ -86,6 +129,9 @@ def _votes(layer, u, kernel, normals):
     votes = np.zeros((len(u), layer.num_capsules, layer.capsule_dim))
     for i, j in np.ndindex(votes.shape[:2]):
         matrix = kernel[j] if layer.share_weights else kernel[i, j]
+        if getattr(layer, "matrix_pose", False):
+            votes[i, j] = (u[i].reshape(matrix.shape) @ matrix).ravel()
+            continue
         project = getattr(layer, "project", None)
         if project:
             n = np.asarray(layer.normals.numpy() if normals is None else normals, "float64")[j]

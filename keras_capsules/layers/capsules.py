@@ -6,14 +6,18 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError
+from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.ops.numerics import length, squash
+from keras_capsules.ops.numerics import SQUASHES, length
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class Squash(keras.layers.Layer):
-    """Shrinks each vector on the last axis to a length below 1: `s |s| / (1 + |s|²)`.
+    """Shrinks each vector on the last axis to a length below 1.
+
+    Args:
+        kind: `"sabour"` gives `s` the length `|s|² / (1 + |s|²)`. `"exponential"` gives it
+            Efficient-CapsNet's `1 − exp(−|s|)`, which shrinks short vectors much less.
 
     Example:
         >>> capsule = kc.layers.Squash()(keras.ops.array([[3.0, 4.0]]))
@@ -21,15 +25,19 @@ class Squash(keras.layers.Layer):
         25.0
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, kind: str = "sabour", **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.kind = check_choice("kind", kind, SQUASHES)
         self.supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.cast(squash(inputs), self.compute_dtype)
+        return ops.cast(SQUASHES[self.kind](inputs), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "kind": self.kind}
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

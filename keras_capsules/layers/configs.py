@@ -36,7 +36,8 @@ def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any
 
 def copy_of(routing: _Layer, **changes: Any) -> _Layer:
     """A new, unbuilt layer that returns only its capsules."""
-    config = {**routing.get_config(), "return_coupling": False, **changes}
+    config = routing.get_config() | changes
+    config |= {key: False for key in ("return_coupling", "return_activations") if key in config}
     try:
         return type(routing).from_config(config)
     except TypeError as error:

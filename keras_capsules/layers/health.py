@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.observing import Sighting, observing
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
 from keras_capsules.ops.numerics import length
@@ -83,6 +84,9 @@ def _fault(layer: keras.Layer, name: str, mean: float, longest: float) -> str | 
     capsules = f"The capsules of the layer {name!r}"
     if not np.isfinite(mean):
         return f"{capsules} are not finite. Check the inputs for NaN, or lower the learning rate."
+    routing = getattr(layer, "routing", layer)
+    if isinstance(routing, InvertedAttentionRouting) and not routing.readout:
+        return None  # Its lengths say nothing.
     if longest >= _DEAD_LENGTH and mean <= _SATURATED_LENGTH:
         return None
     if layer.batch_norm:

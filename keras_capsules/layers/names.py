@@ -6,15 +6,23 @@ from typing import Any
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules.layers.attention import AttentionRouting
 from keras_capsules.layers.consistency import ConsistencyRouting
 from keras_capsules.layers.dynamic import DynamicRouting
+from keras_capsules.layers.em import EMRouting
 from keras_capsules.layers.hyperplane import HyperplaneRouting
+from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.self_routing import SelfRouting
 
 ROUTINGS: dict[str, Callable[..., Routing]] = {
     "dynamic": DynamicRouting,
     "consistency": ConsistencyRouting,
     "hyperplane": HyperplaneRouting,
+    "attention": AttentionRouting,
+    "em": EMRouting,
+    "inverted": InvertedAttentionRouting,
+    "self": SelfRouting,
 }
 
 

@@ -11,7 +11,7 @@ from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.observing import Sighting, report
 from keras_capsules.ops.convolution import convolved
 from keras_capsules.ops.masks import window_mask, zero_masked
-from keras_capsules.ops.numerics import squash
+from keras_capsules.ops.numerics import SQUASHES
 from keras_capsules.ops.windows import count_windows
 
 _FLOAT16_MAX = 65504.0
@@ -30,6 +30,7 @@ class _PrimaryCapsule(keras.layers.Layer):
         padding: str,
         batch_norm: bool,
         flatten: bool,
+        squash: str = "sabour",
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         kernel_regularizer: Any = None,
@@ -42,6 +43,7 @@ class _PrimaryCapsule(keras.layers.Layer):
         self.padding = check_choice("padding", padding, ("valid", "same"))
         self.batch_norm = bool(batch_norm)
         self.flatten = bool(flatten)
+        self.squash = check_choice("squash", squash, SQUASHES)
         self.use_bias = bool(use_bias)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
@@ -51,11 +53,13 @@ class _PrimaryCapsule(keras.layers.Layer):
                 momentum=BATCH_NORM_MOMENTUM, dtype=self.dtype_policy, name="batch_norm"
             )
 
-    def _add_weights(self, window: tuple[int, ...], channels: int | None) -> None:
+    def _add_weights(
+        self, window: tuple[int, ...], channels: int | None, depthwise: bool = False
+    ) -> None:
         filters = self.num_capsules * self.capsule_dim
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(*window, channels, filters),
+            shape=(*window, channels, 1 if depthwise else filters),
             initializer=self.kernel_initializer,
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
@@ -80,7 +84,7 @@ class _PrimaryCapsule(keras.layers.Layer):
         batch, *positions, _ = ops.shape(features)
         grid = (*positions, self.num_capsules)
         shape = (batch, *([math.prod(grid)] if self.flatten else grid), self.capsule_dim)
-        return ops.cast(squash(ops.reshape(features, shape)), self.compute_dtype)
+        return ops.cast(SQUASHES[self.squash](ops.reshape(features, shape)), self.compute_dtype)
 
     def _output_shape(self, input_shape: Shape, *window: tuple[int, ...]) -> Shape:
         """`window` is the sizes and the strides."""
@@ -101,6 +105,7 @@ class _PrimaryCapsule(keras.layers.Layer):
             "padding": self.padding,
             "batch_norm": self.batch_norm,
             "flatten": self.flatten,
+            "squash": self.squash,
             "use_bias": self.use_bias,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
@@ -127,6 +132,9 @@ class PrimaryCapsule2D(_PrimaryCapsule):
             `"direct"` is Keras's convolution. `"transform"` needs fewer multiplications for large
             kernels. `"auto"` takes it where it is faster, in float32 on TensorFlow's CPU. A graph
             traced for images of unknown height or width always convolves directly.
+        depthwise: Make each component of a capsule from one input channel, as Efficient-CapsNet
+            does. There must be `num_capsules * capsule_dim` channels.
+        squash: `"sabour"` or `"exponential"`, as in `Squash`.
         **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv2D`.
 
@@ -147,17 +155,25 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         batch_norm: bool = False,
         flatten: bool = True,
         algorithm: str = "auto",
+        depthwise: bool = False,
+        squash: str = "sabour",
         **kwargs: Any,
     ) -> None:
         options = {"padding": padding, "batch_norm": batch_norm, "flatten": flatten, **kwargs}
-        super().__init__(num_capsules, capsule_dim, **options)
+        super().__init__(num_capsules, capsule_dim, squash=squash, **options)
         self.kernel_size = check_pair("kernel_size", kernel_size)
         self.strides = check_pair("strides", strides)
         self.algorithm = check_choice("algorithm", algorithm, ("auto", "direct", "transform"))
+        self.depthwise = bool(depthwise)
+        if self.depthwise and self.strides[0] != self.strides[1]:
+            raise InputError(
+                "With `depthwise=True`, TensorFlow needs the same stride along both sides. "
+                f"Give one integer. Received: {strides=}"
+            )
 
     def build(self, input_shape: Shape) -> None:
         self._check_shape(input_shape)
-        self._add_weights(self.kernel_size, input_shape[-1])
+        self._add_weights(self.kernel_size, input_shape[-1], self.depthwise)
 
     def _check_shape(self, shape: Shape) -> None:
         if len(shape) != 4 or shape[-1] is None:
@@ -165,6 +181,12 @@ class PrimaryCapsule2D(_PrimaryCapsule):
                 "PrimaryCapsule2D takes (batch, height, width, channels), with a known number of "
                 "channels. Grey images need a channel axis: `x[..., None]`. "
                 f"Received: input_shape={tuple(shape)}"
+            )
+        if self.depthwise and shape[-1] != self.num_capsules * self.capsule_dim:
+            raise InputError(
+                f"With `depthwise=True`, {self.num_capsules} capsules of width {self.capsule_dim} "
+                f"need {self.num_capsules * self.capsule_dim} input channels. Give the layer "
+                f"before that many filters. Received: input_shape={tuple(shape)}"
             )
         sizes = zip(shape[1:3], self.kernel_size, strict=True)
         if self.padding == "valid" and any(s is not None and s < k for s, k in sizes):
@@ -175,15 +197,17 @@ class PrimaryCapsule2D(_PrimaryCapsule):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self._check_shape(inputs.shape)
-        features = convolved(
-            inputs, self.kernel, self.strides, self.padding, self.algorithm, bool(training)
-        )
+        window = (inputs, self.kernel, self.strides, self.padding)
+        if self.depthwise:
+            features = ops.depthwise_conv(*window, "channels_last")
+        else:
+            features = convolved(*window, self.algorithm, bool(training))
         capsules = self._to_capsules(features, training)
         report(lambda: Sighting(self, capsules))
         return capsules
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "algorithm": self.algorithm}
+        return {**super().get_config(), "algorithm": self.algorithm, "depthwise": self.depthwise}
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self._output_shape(input_shape, self.kernel_size, self.strides)
@@ -207,6 +231,7 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         batch_norm: Normalise the convolution's output before squashing it.
         flatten: If false, return a grid, `(batch, windows, num_capsules, capsule_dim)`, whose mask
             is `(batch, windows, num_capsules)`.
+        squash: `"sabour"` or `"exponential"`, as in `Squash`.
         **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv1D`.
 
@@ -226,10 +251,11 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         padding: str = "same",
         batch_norm: bool = False,
         flatten: bool = True,
+        squash: str = "sabour",
         **kwargs: Any,
     ) -> None:
         options = {"padding": padding, "batch_norm": batch_norm, "flatten": flatten, **kwargs}
-        super().__init__(num_capsules, capsule_dim, **options)
+        super().__init__(num_capsules, capsule_dim, squash=squash, **options)
         self.kernel_size = check_integer("kernel_size", kernel_size)
         self.strides = check_integer("strides", strides)
 

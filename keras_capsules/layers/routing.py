@@ -14,18 +14,16 @@ from keras_capsules.layers.observing import Sighting, report
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.masks import zero_masked
-from keras_capsules.ops.numerics import length, squash
+from keras_capsules.ops.numerics import direction, squash
 from keras_capsules.ops.vote_forms import Form, with_form
 from keras_capsules.ops.votes import Voters, Votes, check_shape
 
 # Stands in for an unknown number of inputs when sizing a shared kernel: about a sentence's worth.
 _TYPICAL_NUM_INPUTS = 128
-# The most that an untrained matrix lengthens a capsule. Longer votes make the coupling one-hot.
-_MAX_GAIN = 10.0
-# The same for a sum that is a mean, which one input alone must not saturate.
+# The most that an untrained matrix lengthens a capsule for a mean, which one input must not fill.
 _MAX_GAIN_OF_MEAN = 2.0
 # Normalised sums start at this length, which `squash` takes to about the next.
-_NORMALIZED_LENGTH, _TYPICAL_LENGTH = 1.5, 0.65
+_NORMALIZED_LENGTH, TYPICAL_LENGTH = 1.5, 0.65
 
 
 class Window(NamedTuple):
@@ -73,6 +71,11 @@ class Routing(keras.layers.Layer):
 
     # Normalisation undoes the kernel's scale, and a window's learns faster if it starts smaller.
     _gain_of_normalized_window = 0.5
+    # The most that an untrained matrix lengthens a capsule. Longer votes make the coupling one-hot.
+    _max_gain = 10.0
+    # The arguments that make the outputs' lengths scores, which a builder sets for its classes.
+    _for_scores: tuple[tuple[str, Any], ...] = ()
+    return_activations = False
 
     def __init__(
         self,
@@ -168,7 +171,7 @@ class Routing(keras.layers.Layer):
         )
         if self.batch_norm:
             # From Keras's 1, the moving variance would take a hundred steps to come down to this.
-            variance = (_TYPICAL_LENGTH * sum_length) ** 2 / self.capsule_dim
+            variance = (TYPICAL_LENGTH * sum_length) ** 2 / self.capsule_dim
             self.normalization.moving_variance_initializer = keras.initializers.Constant(variance)
             self.normalization.build((None, self.num_capsules * self.capsule_dim))
         self.input_spec = keras.InputSpec(
@@ -199,11 +202,27 @@ class Routing(keras.layers.Layer):
         """
         divisor = inputs if self.scale_by_count else self.num_capsules
         growth = math.sqrt(window.voters) / divisor
-        most = _MAX_GAIN_OF_MEAN if self.scale_by_count else _MAX_GAIN
+        most = _MAX_GAIN_OF_MEAN if self.scale_by_count else self._max_gain
         gain = min(1.0, self._stable_sum_length(divisor)) / growth
         gain = min(gain, most / math.sqrt(math.prod(window.size)))
         gain *= self._gain_of_normalized_window if self.batch_norm and window.size else 1
         return gain, gain * growth
+
+    def _gain_of_a_mean(self, gain: float, inputs: int, window: Window) -> tuple[float, float]:
+        """`_initial_gain` for votes of length `gain`, where more votes give no longer output."""
+        return gain / math.sqrt(window.voters / inputs), gain / math.sqrt(inputs)
+
+    def _add_weight_of_pairs(
+        self, name: str, input_shape: Shape, each: Shape = ()
+    ) -> keras.Variable:
+        """Zeros for each pair of an input and an output or, if weights are shared, each output."""
+        inputs = () if self.share_weights else (input_shape[1],)
+        shape = (*inputs, self.num_capsules, *each)
+        return self.add_weight(name=name, shape=shape, initializer="zeros", autocast=False)
+
+    def _by_output(self, pairs: keras.Variable) -> Tensor:
+        """Such a weight of single numbers, in the order of a coupling."""
+        return ops.transpose(ops.reshape(pairs, (-1, self.num_capsules)))
 
     def _stable_sum_length(self, divisor: int) -> float:
         """The longest first sum `s` that later passes do not drive to saturation.
@@ -234,23 +253,29 @@ class Routing(keras.layers.Layer):
     def call(
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
+        return self._call(inputs, mask, training, None)
+
+    def _call(
+        self, inputs: Tensor, mask: Tensor | None, training: bool | None, activations: Tensor | None
+    ) -> Tensor:
         u, matrices = self._cast_inputs(inputs, mask), self._matrices(inputs.shape[-1])
         mask = None if mask is None else ops.cast(mask, "bool")
         live_rows = None if mask is None or not self.batch_norm else ops.any(mask, axis=1)
         rows, count, _ = ops.shape(u)
-        voters = Voters(rows, count, lambda: u[:, :, None], mask, live_rows)
-        v, c = with_form(
+        if activations is not None and mask is not None:
+            activations = ops.where(mask, activations, ops.zeros((), activations.dtype))
+        voters = Voters(rows, count, lambda: u[:, :, None], mask, live_rows, activations)
+        v, c, *apart = with_form(
             u, matrices, lambda form: self._routed(form, voters, matrices, training), bool(training)
         )
-        report(lambda: Sighting(self, v, None, c))
-        if not self.return_coupling:
-            return v
-        return v, ops.cast(ops.transpose(c, (0, 2, 1)), self.compute_dtype)
+        report(lambda: Sighting(self, direction(v) * apart[0][..., None] if apart else v, None, c))
+        outputs = [v, *apart, *([ops.transpose(c, (0, 2, 1))] if self.return_coupling else [])]
+        return tuple(ops.cast(x, self.compute_dtype) for x in outputs) if outputs[1:] else v
 
     def _routed(
         self, form: Form, voters: Voters, matrices: Tensor, training: bool | None
-    ) -> tuple[Tensor, Tensor]:
-        """Runs the hooks. Returns the outputs (rows, j, e) and the coupling (rows, j, i)."""
+    ) -> tuple[Tensor, ...]:
+        """Runs the hooks, for outputs (rows, j, e), a coupling (rows, j, i) and any activations."""
         normalized = []
 
         def normalize(s: Tensor) -> Tensor:
@@ -270,7 +295,7 @@ class Routing(keras.layers.Layer):
             normalize=normalize,
             training=bool(training),
         )
-        v, c = self._outputs_of(self.route(votes), voters)
+        v, c, *apart = self._outputs_of(self.route(votes), voters)
         if self.batch_norm and len(normalized) != 1:
             raise InputError(
                 f"With `batch_norm=True`, {type(self).__name__}.route must call `votes.normalize` "
@@ -280,9 +305,9 @@ class Routing(keras.layers.Layer):
             v = v * ops.cast(voters.live_rows, v.dtype)[:, None, None]
         if voters.mask is not None:
             c = c * ops.cast(voters.mask, c.dtype)[:, None]
-        return ops.cast(v, self.compute_dtype), c
+        return ops.cast(v, self.compute_dtype), c, *apart
 
-    def _outputs_of(self, routed: Any, voters: Voters) -> tuple[Tensor, Tensor]:
+    def _outputs_of(self, routed: Any, voters: Voters) -> tuple[Tensor, ...]:
         if not isinstance(routed, tuple | list) or len(routed) not in (2, 3):
             raise InputError(
                 "`route` must return (outputs, coupling), or (outputs, coupling, activations)."
@@ -293,7 +318,9 @@ class Routing(keras.layers.Layer):
         check_shape(c, (*leading, voters.number), "`route` then returns a coupling (B, J, N)")
         for a in activations:
             check_shape(a, leading, "`route` last returns activations (B, J)")
-            v = v * held(a / ops.maximum(length(v), 1e-12))[..., None]
+            if self.return_activations:
+                return v, c, a
+            v = held(direction(v)) * a[..., None]
         return v, c
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:

@@ -2,6 +2,7 @@
 
 from keras_capsules.models.backbones import backbone_capsnet
 from keras_capsules.models.deep import deep_capsnet
+from keras_capsules.models.efficient import efficient_capsnet
 from keras_capsules.models.ensembles import ensemble
 from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.names import input_kind
@@ -16,6 +17,7 @@ __all__ = [
     "capsnet",
     "compact_capsnet",
     "deep_capsnet",
+    "efficient_capsnet",
     "encoder",
     "ensemble",
     "hcapsnet",

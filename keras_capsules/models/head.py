@@ -32,20 +32,24 @@ def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) ->
     """A new routing layer: by name with `defaults`, or a configured layer's clone."""
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     if not isinstance(routing, Routing):
-        layer_class = named_routing(routing)
-        return layer_class(num_classes, CLASS_CAPSULE_DIM, name="class_capsules", **defaults)
+        routing = named_routing(routing)(num_classes, CLASS_CAPSULE_DIM, **defaults)
     if routing.num_capsules != num_classes:
         raise InputError(
             f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "
             f"Configure it with `num_capsules={num_classes}`."
         )
-    return copy_of(routing, name="class_capsules")
+    return for_scores(routing, name="class_capsules")
 
 
-def resized_routing(routing: str | Routing, num_capsules: int, capsule_dim: int) -> str | Routing:
-    """`routing`, for a hidden layer."""
+def for_scores(routing: Routing, **changes: Any) -> Routing:
+    """A copy whose outputs' lengths are scores."""
+    return copy_of(routing, **dict(routing._for_scores), **changes)
+
+
+def resized_routing(routing: str | Routing, num_capsules: int, capsule_dim: int) -> Routing:
+    """`routing`, for a convolutional layer."""
     if not isinstance(routing, Routing):
-        return routing
+        return named_routing(routing)(num_capsules, capsule_dim, share_weights=False)
     return copy_of(routing, num_capsules=num_capsules, capsule_dim=capsule_dim)
 
 

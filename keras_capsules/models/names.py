@@ -8,6 +8,7 @@ import keras
 
 from keras_capsules._errors import check_choice
 from keras_capsules.models.deep import deep_capsnet
+from keras_capsules.models.efficient import efficient_capsnet
 from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
@@ -28,6 +29,7 @@ MODELS = {
     "compact_capsnet": NamedModel("image", compact_capsnet),
     "capsnet": NamedModel("image", capsnet),
     "deep_capsnet": NamedModel("image", deep_capsnet),
+    "efficient_capsnet": NamedModel("image", efficient_capsnet),
     "signal_capsnet": NamedModel("signal", signal_capsnet),
     "hcapsnet": NamedModel("text", hcapsnet),
 }

@@ -10,7 +10,7 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers import ConvCapsule2D, ConvCapsule2DTranspose, PrimaryCapsule2D, Routing
 from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
-from keras_capsules.models.head import class_scores, resized_routing
+from keras_capsules.models.head import class_scores, for_scores, resized_routing
 
 _FILTERS, _WIDTH = 16, 8
 # Capsule types at full size and after enlarging, where each costs the most, and elsewhere.
@@ -73,5 +73,8 @@ def segmentation_capsnet(
         x = JoinGrids(name=f"join{level}")([x, skipped.pop()])
         if level > 1:
             x = capsules(_TYPES, 3, f"merge{level}")(x)
-    x = capsules(num_classes, 3, "class_capsules", batch_norm=False)(x)
+    head = for_scores(resized_routing(routing, num_classes, _WIDTH))
+    x = ConvCapsule2D(
+        num_classes, _WIDTH, 3, routing=head, batch_norm=False, name="class_capsules"
+    )(x)
     return keras.Model(image, class_scores(x), name=name)

@@ -47,3 +47,14 @@ def fused_agreement(votes: Tensor, v: Tensor) -> Tensor:
 def squared_lengths(votes: Tensor) -> Tensor:
     """`|û_ij|²`, as (i, j, b)."""
     return ops.sum(ops.square(votes), axis=1)
+
+
+def _deviations_gradient(votes: Tensor, mean: Tensor, upstream: Tensor) -> tuple[Tensor, ...]:
+    by_vote = 2 * upstream * (votes - mean)
+    return by_vote, -ops.sum(by_vote, axis=0)
+
+
+@with_gradient(_deviations_gradient)
+def squared_deviations(votes: Tensor, mean: Tensor) -> Tensor:
+    """`(û_ij − mean_j)²`, for a mean (e, j, b)."""
+    return ops.square(votes - mean)

@@ -21,5 +21,9 @@ def holding_factors() -> Iterator[None]:
         _HOLDING.reset(token)
 
 
+def is_holding() -> bool:
+    return _HOLDING.get()
+
+
 def held(factor: Tensor) -> Tensor:
-    return ops.stop_gradient(factor) if _HOLDING.get() else factor
+    return ops.stop_gradient(factor) if is_holding() else factor

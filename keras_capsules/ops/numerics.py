@@ -1,13 +1,18 @@
 """The steps that overflow or divide by zero when written as printed."""
 
+from collections.abc import Callable
+
 import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
-from keras_capsules.ops.holding import held
+from keras_capsules.ops.holding import held, is_holding
 
 # Below this a squared length counts as 0, which keeps the root's gradient finite.
 _SMALLEST_SQUARE = 1e-24
+# Added to the weight that a mean divides by, which is 0 for an output that wins no input.
+EMPTY_MASS = 1e-9
+_SHORT = 0.1
 
 
 def dtype_of(x: Tensor) -> str:
@@ -49,6 +54,45 @@ def squash(s: Tensor, axis: int = -1) -> Tensor:
     s = widen(s)
     square = ops.sum(ops.square(s), axis=axis, keepdims=True)
     return s * held(safe_sqrt(square) / (1 + square))
+
+
+def direction(x: Tensor) -> Tensor:
+    """Each vector on the last axis at length 1, or 0 if it has no direction."""
+    return x * _reciprocal_or_zero(length(x))[..., None]
+
+
+def _reciprocal_or_zero(lengths: Tensor) -> Tensor:
+    vanishes = ops.equal(lengths, 0)
+    one, zero = ops.ones((), lengths.dtype), ops.zeros((), lengths.dtype)
+    return ops.where(vanishes, zero, ops.reciprocal(ops.where(vanishes, one, lengths)))
+
+
+def exponential_squash(s: Tensor) -> Tensor:
+    """Efficient-CapsNet's squash: `(1 − exp(−|s|)) s / |s|`, whose factor tends to 1 at 0."""
+    s = widen(s)
+    n = length(s)[..., None]
+    # The converters lack `expm1`. Where the difference would cancel, its series takes over.
+    short = ops.minimum(n, _SHORT)
+    series = 1 - short / 2 * (1 - short / 3 * (1 - short / 4))
+    closed = (1 - ops.exp(-n)) / ops.where(n < _SHORT, ops.ones((), n.dtype), n)
+    return s * held(ops.where(n < _SHORT, series, closed))
+
+
+SQUASHES: dict[str, Callable[[Tensor], Tensor]] = {
+    "sabour": squash,
+    "exponential": exponential_squash,
+}
+
+
+def standardize(s: Tensor) -> Tensor:
+    """Layer normalisation of the last axis, before its learnt scale and offset."""
+    centred = s - ops.mean(s, axis=-1, keepdims=True)
+    return centred * held(ops.rsqrt(ops.mean(ops.square(centred), axis=-1, keepdims=True) + 1e-5))
+
+
+def sigmoid(z: Tensor) -> Tensor:
+    """With factors held it keeps its slope at 0, so that a sure score can still be divided."""
+    return held(ops.sigmoid(z) - z / 4) + z / 4 if is_holding() else ops.sigmoid(z)
 
 
 def softmax(logits: Tensor, axis: int, leaky: bool) -> Tensor:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
+import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
@@ -145,8 +146,13 @@ class BatchLastVotes:
 
     order = (2, 1, 0)
 
-    def __init__(self, votes: Tensor, fused: bool) -> None:
-        self.votes, self.fused = widen(votes), fused
+    def __init__(self, votes: Tensor, training: bool) -> None:
+        self.votes, self.training = widen(votes), training
+        # Compilers fuse the products themselves, and converters need a constant depthwise kernel.
+        may_fuse = training and keras.config.backend() == "tensorflow"
+        self.fused = (
+            may_fuse and votes.shape[0] is not None and not keras.distribution.list_devices("gpu")
+        )
 
     def total(self) -> Tensor:
         return ops.sum(self.votes, axis=0)
@@ -166,6 +172,10 @@ class BatchLastVotes:
 
     def values(self) -> Tensor:
         return ops.transpose(self.votes, (3, 2, 0, 1))
+
+    def squared_deviations(self, mean: Tensor) -> "BatchLastVotes":
+        """`(û_ij − mean_j)²` by component, in the same form."""
+        return BatchLastVotes(contractions.squared_deviations(self.votes, mean), self.training)
 
 
 def with_form(u: Tensor, kernel: Tensor, route: Callable[[Form], Any], training: bool) -> Any:

@@ -25,6 +25,8 @@ class Voters(NamedTuple):
     """(rows, number), false at padding."""
     live_rows: Tensor | None
     """(rows,), false where the outputs are padding too."""
+    activations: Tensor | None = None
+    """(rows, number), if they are not the capsules' lengths."""
 
 
 class Votes:
@@ -62,7 +64,9 @@ class Votes:
 
     @cached_property
     def activations(self) -> Tensor:
-        """The inputs' lengths, (B, N)."""
+        """The inputs' lengths, or the activations that the call gave, (B, N)."""
+        if self._voters.activations is not None:
+            return self._voters.activations
         return ops.mean(length(self._voters.capsules()), axis=2)
 
     @cached_property

@@ -3,7 +3,6 @@
 Grids are (b, h, w, i, d), kernels (window, i, j, d, e), and rows are ordered (h', w', b).
 """
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -80,10 +79,7 @@ def _convolved(cut: Tensor, kernel: Tensor, training: bool) -> Form:
     types, dim, outputs = kernel.shape[:3]
     rows = ops.cast(ops.reshape(kernel, (types, -1, cut.shape[1])), dtype_of(cut))
     votes = ops.reshape(ops.matmul(rows, cut), (types, dim, outputs, -1))
-    # Compilers fuse the products themselves, and converters need a constant depthwise kernel.
-    on_tensorflow = keras.config.backend() == "tensorflow"
-    fused = training and on_tensorflow and not keras.distribution.list_devices("gpu")
-    return BatchLastVotes(votes, fused)
+    return BatchLastVotes(votes, training)
 
 
 def _as_grid(mask: Tensor) -> Tensor:

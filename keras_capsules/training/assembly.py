@@ -8,12 +8,13 @@ import keras
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
+from keras_capsules.layers import CapsuleLength
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.models import with_reconstruction
 from keras_capsules.models.parts import input_shape
 from keras_capsules.settings import OWN_MODEL, Settings
-from keras_capsules.tasks import Task
+from keras_capsules.tasks import Task, task_of
 
 
 def trainer_for(model: keras.Model, kind: str, settings: Settings) -> keras.Model:
@@ -38,6 +39,8 @@ def check_model_fits(classifier: keras.Model, data: Data) -> None:
             f"its output has shape {classifier.output_shape}. End it with that many capsules and "
             "CapsuleLength."
         )
+    if isinstance(classifier.layers[-1], CapsuleLength) and len(classifier.layers) > 1:
+        task_of(data.train).check_class_layer(classifier.layers[-2])
 
 
 def compile_for(task: Task, trainer: keras.Model, optimizer: keras.Optimizer, loss: Any) -> None:

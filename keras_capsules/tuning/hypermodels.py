@@ -11,6 +11,7 @@ from keras_capsules import models
 from keras_capsules._errors import InputError
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.modalities.base import Builder
+from keras_capsules.models.head import for_scores
 from keras_capsules.models.names import MODELS
 from keras_capsules.tasks import task_for
 from keras_capsules.training.optimizers import adamw
@@ -33,6 +34,9 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         self._modality, self._task = MODALITIES[MODELS[model].kind], task_for(multi_label)
         self._space = Space(MODELS[model], self._modality, num_classes, space, default_sizes or {})
         self._builder = builder
+        for name in self._space.spans["routing"]:
+            routing = self._space.routing(self._space.defaults | {"routing": name})
+            self._task.check_class_layer(for_scores(routing))
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         """Returns the compiled model for the values in `hp`."""

@@ -9,7 +9,7 @@ from keras_capsules.ops import vote_forms
 from processes import python
 from support import assert_close, gradients, normal, to_numpy
 
-CAPSULES, IMAGE, GRID = (7, 4), (6, 7, 2), (4, 5, 2, 3)
+CAPSULES, IMAGE, GRID, POSES = (7, 4), (6, 7, 2), (4, 5, 2, 3), (3, 2, 5, 9)
 WEIGHTS = {
     "kernel_initializer": keras.initializers.RandomNormal(stddev=0.3),
     "kernel_regularizer": keras.regularizers.L2(0.02),
@@ -28,6 +28,7 @@ WINDOWS = {
 # (class, arguments, keyword arguments, shape of one input)
 CASES = {
     "squash": ("Squash", (), {}, CAPSULES),
+    "squash, changed": ("Squash", (), {"kind": "exponential"}, CAPSULES),
     "length": ("CapsuleLength", (), {}, CAPSULES),
     "mask": ("CapsuleMask", (), {}, CAPSULES),
     "primary 2d": ("PrimaryCapsule2D", (2, 4, 3), {}, IMAGE),
@@ -35,6 +36,12 @@ CASES = {
         "PrimaryCapsule2D",
         (2, 4, (3, 2)),
         {"padding": "same", "algorithm": "transform", **PRIMARY},
+        IMAGE,
+    ),
+    "primary 2d, depthwise": (
+        "PrimaryCapsule2D",
+        (1, 2, 3),
+        {"depthwise": True, "squash": "exponential"},
         IMAGE,
     ),
     "primary 1d": ("PrimaryCapsule1D", (2, 4, 3), {}, CAPSULES),
@@ -72,6 +79,30 @@ CASES = {
     "dynamic, changed": ("DynamicRouting", (3, 5), ROUTING, CAPSULES),
     "consistency, many votes": ("ConsistencyRouting", (3, 8), {}, CAPSULES),
     "dynamic, many votes": ("DynamicRouting", (3, 5), {}, CAPSULES),
+    "attention": ("AttentionRouting", (3, 5), {}, CAPSULES),
+    "attention, changed": ("AttentionRouting", (3, 5), ROUTING, CAPSULES),
+    "em": ("EMRouting", (3, 5), {}, (40, 4)),
+    "em, changed": (
+        "EMRouting",
+        (3, 9),
+        {
+            "matrix_pose": True,
+            "coordinate_addition": True,
+            "inverse_temperature": 0.02,
+            "variance_floor": 0.01,
+            **ROUTING,
+        },
+        POSES,
+    ),
+    "inverted": ("InvertedAttentionRouting", (3, 5), {}, CAPSULES),
+    "inverted, changed": (
+        "InvertedAttentionRouting",
+        (3, 4),
+        {"matrix_pose": True, "readout": True, **ROUTING},
+        CAPSULES,
+    ),
+    "self": ("SelfRouting", (3, 5), {}, CAPSULES),
+    "self, changed": ("SelfRouting", (3, 5), {"gate_scale": 1.0, **ROUTING}, CAPSULES),
     "consistency": ("ConsistencyRouting", (3, 5), {}, CAPSULES),
     "consistency, changed": (
         "ConsistencyRouting",

@@ -87,7 +87,7 @@ def test_in_a_window_an_input_is_a_capsule_or_a_types_patch(kind, window):
     assert_close(seen["activations"], np.linalg.norm(capsules, axis=3).mean(axis=2))
 
 
-class SelfRouting(kc.layers.Routing):
+class Gated(kc.layers.Routing):
     def build(self, input_shape):
         super().build(input_shape)
         self.gates = self.add_weight(shape=(input_shape[1], self.num_capsules, input_shape[2]))
@@ -105,9 +105,9 @@ def test_activations_become_lengths_and_own_weights_fit_any_window(precision, po
     policy(precision)
     grid = normal(2, 3, 4, 2, 4)
     for window in ("summed", "routed"):
-        layer = kc.layers.ConvCapsule2D(3, 5, 3, routing=SelfRouting(3, 5), window=window)
+        layer = kc.layers.ConvCapsule2D(3, 5, 3, routing=Gated(3, 5), window=window)
         assert_close(ops.sum(kc.ops.length(layer(grid)), axis=3), np.ones((2, 3, 4)), 0.02)
-    assert_close(ops.sum(kc.ops.length(SelfRouting(3, 5)(X)), axis=1), np.ones(2), 0.02)
+    assert_close(ops.sum(kc.ops.length(Gated(3, 5)(X)), axis=1), np.ones(2), 0.02)
 
 
 class MatrixPoses(kc.layers.DynamicRouting):

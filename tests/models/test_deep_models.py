@@ -64,3 +64,21 @@ def test_an_exported_segmentation_model_takes_any_size(tmp_path):
     loaded = tf.saved_model.load(str(tmp_path))
     for x in (images, images[:1, :5, :4]):
         assert_close(loaded.serve(x), model(x))
+
+
+@pytest.mark.parametrize("routing", ["attention", "em", "inverted", "self"])
+@pytest.mark.parametrize("builder", ["deep_capsnet", "segmentation_capsnet", "efficient_capsnet"])
+def test_every_routing_starts_with_scores_that_can_learn(builder, routing):
+    options = {"deep_capsnet": {"blocks": 1}, "segmentation_capsnet": {"levels": 1}}
+    model = getattr(kc.models, builder)((11, 13, 3), 3, routing=routing, **options.get(builder, {}))
+    scores = to_numpy(model(stripes(3, shape=(11, 13, 3))[0].astype("float32"), training=True))
+    assert 0.02 < scores.mean() < 0.8
+    assert scores.max() < 1
+
+
+def test_the_efficient_model_keeps_its_few_capsules_at_any_size():
+    for shape in ((28, 28, 1), (20, 31, 3), (224, 224, 3)):
+        primary = kc.models.efficient_capsnet(shape, 5).get_layer("primary_capsules")
+        assert primary.output.shape == (None, 16, 8)
+    with pytest.raises(kc.InputError, match="Use compact_capsnet"):
+        kc.models.efficient_capsnet((10, 28, 1), 5)

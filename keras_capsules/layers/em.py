@@ -1,0 +1,184 @@
+"""EM routing."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._errors import InputError, check_number
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.activated import ActivatedRouting
+from keras_capsules.layers.routing import TYPICAL_LENGTH, Window
+from keras_capsules.ops import em, poses
+from keras_capsules.ops.holding import held
+from keras_capsules.ops.numerics import sigmoid
+from keras_capsules.ops.vote_forms import BatchLastVotes
+from keras_capsules.ops.votes import Votes
+
+_GAIN = 0.5
+# `β_a` matters only in the thousands, which steps of the learning rate would never reach.
+_BETA_A_UNIT = 1000.0
+_FIRST_BETA_A, _FIRST_COST = -1.0, 0.0
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class EMRouting(ActivatedRouting):
+    """EM routing (Hinton, Sabour and Frosst 2018), as corrected by Gritzman 2019.
+
+    Each output fits a Gaussian to the votes, and is active if they cluster tightly. From a uniform
+    coupling, pass `t` weighs each vote by `r_ij = c_ij a_i`, takes their mass `m_j = Σ_i r_ij`,
+    mean `μ_j` and variance `σ²_j`, and for `n` unmasked inputs and `J` outputs computes
+
+        cost_j = (100 J / n) m_j Σ_h (β_u + ½ ln σ²_jh)
+        a_j = sigmoid(inverse_temperature (1 − 0.95^t) (1000 β_a − cost_j))
+        c_ij = softmax over j of (ln a_j + ln Normal(û_ij; μ_j, σ²_j))
+
+    Maps `(batch, num_inputs, width)` to `(batch, num_capsules, capsule_dim)`, with an optional
+    mask. `a_i` is an input's length, unless you call `layer(x, activations=a)`, and each output is
+    `μ_j`, rescaled to the length `a_j`. It stores every vote, so it is slow with many inputs.
+
+    Args:
+        num_capsules: Number of outputs. For a classifier, one a class.
+        capsule_dim: Width of an output.
+        share_weights: Use one matrix an output for all inputs, whose number may then vary.
+        iterations: Routing passes.
+        matrix_pose: Read capsules as square matrices, and multiply each by a matrix of that size.
+            Inputs and outputs must have the same width, such as 16.
+        coordinate_addition: Take a grid, `(batch, height, width, types, d)`, with one matrix for
+            all positions of a type, and add each input's position to its votes.
+        inverse_temperature: How sharply the cost decides an activation.
+        variance_floor: Added to each variance, which is 0 where an output wins a single input.
+        return_activations: Return `(μ, a)`, with `μ` at its own length.
+        **kwargs: `leaky`, `batch_norm`, `return_coupling` and the kernel's initialiser,
+            regulariser and constraint, as in `Routing`. `scale_by_count` has no effect on a mean.
+
+    Example:
+        >>> layer = kc.layers.EMRouting(5, 16, matrix_pose=True, return_activations=True)
+        >>> x, a = keras.random.normal((2, 72, 16)), keras.random.uniform((2, 72))
+        >>> [tuple(output.shape) for output in layer(x, activations=a)]
+        [(2, 5, 16), (2, 5)]
+    """
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        *,
+        share_weights: bool = False,
+        iterations: int = 3,
+        matrix_pose: bool = False,
+        coordinate_addition: bool = False,
+        inverse_temperature: float = 0.01,
+        variance_floor: float = 1e-4,
+        return_activations: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            num_capsules,
+            capsule_dim,
+            share_weights=share_weights,
+            iterations=iterations,
+            return_activations=return_activations,
+            **kwargs,
+        )
+        self.matrix_pose, self.coordinate_addition = bool(matrix_pose), bool(coordinate_addition)
+        self.inverse_temperature = check_number("inverse_temperature", inverse_temperature, 1e-12)
+        self.variance_floor = check_number("variance_floor", variance_floor, 1e-12)
+        if self.coordinate_addition and self.capsule_dim < 8:
+            raise InputError(
+                "`coordinate_addition` adds to components 3 and 7 of the votes, so `capsule_dim` "
+                f"must be at least 8. Received: {capsule_dim=}"
+            )
+
+    def matrix_shape(self, width: int) -> tuple[int, int]:
+        sizes = (width, self.capsule_dim)
+        return poses.pose_shape(*sizes) if self.matrix_pose else sizes
+
+    def vote_matrices(self, kernel: Tensor) -> Tensor:
+        return poses.pose_matrices(kernel) if self.matrix_pose else kernel
+
+    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
+        return self._gain_of_a_mean(_GAIN, inputs, window)
+
+    def build(self, input_shape: Shape) -> None:
+        if self.coordinate_addition:
+            self._build_for_grid(input_shape)
+        else:
+            super().build(input_shape)
+        # So that the first costs are alike at any `capsule_dim`.
+        log_deviation = math.log(_GAIN * TYPICAL_LENGTH / math.sqrt(self.capsule_dim))
+        firsts = {"beta_a": _FIRST_BETA_A, "beta_u": _FIRST_COST / self.capsule_dim - log_deviation}
+        self.beta_a, self.beta_u = (
+            self.add_weight(
+                name=name,
+                shape=(self.num_capsules,),
+                initializer=keras.initializers.Constant(first),
+                autocast=False,
+            )
+            for name, first in firsts.items()
+        )
+
+    def _build_for_grid(self, shape: Shape) -> None:
+        if len(shape) != 5 or None in shape[1:]:
+            raise InputError(
+                "With `coordinate_addition=True`, EMRouting is a class layer that takes a grid of "
+                "known size, (batch, height, width, types, d). Put it straight after ConvCapsule2D "
+                f"or `PrimaryCapsule2D(..., flatten=False)`. Received: input_shape={tuple(shape)}"
+            )
+        super().build((None, *shape[3:]))
+        self.input_spec = keras.InputSpec(shape=(None, *shape[1:]))
+        self._grid = tuple(filter(None, shape[1:4]))
+
+    def _call(
+        self, inputs: Tensor, mask: Tensor | None, training: bool | None, activations: Tensor | None
+    ) -> Tensor:
+        if self.coordinate_addition:
+            inputs, mask, activations = (
+                None if x is None else ops.reshape(x, (-1, math.prod(self._grid), *x.shape[4:]))
+                for x in (inputs, mask, activations)
+            )
+        return super()._call(inputs, mask, training, activations)
+
+    def _matrices(self, width: int) -> Tensor:
+        matrices = super()._matrices(width)
+        if not self.coordinate_addition or self.share_weights:
+            return matrices
+        return ops.tile(matrices, (self._grid[0] * self._grid[1], 1, 1, 1))
+
+    def route(self, votes: Votes) -> tuple[Tensor, ...]:
+        values = held(votes.values())
+        if self.coordinate_addition:
+            offsets = poses.coordinates(
+                self._grid[0], self._grid[1], self._grid[2], self.capsule_dim
+            )
+            values = values + ops.convert_to_tensor(offsets, self._wide_dtype)
+        stored = BatchLastVotes(ops.transpose(values, (2, 3, 1, 0)), votes.training)
+        a_i = ops.transpose(votes.activations)[:, None]
+        kappa = 100 * self.num_capsules / ops.maximum(ops.sum(votes.mask, axis=1), 1)
+        c = votes.softmax(votes.zeros())
+        for t in range(1, self.iterations + 1):
+            gaussians = em.fitted(stored, ops.transpose(c) * a_i, self.variance_floor)
+            costs = self.beta_u[:, None] + 0.5 * ops.log(gaussians.variance)
+            cost = kappa * gaussians.mass * ops.sum(costs, axis=0)
+            z = (_BETA_A_UNIT * self.beta_a[:, None] - cost) * self._sharpness(t)
+            if t < self.iterations:
+                c = votes.softmax(ops.transpose(ops.log_sigmoid(z) + em.log_densities(gaussians)))
+        return votes.normalize(ops.transpose(gaussians.mean)), c, ops.transpose(sigmoid(z))
+
+    def _sharpness(self, t: int) -> float:
+        return self.inverse_temperature * (1 - 0.95**t)
+
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        batch, *inputs, width = input_shape
+        count = None if None in inputs else math.prod(filter(None, inputs))
+        return super().compute_output_shape((batch, count, width))
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "matrix_pose": self.matrix_pose,
+            "coordinate_addition": self.coordinate_addition,
+            "inverse_temperature": self.inverse_temperature,
+            "variance_floor": self.variance_floor,
+        }

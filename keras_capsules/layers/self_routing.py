@@ -1,0 +1,85 @@
+"""Self-routing."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._errors import check_number
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.activated import ActivatedRouting
+from keras_capsules.layers.routing import Window
+from keras_capsules.ops.holding import held
+from keras_capsules.ops.numerics import EMPTY_MASS
+from keras_capsules.ops.votes import Votes
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class SelfRouting(ActivatedRouting):
+    """Self-routing (Hahn, Pyeon and Kim 2019): each input chooses its outputs by itself.
+
+        c_ij = softmax over j of (gate_scale · u_i · R_ij + b_ij)
+        a_j = Σ_i c_ij a_i / Σ_i a_i;   v_j = Σ_i c_ij a_i û_ij / Σ_i c_ij a_i
+
+    Maps `(batch, num_inputs, width)` to `(batch, num_capsules, capsule_dim)`, with an optional
+    mask. `a_i` is an input's length, unless you call `layer(x, activations=a)`, and each output is
+    rescaled to the length `a_j`. The lengths sum to 1, so they cannot give a row several labels.
+    `R` is `gate_kernel`, and `b` is `gate_bias`.
+
+    Args:
+        num_capsules: Number of outputs. For a classifier, one a class.
+        capsule_dim: Width of an output.
+        share_weights: Use one matrix and one gate an output for all inputs.
+        iterations: Has no effect, since there is only one pass.
+        gate_scale: Lets gates learn quickly from capsules shorter than 1. The paper's is 1.
+        return_activations: Return `(v, a)`, with `v` at its own length.
+        **kwargs: `leaky`, `batch_norm`, `return_coupling` and the kernel's initialiser,
+            regulariser and constraint, as in `Routing`. `scale_by_count` has no effect on a mean.
+
+    Example:
+        >>> capsules = kc.layers.SelfRouting(10, 16)(keras.ops.ones((2, 72, 8)))
+        >>> round(float(keras.ops.sum(kc.ops.length(capsules)[0])), 3)
+        1.0
+    """
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        *,
+        share_weights: bool = False,
+        iterations: int = 1,
+        gate_scale: float = 20.0,
+        return_activations: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            num_capsules,
+            capsule_dim,
+            share_weights=share_weights,
+            iterations=iterations,
+            return_activations=return_activations,
+            **kwargs,
+        )
+        self.gate_scale = check_number("gate_scale", gate_scale, 1e-12)
+
+    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
+        return self._gain_of_a_mean(1.0, inputs, window)
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.gate_kernel = self._add_weight_of_pairs("gate_kernel", input_shape, input_shape[2:])
+        self.gate_bias = self._add_weight_of_pairs("gate_bias", input_shape)
+
+    def route(self, votes: Votes) -> tuple[Tensor, ...]:
+        subscripts = "bid,jd->bji" if self.share_weights else "bid,ijd->bji"
+        gates = ops.einsum(subscripts, votes.inputs, self.gate_kernel * self.gate_scale)
+        c = votes.softmax(gates + self._by_output(self.gate_bias))
+        r = c * votes.activations[:, None]
+        mass = ops.sum(r, axis=2)
+        pose = votes.weighted_sum(r) / (votes.scale * held(mass[..., None] + EMPTY_MASS))
+        total = ops.sum(votes.activations, axis=1, keepdims=True)
+        return votes.normalize(pose), c, mass / held(total + EMPTY_MASS)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "gate_scale": self.gate_scale}
