@@ -33,6 +33,13 @@ def main() -> None:
         help="a PyTorch layer for the grids suite: NAME(types, num_capsules, d, capsule_dim, "
         "kernel_size=3) must take (B, types * d, H, W). May be repeated",
     )
+    parser.add_argument(
+        "--authors",
+        metavar="MODULE",
+        help="other layers for the published suite: the module's functions attention, em, inverted "
+        "and self take (N, d, num_capsules, matrix_pose=False), and return a Keras or PyTorch "
+        "layer that maps (B, N, d) to (B, num_capsules, 16)",
+    )
     parser.add_argument("--reuse-memory", action="store_true", help="call kc.reuse_memory() first")
     parser.add_argument("--rounds", type=int, default=5, help="timed turns each (default: 5)")
     parser.add_argument("--training-only", action="store_true", help="skip timing prediction")
@@ -43,6 +50,7 @@ def main() -> None:
     try:
         peers = {path: pkgutil.resolve_name(path) for path in args.peer}
         torch_peers = {path: pkgutil.resolve_name(path) for path in args.torch_peer}
+        authors = args.authors and pkgutil.resolve_name(args.authors)
     except (ImportError, AttributeError, ValueError) as error:
         parser.error(f"cannot import a peer ({error}). Put its folder on PYTHONPATH")
 
@@ -53,7 +61,7 @@ def main() -> None:
     device = "GPU" if tf.config.get_visible_devices("GPU") else f"{os.cpu_count()} CPU cores"
     print(f"Keras {keras.__version__}, TensorFlow {tf.__version__}, {args.policy}, {device}")
     for name in args.suites or SUITES:
-        rows = SUITES[name](Options(peers, args.rounds, args.training_only, torch_peers))
+        rows = SUITES[name](Options(peers, args.rounds, args.training_only, torch_peers, authors))
         table = Table("", *next(iter(rows.values())), box=box.MARKDOWN)
         for row, cells in rows.items():
             table.add_row(row, *cells.values())

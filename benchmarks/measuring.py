@@ -44,6 +44,12 @@ def training_step(model: keras.Model, batch_size: int) -> Job:
     return _job(tf.function(step, [_spec(model)], autograph=False), model, batch_size)
 
 
+def model_step(model: keras.Model, batch: Any) -> Job:
+    """A compiled model's own training step."""
+    step = tf.function(model.train_step, autograph=False)
+    return lambda: step(batch)["loss"].numpy()
+
+
 def torch_step(module: Any, shape: tuple[int, ...]) -> Job:
     """The gradients of a PyTorch layer, for its weights and its inputs."""
     import torch

@@ -19,6 +19,7 @@ class Options(NamedTuple):
     rounds: int
     training_only: bool
     torch_peers: dict[str, Callable[..., Any]]
+    authors: Any
 
 
 ROUTINGS: Factories = {
@@ -26,6 +27,13 @@ ROUTINGS: Factories = {
     "consistency by length": kc.layers.ConsistencyRouting,
     "consistency by component": partial(kc.layers.ConsistencyRouting, logits="component"),
     "hyperplane": partial(kc.layers.HyperplaneRouting, share_weights=False),
+}
+# Each routing, and the layer of its authors' network: (batch, inputs, width, outputs, options).
+_PUBLISHED: dict[str, tuple[Any, tuple[int, int, int, int, dict[str, bool]]]] = {
+    "attention": (kc.layers.AttentionRouting, (16, 16, 8, 10, {})),
+    "em": (kc.layers.EMRouting, (64, 400, 16, 5, {"matrix_pose": True})),
+    "inverted": (kc.layers.InvertedAttentionRouting, (128, 800, 16, 10, {"matrix_pose": True})),
+    "self": (kc.layers.SelfRouting, (128, 288, 16, 32, {})),
 }
 # (height, width, types, capsule_dim)
 _GRID = (16, 16, 8, 8)
@@ -45,6 +53,29 @@ def routing(options: Options) -> Table:
     """Routing alone, 1,152×8 to 10×16, batch 128."""
     rivals = {"baseline": PlainRouting, **options.peers, **ROUTINGS, "a user's": UsersRouting}
     return _compare({name: _alone(f(10, 16), 1152, 8) for name, f in rivals.items()}, 128, options)
+
+
+def published(options: Options) -> Table:
+    """A training step of four more routings, beside their authors' layers."""
+    table = {}
+    for name, (ours, papers_size) in _PUBLISHED.items():
+        for batch, inputs, width, outputs, own in ((128, 1152, 8, 10, {}), papers_size):
+            layers = {"ours": ours(outputs, 16, **own)}
+            if options.authors:
+                layers["authors'"] = getattr(options.authors, name)(inputs, width, outputs, **own)
+            jobs = {
+                whose: measuring.training_step(_alone(layer, inputs, width), batch)
+                if isinstance(layer, keras.Layer)
+                else measuring.torch_step(layer, (batch, inputs, width))
+                for whose, layer in layers.items()
+            }
+            times = measuring.median_milliseconds(jobs, options.rounds)
+            cells = {whose: f"{time:,.2f} ms" for whose, time in times.items()}
+            if options.authors:
+                cells["times as fast"] = "{:.1f}×".format(times["authors'"] / times["ours"])
+            cells["our memory"] = f"{measuring.peak_megabytes(jobs['ours']):,.0f} MB"
+            table[f"{name}, {inputs:,}×{width} to {outputs}×16, batch {batch}"] = cells
+    return table
 
 
 def shared(options: Options) -> Table:
@@ -167,7 +198,7 @@ def profile(options: Options) -> Table:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (routing, shared, network, scaling, convolution, grids, profile)
+    for suite in (routing, published, shared, network, scaling, convolution, grids, profile)
 }
 
 

@@ -10,13 +10,15 @@ from sklearn.svm import LinearSVC
 import keras_capsules as kc
 
 
-def pooled(capsule_model: keras.Model, multi_label: bool = False) -> keras.Model:
-    """A default model's trunk, then a convolution as wide as its primary capsules, and pooling.
+def pooled(
+    capsule_model: keras.Model, multi_label: bool = False, filters: int | None = None
+) -> keras.Model:
+    """A model's trunk, a convolution (by default as wide as its primary capsules) and pooling.
 
     It is compiled without an optimiser, so `kc.train` gives it the capsule model's.
     """
     primary = capsule_model.get_layer("primary_capsules")
-    x, filters = primary.input, primary.num_capsules * primary.capsule_dim
+    x, filters = primary.input, filters or primary.num_capsules * primary.capsule_dim
     if isinstance(primary, kc.layers.PrimaryCapsule2D):
         x = keras.layers.Conv2D(filters, primary.kernel_size, primary.strides, use_bias=False)(x)
         x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))

@@ -68,9 +68,24 @@ def curves_by_seed(rows: list[Row]) -> dict[int, dict[str, float]]:
     return {row["run"]: row["test_by_epoch"] for row in rows if row["run"] != "ensemble"}
 
 
-def mean_with_interval(gains: Sequence[float]) -> str:
-    mean, reach = statistics.mean(gains), stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-    return f"{100 * mean:+.2f} ({100 * (mean - reach):+.2f} to {100 * (mean + reach):+.2f})"
+def mean_with_interval(shares: Sequence[float], style: str = "+.2f") -> str:
+    points = [100 * share for share in shares]
+    mean, reach = statistics.mean(points), stats.t.ppf(0.975, len(points) - 1) * stats.sem(points)
+    return f"{mean:{style}} ({mean - reach:{style}} to {mean + reach:{style}})"
+
+
+def routings_table(groups: Groups) -> Iterator[list[str]]:
+    """Each model's test accuracy, its lead over each control at the same seed, and its cost."""
+    yield ["Data", "Model", "Test", "Over one pass", "Over pooling", "Weights", "Step", "Memory"]
+    tests = {key: {run["run"]: run["test"] for run in runs} for key, runs in groups.items()}
+    for (experiment, variant), [first, *_] in groups.items():
+        own, leads = tests[experiment, variant], []
+        for control in (tests[experiment, name] for name in ("one-pass", "pooled")):
+            gains = [own[seed] - control[seed] for seed in own.keys() & control.keys()]
+            leads.append("" if control is own else mean_with_interval(gains, "+.1f"))
+        accuracy = mean_with_interval(list(own.values()), ".1f")
+        cost = f"{first['weights']:,}", f"{first['step_ms']:.0f} ms", f"{first['step_mb']:.0f} MB"
+        yield [experiment.removesuffix("-routings"), variant, accuracy, *leads, *cost]
 
 
 def removal_table(groups: Groups) -> Iterator[list[str]]:
@@ -85,6 +100,7 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "epochs": epochs_table,
     "gain": gain_table,
     "removal": removal_table,
+    "routings": routings_table,
 }
 
 

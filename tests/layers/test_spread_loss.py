@@ -40,5 +40,5 @@ def test_the_compiled_step_follows_the_schedule_and_the_margin_is_saved(tmp_path
     model.save(tmp_path / "model.keras")
     assert keras.saving.load_model(tmp_path / "model.keras").loss.margin == logs["margin"][-1]
     model.compile("sgd", kc.losses.SparseMarginLoss())
-    with pytest.raises(kc.InputError, match="compiled with `kc.losses.SpreadLoss"):
+    with pytest.raises(kc.InputError, match=r"compiled with `kc\.losses\.SpreadLoss"):
         model.fit(*pair, callbacks=[schedule], verbose=0)

@@ -18,6 +18,7 @@ import ordinary
 import plots
 import pytest
 import robustness
+import routings
 import tables
 import views
 
@@ -254,3 +255,27 @@ def test_capsule_a_gives_each_word_its_own_vector():
     vectors.add_vectors(["who", "why"], np.eye(2, 3, dtype="float32"))
     tokenizer, embedding, *_ = capsule_a.build(["why", "rare", "who"], vectors, 6).layers
     assert_close(embedding(tokenizer(["Who rare why"]))[0, :3], [[1, 0, 0], [0, 0, 0], [0, 1, 0]])
+
+
+def test_routings_are_paired_by_seed_with_each_control():
+    tests = {"em": {2: 0.93, 1: 0.82, 0: 0.71}, "one-pass": {0: 0.7, 1: 0.8, 2: 0.9}}
+    tests["pooled"] = {seed: accuracy + 0.05 for seed, accuracy in tests["em"].items()}
+    cost = {"experiment": "trec-routings", "weights": 1000, "step_ms": 7.2, "step_mb": 3}
+    rows = [
+        cost | {"variant": variant, "run": seed, "test": accuracy}
+        for variant, by_seed in tests.items()
+        for seed, accuracy in by_seed.items()
+    ]
+    page = table("routings", rows, "trec-routings")
+    leads = "+2.0 (-0.5 to +4.5) | -5.0 (-5.0 to -5.0)"
+    assert f"| trec | em | 82.0 (54.7 to 109.3) | {leads} | 1,000 | 7 ms | 3 MB |" in page
+
+
+def test_the_compared_routings_start_from_one_trunk_with_about_as_many_weights():
+    data, models = kc.data.load("sample"), []
+    for variant in routings.VARIANTS:
+        keras.utils.set_random_seed(0)
+        models.append(routings.build(variant, data, None))
+    for model in models:
+        assert model.count_params() == pytest.approx(models[0].count_params(), rel=0.1)
+        assert_close(model.weights[0], models[0].weights[0])

@@ -1,0 +1,102 @@
+"""Which routing should I use? Compares all of them with one routing pass and with pooling.
+
+On Fashion-MNIST they end the narrow version of the papers' network, and on TREC the default text
+model. All train with the defaults of `kc.train`, and a seed gives them the same split and batches.
+"""
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+sys.path.append(str(Path(__file__).parent.parent))
+
+import harness
+import keras
+import ordinary
+from li_protocol import NARROW
+
+import keras_capsules as kc
+from benchmarks import measuring
+
+ROUTINGS = {
+    "dynamic": kc.layers.DynamicRouting,
+    "consistency": kc.layers.ConsistencyRouting,
+    "consistency-component": partial(kc.layers.ConsistencyRouting, logits="component"),
+    "hyperplane": kc.layers.HyperplaneRouting,
+    "attention": kc.layers.AttentionRouting,
+    "em": kc.layers.EMRouting,
+    "inverted": kc.layers.InvertedAttentionRouting,
+    "self": kc.layers.SelfRouting,
+    "one-pass": partial(kc.layers.DynamicRouting, iterations=1),
+}
+VARIANTS = (*ROUTINGS, "pooled")
+EPOCHS = {"fashion-mnist": 4, "trec": 8}
+BATCH_SIZE, TIMED_TURNS = 64, 15
+# The narrow primary layer's 8 filters would leave pooling with a fifth of the others' weights.
+POOLED_FILTERS = 40
+
+
+def build(variant: str, data: kc.data.Data, vectors: Any) -> keras.Model:
+    classes, is_text = len(data.class_names), data.kind == "text"
+    make = ROUTINGS["dynamic" if variant == "pooled" else variant]
+    routing = make(classes, 16, share_weights=is_text, scale_by_count=is_text)
+    if is_text:
+        vocabulary = kc.data.build_vocabulary(data.train.inputs, vectors=vectors)
+        model = kc.models.hcapsnet(vocabulary, classes, routing=routing, embeddings=vectors)
+    else:
+        model = kc.models.capsnet(data.train.inputs.shape[1:], classes, routing=routing, **NARROW)
+    if variant == "pooled":
+        return ordinary.pooled(model, filters=None if is_text else POOLED_FILTERS)
+    return model
+
+
+def step_costs(variants: list[str], data: kc.data.Data, vectors: Any) -> dict[str, harness.Row]:
+    """The time and the memory of a training step. The models take turns, on the same batch."""
+    batch, jobs = next(iter(data.train.batches(BATCH_SIZE))), {}
+    for variant in variants:
+        model = build(variant, data, vectors)
+        loss = model.loss if model.compiled else kc.losses.SparseMarginLoss()
+        model.compile("adam", loss, jit_compile=False)
+        jobs[variant] = measuring.model_step(model, batch)
+    times = measuring.median_milliseconds(jobs, TIMED_TURNS)
+    return {
+        variant: {"step_ms": times[variant], "step_mb": measuring.peak_megabytes(job)}
+        for variant, job in jobs.items()
+    }
+
+
+def compare(args: argparse.Namespace) -> None:
+    name, out = args.benchmark, args.out or Path("runs") / f"{args.benchmark}-routings"
+    vectors = kc.data.load_vectors(args.vectors) if args.vectors and name == "trec" else None
+    load = partial(kc.data.load, name, data_dir=args.data_dir)
+    costs = step_costs(args.models, load(), vectors)
+    for seed in range(args.seeds):
+        data = load(seed=seed)
+        for variant in args.models:
+            keras.utils.set_random_seed(seed)
+            run = kc.train(
+                data,
+                out / variant / f"seed-{seed}",
+                model=build(variant, data, vectors),
+                epochs=args.epochs or EPOCHS[name],
+                batch_size=BATCH_SIZE,
+                seed=seed,
+                resume=True,
+            )
+            figures = harness.figures_of(run) | costs[variant]
+            harness.record(args.figures, f"{name}-routings", variant, seed, figures)
+            print(f"{variant}, seed {seed}: test accuracy {figures['test']:.2%}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = harness.new_parser(__doc__)
+    parser.add_argument("benchmark", choices=EPOCHS)
+    parser.add_argument(
+        "--models", nargs="+", choices=VARIANTS, default=VARIANTS, help="default: all"
+    )
+    parser.add_argument("--vectors", help="for trec, a file of pretrained word vectors")
+    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
+    parser.add_argument("--epochs", type=int, help="default: 4 for images, 8 for text")
+    harness.launch(parser, compare)
