@@ -43,6 +43,13 @@ def crops(images: np.ndarray, masks: np.ndarray, seed: list[int]) -> tuple[np.nd
     return batch[..., :1], batch[..., 1].astype("int32")
 
 
+def relit(images: np.ndarray, seed: list[int]) -> np.ndarray:
+    """With random contrast and brightness, which differ from one slice to the next."""
+    rng, each = np.random.default_rng(seed), (len(images), 1, 1, 1)
+    changed = (images - 128) * rng.uniform(0.8, 1.25, each) + 128 + rng.uniform(-25, 25, each)
+    return changed.clip(0, 255).astype("float32")
+
+
 def u_net() -> keras.Model:
     """Ronneberger et al. 2015, with batch normalisation and 16 to 128 filters."""
 
@@ -93,7 +100,7 @@ def trained(
     seconds = []
     for epoch in range(int(model.optimizer.iterations.numpy()) // STEPS_AN_EPOCH, epochs):
         x, y = crops(images, masks, [seed, epoch])
-        began = time.monotonic()
+        x, began = relit(x, [seed, epoch, 1]), time.monotonic()
         model.fit(x, y, BATCH_SIZE, epoch + 1, initial_epoch=epoch, shuffle=False, verbose=2)
         seconds.append(time.monotonic() - began)
         model.save(partial)
@@ -127,7 +134,8 @@ def compare(args: argparse.Namespace) -> None:
         figures = {"epochs": args.epochs, "epoch_seconds": seconds}
         figures["weights"] = sum(weight.numpy().size for weight in model.trainable_weights)
         for split in ("validation", "test"):
-            found = model.predict(images[SPLITS[split]], batch_size=1, verbose=0).argmax(axis=-1)
+            # Two at a time, because oneDNN can be very slow for a single image.
+            found = model.predict(images[SPLITS[split]], batch_size=2, verbose=0).argmax(axis=-1)
             figures[split] = dice(found, masks[SPLITS[split]])
             print(f"{name}: {split} Dice {figures[split]:.2%}")
         harness.record(args.figures, "membranes", name, args.seed, figures)

@@ -12,7 +12,7 @@ from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
 from keras_capsules.models.head import class_scores, resized_routing
 
-_FILTERS, _WIDTH = 16, 8
+_CONVOLUTIONS, _FILTERS, _WIDTH = 3, 16, 8
 # Capsule types at full size and after enlarging, where each costs the most, and elsewhere.
 _NARROW_TYPES, _TYPES = 2, 4
 
@@ -54,15 +54,12 @@ def segmentation_capsnet(
         return layer_class(types, _WIDTH, size, routing=own, name=label, **options)
 
     image, x = scaled_input(shape)
+    # `squash` alone is too weak a nonlinearity to find edges and textures.
+    for index in range(1, _CONVOLUTIONS + 1):
+        x = convolution(x, _FILTERS, f"conv{index}")
     x = PrimaryCapsule2D(
-        _NARROW_TYPES,
-        _WIDTH,
-        3,
-        padding="same",
-        batch_norm=True,
-        flatten=False,
-        name="primary_capsules",
-    )(convolution(x, _FILTERS, "conv"))
+        _NARROW_TYPES, _WIDTH, 1, batch_norm=True, flatten=False, name="primary_capsules"
+    )(x)
     skipped: list[Tensor] = []
     for level in range(1, check_integer("levels", levels) + 1):
         skipped.append(x)
