@@ -48,13 +48,19 @@ def segmentation_capsnet(
     shape = check_image_shape(input_shape, any_size=True)
     num_classes = check_integer("num_classes", num_classes, minimum=2)
 
-    def capsules(types: int, size: int, label: str, up: bool = False, **options: Any) -> Any:
+    def capsules(
+        x: Tensor, types: int, size: int, label: str, up: bool = False, **options: Any
+    ) -> Tensor:
         layer_class = ConvCapsule2DTranspose if up else ConvCapsule2D
         own = resized_routing(routing, types, _WIDTH)
-        return layer_class(types, _WIDTH, size, routing=own, name=label, **options)
+        return layer_class(types, _WIDTH, size, routing=own, name=label, **options)(x)
+
+    def rectified(x: Tensor, label: str, strides: int = 1) -> Tensor:
+        # `squash` alone is too weak a nonlinearity to tell textures apart.
+        x = capsules(x, _TYPES, 3, label, strides=strides)
+        return keras.layers.ReLU(name=f"{label}_relu")(x)
 
     image, x = scaled_input(shape)
-    # `squash` alone is too weak a nonlinearity to find edges and textures.
     for index in range(1, _CONVOLUTIONS + 1):
         x = convolution(x, _FILTERS, f"conv{index}")
     x = PrimaryCapsule2D(
@@ -63,12 +69,12 @@ def segmentation_capsnet(
     skipped: list[Tensor] = []
     for level in range(1, check_integer("levels", levels) + 1):
         skipped.append(x)
-        x = capsules(_TYPES, 3, f"down{level}", strides=2)(x)
-        x = keras.layers.Add(name=f"block{level}_add")([x, capsules(_TYPES, 3, f"block{level}")(x)])
+        x = rectified(x, f"down{level}", strides=2)
+        x = keras.layers.Add(name=f"block{level}_add")([x, rectified(x, f"block{level}")])
     for level in range(levels, 0, -1):
-        x = capsules(_NARROW_TYPES, 2, f"up{level}", up=True, strides=2)(x)
+        x = capsules(x, _NARROW_TYPES, 2, f"up{level}", up=True, strides=2)
         x = JoinGrids(name=f"join{level}")([x, skipped.pop()])
         if level > 1:
-            x = capsules(_TYPES, 3, f"merge{level}")(x)
-    x = capsules(num_classes, 3, "class_capsules", batch_norm=False)(x)
+            x = rectified(x, f"merge{level}")
+    x = capsules(x, num_classes, 3, "class_capsules", batch_norm=False)
     return keras.Model(image, class_scores(x), name=name)

@@ -11,13 +11,18 @@ _LEAST_PROGRESS = 0.15
 _EXAMPLES = 16
 
 
-def diagnosis(run: Run, train: Examples) -> str | None:
-    if _is_near_chance(run):
-        rows = np.linspace(0, len(train) - 1, min(_EXAMPLES, len(train)), dtype=int)
-        inputs = run._modality.fitted(run.model, train.inputs[rows])
-        if fault := first_fault(health_of(run.model, inputs)):
-            return f"The model is little better than chance. {fault}"
-    return _one_answer(run)
+def diagnosis(run: Run, train: Examples) -> str:
+    """Empty if nothing is wrong."""
+    return " ".join(filter(None, [_faulty_layer(run, train), _one_answer(run)]))
+
+
+def _faulty_layer(run: Run, train: Examples) -> str | None:
+    if not _is_near_chance(run):
+        return None
+    rows = np.linspace(0, len(train) - 1, min(_EXAMPLES, len(train)), dtype=int)
+    inputs = run._modality.fitted(run.model, train.inputs[rows])
+    fault = first_fault(health_of(run.model, inputs))
+    return fault and f"The model is little better than chance. {fault}"
 
 
 def _is_near_chance(run: Run) -> bool:

@@ -37,9 +37,9 @@ def test_segmentation_learns_from_crops_and_reloads_for_any_size(tmp_path):
     keras.utils.set_random_seed(0)
     model = kc.models.segmentation_capsnet((None, None, 1), 3, levels=1)
     rng = np.random.default_rng(0)
-    crops, whole = rng.integers(0, 3, (8, 6, 6)), rng.integers(0, 3, (1, 7, 9))
+    batches, whole = rng.integers(0, 3, (80, 8, 6, 6)), rng.integers(0, 3, (1, 7, 9))
     model.compile(keras.optimizers.Adam(0.02), kc.losses.SparseMarginLoss(), jit_compile="auto")
-    for _ in range(80):
+    for crops in batches:
         model.train_on_batch(crops[..., None] * 120.0, crops)
     model.save(tmp_path / "model.keras")
     scores = keras.saving.load_model(tmp_path / "model.keras")(whole[..., None] * 120.0)
