@@ -115,7 +115,7 @@ def sequence_model(window, strides, padding):
     return keras.Model(steps, kc.layers.CapsuleLength()(x))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")  # As when Keras drops a mask.
 @pytest.mark.parametrize(
     ("window", "strides", "padding"), [("summed", 2, "same"), ("routed", 3, "valid")]
 )
