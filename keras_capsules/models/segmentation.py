@@ -12,7 +12,7 @@ from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
 from keras_capsules.models.head import class_scores, for_scores, resized_routing
 
-_FILTERS, _WIDTH = 16, 8
+_CONVOLUTIONS, _FILTERS, _WIDTH = 3, 16, 8
 # Capsule types at full size and after enlarging, where each costs the most, and elsewhere.
 _NARROW_TYPES, _TYPES = 2, 4
 
@@ -48,31 +48,34 @@ def segmentation_capsnet(
     shape = check_image_shape(input_shape, any_size=True)
     num_classes = check_integer("num_classes", num_classes, minimum=2)
 
-    def capsules(types: int, size: int, label: str, up: bool = False, **options: Any) -> Any:
+    def capsules(
+        x: Tensor, types: int, size: int, label: str, up: bool = False, **options: Any
+    ) -> Tensor:
         layer_class = ConvCapsule2DTranspose if up else ConvCapsule2D
         own = resized_routing(routing, types, _WIDTH)
-        return layer_class(types, _WIDTH, size, routing=own, name=label, **options)
+        return layer_class(types, _WIDTH, size, routing=own, name=label, **options)(x)
+
+    def rectified(x: Tensor, label: str, strides: int = 1) -> Tensor:
+        # `squash` alone is too weak a nonlinearity to tell textures apart.
+        x = capsules(x, _TYPES, 3, label, strides=strides)
+        return keras.layers.ReLU(name=f"{label}_relu")(x)
 
     image, x = scaled_input(shape)
+    for index in range(1, _CONVOLUTIONS + 1):
+        x = convolution(x, _FILTERS, f"conv{index}")
     x = PrimaryCapsule2D(
-        _NARROW_TYPES,
-        _WIDTH,
-        3,
-        padding="same",
-        batch_norm=True,
-        flatten=False,
-        name="primary_capsules",
-    )(convolution(x, _FILTERS, "conv"))
+        _NARROW_TYPES, _WIDTH, 1, batch_norm=True, flatten=False, name="primary_capsules"
+    )(x)
     skipped: list[Tensor] = []
     for level in range(1, check_integer("levels", levels) + 1):
         skipped.append(x)
-        x = capsules(_TYPES, 3, f"down{level}", strides=2)(x)
-        x = keras.layers.Add(name=f"block{level}_add")([x, capsules(_TYPES, 3, f"block{level}")(x)])
+        x = rectified(x, f"down{level}", strides=2)
+        x = keras.layers.Add(name=f"block{level}_add")([x, rectified(x, f"block{level}")])
     for level in range(levels, 0, -1):
-        x = capsules(_NARROW_TYPES, 2, f"up{level}", up=True, strides=2)(x)
+        x = capsules(x, _NARROW_TYPES, 2, f"up{level}", up=True, strides=2)
         x = JoinGrids(name=f"join{level}")([x, skipped.pop()])
         if level > 1:
-            x = capsules(_TYPES, 3, f"merge{level}")(x)
+            x = rectified(x, f"merge{level}")
     head = for_scores(resized_routing(routing, num_classes, _WIDTH))
     x = ConvCapsule2D(
         num_classes, _WIDTH, 3, routing=head, batch_norm=False, name="class_capsules"
