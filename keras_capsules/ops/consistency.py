@@ -19,12 +19,12 @@ def sums_by_component(
     Returns the last pass's sums (b, j, e), and its coupling's mean over components (b, j, i).
     """
     # The order that the votes were made in, which keeps the long batch axis innermost.
-    votes, scale = ops.transpose(values, (2, 1, 3, 0)), ops.reshape(scale, (-1,))
+    votes, scale = ops.transpose(values, (2, 3, 1, 0)), ops.reshape(scale, (-1,))
     sizes = ops.abs(votes)
     b = ops.clip(votes, *clip_range)
     for remaining in reversed(range(passes)):
-        c = softmax(b, 1, leaky)
-        s = ops.sum(c * votes, axis=0) * scale  # (j, e, b)
+        c = softmax(b, 2, leaky)
+        s = ops.sum(c * votes, axis=0) * scale  # (e, j, b)
         if remaining:
-            b = b + consistency(ops.abs(squash(s, axis=1)), sizes)
-    return ops.transpose(s, (2, 0, 1)), ops.transpose(ops.mean(c, axis=2), (2, 1, 0))
+            b = b + consistency(ops.abs(squash(s, axis=0)), sizes)
+    return ops.transpose(s), ops.transpose(ops.mean(c, axis=1))

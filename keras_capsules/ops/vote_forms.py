@@ -104,7 +104,7 @@ class PerInputVotes:
         if _gram_pays(self.kernel):
             squares = ops.matmul(_gram(self.kernel), _outer_products(u))
         else:
-            squares = ops.sum(ops.square(_batch_last_votes(u, self.kernel)), axis=2)
+            squares = ops.sum(ops.square(_batch_last_votes(u, self.kernel)), axis=1)
         return safe_sqrt(ops.transpose(squares, (1, 2, 0)))
 
     def values(self) -> Tensor:
@@ -196,16 +196,16 @@ def with_form(u: Tensor, kernel: Tensor, route: Callable[[Form], Any], training:
 
 
 def _batch_last_votes(u: Tensor, kernel: Tensor) -> Tensor:
-    """(i, d, b) to (i, j, e, b), the order that comes straight out of the product."""
+    """(i, d, b) to (i, e, j, b), which comes straight out of the product."""
     outputs, width, dim = kernel.shape[-3:]
     inputs, _, batch = ops.shape(u)
-    rows = ops.reshape(ops.swapaxes(kernel, -1, -2), (-1, outputs * dim, width))
-    return ops.reshape(ops.matmul(rows, u), (inputs, outputs, dim, batch))
+    rows = ops.reshape(ops.moveaxis(kernel, -1, -3), (-1, dim * outputs, width))
+    return ops.reshape(ops.matmul(rows, u), (inputs, dim, outputs, batch))
 
 
 def _values(u: Tensor, kernel: Tensor) -> Tensor:
     votes = _batch_last_votes(ops.transpose(widen(u), (1, 2, 0)), kernel)
-    return ops.transpose(votes, (3, 1, 0, 2))
+    return ops.transpose(votes, (3, 2, 0, 1))
 
 
 def _gram_pays(kernel: Tensor) -> bool:
