@@ -1,6 +1,6 @@
 """The error for a user's mistake, and the argument checks that raise it."""
 
-import importlib
+import importlib.metadata
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -51,3 +51,16 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f'In your clone of keras-capsules, run: pip install ".[{extra}]"',
             name=error.name,
         ) from None
+
+
+def import_keras_hub() -> ModuleType:
+    try:
+        return import_extra("keras_hub", "pretrained", "A pretrained backbone")
+    except ModuleNotFoundError:
+        raise
+    except ImportError as error:
+        versions = (importlib.metadata.version(name) for name in ("keras-hub", "keras"))
+        raise InputError(
+            "KerasHub {} does not work with Keras {}. ".format(*versions)
+            + 'In your clone of keras-capsules, run: pip install ".[pretrained]"'
+        ) from error

@@ -20,3 +20,9 @@ def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
 def _held_by(layer: keras.Layer) -> Iterator[object]:
     for value in vars(layer).values():
         yield from value if isinstance(value, list | tuple) else [value]
+
+
+def flat_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    """A model's layers in their order, with those of a nested model in its place."""
+    for layer in model.layers:
+        yield from flat_layers(layer) if isinstance(layer, keras.Model) else [layer]

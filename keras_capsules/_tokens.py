@@ -30,8 +30,7 @@ def split(texts: Tensor, tokens: str) -> Tensor:
     import tensorflow as tf  # Here, since the package imports without TensorFlow.
 
     replace = tf.strings.regex_replace
-    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
-    texts = replace(tf.strings.lower(texts, encoding="utf-8"), _INVISIBLE, "")
+    texts = replace(tf.strings.lower(valid(texts), encoding="utf-8"), _INVISIBLE, "")
     texts = replace(replace(texts, r"[\p{Z}\p{Cc}]+", " "), "[‘’]", "'")
     if tokens == "words":
         return tf.strings.split(replace(replace(texts, r"n't\b", " n't"), _WORD, r" \0 "))
@@ -40,6 +39,23 @@ def split(texts: Tensor, tokens: str) -> Tensor:
     letters = tf.strings.unicode_split(replace(texts, " ", ""), "UTF-8")
     width = int(tokens.removesuffix("-mers"))
     return tf.strings.ngrams(letters, width, separator="", preserve_short_sequences=True)
+
+
+def valid(texts: Tensor) -> Tensor:
+    """A request to a server may hold bytes that are not UTF-8."""
+    import tensorflow as tf
+
+    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+
+
+def as_bert_reads(texts: Tensor, lowercase: bool) -> Tensor:
+    """The cleaning that Hugging Face's BERT tokenisers begin with."""
+    import tensorflow as tf
+
+    replace = tf.strings.regex_replace
+    texts = replace(replace(texts, r"[\t\n\r\p{Z}]", " "), r"[\p{C}\x{FFFD}]", "")
+    # They lower one letter at a time, which never gives the sigma that ends a word.
+    return tf.strings.lower(replace(texts, "Σ", "σ"), encoding="utf-8") if lowercase else texts
 
 
 def padded(ids: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The margin loss and the spread loss, for scores that are capsule lengths."""
+"""Losses for scores that are capsule lengths."""
 
 import math
 from typing import Any
@@ -9,13 +9,12 @@ from keras import ops
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Tensor
 
-__all__ = ["MarginLoss", "SparseMarginLoss", "SpreadLoss"]
+__all__ = ["LengthCrossentropy", "MarginLoss", "SparseMarginLoss", "SpreadLoss"]
 
 _SPARSE_TARGETS = (
     "SparseMarginLoss takes one class index for each row, pixel or token of the scores, which end "
     "in the classes. For one-hot targets use MarginLoss"
 )
-_SPREAD_TARGETS = "SpreadLoss takes class indices, or one-hot or multi-hot rows like the scores"
 
 
 class _LossByPosition(keras.losses.Loss):
@@ -175,8 +174,7 @@ class SpreadLoss(_LossByPosition):
         self._margin.assign(self._given_margin)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        is_hot = len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] == y_pred.shape[-1]
-        present = y_true if is_hot else _one_hot(y_true, y_pred, _SPREAD_TARGETS)
+        present = _hot(self, y_true, y_pred)
         leads = ops.expand_dims(y_pred, -1) - ops.expand_dims(y_pred, -2)
         shortfalls = ops.square(ops.relu(ops.cast(self._margin, y_pred.dtype) - leads))
         pairs = ops.expand_dims(present, -1) * ops.expand_dims(1 - present, -2)
@@ -184,6 +182,41 @@ class SpreadLoss(_LossByPosition):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "margin": self.margin}
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class LengthCrossentropy(_LossByPosition):
+    """Cross-entropy with `scale` times each score as its logit, for one label an example.
+
+    The classes compete, which suits many classes on pretrained features. The margin loss would
+    spend most of its gradient on the absent ones. Targets are class indices or one-hot rows.
+
+    Args:
+        scale: Lengths lie between 0 and 1, so this is the most that two logits can differ by.
+        **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
+
+    Example:
+        >>> loss = kc.losses.LengthCrossentropy()
+        >>> round(float(loss(np.array([0]), np.array([[0.5, 0.3]]))), 3)
+        0.087
+    """
+
+    def __init__(self, scale: float = 12.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scale = check_number("scale", scale, 1e-12)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return -ops.sum(_hot(self, y_true, y_pred) * ops.log_softmax(self.scale * y_pred), axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "scale": self.scale}
+
+
+def _hot(loss: keras.losses.Loss, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    if len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] == y_pred.shape[-1]:
+        return y_true
+    advice = f"{type(loss).__name__} takes class indices, or rows that are shaped like the scores"
+    return _one_hot(y_true, y_pred, advice)
 
 
 def _column(y_true: Tensor, y_pred: Tensor, advice: str) -> Tensor:

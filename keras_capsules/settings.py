@@ -32,6 +32,7 @@ class Option:
         kind: The one kind of input that it applies to, if it does not apply to all.
         builds: It says how to build a named model, so it does not apply to a user's own.
         searched: A search varies it, so `kc.tune` takes it in `space`.
+        backbone: Whether it applies only with a backbone, or only without one. `None` is both.
     """
 
     check: Callable[[str, Any], Any]
@@ -39,6 +40,7 @@ class Option:
     kind: str | None = None
     builds: bool = False
     searched: bool = False
+    backbone: bool | None = None
 
 
 def _option(check: Callable[[str, Any], Any], help: str, default: Any = MISSING, **how: Any) -> Any:
@@ -77,6 +79,20 @@ def _describe_vectors(_: str, vectors: Any) -> str:
     return Path(vectors).name if isinstance(vectors, str | os.PathLike) else type(vectors).__name__
 
 
+def _check_backbone(name: str, backbone: Any) -> str:
+    if not isinstance(backbone, str | os.PathLike) or not os.fspath(backbone):
+        raise InputError(
+            f"`{name}` must be a name or a folder. For a Keras model, pass `model=kc.models."
+            f'backbone_capsnet(base, classes, head="features")`. Received: {name}={backbone!r}'
+        )
+    folder = Path(backbone).expanduser()
+    return str(folder.absolute()) if folder.is_dir() else os.fspath(backbone)
+
+
+def _check_fine_tune(name: str, layers: Any) -> bool | int:
+    return layers if isinstance(layers, bool) else check_integer(name, layers, 0)
+
+
 def _check_class_weight(name: str, weights: Any) -> Any:
     if isinstance(weights, Mapping):
         return {str(label): check_number(name, weight) for label, weight in weights.items()}
@@ -101,6 +117,21 @@ class Settings:
         "The name of a builder in `kc.models`, or your own Keras model from raw inputs to scores. "
         "If you compiled yours, it keeps its optimiser and its loss.",
     )
+    backbone: str = _option(
+        _check_backbone,
+        "A pretrained model to put capsules on, for texts or images: a KerasHub preset, "
+        "`hf://OWNER/MODEL`, the folder of either, or a name in `keras.applications`.",
+        "",
+        builds=True,
+    )
+    fine_tune: bool | int = _option(
+        _check_fine_tune,
+        "Once the head is trained, train the backbone too: all of it, or this many of its last "
+        "layers. `epochs` then counts the epochs of that second stage.",
+        False,
+        builds=True,
+        backbone=True,
+    )
     routing: str | dict[str, Any] | None = _option(
         lambda _, routing: _described(routing),
         "For a named model, the name of a routing or a configured routing layer.",
@@ -113,6 +144,7 @@ class Settings:
         "Also train a decoder that redraws each image from its class capsule, as the papers do.",
         False,
         kind="image",
+        backbone=False,
     )
     augment: list[str | dict[str, Any]] = _option(
         _check_augment,
@@ -127,6 +159,7 @@ class Settings:
         "",
         kind="text",
         builds=True,
+        backbone=False,
     )
     train_vectors: bool = _option(
         _flag,
@@ -134,6 +167,7 @@ class Settings:
         False,
         kind="text",
         builds=True,
+        backbone=False,
     )
     tokens: str = _option(
         lambda _, tokens: check_tokens(tokens),
@@ -141,6 +175,7 @@ class Settings:
         "words",
         kind="text",
         builds=True,
+        backbone=False,
     )
     max_length: int = _option(
         check_integer,
@@ -155,6 +190,7 @@ class Settings:
         DEFAULT_LIMIT,
         kind="text",
         builds=True,
+        backbone=False,
     )
     epochs: int = _option(
         check_integer, "The passes over the training data. A resumed run may be given more."
@@ -191,11 +227,15 @@ class Settings:
     )
     # The builder's further arguments, where the data's size or a search chose them.
     sizes: dict[str, Any] = field(default_factory=dict)
+    # With `fine_tune`, the epochs that train the head alone, before those of `epochs`.
+    head_epochs: int = 0
 
     def applies(self, name: str, kind: str) -> bool:
         option = OPTIONS.get(name)
         if option is None:
             return True
+        if option.backbone not in (None, bool(self.backbone)):
+            return False
         return option.kind in (None, kind) and not (option.builds and self.model == OWN_MODEL)
 
     def as_json(self, kind: str) -> dict[str, Any]:
@@ -209,6 +249,11 @@ class Settings:
         changed = replace(self, **{k: value for k, value in given.items() if value != stored[k]})
         for name, value in given.items():
             if value and not changed.applies(name, kind):
+                if (needs := OPTIONS[name].backbone) not in (None, bool(changed.backbone)):
+                    raise InputError(
+                        f"`{name}` applies only {'with' if needs else 'without'} a `backbone`. "
+                        f"{'Give one, or leave it' if needs else 'Leave one of them'} out."
+                    )
                 owner = "your own model of " if changed.model == OWN_MODEL else ""
                 raise InputError(f"`{name}` does not apply to {owner}{kind}s. Leave it out.")
         return changed

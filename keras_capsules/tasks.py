@@ -6,13 +6,14 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 from sklearn import metrics
 from typing_extensions import TypedDict
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples
 from keras_capsules.layers import InvertedAttentionRouting, SelfRouting
-from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.losses import LengthCrossentropy, MarginLoss, SparseMarginLoss
 
 Thresholds = list[float] | None
 # Halfway between the margins that the loss pulls the scores to.
@@ -42,6 +43,9 @@ class Report(TypedDict):
 class Task(ABC):
     multi_label: bool
     loss: type[MarginLoss]
+    # For the head on pretrained features: its loss, and the sum that stands for a logit of 0.
+    feature_loss: type[keras.losses.Loss]
+    neutral_sum: float
     monitor: str
 
     @abstractmethod
@@ -76,6 +80,13 @@ class Task(ABC):
     def confusion_matrix(
         self, labels: np.ndarray, predicted: np.ndarray, classes: int
     ) -> list[list[int]] | None: ...
+
+    @abstractmethod
+    def linear_problems(self, labels: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        """The targets of each linear model to fit, and from a class among them to its column."""
+
+    @abstractmethod
+    def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     def check_class_layer(self, layer: keras.Layer) -> None:
         """Refuses a layer whose capsules' lengths cannot be this task's scores."""
@@ -112,6 +123,7 @@ class OneLabel(Task):
     """Labels are class indices, and the answer is the class with the highest score."""
 
     multi_label, loss, monitor = False, SparseMarginLoss, "accuracy"
+    feature_loss, neutral_sum = LengthCrossentropy, 0.6  # Where `squash` is steepest.
 
     def training_metrics(self) -> list[keras.Metric]:
         return [self.keras_metric()]
@@ -139,11 +151,18 @@ class OneLabel(Task):
     ) -> list[list[int]]:
         return metrics.confusion_matrix(labels, predicted, labels=range(classes)).tolist()
 
+    def linear_problems(self, labels: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        return [(labels, {label: label for label in np.unique(labels)})]
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return special.softmax(logits, axis=1)
+
 
 class SeveralLabels(Task):
     """Labels are multi-hot rows, and the answer is each class that scores above its threshold."""
 
     multi_label, loss, monitor = True, MarginLoss, "micro_f1"
+    feature_loss, neutral_sum = MarginLoss, 1.0  # Which gives the neutral threshold.
 
     def training_metrics(self) -> list[keras.Metric]:
         return []  # Any would need the thresholds, which are fitted after each epoch.
@@ -181,6 +200,12 @@ class SeveralLabels(Task):
 
     def confusion_matrix(self, labels: np.ndarray, predicted: np.ndarray, classes: int) -> None:
         return None
+
+    def linear_problems(self, labels: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+        return [(column, {1: index}) for index, column in enumerate(labels.T)]
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return special.expit(logits)
 
 
 def task_for(multi_label: bool) -> Task:

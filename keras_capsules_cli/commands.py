@@ -38,16 +38,19 @@ def _common(
 
 def _load(source: str, out: Path, resume: bool, options: dict[str, Any], kc: Any) -> Any:
     loading = (kc.data_options(out) if resume else {}) | flags.given(options, flags.LOADING)
-    if options["model"] is not None:
+    if options["model"] not in (None, "backbone_capsnet"):
         loading.setdefault("kind", kc.models.input_kind(options["model"]))
     return kc.data.load(source, **loading)
 
 
 def _settings(options: dict[str, Any], kc: Any) -> dict[str, Any]:
-    augment = options["augment"]
+    augment, layers = options["augment"], options["fine_tune"]
+    if layers is not None:
+        layers = int(layers) if layers.isdecimal() else layers == flags.ALL_LAYERS or layers
     return flags.given(options, flags.TRAINING) | {
         "augment": None if augment is None else augment.replace(",", " ").split(),
         "class_weight": parse_class_weight(options["class_weight"], kc),
+        "fine_tune": layers,
         "seed": options["seed"],
     }
 
@@ -60,7 +63,7 @@ def inspect(source: flags.Source, **options: Any) -> None:
         print(kc.data.load(source, **flags.given(options, flags.LOADING)))
 
 
-@app.command()
+@app.command(cls=flags.WithBareFineTune)
 @flags.taking(flags.TRAINING, flags.SEARCHED, flags.LOADING)
 def train(
     source: flags.Source,
@@ -80,6 +83,7 @@ def train(
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also write TensorBoard logs to RUN/tensorboard.")
     ] = False,
+    rival: flags.Rival = None,
     modules: flags.Modules = None,
     **options: Any,
 ) -> None:
@@ -90,6 +94,7 @@ def train(
             out,
             resume=resume,
             overwrite=overwrite,
+            rival=rival,
             strategy=strategy,
             tensorboard=tensorboard,
             **flags.given(options, flags.SEARCHED),
@@ -100,7 +105,7 @@ def train(
         print(f"The run is in {place}", file=sys.stderr)
 
 
-@app.command()
+@app.command(cls=flags.WithBareFineTune)
 @flags.taking(flags.TRAINING, flags.LOADING)
 def tune(
     source: flags.Source,
@@ -122,6 +127,7 @@ def tune(
         ),
     ] = None,
     resume: flags.Resume = False,
+    rival: flags.Rival = None,
     **options: Any,
 ) -> None:
     """Search for the best model on validation data, and keep it as a run."""
@@ -133,6 +139,7 @@ def tune(
             trials=trials,
             algorithm=algorithm,
             space=changes,
+            rival=rival,
             resume=resume,
             **_settings(options, kc),
         )
@@ -160,7 +167,7 @@ def evaluate(
             show = printing.print_json if as_json else printing.print_report
             show(opened.evaluate(source, **reading))
         elif as_json:
-            printing.print_json(opened.metrics | opened.reports)
+            printing.print_json(opened.metrics | opened.reports | {"rivals": opened.rivals})
         else:
             printing.print_run(opened, in_full=True)
 

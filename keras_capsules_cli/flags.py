@@ -5,11 +5,14 @@ which leaves the choice to the library or, when resuming, to the run.
 """
 
 import inspect
+import re
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 Group = dict[str, Any]
 Command = Callable[..., None]
@@ -39,6 +42,14 @@ Resume = Annotated[
         "--resume",
         help="Go on from the last finished epoch in RUN. Any flag that you leave out keeps the "
         "value that RUN was started with.",
+    ),
+]
+Rival = Annotated[
+    bool | None,
+    Option(
+        "--rival/--no-rival",
+        help="Also score a linear probe on the backbone's features, or else TF-IDF for texts. By "
+        "default this is done unless it would take long.",
     ),
 ]
 Modules = Annotated[
@@ -119,6 +130,18 @@ TRAINING: Group = {
         "The name of a builder in kc.models, such as capsnet. By default it follows the kind of "
         "input.",
     ),
+    "backbone": _flag(
+        str,
+        "A pretrained model to put capsules on: hf://OWNER/MODEL, a KerasHub preset, the folder of "
+        "either, or a name in keras.applications.",
+        metavar="NAME",
+    ),
+    "fine_tune": _flag(
+        str,
+        "After the head, train the backbone too: all of it, or its last N layers. --epochs then "
+        "counts the epochs of this second stage.",
+        metavar="[N]",
+    ),
     "reconstruction": _flag(
         bool,
         "Also train a decoder that redraws each image from its class capsule, as the papers do.",
@@ -159,6 +182,21 @@ SEARCHED: Group = {
     ),
     "learning_rate": _flag(float, "The peak of the schedule, which warms up and then decays."),
 }
+
+
+ALL_LAYERS = "all"
+_LAYERS = re.compile(rf"-?[0-9.]*[0-9]|{ALL_LAYERS}")
+
+
+class WithBareFineTune(TyperCommand):
+    """Lets --fine-tune stand without its number, which Typer has no way to declare."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = [
+            f"{arg}={ALL_LAYERS}" if arg == "--fine-tune" and not _LAYERS.fullmatch(after) else arg
+            for arg, after in pairwise([*args, ""])
+        ]
+        return super().parse_args(ctx, filled)
 
 
 def taking(*groups: Group) -> Callable[[Command], Command]:

@@ -25,7 +25,7 @@ def print_run(run: Any, in_full: bool = False) -> None:
     elif not run.reports:
         print(f"Training loss: {run.history[-1]['loss']:.4f}. No held-out data has been scored.")
     for split, report in run.reports.items():
-        print(f"{split.title()} accuracy: {_headline(report)}")
+        print(f"{split.title()} accuracy: {_headline(report, run.rivals.get(split))}")
     for split, report in list(run.reports.items())[-1:]:
         _print_details(report, f"{split.title()} class", in_full)
 
@@ -35,11 +35,12 @@ def print_report(report: Record) -> None:
     _print_details(report, "Class", in_full=True)
 
 
-def _headline(report: Record) -> str:
+def _headline(report: Record, rival: Record | None = None) -> str:
+    other = f", {rival['name']} {rival['accuracy']:.2%}" if rival else ""
     micro = f", micro F1 {report['micro_f1']:.3f}" if report["confusion_matrix"] is None else ""
     return (
         f"{report['accuracy']:.2%} of {report['examples']:,} examples (majority baseline "
-        f"{report['majority_baseline']:.2%}{micro}, macro F1 {report['macro_f1']:.3f})"
+        f"{report['majority_baseline']:.2%}{other}{micro}, macro F1 {report['macro_f1']:.3f})"
     )
 
 

@@ -82,3 +82,12 @@ def exported(made_once):
         return made_once(f"{run.path.name} export", lambda to: kc.export(run.path, to)) / "1"
 
     return version
+
+
+@pytest.fixture
+def application(monkeypatch):
+    """The name of an image backbone that needs no download and no extra."""
+    from support import tiny_application
+
+    monkeypatch.setattr(keras.applications, "TinyNet", tiny_application, raising=False)
+    return "TinyNet"

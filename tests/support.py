@@ -136,6 +136,23 @@ def tiny_image_model(shape=(8, 11, 3), classes=3):
     return keras.Sequential(layers)
 
 
+def tiny_application(include_top=True, weights="imagenet", input_shape=None):
+    """Stands in for one of `keras.applications`. Its weights are the same each time."""
+
+    def convolution(seed):
+        start = keras.initializers.HeNormal(seed)
+        return keras.layers.Conv2D(
+            8, 3, padding="same", kernel_initializer=start, activation="relu"
+        )
+
+    layers = [keras.layers.Rescaling(1 / 255), convolution(1), keras.layers.BatchNormalization()]
+    layers += [keras.layers.Dropout(0.1), convolution(2), keras.layers.AveragePooling2D(4)]
+    x = image = keras.Input(input_shape or (12, 12, 3))
+    for layer in layers:
+        x = layer(x)
+    return keras.Model(image, x)
+
+
 def sentences(count, seed=0):
     """Texts of mixed lengths, whose class shows in one word."""
     rng = np.random.default_rng(seed)

@@ -22,6 +22,7 @@ def keywords(function):
 def test_train_takes_and_explains_each_option():
     taken = keywords(kc.train)
     others = {"strategy", "seed", "resume", "overwrite", "callbacks", "tensorboard", "verbose"}
+    others |= {"rival"}
     assert taken.keys() - others == OPTIONS.keys()
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     for name, option in OPTIONS.items():

@@ -6,6 +6,7 @@ from keras_capsules.layers.consistency import ConsistencyRouting
 from keras_capsules.layers.convolution import ConvCapsule1D, ConvCapsule2D, ConvCapsule2DTranspose
 from keras_capsules.layers.dynamic import DynamicRouting
 from keras_capsules.layers.em import EMRouting
+from keras_capsules.layers.features import FeatureCapsules
 from keras_capsules.layers.hyperplane import HyperplaneRouting
 from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
@@ -22,6 +23,7 @@ __all__ = [
     "ConvCapsule2DTranspose",
     "DynamicRouting",
     "EMRouting",
+    "FeatureCapsules",
     "FlattenCapsules",
     "HyperplaneRouting",
     "InvertedAttentionRouting",

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_capsules.layers.features import FeatureCapsules
 from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.observing import Sighting, observing
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
@@ -85,7 +86,8 @@ def _fault(layer: keras.Layer, name: str, mean: float, longest: float) -> str | 
     if not np.isfinite(mean):
         return f"{capsules} are not finite. Check the inputs for NaN, or lower the learning rate."
     routing = getattr(layer, "routing", layer)
-    if isinstance(routing, InvertedAttentionRouting) and not routing.readout:
+    is_normalized = isinstance(routing, InvertedAttentionRouting) and not routing.readout
+    if is_normalized or isinstance(layer, FeatureCapsules):
         return None  # Its lengths say nothing.
     if longest >= _DEAD_LENGTH and mean <= _SATURATED_LENGTH:
         return None

@@ -13,9 +13,27 @@ from keras_capsules._types import Shape, Tensor
 FIRST_TOKEN_ID = 2
 
 
-@keras.saving.register_keras_serializable(package="keras_capsules")
-class Tokenizer(keras.layers.Layer):
+class TokenIds(keras.layers.Layer):
     """Strings, `(batch,)`, to the ids of their first `max_length` tokens, padded on the right."""
+
+    max_length: int
+    # The most that `max_length` could be.
+    limit: int | None = None
+
+    def token_ids(self, texts: Tensor) -> Tensor:
+        """All the ids, ragged."""
+        raise NotImplementedError
+
+    def call(self, texts: Tensor) -> Tensor:
+        return padded(self.token_ids(keras.ops.reshape(texts, (-1,)))[:, : self.max_length])
+
+    def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor((texts.shape[0], None), "int32")
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class Tokenizer(TokenIds):
+    """Splits texts by our own rules, and looks the tokens up in `vocabulary`."""
 
     def __init__(
         self, vocabulary: Sequence[str], tokens: str, max_length: int, **kwargs: Any
@@ -33,15 +51,8 @@ class Tokenizer(keras.layers.Layer):
         self.lookup.build((None,))
 
     def token_ids(self, texts: Tensor) -> Tensor:
-        """All the ids, ragged."""
         pieces = split(texts, self.tokens)
         return pieces.with_flat_values(keras.ops.cast(self.lookup(pieces.flat_values), "int32"))
-
-    def call(self, texts: Tensor) -> Tensor:
-        return padded(self.token_ids(keras.ops.reshape(texts, (-1,)))[:, : self.max_length])
-
-    def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
-        return keras.KerasTensor((texts.shape[0], None), "int32")
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_capsules._errors import InputError
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.pipelines import Batcher
@@ -22,6 +23,7 @@ from keras_capsules.settings import Arguments, Settings
 Builder = Callable[..., keras.Model]
 # Stands in for a size that the model leaves open.
 _TRIAL_SIZE = 32
+_BACKBONE_BATCH = 16
 
 
 class Encoding(NamedTuple):
@@ -41,6 +43,8 @@ class Modality(ABC):
     is_sequence: bool
     # Whether a search may try routings that store every vote many times over.
     has_few_votes = True
+    # Whether TF-IDF can read the inputs.
+    has_terms = False
 
     def __init__(self, reading: Mapping[str, Any] | None = None) -> None:
         """`reading` is what the reader of a run's training data chose, for reading more alike."""
@@ -54,6 +58,25 @@ class Modality(ABC):
         """The builder that `settings.model` names, with all that the data decides filled in."""
         build = named_model(settings.model, self.kind).build
         return partial(build, data.train.inputs.shape[1:], len(data.class_names))
+
+    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+        """What `backbone_capsnet` needs to know of this data."""
+        raise InputError(f"Backbones take texts or images, not {self.kind}s. Train without one.")
+
+    def wants_backbone(self, train: Examples, settings: Settings) -> bool:
+        """Whether a pretrained model is likely to do much better than one trained from nothing."""
+        return False
+
+    def sized_for(self, classifier: keras.Model, examples: Examples) -> Examples:
+        """The examples at the size that a named backbone brought."""
+        return examples
+
+    def backbone_batches(
+        self, classifier: keras.Model, inputs: Any, role: str
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each input once, as `trainable_part` takes it, in batches with their row numbers."""
+        for rows in chunks(np.arange(len(inputs)), _BACKBONE_BATCH):
+            yield rows, np.asarray(self.fitted(classifier, inputs[rows]), "float32")
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:  # noqa: B027
         """Fits to the training inputs whatever is not trained, unless it has been fitted."""

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules.data.examples import Examples
+from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.pixels import check_pixels, conform
 from keras_capsules.modalities.base import (
@@ -24,9 +24,10 @@ from keras_capsules.modalities.base import (
 from keras_capsules.modalities.image_decoding import decode_files
 from keras_capsules.modalities.views import ImageView
 from keras_capsules.models.parts import input_shape
-from keras_capsules.settings import Arguments
+from keras_capsules.settings import Arguments, Settings
 
 _PREDICT_VALUES = 2**18
+_FEW_PHOTOGRAPHS, _LEAST_SIDE_OF_A_PHOTOGRAPH = 10_000, 64
 
 
 class Images(Modality):
@@ -38,6 +39,22 @@ class Images(Modality):
         steps = max(1, len(train) // batch_size)
         epochs = default_epochs(steps, usual=9, fewest_steps=300, most_steps=20_000)
         return {"epochs": epochs, "batch_size": batch_size}
+
+    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+        """Files are read at the backbone's own size, unless the user chose one."""
+        is_open = isinstance(data.train.inputs, ImageFiles) and "image_size" not in data.arguments
+        return {"input_shape": None if is_open else data.train.inputs.shape[1:]}
+
+    def wants_backbone(self, train: Examples, settings: Settings) -> bool:
+        *size, channels = train.inputs.shape[1:]
+        is_photograph = channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
+        return is_photograph and len(train) < _FEW_PHOTOGRAPHS
+
+    def sized_for(self, classifier: keras.Model, examples: Examples) -> Examples:
+        if not isinstance(examples.inputs, ImageFiles):
+            return examples
+        inputs = replace(examples.inputs, image_shape=input_shape(classifier))
+        return replace(examples, inputs=inputs)
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         shape = input_shape(classifier)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.layers import CapsuleLength, PrimaryCapsule1D, PrimaryCapsule2D
+from keras_capsules.layers import CapsuleLength, FeatureCapsules, PrimaryCapsule1D, PrimaryCapsule2D
 from keras_capsules.layers.observing import Sighting, observing
 from keras_capsules.ops.holding import holding_factors
 
@@ -54,6 +54,9 @@ class Probe:
         for index, earlier in enumerate(capsules[:-1]):  # Or it would be counted twice.
             if tape.gradient(capsules[index + 1 :], earlier) is not None:
                 pulls[index][:] = 0
+        for pull, (layer, *_) in zip(pulls, seen, strict=True):
+            if isinstance(layer, FeatureCapsules):
+                pull[..., layer.width] = 0  # The constant component is a bias.
         shares = [
             (pull * np.asarray(u, "float32")).reshape(len(classes), -1, _width(layer)).sum(axis=2)
             for (layer, u, *_), pull in zip(seen, pulls, strict=True)
@@ -107,7 +110,7 @@ class Probe:
 
 
 def _is_primary(layer: keras.Layer) -> bool:
-    return isinstance(layer, PrimaryCapsule1D | PrimaryCapsule2D)
+    return isinstance(layer, PrimaryCapsule1D | PrimaryCapsule2D | FeatureCapsules)
 
 
 def _width(primary: keras.Layer) -> int:

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,14 +14,14 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules._tokens import vector_rows
+from keras_capsules._tokens import padded, vector_rows
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data, Examples, class_counts
 from keras_capsules.data.pipelines import Batcher, SequenceBatcher
 from keras_capsules.data.texts import check_texts
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import choose_vocabulary, count_tokens
-from keras_capsules.layers.text import Tokenizer
+from keras_capsules.layers.text import TokenIds
 from keras_capsules.modalities.base import (
     Builder,
     Modality,
@@ -33,7 +34,7 @@ from keras_capsules.models.names import named_model
 from keras_capsules.settings import Arguments, Settings
 
 _TOKENISE_BATCH = 1024
-_PREDICT_BATCH = 128
+_PREDICT_BATCH, _BACKBONE_BATCH = 128, 64
 _POOR_COVERAGE = 0.5
 _FEW_TEXTS = 4000
 _STEPS_FOR_FEW_TEXTS, _MOST_EPOCHS_FOR_FEW_TEXTS, _DROPOUT_FOR_FEW_TEXTS = 2000, 80, 0.5
@@ -42,7 +43,7 @@ _TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine."
 
 class Texts(Modality):
     kind, default_model, learning_rate = "text", "hcapsnet", 6e-3
-    view, is_sequence, has_few_votes = TextView(), True, False
+    view, is_sequence, has_few_votes, has_terms = TextView(), True, False, True
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         size = len(train)
@@ -80,6 +81,21 @@ class Texts(Modality):
             tokens=settings.tokens,
             max_length=settings.max_length,
         )
+
+    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+        return {"max_length": settings.max_length}
+
+    def wants_backbone(self, train: Examples, settings: Settings) -> bool:
+        return len(train) < _FEW_TEXTS and settings.tokens == "words"
+
+    def backbone_batches(
+        self, classifier: keras.Model, inputs: Any, role: str
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        tokenizer = _tokenizer_of(classifier)
+        assert tokenizer is not None
+        ids = _tokenise(tokenizer, inputs, role)
+        for rows in chunks(np.argsort(ids.row_lengths(), kind="stable"), _BACKBONE_BATCH):
+            yield rows, padded(tf.gather(ids, rows))
 
     def trainable_part(self, classifier: keras.Model) -> keras.Model:
         tokenizer = _tokenizer_of(classifier)
@@ -125,11 +141,11 @@ def _is_imbalanced(train: Examples) -> bool:
     return bool(counts.max() >= 2 * counts[counts > 0].min())
 
 
-def _tokenizer_of(classifier: keras.Model) -> Tokenizer | None:
-    return next((layer for layer in classifier.layers if isinstance(layer, Tokenizer)), None)
+def _tokenizer_of(classifier: keras.Model) -> TokenIds | None:
+    return next((layer for layer in classifier.layers if isinstance(layer, TokenIds)), None)
 
 
-def _tokenise(tokenizer: Tokenizer, texts: np.ndarray, role: str) -> tf.RaggedTensor:
+def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTensor:
     """The ids that the model reads of each text. Warns of the texts that this cuts."""
     limit = tokenizer.max_length
 
@@ -139,9 +155,12 @@ def _tokenise(tokenizer: Tokenizer, texts: np.ndarray, role: str) -> tf.RaggedTe
     batches = tf.data.Dataset.from_tensor_slices(texts).batch(_TOKENISE_BATCH)
     ids = tf.concat(list(batches.map(one_past_the_limit)), axis=0)
     if cut := int(np.sum(ids.row_lengths() > limit)):
+        remedy = "To read more, train with a larger --max-length (`max_length=`)."
+        if limit == tokenizer.limit:
+            remedy = "The encoder reads no more, so put what matters first, or split the texts."
         warnings.warn(
             f"{cut:,} of {len(texts):,} {role} texts are cut to their first {limit:,} tokens. "
-            "To read more, train with a larger --max-length (`max_length=`).",
+            f"{remedy}",
             stacklevel=2,
         )
     return ids[:, :limit]

@@ -15,7 +15,9 @@ from keras_capsules._drawing import Figure, draw_image, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules._tokens import split
+from keras_capsules.layers.encoders import PieceTokenizer
 from keras_capsules.layers.text import Tokenizer
+from keras_capsules.modalities.backbone_shares import by_word, feature_grid, over_pixels
 from keras_capsules.modalities.probe import Probe
 from keras_capsules.models.parts import input_shape
 
@@ -55,7 +57,11 @@ class ImageView(View):
     def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
         [image] = batch
         blur = max(image.shape[:2]) * _BLUR_SHARE_OF_SIDE
-        pixels = probe.pixel_shares(image, probe.credit(tf.constant(batch), classes))
+        credit = probe.credit(tf.constant(batch), classes)
+        if grid := feature_grid(probe.model):
+            pixels = over_pixels(credit.shares[0], grid, image.shape[:2])
+        else:
+            pixels = probe.pixel_shares(image, credit)
         return image, np.array([ndimage.gaussian_filter(each, blur) for each in pixels])
 
     def highlights_figure(
@@ -111,6 +117,8 @@ class TextView(View):
         text = tf.constant(batch)
         taken = text[:, None] if input_shape(probe.model) == (1,) else text
         credit = probe.credit(taken, classes)
+        if pieces := next((x for x in probe.model.layers if isinstance(x, PieceTokenizer)), None):
+            return by_word(pieces, batch[0], credit.shares[0])
         tokens, steps = _tokens(probe.model, text)
         if probe.embedding:
             return tokens, probe.token_shares(taken, len(tokens), credit)

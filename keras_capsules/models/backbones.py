@@ -1,62 +1,63 @@
-"""Capsules on top of another image model."""
+"""Capsules on top of a pretrained model."""
 
 import math
-import re
-import warnings
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
+from typing import Any
 
 import keras
-import numpy as np
 
-from keras_capsules._errors import InputError, check_choice, check_integer
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules._tokens import DEFAULT_MAX_LENGTH
 from keras_capsules._types import Tensor
 from keras_capsules.layers import PrimaryCapsule2D
+from keras_capsules.layers.encoders import PieceTokenizer, TextEncoder
+from keras_capsules.layers.features import DEFAULT_DROPOUT
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.blocks import check_image_shape
 from keras_capsules.models.head import class_routing, class_scores
+from keras_capsules.models.pretrained.head import feature_head, set_trainable
+from keras_capsules.models.pretrained.loading import ImageBackbone, TextBackbone, load_backbone
+from keras_capsules.models.scaling import prepared, scaling_of
 
-# (mean, divisor) of pixels in 0..255. "caffe" also takes its channels in the order BGR.
-_SCALINGS = {
-    "none": (0.0, 1.0),
-    "unit": (0.0, 255.0),
-    "symmetric": (127.5, 127.5),
-    "imagenet": ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
-    "caffe": ([103.939, 116.779, 123.68], 1.0),
-}
-# What `preprocess_input` does for the models of `keras.applications` that do not scale themselves.
-_APPLICATIONS = {
-    r"resnet\d+v2|mobilenet(v2)?_\d.*|inception_.*|xception|nasnet.*": "symmetric",
-    r"resnet(50|101|152)|vgg1[69]": "caffe",
-    r"densenet\d+": "imagenet",
-}
 _MOST_POSITIONS_A_SIDE = 4
 
 
 def backbone_capsnet(
-    backbone: keras.Model,
+    backbone: str | os.PathLike[str] | keras.Model,
     num_classes: int,
     *,
-    routing: str | Routing = "consistency",
+    routing: str | Routing | None = None,
     input_shape: Sequence[int] | None = None,
     scaling: str = "auto",
     fine_tune: bool | int = False,
+    head: str | None = None,
+    dropout: float | None = None,
+    max_length: int | None = None,
     name: str = "backbone_capsnet",
 ) -> keras.Model:
-    """Puts capsules on an image model's features. Takes pixels in 0..255, and returns scores.
+    """Puts capsules on a pretrained model. Takes strings or pixels in 0..255, and returns scores.
 
-    The backbone's weights are shared, and its layers' `trainable` flags are set here. Its batch
+    A Keras model's weights are shared, and its layers' `trainable` flags are set here. Batch
     normalisation stays frozen even when fine-tuning, since small batches would spoil it.
 
     Args:
-        backbone: A Keras model from images to a feature map, a sequence of patches or a vector.
+        backbone: A KerasHub preset, `hf://OWNER/MODEL`, the folder of either, or a name in
+            `keras.applications`. Or a Keras model from images to a map, a sequence or a vector.
         num_classes: At least 2.
-        routing: A routing's name, or a configured routing layer to clone.
+        routing: A routing's name, or a configured routing layer to clone. The default is dynamic
+            routing in the `"features"` head, and consistency routing in the other.
         input_shape: `(height, width, channels)`, if not the backbone's own. Grey becomes RGB, and
-            images are resized if the backbone has a fixed size.
+            images are resized if the backbone is named or has a fixed size.
         scaling: What the backbone expects: `"none"` (0..255), `"unit"` (0..1), `"symmetric"`
-            (−1..1), `"imagenet"` (its mean and deviation) or `"caffe"`. `"auto"` knows
-            `keras.applications`, and models that start with their own scaling.
+            (−1..1), `"imagenet"` (its mean and deviation) or `"caffe"`. `"auto"` knows named
+            backbones, `keras.applications`, and models that start with their own scaling.
         fine_tune: Train the backbone too: all of it, or this many of its last layers.
+        head: `"features"` routes whole feature vectors, and is best trained with
+            `LengthCrossentropy`. `"primary"` squeezes images' features into small capsules first.
+            It is the default for a Keras model, unless `dropout` is given.
+        dropout: As in `kc.layers.FeatureCapsules`.
+        max_length: The most word pieces to read of a text, within the encoder's own limit.
         name: The model's name.
 
     Example:
@@ -64,82 +65,88 @@ def backbone_capsnet(
         >>> kc.models.backbone_capsnet(base, 3, input_shape=(32, 32, 1)).output_shape
         (None, 3)
     """
+    is_named = isinstance(backbone, str | os.PathLike)
+    if head is None:
+        head = "features" if is_named or dropout is not None else "primary"
+    is_primary = check_choice("head", head, ("features", "primary")) == "primary"
+    if is_primary and dropout is not None:
+        raise InputError('`dropout` applies only to `head="features"`. Leave one of them out.')
+    for_images = is_primary or input_shape is not None or scaling != "auto"
+    if max_length is not None and (for_images or not is_named):
+        raise InputError("`max_length` applies to texts, and the other arguments to images.")
+    if isinstance(backbone, str | os.PathLike):
+        kind = "image" if for_images else None if max_length is None else "text"
+        loaded = load_backbone(backbone, kind)
+    else:
+        loaded = ImageBackbone(_checked(backbone), scaling_of(backbone, scaling))
+
+    if is_primary:
+        assert isinstance(loaded, ImageBackbone)
+        image, features = _image_features(loaded, input_shape, scaling)
+        scores = _primary_head(features, num_classes, routing or "consistency")
+        model = keras.Model(image, scores, name=name)
+    else:
+        given = {"routing": routing, "dropout": dropout, "max_length": max_length}
+        options: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        model = feature_capsnet(
+            loaded, num_classes, input_shape=input_shape, scaling=scaling, name=name, **options
+        )
+    set_trainable(loaded.body, fine_tune)
+    return model
+
+
+def feature_capsnet(
+    backbone: TextBackbone | ImageBackbone,
+    num_classes: int,
+    *,
+    routing: str | Routing = "dynamic",
+    dropout: float = DEFAULT_DROPOUT,
+    input_shape: Sequence[int] | None = None,
+    scaling: str = "auto",
+    max_length: int = DEFAULT_MAX_LENGTH,
+    name: str = "backbone_capsnet",
+) -> keras.Model:
+    if isinstance(backbone, TextBackbone):
+        inputs, features = _text_features(backbone, max_length)
+    else:
+        inputs, features = _image_features(backbone, input_shape, scaling)
+    return keras.Model(inputs, feature_head(features, num_classes, routing, dropout), name=name)
+
+
+def _checked(backbone: keras.Model) -> keras.Model:
     takes = getattr(backbone, "input_shape", None)
     if not isinstance(takes, tuple) or len(takes) != 4 or len(backbone.outputs) != 1:
         raise InputError(
-            "`backbone` must be a built Keras model with one input, (batch, height, width, "
-            f"channels), and one output. Received: {backbone!r}"
+            "`backbone` must be a name, or a built Keras model with one input, (batch, height, "
+            f"width, channels), and one output. Received: {backbone!r}"
         )
-    if input_shape is None and None in takes[1:]:
-        raise InputError("The backbone takes any size, so give `input_shape=(height, width, 3)`.")
-    shape = check_image_shape(input_shape or takes[1:])
-    head = class_routing(routing, num_classes, share_weights=False)
-    if check_choice("scaling", scaling, ["auto", *_SCALINGS]) == "auto":
-        scaling = _find_scaling(backbone)
-    _set_trainable(backbone, fine_tune)
+    return backbone
 
-    image = keras.Input(shape, name="image")
-    x = _as_feature_map(backbone(_scaled(_fitted(image, takes[1:]), scaling)))
+
+def _text_features(backbone: TextBackbone, max_length: int) -> tuple[Tensor, Tensor]:
+    body, pieces, limit, lowercase = backbone
+    text = keras.Input((), dtype="string", name="text")
+    ids = PieceTokenizer(pieces, max_length, limit, lowercase, name="tokenizer")(text)
+    return text, TextEncoder(body, pieces.start_token_id, pieces.end_token_id, name="backbone")(ids)
+
+
+def _image_features(
+    backbone: ImageBackbone, input_shape: Sequence[int] | None, scaling: str
+) -> tuple[Tensor, Tensor]:
+    body, takes = backbone.body, backbone.body.input_shape[1:]
+    if input_shape is None and None in takes:
+        raise InputError("The backbone takes any size, so give `input_shape=(height, width, 3)`.")
+    image = keras.Input(check_image_shape(input_shape or takes), name="image")
+    chosen = backbone.scaling if scaling == "auto" else scaling_of(body, scaling)
+    return image, body(prepared(image, takes, chosen))
+
+
+def _primary_head(features: Tensor, num_classes: int, routing: str | Routing) -> Tensor:
+    head = class_routing(routing, num_classes, share_weights=False)
+    x = _as_feature_map(features)
     types = 32 if x.shape[1:3] == (1, 1) else 8
     x = PrimaryCapsule2D(types, 8, 1, batch_norm=True, name="primary_capsules")(x)
-    return keras.Model(image, class_scores(head(x)), name=name)
-
-
-def _layers_of(model: keras.Layer) -> Iterator[keras.Layer]:
-    for layer in model.layers:
-        yield from _layers_of(layer) if isinstance(layer, keras.Model) else [layer]
-
-
-def _find_scaling(backbone: keras.Model) -> str:
-    for layer in _layers_of(backbone):
-        if isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization):
-            return "none"
-        if layer.weights:
-            break
-    for pattern, scaling in _APPLICATIONS.items():
-        if re.fullmatch(pattern, backbone.name.lower()):
-            return scaling
-    warnings.warn(
-        f"The backbone {backbone.name!r} has no scaling layer, so it gets pixels in 0..255. "
-        "Say what it was trained on with `scaling=`.",
-        stacklevel=3,
-    )
-    return "none"
-
-
-def _set_trainable(backbone: keras.Model, fine_tune: bool | int) -> None:
-    layers = list(_layers_of(backbone))
-    count = (
-        len(layers) * fine_tune
-        if isinstance(fine_tune, bool)
-        else check_integer("fine_tune", fine_tune, 0)
-    )
-    backbone.trainable = count > 0
-    for position, layer in enumerate(reversed(layers)):
-        layer.trainable = position < count and not any(
-            weight.name == "moving_mean" for weight in layer.weights
-        )
-
-
-def _fitted(x: Tensor, takes: tuple[int | None, ...]) -> Tensor:
-    if None not in takes[:2] and x.shape[1:3] != takes[:2]:
-        x = keras.layers.Resizing(*takes[:2], antialias=True, name="resize")(x)
-    if (x.shape[3], takes[2]) == (1, 3):
-        return keras.layers.Concatenate(name="grey_to_rgb")([x, x, x])
-    if takes[2] not in (None, x.shape[3]):
-        raise InputError(
-            f"The backbone takes {takes[2]} channels, not {x.shape[3]}. Convert the images."
-        )
-    return x
-
-
-def _scaled(x: Tensor, scaling: str) -> Tensor:
-    mean, divisor = map(np.array, _SCALINGS[scaling])
-    if scaling == "caffe":
-        x = keras.ops.flip(x, axis=-1)
-    return keras.layers.Rescaling(
-        (1 / divisor).tolist(), (-mean / divisor).tolist(), name="rescale"
-    )(x)
+    return class_scores(head(x))
 
 
 def _as_feature_map(features: Tensor) -> Tensor:

@@ -1,15 +1,18 @@
 """The one table of the builders that `kc.train`, `kc.tune` and `--model` know by name."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import keras
 
 from keras_capsules._errors import check_choice
+from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
 from keras_capsules.models.images import capsnet, compact_capsnet
+from keras_capsules.models.pretrained.head import ROUTING_ARGUMENTS
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
 
@@ -17,6 +20,9 @@ from keras_capsules.models.text import hcapsnet
 class NamedModel(NamedTuple):
     kind: str
     build: Callable[..., keras.Model]
+    # Those of its class layer that are not the usual ones for its kind of input.
+    routing_arguments: Mapping[str, Any] = MappingProxyType({})
+    learning_rate: float | None = None
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -33,6 +39,9 @@ MODELS = {
     "signal_capsnet": NamedModel("signal", signal_capsnet),
     "hcapsnet": NamedModel("text", hcapsnet),
 }
+# The model of a run with a `backbone`, whose kind of input is the backbone's.
+BACKBONE_MODEL = "backbone_capsnet"
+_BACKBONE_RATE = 4e-3
 
 
 def input_kind(name: str) -> str:
@@ -46,4 +55,6 @@ def input_kind(name: str) -> str:
 
 
 def named_model(name: str, kind: str) -> NamedModel:
+    if name == BACKBONE_MODEL:
+        return NamedModel(kind, feature_capsnet, ROUTING_ARGUMENTS, _BACKBONE_RATE)
     return MODELS[check_choice("model", name, [n for n in MODELS if MODELS[n].kind == kind])]

@@ -24,15 +24,21 @@ class Assessment:
         return pick_specimens(self.examples, self.scores, self.predicted)
 
 
-def assess(classifier: keras.Model, decision: Decision, examples: Examples) -> Assessment:
-    """Matches the classes by name."""
+def assess(
+    classifier: keras.Model,
+    decision: Decision,
+    examples: Examples,
+    scores: np.ndarray | None = None,
+) -> Assessment:
+    """Matches the classes by name. `scores` are the classifier's, if they are known already."""
     modality, task, names = modality_of(classifier), decision.task, decision.class_names
     if examples.kind != modality.kind:
         raise InputError(
             f"The model classifies {modality.kind}s, but the data holds {examples.kind}s."
         )
     examples = relabel(examples, names, task.multi_label, "evaluation")
-    scores = modality.scores(classifier, examples.inputs)
+    if scores is None:
+        scores = modality.scores(classifier, examples.inputs)
     predicted = decision.labels(scores)
     return Assessment(examples, scores, predicted, task.report(examples.labels, predicted, names))
 

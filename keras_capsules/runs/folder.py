@@ -44,6 +44,7 @@ class RunFolder:
         self.specimens_file = path / "specimens.npz"
         self.history_file = path / "history.csv"
         self.record_file = path / "run.json"
+        self.features_folder = path / "backbone-features"
         self.lock_file = path / ".lock"
         # Where a replaced run waits: while its files leave, and once they all have.
         self._leaving, self._left = path / ".leaving", path / ".left"
@@ -189,6 +190,7 @@ class RunFolder:
         with suppress(InputError, FileNotFoundError):
             if (published := self.read_record()).history == record.history:
                 record.reports, record.metrics = published.reports, published.metrics
+                record.rivals = published.rivals
                 record.examples, record.duplicates = published.examples, published.duplicates
         return values, record
 

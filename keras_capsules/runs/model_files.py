@@ -7,7 +7,7 @@ from pathlib import Path
 
 import keras
 
-from keras_capsules._errors import InputError
+from keras_capsules._errors import InputError, import_keras_hub
 from keras_capsules.runs.stored import damaged
 
 _REGISTER = "@keras.saving.register_keras_serializable()"
@@ -19,7 +19,12 @@ def load_model(file: Path) -> keras.Model:
     if not zipfile.is_zipfile(file):
         raise damaged(file, "it is not a whole zip file")
     try:
+        with zipfile.ZipFile(file) as archive:
+            if b'"module": "keras_hub.' in archive.read("config.json"):
+                import_keras_hub()
         return keras.saving.load_model(file, compile=False)
+    except InputError:
+        raise
     except (zipfile.BadZipFile, KeyError) as error:
         raise damaged(file, error) from None
     except _CONFIG_ERRORS as error:

@@ -24,6 +24,14 @@ class TrialRow(TypedDict):
     values: dict[str, Any]
 
 
+class RivalScore(TypedDict):
+    name: str
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    micro_f1: float
+
+
 @dataclass(kw_only=True)
 class Record:
     kind: Annotated[str, AfterValidator(lambda kind: check_choice("kind", kind, MODALITIES))]
@@ -43,6 +51,8 @@ class Record:
     thresholds: list[FiniteFloat] | None
     metrics: dict[str, float]
     reports: dict[str, Report]
+    # An ordinary model's measures, for the splits of `reports`.
+    rivals: dict[str, RivalScore]
     history: list[Epoch]
     trials: list[TrialRow]
 
@@ -94,4 +104,8 @@ def _from_format_2(record: Json) -> Json:
     return {**record, "loading": {k: v for k, v in loading.items() if v is not None}}
 
 
-_MIGRATIONS = (_from_format_1, _from_format_2)
+def _from_format_3(record: Json) -> Json:
+    return {**record, "rivals": {}}
+
+
+_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3)

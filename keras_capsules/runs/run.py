@@ -31,6 +31,8 @@ class Run:
         examples: The counts of `train`, `validation` and `test` examples.
         metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
         reports: What `evaluate` gave for `validation` and `test` when training ended.
+        rivals: For those splits, the `name` and the measures of an ordinary model that learnt from
+            the same rows: a linear probe on a backbone's features, or else TF-IDF for texts.
         thresholds: For multi-label data, the score above which each class is present; or `None`.
         history: The loss and the metrics of each epoch.
         trials: The leaderboard of the search that chose this run, if one did.
@@ -47,6 +49,7 @@ class Run:
         self.metrics: dict[str, Any] = record.metrics
         self.history: list[dict[str, float]] = record.history
         self.reports: dict[str, Any] = record.reports
+        self.rivals: dict[str, Any] = record.rivals
         self.thresholds: list[float] | None = record.thresholds
         self.trials: list[Any] = record.trials
         self._modality = type(MODALITIES[self.kind])(record.reading)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
+from keras_capsules.layers.encoders import PieceTokenizer
 from keras_capsules.serving.signatures import call, trial_inputs
 
 # A graph may take another path for a lone request than for a batch.
@@ -20,7 +21,8 @@ _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 def lookup_layers(model: keras.Model) -> list[keras.Layer]:
     # TextVectorization never builds the lookup inside it, which is tracked along with it.
-    return [layer for layer in sublayers(model) if isinstance(layer, _LOOKUPS) and layer.built]
+    found = [layer for layer in sublayers(model) if isinstance(layer, _LOOKUPS) and layer.built]
+    return found + [x.pieces for x in sublayers(model) if isinstance(x, PieceTokenizer)]
 
 
 def op_names(function: Any) -> set[str]:

@@ -11,10 +11,29 @@ from keras_capsules.data.examples import Data
 from keras_capsules.layers import CapsuleLength
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
 from keras_capsules.modalities import MODALITIES
+from keras_capsules.modalities.base import Builder
 from keras_capsules.models import with_reconstruction
+from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.parts import input_shape
-from keras_capsules.settings import OWN_MODEL, Settings
+from keras_capsules.models.pretrained.head import has_feature_head
+from keras_capsules.models.pretrained.loading import load_backbone
+from keras_capsules.settings import OWN_MODEL, Arguments, Settings
 from keras_capsules.tasks import Task, task_of
+
+
+def builder_for(data: Data, settings: Settings, arguments: Arguments) -> Builder:
+    """The builder that `settings.model` names, with all that the data decides filled in."""
+    modality = MODALITIES[data.kind]
+    if not settings.backbone:
+        return modality.builder(data, settings, arguments)
+    suited = modality.backbone_arguments(data, settings)
+
+    def build(**options: Any) -> keras.Model:
+        # Loaded anew each time, since fine-tuning changes it.
+        backbone = load_backbone(settings.backbone, data.kind)
+        return feature_capsnet(backbone, len(data.class_names), **suited, **options)
+
+    return build
 
 
 def trainer_for(model: keras.Model, kind: str, settings: Settings) -> keras.Model:
@@ -49,7 +68,7 @@ def compile_for(task: Task, trainer: keras.Model, optimizer: keras.Optimizer, lo
         loss = task.loss.from_config(loss.get_config())
     trainer.compile(
         optimizer=optimizer,
-        loss=loss or task.loss(),
+        loss=loss or (task.feature_loss if has_feature_head(trainer) else task.loss)(),
         metrics=task.training_metrics(),
         # XLA slows convolutions on a CPU, and compiles anew for each length of text.
         jit_compile=False,

@@ -1,11 +1,14 @@
 """The one path that starts a run, whether it is new, resumed or a search's trial."""
 
 import json
+import shutil
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -16,15 +19,21 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.models.parts import classifier_of
+from keras_capsules.models.pretrained.head import start_as_linear
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.model_files import check_reloads
 from keras_capsules.runs.record import Record, parse_record
 from keras_capsules.runs.run import Run
 from keras_capsules.settings import OWN_MODEL, Arguments, Settings, augmentation_of
+from keras_capsules.tasks import task_of
 from keras_capsules.training import optimizers, records
 from keras_capsules.training.assembly import check_model_fits, precision_of
 from keras_capsules.training.distribute import strategies
+from keras_capsules.training.features import FeatureStore
 from keras_capsules.training.fitting import Fitting
+from keras_capsules.training.rivals import linear_probe
+from keras_capsules.training.scoring import Scoring
+from keras_capsules.training.stages import stages_from
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Job:
         seed: `None` is the folder's when resuming, and otherwise 0.
         build: Makes the classifier of a new run, unless the user passed their own.
         defaults: The settings of a search. Without them, those that suit the data.
+        rival: As in `kc.train`.
+        features: The folder for a frozen backbone's features, if not the run's own.
     """
 
     data: Data
@@ -48,6 +59,8 @@ class Job:
     strategy: tf.distribute.Strategy = field(default_factory=tf.distribute.get_strategy)
     callbacks: Sequence[keras.callbacks.Callback] = ()
     verbose: bool = False
+    rival: bool | None = False
+    features: Path | None = None
 
     @cached_property
     def own_model(self) -> keras.Model | None:
@@ -65,13 +78,52 @@ class Job:
                 say(str(self.data))
             keras.utils.set_random_seed(record.seed)
             model = self._model(record.settings, is_new=checkpoint is None)
-            augment = augmentation_of(record.settings, self.arguments)
-            fitting = Fitting(model, self.data, self.folder, record, augment, self.strategy)
-            stack.callback(fitting.release)
-            if checkpoint is not None:
-                fitting.keeper.restore(checkpoint)
-            fitting.fit(self.callbacks, self.verbose)
-            return self._finish(record, fitting.keeper.diverged)
+            features = self.features or self.folder.features_folder
+            if not strategies.is_chief(self.strategy):
+                features = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            elif overwrite:
+                shutil.rmtree(features, ignore_errors=True)
+            diverged = self._fit(model, record, checkpoint, features)
+            scoring = Scoring(self.data, features, self.build, self.rival, self.verbose)
+            return self._finish(record, diverged, scoring)
+
+    def _fit(
+        self,
+        model: keras.Model,
+        record: Record,
+        checkpoint: list[np.ndarray] | None,
+        features: Path,
+    ) -> bool:
+        """Runs the stages that are left, and returns whether the loss diverged."""
+        settings, data = record.settings, self._sized_data(model, record.settings)
+        augment = augmentation_of(settings, self.arguments)
+        for stage in stages_from(settings, len(record.history)):
+            store = None
+            if settings.backbone and not stage.fine_tunes:
+                store = FeatureStore(features, model, self.verbose)
+            if store and not record.history:
+                probe, task = linear_probe(store, data, settings), task_of(data.train)
+                start_as_linear(model.layers[-2], *probe, task.neutral_sum, record.seed)
+            fitting = Fitting(
+                model, data, self.folder, record, augment, self.strategy, stage, store
+            )
+            try:
+                if checkpoint is not None:
+                    fitting.keeper.restore(checkpoint)
+                    checkpoint = None
+                fitting.fit(self.callbacks, self.verbose)
+            finally:
+                fitting.release()
+            if fitting.keeper.diverged:
+                return True
+        return False
+
+    def _sized_data(self, classifier: keras.Model, settings: Settings) -> Data:
+        if not settings.backbone:
+            return self.data
+        sized = partial(MODALITIES[self.data.kind].sized_for, classifier)
+        validation = self.data.validation and sized(self.data.validation)
+        return replace(self.data, train=sized(self.data.train), validation=validation)
 
     def _is_resuming(self, resume: bool, overwrite: bool) -> bool:
         folder = self.folder
@@ -106,7 +158,7 @@ class Job:
         with self.strategy.scope(), precision_of(settings.precision):
             model = self.own_model or (self.build(settings) if is_new else self.folder.read_model())
         classifier = classifier_of(model)
-        check_model_fits(classifier, self.data)
+        check_model_fits(classifier, self._sized_data(classifier, settings))
         if _holds_users_code(self.arguments):
             check_reloads(classifier)
         if is_new:
@@ -127,7 +179,7 @@ class Job:
                 "and data and, to resume, the chief's run folder or a copy of it."
             )
 
-    def _finish(self, record: Record, diverged: bool) -> Run:
+    def _finish(self, record: Record, diverged: bool, scoring: Scoring) -> Run:
         folder = self.folder
         if diverged:
             cause = f"The loss became NaN or infinite in epoch {len(record.history) + 1}"
@@ -141,7 +193,7 @@ class Job:
             )
         record.status = "diverged" if diverged else "finished"
         if strategies.is_chief(self.strategy):
-            record, specimens = records.scored_record(record, folder.read_model(), self.data)
+            record, specimens = scoring.scored(record, folder.read_model())
             with folder.updating() as staged:
                 staged.write_results(record, specimens)
         chiefs = json.dumps(strategies.exchange(self.strategy, record.as_json())[0])

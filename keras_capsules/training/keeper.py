@@ -80,6 +80,7 @@ class Keeper(keras.callbacks.Callback):
         if self.validation and best is history[-1]:
             record.thresholds = self.validation.thresholds
         record.status, record.reports, record.best_epoch = "training", {}, int(best["epoch"])
+        record.rivals = {}
         record.metrics = {k: v for k, v in best.items() if k.startswith("validation_")}
         if self.writes:
             # An overwritten run stays whole until the first epoch of the new one is stored.
@@ -103,7 +104,8 @@ class Keeper(keras.callbacks.Callback):
     @property
     def out_of_patience(self) -> bool:
         """From the record alone, so that it holds after resuming."""
-        waited = len(self.record.history) - self.record.best_epoch
+        since = max(self.record.best_epoch, self.record.settings.head_epochs)
+        waited = len(self.record.history) - since
         return 0 < self.record.settings.patience <= waited
 
     def _publish(self, staged: RunFolder) -> None:

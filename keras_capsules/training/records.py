@@ -1,5 +1,6 @@
 """A run's record: a new one, that of a resumed run, and that of a finished one."""
 
+import math
 import platform
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,12 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
-from keras_capsules.data.examples import Data, describe_splits, fingerprint
+from keras_capsules.data.examples import Data, Examples, describe_splits, fingerprint
 from keras_capsules.modalities import MODALITIES
-from keras_capsules.models.names import named_model
-from keras_capsules.runs.assessment import assess
+from keras_capsules.modalities.base import default_epochs
+from keras_capsules.models.names import BACKBONE_MODEL, named_model
 from keras_capsules.runs.record import Record
-from keras_capsules.runs.specimens import Specimens
-from keras_capsules.settings import MONITORS, OWN_MODEL, Arguments, Settings, check_arguments
+from keras_capsules.settings import OWN_MODEL, Arguments, Settings, check_arguments
 from keras_capsules.tasks import task_of
 
 OTHER_DATA_ADVICE = (
@@ -35,19 +35,37 @@ def default_settings(data: Data, arguments: Arguments) -> Settings:
             f"`{choosing[0]}` chooses an epoch on validation data, and there is none. Leave it "
             "out, or hold some data out with --validation-split (`validation_split=`)."
         )
-    model = given.get("model", modality.default_model)
-    takes = {} if model == OWN_MODEL else named_model(model, data.kind).defaults
-    suited = modality.defaults(data.train, given)
+    has_backbone = "backbone" in given
+    model = given.get("model", BACKBONE_MODEL if has_backbone else modality.default_model)
+    if has_backbone != (model == BACKBONE_MODEL):
+        raise InputError(
+            "`backbone` names the pretrained model that `backbone_capsnet` is built on. "
+            + ("Leave out `model`." if has_backbone else "Give one, or choose another `model`.")
+        )
+    named = None if model == OWN_MODEL else named_model(model, data.kind)
+    takes = named.defaults if named else {}
+    suited = (_backbone_defaults if has_backbone else modality.defaults)(data.train, given)
     sizes = {name: value for name, value in suited.pop("sizes", {}).items() if name in takes}
     return Settings(
         model=model,
         routing=takes.get("routing"),
         sizes=sizes,
-        learning_rate=modality.learning_rate,
+        learning_rate=(named and named.learning_rate) or modality.learning_rate,
         monitor=task_of(data.train).monitor,
         precision=keras.config.dtype_policy().name,
         **suited,
     )
+
+
+def _backbone_defaults(train: Examples, given: Arguments) -> dict[str, Any]:
+    batch_size = given.get("batch_size", int(np.clip(len(train) // 4, 8, 32)))
+    steps = math.ceil(len(train) / batch_size)
+    epochs = default_epochs(steps, usual=15, fewest_steps=100, most_steps=2400)
+    found = {"backbone": given["backbone"], "batch_size": batch_size, "epochs": epochs}
+    if given.get("fine_tune"):
+        later = default_epochs(steps, usual=4, fewest_steps=1, most_steps=4000)
+        found |= {"head_epochs": epochs, "epochs": later}
+    return found
 
 
 def new_record(data: Data, settings: Settings, seed: int) -> Record:
@@ -73,6 +91,7 @@ def new_record(data: Data, settings: Settings, seed: int) -> Record:
         thresholds=task_of(data.train).neutral_thresholds(len(data.class_names)),
         metrics={},
         reports={},
+        rivals={},
         history=[],
         trials=[],
     )
@@ -98,22 +117,3 @@ def resumed_record(
             "settings, or train into another folder."
         )
     return replace(record, settings=settings, loading=data.arguments)
-
-
-def scored_record(
-    record: Record, classifier: keras.Model, data: Data
-) -> tuple[Record, Specimens | None]:
-    """The record with the classifier's reports, and its specimens of the validation data."""
-    splits = {"validation": data.validation, "test": data.test}
-    found = {k: assess(classifier, record.decision, split) for k, split in splits.items() if split}
-    reports = {name: assessment.report for name, assessment in found.items()}
-    counts: dict[str, Any] = describe_splits(data)
-    # Each epoch clears the reports, so a test report that is still there is of this model.
-    if "test" in record.reports and data.test is None:
-        reports["test"] = record.reports["test"]
-        counts = {"examples": record.examples, "duplicates": record.duplicates}
-    metrics = {k: v for k, v in record.metrics.items() if not k.startswith("test_")}
-    tested: dict[str, Any] = dict(reports.get("test", {}))
-    metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
-    scored = replace(record, **counts, metrics=metrics, reports=reports)
-    return scored, found["validation"].specimens() if "validation" in found else None

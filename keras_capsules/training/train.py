@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data
-from keras_capsules.modalities import MODALITIES
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.resuming import with_stored_class_names
 from keras_capsules.runs.run import Run
 from keras_capsules.settings import OPTIONS, Settings, check_arguments
+from keras_capsules.training.advice import advice
+from keras_capsules.training.assembly import builder_for
 from keras_capsules.training.diagnosis import diagnosis
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
 from keras_capsules.training.job import Job
@@ -43,6 +45,8 @@ def train(
     out: str | os.PathLike[str],
     *,
     model: str | keras.Model | None = None,
+    backbone: str | os.PathLike[str] | None = None,
+    fine_tune: bool | int | None = None,
     routing: str | keras.Layer | None = None,
     reconstruction: bool | None = None,
     augment: Augment | None = None,
@@ -62,6 +66,7 @@ def train(
     seed: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    rival: bool | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     tensorboard: bool = False,
     verbose: bool = True,
@@ -82,6 +87,8 @@ def train(
             run the default is 0.
         resume: Go on from the last finished epoch in `out`, or start if there is none.
         overwrite: Replace the run in `out`, once the new one has finished an epoch.
+        rival: Also score an ordinary model, for `run.rivals`: a linear probe on the backbone's
+            features, or else TF-IDF for texts. By default this is done unless it would take long.
         callbacks: Further Keras callbacks. Their logs hold each monitor as `val_NAME`.
         tensorboard: Also log to `out/tensorboard`.
         verbose: Report progress on standard error.
@@ -100,14 +107,16 @@ def train(
         callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]
 
     def build(settings: Settings) -> keras.Model:
-        builder = MODALITIES[data.kind].builder(data, settings, arguments)
+        builder = builder_for(data, settings, arguments)
         return builder(routing=routing or settings.routing, **settings.sizes)
 
-    job = Job(data, folder, arguments, seed, build, None, strategy, callbacks, verbose)
+    job = Job(data, folder, arguments, seed, build, None, strategy, callbacks, verbose, rival)
     run = job.run(resume, overwrite)
     # Other workers may not see the chief's folder.
-    if is_chief(strategy) and (advice := diagnosis(run, data.train)):
-        warnings.warn(advice, stacklevel=2)
+    if is_chief(strategy) and (fault := diagnosis(run, data.train)):
+        warnings.warn(fault, stacklevel=2)
+    if verbose and (lines := advice(run, data)):
+        say(lines)
     return run
 
 

@@ -21,6 +21,7 @@ class Validation(keras.callbacks.Callback):
     def __init__(
         self,
         trainer: keras.Model,
+        loss: Any,
         batches: tf.data.Dataset,
         task: Task,
         monitor: str,
@@ -28,7 +29,7 @@ class Validation(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self.batches, self.task, self.monitor = batches, task, monitor
-        self.loss = keras.losses.get(trainer.loss)
+        self.loss = keras.losses.get(loss)
         self.predict = prediction_step(trainer, batches.element_spec[0], strategy)
         self.thresholds: Thresholds = None
 

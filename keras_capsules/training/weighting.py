@@ -20,6 +20,13 @@ def weighted(
     return batches.map(lambda x, y: (x, y, task.example_weights(y, weights)))
 
 
+def example_weights(class_weight: str | dict[str, float], train: Examples) -> np.ndarray | None:
+    if not class_weight:
+        return None
+    weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
+    return task_of(train).example_weights(tf.constant(train.labels), weights).numpy()
+
+
 def _weight_of_each_class(class_weight: str | dict[str, float], train: Examples) -> np.ndarray:
     names = train.class_names
     if isinstance(class_weight, str):

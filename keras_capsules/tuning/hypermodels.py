@@ -12,7 +12,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.modalities.base import Builder
 from keras_capsules.models.head import for_scores
-from keras_capsules.models.names import MODELS
+from keras_capsules.models.names import MODELS, NamedModel
 from keras_capsules.tasks import task_for
 from keras_capsules.training.optimizers import adamw
 from keras_capsules.tuning.space import SIZES, Space, Values
@@ -23,7 +23,7 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
 
     def __init__(
         self,
-        model: str,
+        model: NamedModel,
         builder: Builder,
         num_classes: int,
         space: Mapping[str, Any] | None,
@@ -31,8 +31,8 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         default_sizes: Values | None = None,
     ) -> None:
         super().__init__()
-        self._modality, self._task = MODALITIES[MODELS[model].kind], task_for(multi_label)
-        self._space = Space(MODELS[model], self._modality, num_classes, space, default_sizes or {})
+        self._modality, self._task = MODALITIES[model.kind], task_for(multi_label)
+        self._space = Space(model, self._modality, num_classes, space, default_sizes or {})
         self._builder = builder
         for name in self._space.spans["routing"]:
             routing = self._space.routing(self._space.defaults | {"routing": name})
@@ -90,7 +90,7 @@ class ImageHyperModel(CapsuleHyperModel):
         multi_label: bool = False,
     ) -> None:
         builder = partial(models.compact_capsnet, input_shape, num_classes)
-        super().__init__("compact_capsnet", builder, num_classes, space, multi_label)
+        super().__init__(MODELS["compact_capsnet"], builder, num_classes, space, multi_label)
 
 
 class SignalHyperModel(CapsuleHyperModel):
@@ -105,7 +105,7 @@ class SignalHyperModel(CapsuleHyperModel):
         multi_label: bool = False,
     ) -> None:
         builder = partial(models.signal_capsnet, input_shape, num_classes)
-        super().__init__("signal_capsnet", builder, num_classes, space, multi_label)
+        super().__init__(MODELS["signal_capsnet"], builder, num_classes, space, multi_label)
 
 
 class TextHyperModel(CapsuleHyperModel):
@@ -123,4 +123,4 @@ class TextHyperModel(CapsuleHyperModel):
         if searched := sorted({"routing", *SIZES} & options.keys()):
             raise InputError(f"`{searched[0]}` is searched. To fix it, give it in `space`.")
         builder = partial(models.hcapsnet, vocabulary, num_classes, **options)
-        super().__init__("hcapsnet", builder, num_classes, space, multi_label)
+        super().__init__(MODELS["hcapsnet"], builder, num_classes, space, multi_label)

@@ -19,7 +19,7 @@ from keras_capsules.runs.run import Run
 from keras_capsules.runs.search_record import SearchRecord
 from keras_capsules.training.assembly import precision_of
 from keras_capsules.training.distribute.cluster import wait_for
-from keras_capsules.training.records import scored_record
+from keras_capsules.training.scoring import Scoring
 from keras_capsules.tuning import leaderboard, oracles
 from keras_capsules.tuning.folder import SearchFolder
 from keras_capsules.tuning.plan import check_same_search
@@ -30,8 +30,14 @@ _PARALLEL = ("KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_P
 
 class Search:
     def __init__(
-        self, trials: Trials, record: SearchRecord, folder: SearchFolder, verbose: bool
+        self,
+        trials: Trials,
+        record: SearchRecord,
+        folder: SearchFolder,
+        verbose: bool,
+        rival: bool | None,
     ) -> None:
+        self.rival = rival
         self.trials, self.record, self.folder, self.verbose = trials, record, folder, verbose
         self.monitor, self.epochs = record.settings.monitor, record.settings.epochs
         direction = "min" if self.monitor == "loss" else "max"
@@ -112,7 +118,8 @@ class Search:
         try:
             with precision_of(None):  # Puts back the policy, which clearing the session resets.
                 keras.utils.clear_session()
-            run = self.trials.job(trial.hyperparameters, folder).run(resume=True)
+            job = self.trials.job(trial.hyperparameters, folder)
+            run = replace(job, features=self.folder.best.features_folder).run(resume=True)
         except OSError:
             raise  # A full disk is no fault of the trial, which can be resumed.
         except Exception as error:
@@ -133,7 +140,9 @@ class Search:
             )
         winner = self.folder.trial(rows[0]["trial"])
         record = replace(winner.read_record(), trials=rows, loading=data.arguments)
-        self.folder.promote(winner, *scored_record(record, winner.read_model(), data))
+        features = self.folder.best.features_folder
+        scoring = Scoring(data, features, self.trials.default_classifier, self.rival, self.verbose)
+        self.folder.promote(winner, *scoring.scored(record, winner.read_model()))
         if self.verbose:
             leaderboard.print_leaderboard(rows, self.monitor)
         return Run(self.folder.path)

@@ -88,10 +88,13 @@ class Space:
     ) -> None:
         self.modality, self.num_classes = modality, check_integer("num_classes", num_classes, 2)
         own = {name: value for name, value in model.defaults.items() if name in ("routing", *SIZES)}
-        own |= default_sizes
+        self.routing_arguments = model.routing_arguments
+        own |= default_sizes | {
+            k: v for k, v in model.routing_arguments.items() if k in _DIMENSIONS
+        }
         self.dimensions = {k: v for k, v in _DIMENSIONS.items() if k in own or k not in SIZES}
         self.defaults = {name: dimension.default for name, dimension in self.dimensions.items()}
-        self.defaults |= own | {"learning_rate": modality.learning_rate}
+        self.defaults |= own | {"learning_rate": model.learning_rate or modality.learning_rate}
         self.spans = {name: dimension.span for name, dimension in self.dimensions.items()}
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
@@ -143,7 +146,7 @@ class Space:
     def routing(self, values: Values) -> Routing:
         name = values["routing"]
         searched = {key: values[key] for key in ("capsule_dim", "iterations", "leaky")}
-        searched |= {"num_capsules": self.num_classes}
+        searched = {**self.routing_arguments, **searched, "num_capsules": self.num_classes}
         if self.modality.is_sequence:
             searched |= {"share_weights": True, "scale_by_count": True}
         if name in self.layers:

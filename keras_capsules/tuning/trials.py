@@ -9,11 +9,11 @@ import keras_tuner
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data
-from keras_capsules.modalities import MODALITIES
+from keras_capsules.models.names import named_model
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.settings import OPTIONS, OWN_MODEL, Arguments, Settings
 from keras_capsules.tasks import task_of
-from keras_capsules.training.assembly import check_model_fits
+from keras_capsules.training.assembly import builder_for, check_model_fits
 from keras_capsules.training.job import Job
 from keras_capsules.tuning.hypermodels import CapsuleHyperModel
 
@@ -27,6 +27,9 @@ class Trials:
     settings: Settings
     arguments: Arguments
     seed: int
+
+    def default_classifier(self, _: Settings) -> keras.Model:
+        return self.hypermodel._classifier(self.hypermodel._space.defaults)
 
     def job(self, hp: keras_tuner.HyperParameters, folder: RunFolder) -> Job:
         hypermodel = self.hypermodel
@@ -56,9 +59,9 @@ def is_stock(hypermodel: Any) -> bool:
 def default_hypermodel(
     data: Data, settings: Settings, arguments: Arguments, space: Mapping[str, Any] | None
 ) -> CapsuleHyperModel:
-    builder = MODALITIES[data.kind].builder(data, settings, arguments)
+    builder, model = builder_for(data, settings, arguments), named_model(settings.model, data.kind)
     classes, multi_label = len(data.class_names), task_of(data.train).multi_label
-    return CapsuleHyperModel(settings.model, builder, classes, space, multi_label, settings.sizes)
+    return CapsuleHyperModel(model, builder, classes, space, multi_label, settings.sizes)
 
 
 def checked_hypermodel(

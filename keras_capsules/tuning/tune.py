@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.data.examples import Data
 from keras_capsules.runs.resuming import with_stored_class_names
 from keras_capsules.runs.run import Run
 from keras_capsules.runs.search_record import read_search
 from keras_capsules.settings import OPTIONS
+from keras_capsules.training.advice import advice
 from keras_capsules.training.train import check_ready
 
 
@@ -25,6 +27,7 @@ def tune(
     epochs: int | None = None,
     seed: int | None = None,
     resume: bool = False,
+    rival: bool | None = None,
     verbose: bool = True,
     **options: Any,
 ) -> Run:
@@ -46,6 +49,7 @@ def tune(
         seed: Fixes the proposals, and is each trial's seed. The default is 0.
         resume: Go on from the last finished epoch in `out`, or start if there is none. Any
             setting that is not given is then taken from the folder.
+        rival: As in `kc.train`.
         verbose: Report each trial on standard error, and print the leaderboard.
         **options: Any setting of `kc.train` but `routing` and `learning_rate`, which are searched.
             `monitor` is the objective, and `model` the name of the builder to search.
@@ -79,4 +83,7 @@ def tune(
     data = with_stored_class_names(data, folder.trial(0).path) if stored else data
     arguments = {**options, "epochs": epochs}
     plan, record = plan_search(data, stored, arguments, hypermodel, space, algorithm, count, seed)
-    return Search(plan, record, folder, verbose).run(data, resume)
+    run = Search(plan, record, folder, verbose, rival).run(data, resume)
+    if verbose and (lines := advice(run, data)):
+        say(lines)
+    return run

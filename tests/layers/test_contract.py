@@ -51,6 +51,8 @@ CASES = {
         {"padding": "valid", **PRIMARY},
         CAPSULES,
     ),
+    "features": ("FeatureCapsules", (), {}, CAPSULES),
+    "features, changed": ("FeatureCapsules", (0,), {"dropout": 0.0}, IMAGE),
     "flatten": ("FlattenCapsules", (), {}, GRID),
     "convolution 2d": ("ConvCapsule2D", (3, 5, 3), {}, GRID),
     "convolution 2d, changed": (

@@ -1,0 +1,1 @@
+"""Pretrained models by name, and the capsule head for their features."""

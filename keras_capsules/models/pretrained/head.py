@@ -1,0 +1,86 @@
+"""The capsule head for pretrained features, and taking a model that has one apart."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._errors import check_integer
+from keras_capsules._sublayers import flat_layers, sublayers
+from keras_capsules._types import Tensor
+from keras_capsules.layers import FeatureCapsules, InvertedAttentionRouting
+from keras_capsules.layers.activated import ActivatedRouting
+from keras_capsules.layers.names import named_routing
+from keras_capsules.layers.routing import Routing
+from keras_capsules.losses import LengthCrossentropy
+from keras_capsules.models.head import class_routing, class_scores
+
+ROUTING_ARGUMENTS: dict[str, Any] = {
+    "capsule_dim": 4,
+    "iterations": 2,
+    "leaky": True,
+    "share_weights": True,
+    "scale_by_count": True,
+}
+# The routings' own initialiser expects squashed capsules, and would saturate on these.
+_UNTRAINED_DEVIATION = 0.1
+_STARTED_DEVIATION = 0.02
+# At a probe's full sharpness, the first couplings would already move some of its answers.
+_SHARE_OF_LOGITS = 0.5
+
+
+def feature_head(
+    features: Tensor, num_classes: int, routing: str | Routing, dropout: float
+) -> Tensor:
+    """From features to scores."""
+    if not isinstance(routing, Routing):
+        routing = named_routing(routing)(
+            check_integer("num_classes", num_classes, 2),
+            kernel_initializer=keras.initializers.RandomNormal(stddev=_UNTRAINED_DEVIATION),
+            **ROUTING_ARGUMENTS,
+        )
+    capsules = FeatureCapsules(dropout=dropout, name="primary_capsules")(features)
+    return class_scores(class_routing(routing, num_classes)(capsules))
+
+
+def has_feature_head(model: keras.Model) -> bool:
+    return any(isinstance(layer, FeatureCapsules) for layer in model.layers)
+
+
+def backbone_of(classifier: keras.Model) -> keras.Model:
+    return next(layer for layer in sublayers(classifier) if isinstance(layer, keras.Model))
+
+
+def set_trainable(backbone: keras.Model, fine_tune: bool | int) -> None:
+    """Frees all of its layers, or so many of the last, but never batch normalisation."""
+    layers = list(flat_layers(backbone))
+    count = (
+        len(layers) * fine_tune
+        if isinstance(fine_tune, bool)
+        else check_integer("fine_tune", fine_tune, 0)
+    )
+    backbone.trainable = count > 0
+    for position, layer in enumerate(reversed(layers)):
+        layer.trainable = position < count and not any(
+            weight.name == "moving_mean" for weight in layer.weights
+        )
+
+
+def start_as_linear(
+    routing: Routing, kernel: np.ndarray, bias: np.ndarray, neutral_sum: float, seed: int
+) -> None:
+    """Makes the head's first pass rank the classes as a linear model on the mean feature does.
+
+    Its logits go into the first component of each class's votes, raised to be positive. A routing
+    whose scores are not the lengths of mean votes keeps its random start.
+    """
+    is_mean = routing.share_weights and routing.scale_by_count and not routing.batch_norm
+    if not is_mean or isinstance(routing, ActivatedRouting | InvertedAttentionRouting):
+        return
+    width, classes = kernel.shape
+    slope = LengthCrossentropy().scale * 2 * neutral_sum / (1 + neutral_sum**2) ** 2
+    matrices = np.random.default_rng(seed).normal(0, _STARTED_DEVIATION, routing.kernel.shape)
+    matrices[:, width:] = 0
+    matrices[:, :width, 0] = _SHARE_OF_LOGITS / slope * kernel.T
+    matrices[:, width, 0] = _SHARE_OF_LOGITS / slope * bias + neutral_sum
+    routing.kernel.assign(matrices * (classes + routing.leaky) / classes)

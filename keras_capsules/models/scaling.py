@@ -1,0 +1,75 @@
+"""Giving an image backbone the pixels that it was trained on."""
+
+import re
+import warnings
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules._sublayers import flat_layers
+from keras_capsules._types import Shape, Tensor
+
+
+class Scaling(NamedTuple):
+    """Of pixels in 0..255."""
+
+    mean: float | list[float]
+    divisor: float | list[float]
+    is_bgr: bool = False
+
+
+_SCALINGS = {
+    "none": Scaling(0.0, 1.0),
+    "unit": Scaling(0.0, 255.0),
+    "symmetric": Scaling(127.5, 127.5),
+    "imagenet": Scaling([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
+    "caffe": Scaling([103.939, 116.779, 123.68], 1.0, is_bgr=True),
+}
+# What `preprocess_input` does for the models of `keras.applications` that do not scale themselves.
+_APPLICATIONS = {
+    r"resnet\d+v2|mobilenet(v2)?_\d.*|inception_.*|xception|nasnet.*": "symmetric",
+    r"resnet(50|101|152)|vgg1[69]": "caffe",
+    r"densenet\d+": "imagenet",
+}
+
+
+def scaling_of(backbone: keras.Model, name: str) -> Scaling:
+    is_given = check_choice("scaling", name, ["auto", *_SCALINGS]) != "auto"
+    return _SCALINGS[name if is_given else _find_scaling(backbone)]
+
+
+def _find_scaling(backbone: keras.Model) -> str:
+    for layer in flat_layers(backbone):
+        if isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization):
+            return "none"
+        if layer.weights:
+            break
+    for pattern, scaling in _APPLICATIONS.items():
+        if re.fullmatch(pattern, backbone.name.lower()):
+            return scaling
+    warnings.warn(
+        f"The backbone {backbone.name!r} has no scaling layer, so it gets pixels in 0..255. "
+        "Say what it was trained on with `scaling=`.",
+        stacklevel=4,
+    )
+    return "none"
+
+
+def prepared(x: Tensor, takes: Shape, scaling: Scaling) -> Tensor:
+    """Images in 0..255, brought to the shape that a backbone `takes`, and scaled."""
+    if None not in takes[:2] and x.shape[1:3] != takes[:2]:
+        x = keras.layers.Resizing(*takes[:2], antialias=True, name="resize")(x)
+    if (x.shape[3], takes[2]) == (1, 3):
+        x = keras.layers.Concatenate(name="grey_to_rgb")([x, x, x])
+    if takes[2] not in (None, x.shape[3]):
+        raise InputError(
+            f"The backbone takes {takes[2]} channels, not {x.shape[3]}. Convert the images."
+        )
+    if scaling.is_bgr:
+        x = keras.ops.flip(x, axis=-1)
+    mean, divisor = np.array(scaling.mean), np.array(scaling.divisor)
+    return keras.layers.Rescaling(
+        (1 / divisor).tolist(), (-mean / divisor).tolist(), name="rescale"
+    )(x)

@@ -1,0 +1,140 @@
+"""Running a frozen backbone once for each example, and keeping its features on the disk."""
+
+import hashlib
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._console import say
+from keras_capsules._files import move_in, naming_failure, staging
+from keras_capsules.data.examples import Examples, digests
+from keras_capsules.data.pipelines import FeatureBatcher
+from keras_capsules.modalities import modality_of
+from keras_capsules.modalities.base import predict_batches
+from keras_capsules.models.pretrained.head import backbone_of
+from keras_capsules.runs.folder import RESUME_ADVICE
+
+_SECONDS_BETWEEN_LINES = 30
+_SCORING_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Features:
+    """Of one split. `table` has a row for each token or position, and is read as it is needed."""
+
+    key: str
+    table: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    # Each example's mean feature, at length 1.
+    pooled: np.ndarray
+
+    def batcher(self, labels: np.ndarray, batch_size: int) -> FeatureBatcher:
+        return FeatureBatcher(self.table, self.starts, self.lengths, labels, batch_size)
+
+
+class FeatureStore:
+    """A file's name says which weights and inputs made it, so it is never read for others."""
+
+    def __init__(self, folder: Path, classifier: keras.Model, verbose: bool) -> None:
+        self.folder, self.classifier, self.verbose = folder, classifier, verbose
+        self.modality = modality_of(classifier)
+        self.primary, *self.later_layers = classifier.layers[-3:]
+        features = keras.tree.flatten(self.primary.input)[0]  # A mask may come after them.
+        front = keras.Model(classifier.input, features)
+        self.encoder = self.modality.trainable_part(front)
+        self._found: dict[str, Features] = {}
+
+    def head(self) -> keras.Model:
+        """From stored features to scores, on the classifier's own weights."""
+        x = inputs = keras.Input((self.primary.output.shape[1], self.primary.width))
+        if self.modality.is_sequence:
+            x = keras.layers.Masking()(x)
+        for layer in (self.primary, *self.later_layers):
+            x = layer(x)
+        return keras.Model(inputs, x)
+
+    def scores(self, examples: Examples, role: str) -> np.ndarray:
+        batcher = self.features(examples, role).batcher(np.arange(len(examples)), _SCORING_BATCH)
+        batches, head = batcher.passes(), self.head()
+        head.jit_compile = False
+        rows = np.concatenate([rows for _, rows in batches])
+        return predict_batches(head, (x for x, _ in batches))[np.argsort(rows)]
+
+    def features(self, examples: Examples, role: str) -> Features:
+        key = hashlib.sha256(b"".join([self._digest, *digests(examples)])).hexdigest()[:32]
+        if key not in self._found:
+            table, index = self.folder / f"{key}.bin", self.folder / f"{key}.npz"
+            if not _is_whole(table, index, self.primary.width):
+                with self.writing() as staged:
+                    if not _is_whole(table, index, self.primary.width):  # After another worker.
+                        self._write(examples, role, staged / table.name, staged / index.name)
+            values = np.memmap(table, "float32", "r").reshape(-1, self.primary.width)
+            with np.load(index) as arrays:
+                self._found[key] = Features(key, values, **arrays)
+        return self._found[key]
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields an empty folder, whose files then move in. A search's workers take turns."""
+        with naming_failure(self.folder, RESUME_ADVICE):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self.folder / ".lock"), staging(self.folder) as staged:
+                yield staged
+                move_in(staged, sorted(file.name for file in staged.iterdir()))
+
+    @cached_property
+    def _digest(self) -> bytes:
+        max_length = getattr(self.classifier.layers[1], "max_length", None)
+        digest = hashlib.sha256(
+            repr((self.classifier.input_shape, max_length, self.primary.compute_dtype)).encode()
+        )
+        for weight in backbone_of(self.classifier).weights:
+            digest.update(np.ascontiguousarray(weight.numpy()))
+        return digest.digest()
+
+    @cached_property
+    def _encode(self) -> Any:
+        spec = tf.TensorSpec(self.encoder.input_shape, self.encoder.input.dtype)
+        return tf.function(lambda x: self.encoder(x, training=False), [spec], autograph=False)
+
+    def _write(self, examples: Examples, role: str, table: Path, index: Path) -> None:
+        count, width = len(examples), self.primary.width
+        starts, lengths = np.zeros((2, count), "int64")
+        pooled = np.zeros((count, width), "float32")
+        if self.verbose:
+            say(f"Running the backbone on {count:,} {role} examples.")
+        done, last_line = 0, time.monotonic()
+        batches = self.modality.backbone_batches(self.classifier, examples.inputs, role)
+        with table.open("wb") as file:
+            for rows, x in batches:
+                found = np.asarray(self._encode(x), "float32").reshape(len(rows), -1, width)
+                for row, f in zip(rows, found, strict=True):
+                    f = f[f.any(axis=1)] if self.modality.is_sequence else f
+                    starts[row], lengths[row] = file.tell() // f[0].nbytes, len(f)
+                    pooled[row] = f.mean(axis=0)
+                    file.write(f.tobytes())
+                done += len(rows)
+                if self.verbose and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                    say(f"Running the backbone: {done:,} of {count:,} done.")
+                    last_line = time.monotonic()
+        pooled /= np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
+        np.savez(index, starts=starts, lengths=lengths, pooled=pooled)
+
+
+def _is_whole(table: Path, index: Path, width: int) -> bool:
+    """Features can always be made again, so a file that a copy cut short is no error."""
+    if not (table.is_file() and zipfile.is_zipfile(index)):
+        return False
+    with np.load(index) as arrays:
+        return bool(table.stat().st_size == 4 * width * arrays["lengths"].sum())

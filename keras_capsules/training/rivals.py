@@ -1,0 +1,130 @@
+"""The ordinary models that a run is judged against: a linear probe, or TF-IDF for texts."""
+
+import hashlib
+import warnings
+import zipfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_union
+from sklearn.svm import LinearSVC
+
+from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.labels import multi_hot
+from keras_capsules.runs.record import RivalScore
+from keras_capsules.settings import Settings
+from keras_capsules.tasks import measures, task_of
+from keras_capsules.training.features import FeatureStore
+from keras_capsules.training.weighting import example_weights
+
+PROBE, TF_IDF = "linear probe", "TF-IDF"
+# scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
+_INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
+# The logit of a class that the training data never shows, or with the sign turned, always does.
+_UNSEEN = -5.0
+# Up to these, TF-IDF takes about a minute.
+_MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_CLASSES = 10**7, 2 * 10**8
+
+
+class Linear(NamedTuple):
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, x: Any) -> np.ndarray:
+        return x @ self.kernel + self.bias
+
+
+def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
+    """Logistic regression on each example's mean feature. It is kept beside the features."""
+    train, validation = data.train, data.validation
+    features = store.features(train, "training")
+    held_out = validation and store.features(validation, "validation")
+    labels = (split.labels.tobytes() for split in (train, validation) if split)
+    made_of = (features.key, held_out and held_out.key, settings.class_weight, *labels)
+    file = store.folder / f"probe-{hashlib.sha256(repr(made_of).encode()).hexdigest()[:32]}.npz"
+    if zipfile.is_zipfile(file):
+        with np.load(file) as arrays:
+            return Linear(**arrays)
+
+    def fit(c: float) -> Linear:
+        return _fitted(LogisticRegression(C=c, max_iter=300), features.pooled, train, settings)
+
+    if validation and held_out:
+        truth = multi_hot(validation.labels, len(train.class_names))
+
+        def likelihood(probe: Linear) -> float:
+            p = task_of(train).probabilities(probe.logits(held_out.pooled))
+            return float(np.log(np.maximum(np.where(truth, p, 1 - p), 1e-12)).sum())
+
+        probe = max(map(fit, _INVERSE_PENALTIES), key=likelihood)
+    else:
+        probe = fit(_USUAL_INVERSE_PENALTY)
+    with store.writing() as staged:
+        np.savez(staged / file.name, kernel=probe.kernel, bias=probe.bias)
+    return probe
+
+
+def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[str, RivalScore]:
+    probe = linear_probe(store, data, settings)
+    return _scores(
+        PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings
+    )
+
+
+def is_quick_for_tf_idf(train: Examples) -> bool:
+    characters = sum(map(len, train.inputs))
+    return characters <= min(
+        _MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_CLASSES / len(train.class_names)
+    )
+
+
+def tf_idf_scores(data: Data, settings: Settings) -> dict[str, RivalScore]:
+    """A linear SVM on words, and on runs of 2 to 5 characters."""
+    if not any(map(str.strip, data.train.inputs)):
+        return {}
+    terms = make_union(
+        TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
+    )
+    x = terms.fit_transform(data.train.inputs)
+    model = _fitted(LinearSVC(random_state=0), x, data.train, settings)
+    return _scores(TF_IDF, lambda x, _: model.logits(terms.transform(x.inputs)), data, settings)
+
+
+def _fitted(estimator: Any, x: Any, train: Examples, settings: Settings) -> Linear:
+    classes, weights = len(train.class_names), example_weights(settings.class_weight, train)
+    kernel, bias = np.zeros((x.shape[1], classes), "float32"), np.full(classes, _UNSEEN, "float32")
+    for targets, columns in task_of(train).linear_problems(train.labels):
+        found = np.unique(targets)
+        rows, offsets = np.zeros((1, x.shape[1])), np.array([-_UNSEEN])
+        if len(found) > 1:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                estimator.fit(x, targets, sample_weight=weights)
+            rows, offsets = estimator.coef_, estimator.intercept_
+        if len(found) == 2:  # They have one logit, which is shared out if both are classes.
+            signs = np.array([-1, 1]) / len(columns)
+            rows, offsets = signs[:, None] * rows, signs * offsets
+        for target, row, offset in zip(found, rows, offsets, strict=True):
+            if target in columns:
+                kernel[:, columns[target]], bias[columns[target]] = row, offset
+    return Linear(kernel, bias)
+
+
+def _scores(
+    name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, settings: Settings
+) -> dict[str, RivalScore]:
+    """With several labels a row, its thresholds are fitted as a run's are."""
+    task, found = task_of(data.train), {}
+    thresholds = task.neutral_thresholds(len(data.class_names))
+    for role, split in {"validation": data.validation, "test": data.test}.items():
+        if split:
+            scores = task.probabilities(logits(split, role))
+            if role == "validation":
+                thresholds = task.fit_thresholds(split.labels, scores, settings.monitor)
+            predicted = task.decide(scores, thresholds).numpy()
+            found[role] = RivalScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
+    return found
