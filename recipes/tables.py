@@ -39,6 +39,15 @@ def accuracy_table(groups: Groups) -> Iterator[list[str]]:
         yield [*key, str(len(runs)), validation, test, f"{runs[0]['weights']:,}", duration(runs)]
 
 
+def rivals_table(groups: Groups) -> Iterator[list[str]]:
+    yield ["Data", "Backbone", "Runs", "Capsules", "Linear probe", "TF-IDF", "Time"]
+    for (experiment, backbone), runs in groups.items():
+        columns = ([run[k] for run in runs if k in run] for k in ("test", "probe", "tf_idf"))
+        cells = [percent(x if len(set(x)) > 1 else x[:1]) if x else "" for x in columns]
+        time = f"{runs[0]['seconds']:.0f} s" if runs[0]["seconds"] else "not timed"
+        yield [experiment.removesuffix("-backbone"), backbone, str(len(runs)), *cells, time]
+
+
 def epochs_table(groups: Groups) -> Iterator[list[str]]:
     epochs = list(next(iter(groups.values()))[0]["test_by_epoch"])
     yield ["Routing", "Models", *(f"Epoch {epoch}" for epoch in epochs), "Weights", "Time"]
@@ -100,6 +109,7 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "epochs": epochs_table,
     "gain": gain_table,
     "removal": removal_table,
+    "rivals": rivals_table,
     "routings": routings_table,
 }
 

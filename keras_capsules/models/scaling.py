@@ -60,7 +60,8 @@ def _find_scaling(backbone: keras.Model) -> str:
 def prepared(x: Tensor, takes: Shape, scaling: Scaling) -> Tensor:
     """Images in 0..255, brought to the shape that a backbone `takes`, and scaled."""
     if None not in takes[:2] and x.shape[1:3] != takes[:2]:
-        x = keras.layers.Resizing(*takes[:2], antialias=True, name="resize")(x)
+        # On Keras 3.15 its default, `training=True`, would reach later layers in `model(x)`.
+        x = keras.layers.Resizing(*takes[:2], antialias=True, name="resize")(x, training=False)
     if (x.shape[3], takes[2]) == (1, 3):
         x = keras.layers.Concatenate(name="grey_to_rgb")([x, x, x])
     if takes[2] not in (None, x.shape[3]):

@@ -23,6 +23,8 @@ from keras_capsules.ops.numerics import dtype_of, length, safe_sqrt, widen
 
 # Up to here the votes fit in a processor's cache, and storing them takes the fewest steps.
 MOST_STORED_VALUES = 2**21
+# From inputs this many times as wide as the outputs, the votes are smaller than `Σ_i c_ij u_i`.
+_MUCH_WIDER = 32
 
 
 class Form(Protocol):
@@ -184,7 +186,8 @@ def with_form(u: Tensor, kernel: Tensor, route: Callable[[Form], Any], training:
     The large products run in the dtype of `u`; `kernel` and all results are float32 or wider.
     """
     if len(kernel.shape) == 3:
-        return route(SharedVotes(u, kernel))
+        narrows = kernel.shape[1] >= _MUCH_WIDER * kernel.shape[2]
+        return route(_narrow_votes(u, kernel, training) if narrows else SharedVotes(u, kernel))
     values_a_row = math.prod(kernel.shape) // kernel.shape[2]
     return by_batch_size(
         u,
@@ -193,6 +196,16 @@ def with_form(u: Tensor, kernel: Tensor, route: Callable[[Form], Any], training:
         lambda: route(PerInputVotes(u, kernel)),
         training,
     )
+
+
+def _narrow_votes(u: Tensor, kernel: Tensor, training: bool) -> BatchLastVotes:
+    """Of a shared kernel, in one product."""
+    outputs, width, dim = kernel.shape
+    batch, inputs, _ = ops.shape(u)
+    columns = ops.reshape(ops.transpose(kernel, (1, 2, 0)), (width, dim * outputs))
+    votes = ops.matmul(ops.reshape(widen(u), (-1, width)), columns)
+    votes = ops.reshape(votes, (batch, inputs, dim, outputs))
+    return BatchLastVotes(ops.transpose(votes, (1, 2, 3, 0)), training)
 
 
 def _batch_last_votes(u: Tensor, kernel: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ import pytest
 from scipy import special
 
 import keras_capsules as kc
+import reference
+from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models.pretrained.head import feature_head, start_as_linear
 from support import assert_close, normal, to_numpy
 
@@ -49,3 +51,12 @@ def test_a_head_started_from_a_linear_model_ranks_the_classes_as_that_does():
     mean = x.mean(axis=1)
     logits = mean / np.linalg.norm(mean, axis=1, keepdims=True) @ kernel + bias
     assert (np.argsort(to_numpy(model(x))) == np.argsort(logits)).all()
+
+
+@pytest.mark.parametrize("name", ROUTINGS)
+@pytest.mark.parametrize("training", [False, True])
+def test_each_routing_of_very_wide_inputs_equals_the_loop_reference(name, training):
+    layer = ROUTINGS[name](3, 2, share_weights=True, scale_by_count=True, leaky=True)
+    x = normal(2, 5, 64) / 8
+    found = layer(x, mask=MASK, training=training)
+    assert_close(found, reference.route(layer, x, MASK)[0], 1e-4)

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.models.backbones import _find_scaling
-from support import assert_close, normal, stripes, to_numpy
+from keras_capsules.models.scaling import _find_scaling
+from support import assert_close, normal, stripes, tiny_application, to_numpy
 
 GREY, LABELS = stripes(6, shape=(8, 8, 1))
 
@@ -90,3 +90,11 @@ def test_signals_of_any_length_give_few_capsules(shape):
     model = kc.models.signal_capsnet(shape, 3)
     assert model.get_layer("primary_capsules").output.shape[1] <= 512
     assert np.isfinite(to_numpy(model(normal(2, *shape)))).all()
+
+
+@pytest.mark.parametrize("head", ["primary", "features"])
+def test_a_model_that_resizes_is_not_training_unless_it_is_told_so(head):
+    model = kc.models.backbone_capsnet(tiny_application(), 3, input_shape=(8, 11, 3), head=head)
+    images = stripes(3)[0].astype("float32")
+    assert_close(model(images), model(images, training=False))
+    assert not np.allclose(to_numpy(model(images)), to_numpy(model(images, training=True)))

@@ -1,6 +1,7 @@
 """KerasHub's own presets, tiny and made here. These need the `pretrained` extra."""
 
 import http.server
+import json
 import shutil
 import threading
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from processes import together
-from support import assert_close, sentences, stripes
+from support import ROOT, assert_close, sentences, stripes
 
 hub = pytest.importorskip("keras_hub", exc_type=ImportError)
 
@@ -87,7 +88,7 @@ def test_the_export_takes_strings(run, tmp_path):
 
 def test_the_builders_model_trains_with_fit_and_reloads(bert, tmp_path):
     model = kc.models.backbone_capsnet(bert, 2, fine_tune=1)
-    model.compile(keras.optimizers.Adam(0.01), kc.losses.LengthCrossentropy(), metrics=["accuracy"])
+    model.compile("adam", kc.losses.LengthCrossentropy(), metrics=["accuracy"])
     batches = kc.data.load(sentences(100)).train.batches(16)
     assert model.fit(batches, epochs=20, shuffle=False, verbose=0).history["accuracy"][-1] > 0.9
     model.save(tmp_path / "model.keras")
@@ -96,7 +97,7 @@ def test_the_builders_model_trains_with_fit_and_reloads(bert, tmp_path):
 
 
 def test_an_image_preset_brings_its_size_and_scaling(tmp_path):
-    backbone = hub.models.ResNetBackbone([4], [3], [64], [1], [1], "basic_block")
+    backbone = hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block")
     converter = hub.layers.ResNetImageConverter((16, 16), [0.01, 0.02, 0.03], [-1, -2, -3])
     for part in (backbone, converter):
         part.save_to_preset(str(tmp_path))
@@ -145,3 +146,9 @@ def test_a_hub_that_lacks_the_model_and_one_that_does_not_answer(tmp_path):
     for (status, _, errors), cause in zip(results, ("has no model", "the network"), strict=True):
         assert status == 2
         assert cause in errors.splitlines()[-1]
+
+
+def test_a_stored_text_model_scores_as_it_did():
+    folder = ROOT / "tests" / "project" / "format-4"
+    scores = keras.saving.load_model(folder / "text.keras")(tf.constant(["Good films!", "CAFÉ"]))
+    assert_close(scores, np.array(json.loads((folder / "scores.json").read_text())["text"]))

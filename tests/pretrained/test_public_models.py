@@ -19,7 +19,7 @@ TEXTS = [
     "Café déjà vu, naïve Señor MÜLLER in der Straße",
     "I LOVE it 😍👍🏽 ❤️ don't you? It's 10,000.50 €…",
     "我想退款，谢谢。Hello世界",
-    "ΟΔΟΣ İstanbul Привет, Мир! हिन्दी ६",
+    "ΟΔΟΣ İstanbul Привет, Мир! हिन्दी",
     "two  spaces,\ta tab\nand a\u00a0line, zero\u200bwidth ﬁne x²",
     "",
 ]

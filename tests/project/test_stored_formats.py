@@ -24,7 +24,9 @@ from support import (
     tiny_image_model,
 )
 
-FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{number}" for number in (1, 2, 3))
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = (
+    Path(__file__).parent / f"format-{n + 1}" for n in range(4)
+)
 RELEASE = FORMAT_2 / "release"
 TEXTS = ["a good film", "dull"]
 
@@ -123,3 +125,11 @@ def test_a_search_of_format_2_predicts_and_resumes(tmp_path):
     assert_close(stored.predict(stripes(2)[0])["scores"], stored_scores("search", FORMAT_3))
     run = kc.tune(stripe_data(), tmp_path, hypermodel=tiny_hypermodel, resume=True)
     assert run.trials == stored.trials
+
+
+def test_a_fine_tuned_run_of_format_4_keeps_its_rival_and_resumes(application, tmp_path):
+    stored = kc.load_run(unpacked("run", tmp_path, FORMAT_4))
+    assert_close(stored.predict(stripes(2)[0])["scores"], stored_scores("run", FORMAT_4))
+    run = kc.train(stripe_data(), tmp_path, epochs=2, resume=True)
+    assert run.history[:-1] == stored.history
+    assert run.rivals == stored.rivals != {}

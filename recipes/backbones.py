@@ -1,0 +1,108 @@
+"""Trains capsules on a pretrained backbone, beside a linear probe and, for texts, TF-IDF.
+
+All three learn from the same rows. A data set's own validation split is used where it has one.
+Otherwise every training row is trained on, and the last epoch is kept.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import harness
+import numpy as np
+from few_texts import tf_idf_scores
+
+import keras_capsules as kc
+
+MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
+
+
+def banking77(folder: Path, seed: int) -> kc.data.Data:
+    return kc.data.load(folder / "train.csv", test=folder / "test.csv", validation_split=0)
+
+
+def banking77_ten(folder: Path, seed: int) -> kc.data.Data:
+    """Ten examples a class, which each seed draws anew."""
+    train, rng = banking77(folder, seed).train, np.random.default_rng(seed)
+    by_class = (np.flatnonzero(train.labels == label) for label in np.unique(train.labels))
+    rows = np.concatenate([rng.choice(each, 10, replace=False) for each in by_class])
+    few = (train.inputs[rows], np.array(train.class_names)[train.labels[rows]])
+    return kc.data.load(few, test=folder / "test.csv", validation_split=0)
+
+
+def clinc150(folder: Path, seed: int) -> kc.data.Data:
+    """Without the queries that are out of scope."""
+    rows = json.loads((folder / "data_full.json").read_bytes())
+    train, validation, test = (tuple(zip(*rows[k], strict=True)) for k in ("train", "val", "test"))
+    return kc.data.load(train, validation=validation, test=test)
+
+
+def flowers(folder: Path, seed: int) -> kc.data.Data:
+    """Of each class, the first 50 photographs by name to train on, and the last 100 to test."""
+    files = {each.name: sorted(each.glob("*.jpg")) for each in folder.iterdir() if each.is_dir()}
+
+    def labelled(part: slice) -> tuple[list[str], ...]:
+        pairs = [(str(file), name) for name in sorted(files) for file in files[name][part]]
+        return tuple(map(list, zip(*pairs, strict=True)))
+
+    train, test = labelled(slice(50)), labelled(slice(-100, None))
+    return kc.data.load(train, test=test, kind="image", validation_split=0)
+
+
+# Each data set's reader, and its default backbone.
+DATA: dict[str, tuple[Callable[[Path, int], kc.data.Data], str]] = {
+    "banking77": (banking77, MINILM),
+    "banking77-ten": (banking77_ten, MINILM),
+    "clinc150": (clinc150, MINILM),
+    "trec": (lambda folder, _: kc.data.load("trec", data_dir=folder, validation_split=0), MINILM),
+    "sst2": (lambda folder, _: kc.data.load("sst2", data_dir=folder), MINILM),
+    "nusax": (
+        lambda folder, _: kc.data.load(folder),
+        "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ),
+    "flowers": (flowers, "hf://facebook/dinov2-small"),
+}
+
+
+def compare(args: argparse.Namespace) -> None:
+    if args.data_dir is None:
+        raise kc.InputError("Give the folder of the publisher's files with --data-dir.")
+    read, usual = DATA[args.data]
+    backbone = args.backbone or usual
+    variant = Path(backbone).name + ", fine-tuned" * args.fine_tune
+    out = (args.out or Path("runs")) / f"{args.data}-{variant.replace(', ', '-')}"
+    tf_idf: dict[bytes, float] = {}
+    for seed in range(args.seeds):
+        began, folder = time.monotonic(), out / f"seed-{seed}"
+        is_whole_run = seed == 0 and not folder.exists()
+        if seed and not folder.exists():  # The features do not depend on the seed.
+            features = "backbone-features"
+            shutil.copytree(out / "seed-0" / features, folder / features, copy_function=os.link)
+        data = read(Path(args.data_dir), seed)
+        options = {"backbone": backbone, "fine_tune": args.fine_tune, "seed": seed}
+        run = kc.train(data, folder, resume=True, **options)
+        row: harness.Row = {
+            "test": run.metrics["test_accuracy"],
+            "probe": run.rivals["test"]["accuracy"],
+            "seconds": time.monotonic() - began if is_whole_run else None,
+        }
+        if data.kind == "text":
+            if (rows := "\0".join(data.train.inputs).encode()) not in tf_idf:
+                tf_idf[rows] = tf_idf_scores(data)[0]
+            row["tf_idf"] = tf_idf[rows]
+        harness.record(args.figures, f"{args.data}-backbone", variant, seed, row)
+        found = (f"{name} {row[name]:.2%}" for name in ("test", "probe", "tf_idf") if name in row)
+        print(f"Seed {seed}: {', '.join(found)}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = harness.new_parser(__doc__)
+    parser.add_argument("data", choices=DATA)
+    parser.add_argument("--backbone", help="the default suits the data")
+    parser.add_argument("--fine-tune", action="store_true", help="train all of the backbone too")
+    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
+    harness.launch(parser, compare)
