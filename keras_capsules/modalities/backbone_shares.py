@@ -51,7 +51,7 @@ def by_word(tokenizer: PieceTokenizer, text: str, shares: np.ndarray) -> tuple[A
         return [], pieces[:, :0]
     ends = tokenizer.token_ids(tf.constant([text[: word.end()] for word in words])).row_lengths()
     ends = np.minimum(np.maximum.accumulate(ends), pieces.shape[1])
-    count = min(len(words), np.count_nonzero(ends < pieces.shape[1]) + 1)
+    count = min(len(words), int(np.sum(ends < pieces.shape[1])) + 1)
     running = np.pad(np.cumsum(pieces, axis=1), [(0, 0), (1, 0)])
     joined = np.diff(running[:, [0, *ends[:count]]], axis=1)
     # The start and end tokens speak for the whole text.

@@ -100,7 +100,7 @@ class FeatureStore:
             repr((self.classifier.input_shape, max_length, self.primary.compute_dtype)).encode()
         )
         for weight in backbone_of(self.classifier).weights:
-            digest.update(np.ascontiguousarray(weight.numpy()))
+            digest.update(weight.numpy().tobytes())
         return digest.digest()
 
     @cached_property

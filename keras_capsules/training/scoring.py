@@ -44,7 +44,9 @@ class Scoring:
         if settings.backbone and not is_fine_tuned:
             store = FeatureStore(self.features, classifier, self.verbose)
         found = {
-            role: assess(classifier, record.decision, split, store and store.scores(split, role))
+            role: assess(
+                classifier, record.decision, split, store.scores(split, role) if store else None
+            )
             for role, split in {"validation": data.validation, "test": data.test}.items()
             if split
         }

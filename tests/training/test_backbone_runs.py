@@ -41,9 +41,8 @@ def encoded(monkeypatch):
 
 
 def test_a_frozen_backbone_runs_once_an_example_even_after_resuming(application, encoded, tmp_path):
-    data = stripe_data()
+    data, stop = stripe_data(), [at_epoch(2, interrupt)]
     with pytest.raises(KeyboardInterrupt):
-        stop = [at_epoch(2, interrupt)]
         kc.train(data, tmp_path, backbone=application, epochs=3, callbacks=stop, **QUIET)
     run = kc.train(data, tmp_path, resume=True, **QUIET)
     assert encoded == [72, 18, 30]

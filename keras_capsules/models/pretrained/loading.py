@@ -1,6 +1,7 @@
 """Loading a named backbone, with the tokeniser, or the image size and scaling, that it needs."""
 
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -37,7 +38,7 @@ def load_backbone(name: str | os.PathLike[str], kind: str | None) -> TextBackbon
     preset = presets.find_preset(name, kind)
     hub = import_keras_hub()
     try:
-        return {"text": _text, "image": _image}[preset.family.kind](preset, hub)
+        return _LOADERS[preset.family.kind](preset, hub)
     except InputError:
         raise
     except Exception as error:  # Each reader of a format has errors of its own.
@@ -110,3 +111,9 @@ def _image(preset: Preset, hub: Any) -> ImageBackbone:
     features = whole(keras.tree.pack_sequence_as(whole.input, [image]))
     body = keras.Model(image, features, name="backbone")
     return ImageBackbone(body, Scaling(mean.tolist(), deviation.tolist()))
+
+
+_LOADERS: dict[str, Callable[[Preset, Any], TextBackbone | ImageBackbone]] = {
+    "text": _text,
+    "image": _image,
+}
