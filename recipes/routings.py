@@ -6,6 +6,7 @@ model. All train with the defaults of `kc.train`, and a seed gives them the same
 
 import argparse
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from li_protocol import NARROW
 import keras_capsules as kc
 from benchmarks import measuring
 
-ROUTINGS = {
+ROUTINGS: dict[str, Callable[..., kc.layers.Routing]] = {
     "dynamic": kc.layers.DynamicRouting,
     "consistency": kc.layers.ConsistencyRouting,
     "consistency-component": partial(kc.layers.ConsistencyRouting, logits="component"),
