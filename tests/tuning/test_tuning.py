@@ -84,7 +84,7 @@ def test_a_stock_tuner_searches_and_reloads_with_values_fixed_either_way(tmp_pat
     ("space", "cause"),
     [
         ({"passes": 2}, "It has routing, iterations"),
-        ({"routing": ["dynamic", "em"]}, "'em'"),
+        ({"routing": ["dynamic", "magic"]}, "'magic'"),
         ({"primary_dim": [1, 4]}, "at least 2"),
         ({"iterations": (0, 3)}, "at least 1"),
         ({"iterations": (1, 2, 3)}, "a list of choices"),
