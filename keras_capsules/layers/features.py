@@ -13,6 +13,8 @@ from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import length, widen
 
 DEFAULT_DROPOUT = 0.2
+# Of the features' mean length. Features that cancel would otherwise give huge capsules.
+_LEAST_MEAN = 0.25
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -40,10 +42,10 @@ class FeatureCapsules(keras.layers.Layer):
     def __init__(
         self, learnt_dim: int = 128, *, dropout: float = DEFAULT_DROPOUT, **kwargs: Any
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{"autocast": False, **kwargs})  # A mean may cancel most digits.
         self.learnt_dim = check_integer("learnt_dim", learnt_dim, 0)
         self.dropout = check_number("dropout", dropout, 0, 0.99)
-        self.dropping = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy, name="dropout")
+        self.dropping = keras.layers.Dropout(self.dropout, autocast=False, name="dropout")
 
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) < 2 or input_shape[-1] is None:
@@ -58,6 +60,7 @@ class FeatureCapsules(keras.layers.Layer):
                 name="kernel",
                 shape=(self.width, self.learnt_dim),
                 initializer=keras.initializers.RandomNormal(stddev=self.width**-0.5),
+                autocast=False,
             )
 
     def call(
@@ -69,11 +72,14 @@ class FeatureCapsules(keras.layers.Layer):
         present = ops.ones_like(f[..., :1])
         if mask is not None:
             present = ops.reshape(ops.cast(mask, f.dtype), ops.shape(present))
-        size = length(ops.sum(f, axis=1) / ops.maximum(ops.sum(present, axis=1), 1))
+        mean = length(ops.sum(f, axis=1))
+        size = ops.maximum(mean, _LEAST_MEAN * ops.sum(length(f), axis=1))
+        size = size / ops.maximum(ops.sum(present, axis=(1, 2)), 1)
         x = f / ops.where(size > 0, size, ops.ones((), size.dtype))[:, None, None]
-        x = self.dropping(ops.cast(x, self.compute_dtype), training=training)
-        learnt = [ops.relu(ops.matmul(x, self.kernel))] if self.learnt_dim else []
-        u = ops.concatenate([x, ops.cast(present, x.dtype), *learnt], axis=2)
+        x = self.dropping(x, training=training)
+        learnt = [ops.relu(ops.matmul(x, widen(self.kernel)))] if self.learnt_dim else []
+        one = present + 0 * mean[:, None, None]  # NaN stays NaN, so that training can see it.
+        u = ops.cast(ops.concatenate([x, one, *learnt], axis=2), self.compute_dtype)
         report(lambda: Sighting(self, u, mask))
         return u
 

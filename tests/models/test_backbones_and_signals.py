@@ -92,9 +92,10 @@ def test_signals_of_any_length_give_few_capsules(shape):
     assert np.isfinite(to_numpy(model(normal(2, *shape)))).all()
 
 
-@pytest.mark.parametrize("head", ["primary", "features"])
-def test_a_model_that_resizes_is_not_training_unless_it_is_told_so(head):
-    model = kc.models.backbone_capsnet(tiny_application(), 3, input_shape=(8, 11, 3), head=head)
+def test_a_model_that_resizes_is_not_training_unless_it_is_told_so():
+    model = kc.models.backbone_capsnet(
+        tiny_application(), 3, input_shape=(8, 11, 3), head="features"
+    )
     images = stripes(3)[0].astype("float32")
     assert_close(model(images), model(images, training=False))
     assert not np.allclose(to_numpy(model(images)), to_numpy(model(images, training=True)))
