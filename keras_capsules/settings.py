@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import keras
 
@@ -89,8 +89,9 @@ def _check_backbone(name: str, backbone: Any) -> str:
     return str(folder.absolute()) if folder.is_dir() else os.fspath(backbone)
 
 
-def _check_fine_tune(name: str, layers: Any) -> bool | int:
-    return layers if isinstance(layers, bool) else check_integer(name, layers, 0)
+def _check_fine_tune(name: str, layers: Any) -> int | str:
+    """`True` is not stored as it is, since it would equal one layer."""
+    return "all" if layers is True else check_integer(name, layers or 0, 0)
 
 
 def _check_class_weight(name: str, weights: Any) -> Any:
@@ -124,11 +125,11 @@ class Settings:
         "",
         builds=True,
     )
-    fine_tune: bool | int = _option(
+    fine_tune: int | Literal["all"] = _option(
         _check_fine_tune,
         "Once the head is trained, train the backbone too: all of it, or this many of its last "
         "layers. `epochs` then counts the epochs of that second stage.",
-        False,
+        0,
         builds=True,
         backbone=True,
     )

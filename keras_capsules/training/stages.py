@@ -24,7 +24,8 @@ class Stage(NamedTuple):
         if not settings.backbone:
             return
         backbone = backbone_of(classifier)
-        set_trainable(backbone, self.fine_tunes and settings.fine_tune)
+        layers = True if settings.fine_tune == "all" else settings.fine_tune
+        set_trainable(backbone, self.fine_tunes and layers)
         # The head's checkpoint lacks these, and a resumed run must drop what an unbroken one does.
         for index, variable in enumerate(backbone.variables):
             if variable.name == "seed_generator_state":

@@ -61,6 +61,8 @@ def default_hypermodel(
 ) -> CapsuleHyperModel:
     builder, model = builder_for(data, settings, arguments), named_model(settings.model, data.kind)
     classes, multi_label = len(data.class_names), task_of(data.train).multi_label
+    if settings.backbone:
+        builder()  # A backbone that cannot be loaded would fail every trial.
     return CapsuleHyperModel(model, builder, classes, space, multi_label, settings.sizes)
 
 

@@ -177,3 +177,12 @@ keras_capsules_cli.main()
     [(status, _, errors)] = together((["-c", code, "train", "sample", "--out", "unused"], {}))
     assert status == 2
     assert errors.splitlines()[-1].startswith("Error: There is not enough memory")
+
+
+@pytest.mark.parametrize(("flag", "stored"), [(["--fine-tune"], "all"), (["--fine-tune", 1], 1)])
+def test_fine_tune_takes_a_number_or_none(application, invoke, tmp_path, flag, stored):
+    images, labels = stripes(30)
+    np.savez(source := tmp_path / "stripes.npz", x_train=images, y_train=labels)
+    options = ["--out", tmp_path / "run", "--backbone", application, "--epochs", 1]
+    assert ", linear probe " in invoke("train", *flag, source, *options)
+    assert record_of(tmp_path / "run")["settings"]["fine_tune"] == stored

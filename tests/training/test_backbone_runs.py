@@ -213,3 +213,18 @@ def test_a_keras_hub_that_does_not_import_names_both_versions(tmp_path, monkeypa
     monkeypatch.setattr(importlib.metadata, "version", {"keras-hub": "0.32", "keras": "3.16"}.get)
     with pytest.raises(kc.InputError, match=r"KerasHub 0\.32 does not work with Keras 3\.16.*pip"):
         kc.models.backbone_capsnet("bert_base_en", 3)
+
+
+def test_a_search_refuses_an_unknown_backbone_before_any_trial(tmp_path):
+    with pytest.raises(kc.InputError, match="There is no backbone"):
+        kc.tune(stripe_data(), tmp_path, backbone="ResNet51", **QUIET)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_both_stages_run_in_mixed_precision(application, tmp_path, precision):
+    options = {"backbone": application, "fine_tune": True, "epochs": 1, "precision": precision}
+    run = kc.train(stripe_data(), tmp_path, **options, **QUIET)
+    assert run.history[-1]["validation_accuracy"] > 0.9
+    exact = kc.train(stripe_data(), tmp_path / "exact", backbone=application, epochs=1, **QUIET)
+    assert run.rivals["test"] == pytest.approx(exact.rivals["test"], abs=0.04)
