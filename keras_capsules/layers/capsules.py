@@ -93,14 +93,17 @@ class FlattenCapsules(keras.layers.Layer):
             return None
         if len(previous_mask.shape) == len(inputs.shape) - 2:  # One flag a position.
             previous_mask = ops.repeat(previous_mask, inputs.shape[-2], axis=-1)
-        return previous_mask if len(previous_mask.shape) == 2 else _flattened(previous_mask)
+        return flat_mask(previous_mask)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *grid, width = input_shape
         return batch, None if None in grid else math.prod(filter(None, grid)), width
 
 
-def _flattened(mask: Tensor) -> Tensor:
+def flat_mask(mask: Tensor) -> Tensor:
+    """A grid's mask as `(batch, num_capsules)`."""
+    if len(mask.shape) == 2:
+        return mask
     # A symbolic mask has no sizes to reshape by.
     return keras.layers.Flatten("channels_last", dtype="bool")(mask)
 

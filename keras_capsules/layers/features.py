@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.capsules import flat_mask
 from keras_capsules.layers.observing import Sighting, report
 from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import length, widen
@@ -84,9 +85,7 @@ class FeatureCapsules(keras.layers.Layer):
         return u
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
-        if previous_mask is None or len(previous_mask.shape) == 2:
-            return previous_mask
-        return keras.layers.Flatten("channels_last", dtype="bool")(previous_mask)
+        return None if previous_mask is None else flat_mask(previous_mask)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *grid, width = input_shape

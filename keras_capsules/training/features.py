@@ -20,7 +20,6 @@ from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules.data.examples import Examples, digests
 from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.modalities import modality_of
-from keras_capsules.modalities.base import predict_batches
 from keras_capsules.models.pretrained.head import backbone_of
 from keras_capsules.runs.folder import RESUME_ADVICE
 
@@ -66,10 +65,11 @@ class FeatureStore:
 
     def scores(self, examples: Examples, role: str) -> np.ndarray:
         batcher = self.features(examples, role).batcher(np.arange(len(examples)), _SCORING_BATCH)
-        batches, head = batcher.passes(), self.head()
+        head = self.head()
         head.jit_compile = False
-        rows = np.concatenate([rows for _, rows in batches])
-        return predict_batches(head, (x for x, _ in batches))[np.argsort(rows)]
+        found = [(head.predict_on_batch(x), rows) for x, rows in batcher.passes()]
+        scores, rows = map(np.concatenate, zip(*found, strict=True))
+        return scores[np.argsort(rows)]
 
     def features(self, examples: Examples, role: str) -> Features:
         key = hashlib.sha256(b"".join([self._digest, *digests(examples)])).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""A run's record: a new one, that of a resumed run, and that of a finished one."""
+"""A run's record: a new one, or that of a resumed run."""
 
 import math
 import platform

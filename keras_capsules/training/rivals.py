@@ -26,7 +26,7 @@ PROBE, TF_IDF = "linear probe", "TF-IDF"
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
 # The logit of a class that the training data never shows, or with the sign turned, always does.
 _UNSEEN = -5.0
-# Up to these, TF-IDF takes about a minute.
+# TF-IDF's time grows with the characters, and its SVM's with the classes too.
 _MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_CLASSES = 10**7, 2 * 10**8
 
 

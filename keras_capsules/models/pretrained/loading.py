@@ -102,7 +102,7 @@ def _image(preset: Preset, hub: Any) -> ImageBackbone:
         deviation = 1 / np.array(1.0 if converter.scale is None else converter.scale)
         mean = -deviation * np.array(0.0 if converter.offset is None else converter.offset)
     if preset.family.backbone == "DINOV2Backbone":
-        # It is stored for 518 pixels, at which it takes eight times as long.
+        # It is stored for 518 pixels, which make five times as many patches.
         whole = _backbone(preset, hub, image_shape=(_USUAL_SIDE, _USUAL_SIDE, 3))
     else:
         whole = _backbone(preset, hub)
