@@ -38,3 +38,14 @@ def move_in(staged: Path, names: Iterable[str]) -> None:
             os.fsync(opened.fileno())
     for file in files:
         file.replace(staged.parent / file.name)
+
+
+@contextmanager
+def writing_whole(file: Path) -> Iterator[Path]:
+    """Yields a path to write, which then takes the place of `file`."""
+    file = file.resolve()
+    with naming_failure(file, "Any earlier file is intact. Free some space or mend the cause."):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with staging(file.parent, f".partial-{os.getpid()}") as staged:
+            yield staged / file.name
+            move_in(staged, [file.name])

@@ -89,6 +89,13 @@ def _check_backbone(name: str, backbone: Any) -> str:
     return str(folder.absolute()) if folder.is_dir() else os.fspath(backbone)
 
 
+def _check_run(name: str, run: Any) -> str:
+    path = getattr(run, "path", run)
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"`{name}` must be a run or its folder. Received: {name}={run!r}")
+    return str(Path(path).expanduser().resolve())
+
+
 def _check_fine_tune(name: str, layers: Any) -> int | str:
     """`True` is not stored as it is, since it would equal one layer."""
     return "all" if layers is True else check_integer(name, layers or 0, 0)
@@ -117,6 +124,12 @@ class Settings:
         lambda _, model: OWN_MODEL if isinstance(model, keras.Model) else model,
         "The name of a builder in `kc.models`, or your own Keras model from raw inputs to scores. "
         "If you compiled yours, it keeps its optimiser and its loss.",
+    )
+    start_from: str = _option(
+        _check_run,
+        "A run, or its folder, whose weights to start from. The classes are those of the new data, "
+        "and each that the run knew keeps its capsule. That run is left as it is.",
+        "",
     )
     backbone: str = _option(
         _check_backbone,
@@ -230,6 +243,8 @@ class Settings:
     sizes: dict[str, Any] = field(default_factory=dict)
     # With `fine_tune`, the epochs that train the head alone, before those of `epochs`.
     head_epochs: int = 0
+    # The share of a text's stored features that each training step hides.
+    token_dropout: float = 0.0
 
     def applies(self, name: str, kind: str) -> bool:
         option = OPTIONS.get(name)

@@ -1,7 +1,8 @@
 """One label an example or several: the loss, the measures, and how scores become an answer."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NotRequired
 
 import keras
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import special
 from sklearn import metrics
 from typing_extensions import TypedDict
 
+from keras_capsules import _confidence
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples
 from keras_capsules.layers import InvertedAttentionRouting, SelfRouting
@@ -29,6 +31,18 @@ class ClassReport(TypedDict):
     examples: int
 
 
+class Reliability(TypedDict):
+    confidence: float
+    accuracy: float
+    examples: int
+
+
+class Coverage(TypedDict):
+    answered: float
+    accuracy: float
+    min_confidence: float
+
+
 class Report(TypedDict):
     examples: int
     accuracy: float
@@ -38,6 +52,10 @@ class Report(TypedDict):
     majority_baseline: float
     by_class: dict[str, ClassReport]
     confusion_matrix: list[list[int]] | None
+    # Only for a run that is calibrated.
+    calibration_error: NotRequired[float]
+    reliability: NotRequired[list[Reliability]]
+    coverage: NotRequired[list[Coverage]]
 
 
 class Task(ABC):
@@ -87,6 +105,28 @@ class Task(ABC):
 
     @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def fit_confidence(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def confidence(self, scores: Any, weights: np.ndarray) -> tf.Tensor: ...
+
+    @abstractmethod
+    def outcomes(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Whether each thing came true whose probability `confidence` gives."""
+
+    @abstractmethod
+    def sureness(self, confidence: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """One number for each row, which `min_confidence` is compared with."""
+
+    @abstractmethod
+    def confidence_names(self, class_names: list[str]) -> list[str]:
+        """The columns of a table that hold the confidence."""
+
+    @abstractmethod
+    def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
+        """What a table holds of one row's labels. The answer is empty if the row has none."""
 
     def check_class_layer(self, layer: keras.Layer) -> None:
         """Refuses a layer whose capsules' lengths cannot be this task's scores."""
@@ -157,6 +197,24 @@ class OneLabel(Task):
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return special.softmax(logits, axis=1)
 
+    def fit_confidence(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return _confidence.fit_best_class(labels, scores)
+
+    def confidence(self, scores: Any, weights: np.ndarray) -> tf.Tensor:
+        return _confidence.of_best_class(scores, weights)
+
+    def outcomes(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return labels == predicted
+
+    def sureness(self, confidence: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return confidence
+
+    def confidence_names(self, class_names: list[str]) -> list[str]:
+        return ["confidence"]
+
+    def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
+        return answer.get("label", "")
+
 
 class SeveralLabels(Task):
     """Labels are multi-hot rows, and the answer is each class that scores above its threshold."""
@@ -206,6 +264,25 @@ class SeveralLabels(Task):
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return special.expit(logits)
+
+    def fit_confidence(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return _confidence.fit_each_class(labels, scores)
+
+    def confidence(self, scores: Any, weights: np.ndarray) -> tf.Tensor:
+        return _confidence.of_each_class(scores, weights)
+
+    def outcomes(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return labels
+
+    def sureness(self, confidence: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """That of the least sure decision, whether it was for a class or against it."""
+        return np.where(predicted, confidence, 1 - confidence).min(axis=1)
+
+    def confidence_names(self, class_names: list[str]) -> list[str]:
+        return [f"confidence_{name}" for name in class_names]
+
+    def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
+        return several(answer.get("labels", []))
 
 
 def task_for(multi_label: bool) -> Task:

@@ -9,9 +9,11 @@ import typer
 from typer import Argument, Option
 
 from keras_capsules_cli import flags, printing
-from keras_capsules_cli.inputs import gather_inputs, parse_class_weight, parse_space
-from keras_capsules_cli.predictions import predictions
+from keras_capsules_cli.inputs import gather_sources, parse_class_weight, parse_space
+from keras_capsules_cli.predictions import inputs_to_explain, print_answers, write_answers
 from keras_capsules_cli.process import library, native_stderr_silenced
+
+_SOME_ROWS_FAILED = 1
 
 app = typer.Typer(
     add_completion=False,
@@ -64,7 +66,7 @@ def inspect(source: flags.Source, **options: Any) -> None:
 
 
 @app.command(cls=flags.WithBareFineTune)
-@flags.taking(flags.TRAINING, flags.SEARCHED, flags.LOADING)
+@flags.taking(flags.TRAINING, flags.TRAIN_ONLY, flags.LOADING)
 def train(
     source: flags.Source,
     out: flags.Out,
@@ -97,7 +99,7 @@ def train(
             rival=rival,
             strategy=strategy,
             tensorboard=tensorboard,
-            **flags.given(options, flags.SEARCHED),
+            **flags.given(options, flags.TRAIN_ONLY),
             **_settings(options, kc),
         )
         printing.print_run(run)
@@ -173,31 +175,61 @@ def evaluate(
 
 
 @app.command()
+@flags.taking(flags.READING)
+def calibrate(
+    run: flags.Run, source: flags.Source, modules: flags.Modules = None, **reading: Any
+) -> None:
+    """Fit a run's confidence and unfamiliar on labelled examples, and store them in the run.
+
+    SOURCE's test split is left out, and so is every example that the run was trained on.
+    """
+    with library(modules) as kc:
+        printing.print_calibration(kc.load_run(run).calibrate(source, **reading))
+
+
+@app.command()
+@flags.taking(flags.UNLABELLED)
 def predict(
     run: flags.Run,
     inputs: flags.Inputs = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write the table's columns and the answers to a .csv, .jsonl or .parquet file.",
+        ),
+    ] = None,
+    min_confidence: Annotated[
+        float | None,
+        Option(metavar="P", help="Leave a row without a label if its confidence is below this."),
+    ] = None,
     literal: flags.Literal = False,
     as_json: flags.AsJson = False,
     as_csv: Annotated[
         bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")
     ] = False,
     modules: flags.Modules = None,
+    **reading: Any,
 ) -> None:
-    """Classify each INPUT or, without any, each line of standard input.
+    """Classify each INPUT, or each row of it. Without any, classify the lines of standard input.
 
-    The scores are capsule lengths from 0 to 1, and do not sum to 1.
+    The scores are capsule lengths from 0 to 1, and do not sum to 1. The confidence is a
+    probability. The exit status is 1 if some images could not be read, and the others were.
     """
     with library(modules) as kc:
+        if out and (as_json or as_csv):
+            raise kc.InputError("The name of --out chooses the format. Leave out --json and --csv.")
         opened = kc.load_run(run)
-        items = gather_inputs(inputs or [], opened.kind, literal, kc)
-        show = (
-            printing.print_json_lines
-            if as_json
-            else printing.print_csv
-            if as_csv
-            else printing.print_table
-        )
-        show(predictions(opened, items), opened.class_names)
+        sources = gather_sources(inputs or [], opened.kind, literal, out is not None, kc)
+        options = {"min_confidence": min_confidence, **reading}
+        if out:
+            failed = write_answers(opened, sources, out, options, kc)
+        else:
+            show = printing.print_csv if as_csv else printing.print_table
+            show = printing.print_json_lines if as_json else show
+            failed = print_answers(opened, sources, show, options, kc)
+    if failed:
+        raise typer.Exit(_SOME_ROWS_FAILED)
 
 
 @app.command()
@@ -220,7 +252,12 @@ def explain(
     """Write a web page on what the model learnt, and on what fed its scores for each INPUT."""
     with library(modules) as kc:
         opened = kc.load_run(run)
-        items = gather_inputs(inputs, opened.kind, literal, kc) if inputs else None
+        items = None
+        if inputs:
+            sources = gather_sources(inputs, opened.kind, literal, False, kc)
+            how = {name: reading[name] for name in flags.UNLABELLED}
+            items = inputs_to_explain(opened, sources, how)
+            reading = reading if data else {k: v for k, v in reading.items() if k not in how}
         print(kc.explain(opened, items, out, data=data, **reading))
 
 

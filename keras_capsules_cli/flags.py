@@ -28,8 +28,9 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="[INPUT...]",
-        help="For an image model, files or folders. For a signal model, .npy or .npz files. For a "
-        "text model, texts, or files with one text on each line. A lone - reads standard input.",
+        help="Tables, in any form that train reads. For an image model, also files or folders. For "
+        "a signal model, .npy or .npz files. For a text model, texts, or files with one text on "
+        "each line. A lone - reads standard input.",
     ),
 ]
 Literal = Annotated[
@@ -94,6 +95,9 @@ READING: Group = {
         str, "The encoding of text files. UTF-8, UTF-16 and Windows-1252 need no flag."
     ),
 }
+
+# How to read a table without labels: the options of `Run.predict_rows`.
+UNLABELLED: Group = {name: flag for name, flag in READING.items() if not name.startswith("label_")}
 
 # The arguments of `kc.data.load`.
 LOADING: Group = {
@@ -173,8 +177,14 @@ TRAINING: Group = {
     "precision": _flag(str, "What to compute in: float32, mixed_float16 or mixed_bfloat16."),
 }
 
-# The settings of `kc.train` that a search varies.
-SEARCHED: Group = {
+# The settings of `kc.train` that a search varies, or cannot take.
+TRAIN_ONLY: Group = {
+    "start_from": _flag(
+        Path,
+        "Start from the weights of this run, which stays as it is. The classes are those of "
+        "SOURCE, and each that the run knew keeps its capsule.",
+        metavar="RUN",
+    ),
     "routing": _flag(
         str,
         "The routing: consistency, dynamic, hyperplane, attention, em, inverted or self. "

@@ -7,29 +7,45 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+_NAME_OF_A_FILE = re.compile(r"\S+\.(txt|csv|tsv|jsonl|json|xlsx?|ods|parquet)", re.I)
+_IMAGE_LISTS = re.compile(
+    r".*\.(txt|[ct]sv|tab|(nd)?jsonl?|xls[xm]?|ods|parquet|np[yz])", re.I | re.S
+)
+# A path to read, or the inputs themselves.
+Source = str | list[str]
 
-def gather_inputs(arguments: list[str], kind: str, literal: bool, kc: Any) -> list[str]:
-    """Standard input gives one input a line. So does a file, for a text model."""
+
+def gather_sources(
+    arguments: list[str], kind: str, literal: bool, folders: bool, kc: Any
+) -> list[Source]:
+    """Standard input gives one input a line. `folders` lets a folder's name stand for its texts."""
     if not arguments and sys.stdin.isatty():
         raise kc.InputError("There is nothing to classify. Give inputs, or pipe them in.")
-    inputs = []
+    sources: list[Source] = []
     for argument in arguments or ["-"]:
+        found: Source = [argument]
         if argument == "-" and not (literal and arguments):
-            inputs += kc.data.read_lines(sys.stdin.buffer)
-        elif kind == "image" and Path(argument).is_dir():
-            inputs += map(str, kc.data.find_images(argument))
-        elif kind != "text" or literal:
-            inputs.append(argument)
-        elif os.path.isfile(argument):  # noqa: PTH113 - Path.is_file raises on a long text.
-            print(f"Reading one text a line from {argument}", file=sys.stderr)
-            inputs += kc.data.read_lines(argument)
-        elif re.fullmatch(r"\S+\.txt", argument):
+            found = kc.data.read_lines(sys.stdin.buffer)
+        elif kind != "text":
+            is_one_image = not (Path(argument).is_dir() or _IMAGE_LISTS.fullmatch(argument))
+            found = found if kind == "image" and is_one_image else argument
+        elif literal:
+            pass
+        # Path's own methods raise on a long text.
+        elif os.path.isfile(argument) or (folders and os.path.isdir(argument)):  # noqa: PTH112, PTH113
+            print(f"Reading the texts in {argument}", file=sys.stderr)
+            found = argument
+        elif _NAME_OF_A_FILE.fullmatch(argument):
             raise FileNotFoundError(
                 f"There is no file {argument}. Check the path, or pass --text to classify the name."
             )
+        if isinstance(found, list) and kind == "signal":
+            sources += found
+        elif isinstance(found, list) and sources and isinstance(sources[-1], list):
+            sources[-1] += found
         else:
-            inputs.append(argument)
-    return inputs
+            sources.append(found)
+    return sources
 
 
 def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | None:

@@ -1,28 +1,68 @@
-"""A run's predictions as one record an input."""
+"""A run's answers for the sources on a command line."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
+from keras_capsules_cli.inputs import Source
+from keras_capsules_cli.printing import Record
 
-def predictions(run: Any, inputs: list[str]) -> list[dict[str, Any]]:
-    if run.kind != "signal":
-        return list(_records(inputs, run.predict(inputs), run.class_names))
-    records: list[dict[str, Any]] = []
-    for file in inputs:  # A file holds many signals.
-        result = run.predict(file)
-        names = [f"{file}[{row}]" for row in range(len(result["label"]))]
-        records += _records(names, result, run.class_names)
-    return records
+# One more than a report takes, so that it can refuse them.
+_MOST_TO_EXPLAIN = 101
 
 
-def _records(
-    names: list[str], result: dict[str, Any], class_names: list[str]
-) -> Iterator[dict[str, Any]]:
-    for row, (name, scores) in enumerate(zip(names, result["scores"].tolist(), strict=True)):
-        yield {
-            "input": name,
-            "label": result["label"][row],
-            **({"labels": result["labels"][row]} if "labels" in result else {}),
-            "score": max(scores),
-            "scores": dict(zip(class_names, scores, strict=True)),
-        }
+def write_answers(
+    run: Any, sources: list[Source], out: Path, options: dict[str, Any], kc: Any
+) -> int:
+    """Returns the number of images that could not be read."""
+    if len(sources) != 1:
+        raise kc.InputError("--out writes one table. Give it one table, folder or file at a time.")
+    counts = run.predict_table(sources[0], out, **options)
+    print(
+        f"{counts['labelled']:,} of {counts['rows']:,} rows have a label, in {out}", file=sys.stderr
+    )
+    if failed := counts["failed"]:
+        print(
+            f"Error: {failed:,} images could not be read. The column `error` says why.",
+            file=sys.stderr,
+        )
+    return int(failed)
+
+
+def print_answers(
+    run: Any, sources: list[Source], show: Callable[..., None], options: dict[str, Any], kc: Any
+) -> int:
+    """Returns the number of images that could not be read."""
+    rows = chain.from_iterable(run.predict_rows(source, **options) for source in sources)
+    first, failed = [], 0
+    for record in rows:  # Nothing is printed before something has been answered.
+        first.append(record)
+        if "error" not in record:
+            break
+    if first and "error" in first[-1]:
+        raise kc.InputError(first[0]["error"])
+
+    def reporting() -> Iterator[Record]:
+        nonlocal failed
+        for record in chain(first, rows):
+            if "error" in record:
+                failed += 1
+                print(f"Error: {record['error']}", file=sys.stderr)
+            yield record
+
+    show(reporting(), run.class_names)
+    return failed
+
+
+def inputs_to_explain(run: Any, sources: list[Source], options: dict[str, Any]) -> list[str]:
+    """A file of texts gives its rows. Other paths go to the report as they are."""
+    found: list[str] = []
+    for source in sources:
+        if isinstance(source, str) and run.kind == "text":
+            rows = islice(run.predict_rows(source, **options), _MOST_TO_EXPLAIN)
+            found += (row["input"] for row in rows)
+        else:
+            found += [source] if isinstance(source, str) else source
+    return found

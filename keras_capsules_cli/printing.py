@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import count, islice
 from typing import Any
 
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.text import Text
 Record = dict[str, Any]
 _MOST_CLASSES_IN_A_MATRIX = 12
 _MOST_CLASSES_AFTER_TRAINING = 15
+_ROWS_AT_ONCE = 1000
 
 
 def print_json(value: Any) -> None:
@@ -70,14 +72,33 @@ def _print_details(report: Record, title: str, in_full: bool) -> None:
             ["True, by predicted", *(f"({n + 1})" for n in range(len(matrix)))],
             ([f"({n}) {name}", *map(str, counts)] for n, (name, counts) in numbered),
         )
+    if in_full and "coverage" in report:
+        print(f"\nCalibration error: {report['calibration_error']:.3f}")
+        _print_coverage(report)
 
 
-def print_json_lines(records: list[Record], class_names: list[str]) -> None:
+def print_calibration(report: Record) -> None:
+    print(f"Calibrated on {report['examples']:,} examples.")
+    _print_coverage(report)
+
+
+def _print_coverage(report: Record) -> None:
+    _print_grid(
+        ["--min-confidence", "Rows answered", "Accuracy"],
+        (
+            [f"{point['min_confidence']:g}", f"{point['answered']:.1%}", f"{point['accuracy']:.2%}"]
+            for rank, point in enumerate(reversed(report["coverage"]))
+            if rank < 4 or rank % 2 == 0
+        ),
+    )
+
+
+def print_json_lines(records: Iterable[Record], class_names: list[str]) -> None:
     for record in records:
         print_json(record)
 
 
-def print_csv(records: list[Record], class_names: list[str]) -> None:
+def print_csv(records: Iterable[Record], class_names: list[str]) -> None:
     def inert(text: str) -> str:
         """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
@@ -86,24 +107,47 @@ def print_csv(records: list[Record], class_names: list[str]) -> None:
     writer.writerow(["input", "label", *map(inert, class_names)])
     for record in records:
         writer.writerow(
-            [inert(record["input"]), inert(_labels(record)), *record["scores"].values()]
+            [
+                inert(record["input"]),
+                inert(_labels(record)),
+                *record.get("scores", dict.fromkeys(class_names)).values(),
+            ]
         )
 
 
-def print_table(records: list[Record], class_names: list[str]) -> None:
+def print_table(records: Iterable[Record], class_names: list[str]) -> None:
     def cells(record: Record) -> list[str]:
+        if "scores" not in record:
+            return [record["input"], "(unreadable)" * ("error" in record)]
         name, score = sorted(record["scores"].items(), key=lambda item: -item[1])[1]
-        return [record["input"], _labels(record), f"{record['score']:.3f}", f"{name} ({score:.3f})"]
+        found = [
+            record["input"],
+            _labels(record),
+            f"{record['score']:.3f}",
+            f"{name} ({score:.3f})",
+        ]
+        if isinstance(sure := record.get("confidence"), dict):
+            found.append(", ".join(f"{sure[label]:.3f}" for label in record["labels"]))
+        elif sure is not None:
+            found.append(f"{sure:.3f}")
+        return found if sure is None else [*found, f"{record['unfamiliar']:.3f}"]
 
-    _print_grid(["Input", "Label", "Score", "Runner-up"], map(cells, records), numeric=False)
+    rest = iter(records)
+    for page in count():
+        if not (rows := list(map(cells, islice(rest, _ROWS_AT_ONCE)))):
+            return
+        header = ["Input", "Label", "Score", "Runner-up", "Confidence", "Unfamiliar"]
+        _print_grid(header[: max(map(len, rows))], rows, numeric=False, titled=not page)
 
 
 def _labels(record: Record) -> str:
     return ", ".join(record.get("labels", [record["label"]]))
 
 
-def _print_grid(header: list[str], rows: Iterable[Sequence[str]], numeric: bool = True) -> None:
-    table = Table(*header, box=None, pad_edge=False)
+def _print_grid(
+    header: list[str], rows: Iterable[Sequence[str]], numeric: bool = True, titled: bool = True
+) -> None:
+    table = Table(*header, show_header=titled, box=None, pad_edge=False)
     for position, column in enumerate(table.columns):
         column.overflow = "fold"
         column.justify = "right" if numeric and position else "left"

@@ -41,6 +41,16 @@ def clinc150(folder: Path, seed: int) -> kc.data.Data:
     return kc.data.load(train, validation=validation, test=test)
 
 
+def sst2(folder: Path, seed: int) -> kc.data.Data:
+    """Whole sentences alone, from the files `stsa.binary.*`, whose lines start with the label."""
+
+    def labelled(split: str) -> tuple[list[str], list[str]]:
+        lines = kc.data.read_lines(folder / f"stsa.binary.{split}")
+        return [line[2:] for line in lines], [line[0] for line in lines]
+
+    return kc.data.load(labelled("train"), validation=labelled("dev"), test=labelled("test"))
+
+
 def flowers(folder: Path, seed: int) -> kc.data.Data:
     """Of each class, the first 50 photographs by name to train on, and the last 100 to test."""
     files = {each.name: sorted(each.glob("*.jpg")) for each in folder.iterdir() if each.is_dir()}
@@ -59,7 +69,7 @@ DATA: dict[str, tuple[Callable[[Path, int], kc.data.Data], str]] = {
     "banking77-ten": (banking77_ten, MINILM),
     "clinc150": (clinc150, MINILM),
     "trec": (lambda folder, _: kc.data.load("trec", data_dir=folder, validation_split=0), MINILM),
-    "sst2": (lambda folder, _: kc.data.load("sst2", data_dir=folder), MINILM),
+    "sst2": (sst2, "hf://intfloat/e5-small-v2"),
     "nusax": (
         lambda folder, _: kc.data.load(folder),
         "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",

@@ -48,6 +48,29 @@ def rivals_table(groups: Groups) -> Iterator[list[str]]:
         yield [experiment.removesuffix("-backbone"), backbone, str(len(runs)), *cells, time]
 
 
+def confidence_table(groups: Groups) -> Iterator[list[str]]:
+    yield ["Data", "Model", "Test", "Calibration error", "Answered at 0.95", "Right among those"]
+    for (experiment, model), [run] in groups.items():
+        test, *sure = (percent([run[k]]) for k in ("test", "answered", "right_if_answered"))
+        data = experiment.removesuffix("-confidence")
+        yield [data, model, test, f"{run['calibration_error']:.3f}", *sure]
+
+
+def unknown_table(groups: Groups) -> Iterator[list[str]]:
+    yield ["Data", "Model and sign", "AUROC", "Unknown refused", "Known kept"]
+    for (experiment, sign), [run] in groups.items():
+        shares = (f"{100 * run[name]:.1f}" for name in ("refused", "kept"))
+        yield [experiment.removesuffix("-unknown"), sign, f"{run['auroc']:.3f}", *shares]
+
+
+def starts_table(groups: Groups) -> Iterator[list[str]]:
+    yield ["Model and start", "Runs", "Test", "New classes", "Epochs", "Time"]
+    for (_, variant), runs in groups.items():
+        scores = (percent([run[name] for run in runs]) for name in ("test", "new"))
+        seconds = statistics.mean(run["seconds"] for run in runs if run["seconds"])
+        yield [variant, str(len(runs)), *scores, str(runs[0]["epochs"]), f"{seconds:.0f} s"]
+
+
 def epochs_table(groups: Groups) -> Iterator[list[str]]:
     epochs = list(next(iter(groups.values()))[0]["test_by_epoch"])
     yield ["Routing", "Models", *(f"Epoch {epoch}" for epoch in epochs), "Weights", "Time"]
@@ -106,11 +129,14 @@ def removal_table(groups: Groups) -> Iterator[list[str]]:
 
 TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "accuracy": accuracy_table,
+    "confidence": confidence_table,
     "epochs": epochs_table,
     "gain": gain_table,
     "removal": removal_table,
     "rivals": rivals_table,
     "routings": routings_table,
+    "starts": starts_table,
+    "unknown": unknown_table,
 }
 
 

@@ -62,6 +62,18 @@ def image_run(made_once):
 
 
 @pytest.fixture(scope="session")
+def calibrated_run(made_once):
+    import keras_capsules as kc
+    from support import STRIPE_NAMES, stripes, tiny_image_model
+
+    def train(out):
+        data = kc.data.load(stripes(180), class_names=STRIPE_NAMES)
+        kc.train(data, out, model=tiny_image_model(), epochs=6, learning_rate=0.03, verbose=False)
+
+    return kc.load_run(made_once("calibrated", train))
+
+
+@pytest.fixture(scope="session")
 def text_run(made_once):
     import keras_capsules as kc
     from support import sentences, word_vectors

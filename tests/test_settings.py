@@ -32,8 +32,8 @@ def test_train_takes_and_explains_each_option():
 
 
 def test_the_command_line_has_a_flag_for_each_option():
-    assert flags.SEARCHED.keys() == {name for name in OPTIONS if OPTIONS[name].searched}
-    assert flags.TRAINING.keys() == {name for name in OPTIONS if not OPTIONS[name].searched}
+    own = {name for name in OPTIONS if OPTIONS[name].searched} | {"start_from"}
+    assert (flags.TRAIN_ONLY.keys(), flags.TRAINING.keys()) == (own, OPTIONS.keys() - own)
     assert flags.LOADING.keys() == keywords(kc.data.load).keys() - {"class_names"}
 
 

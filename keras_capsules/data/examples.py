@@ -103,6 +103,8 @@ class Data:
     duplicates: dict[str, int]
     # Private: the arguments of `load`, which a run stores so that resuming can repeat them.
     arguments: dict[str, Any] = field(default_factory=dict)
+    # Private: whether the validation examples were drawn from the training data, one by one.
+    _is_drawn: bool = field(default=False, repr=False)
     _summary: str = field(default="", repr=False)
 
     def __str__(self) -> str:
@@ -132,6 +134,19 @@ def class_counts(examples: Examples) -> np.ndarray:
 def subset(examples: Examples, indices: np.ndarray) -> Examples:
     parts = {name: getattr(examples, name) for name in ("inputs", "labels", "groups", "rows")}
     return replace(examples, **{k: v[indices] for k, v in parts.items() if v is not None})
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    """Splits of one source, with the same classes, end to end."""
+    first, inputs = parts[0], [part.inputs for part in parts]
+    if isinstance(first.inputs, ImageFiles):
+        paths = np.concatenate([files.paths for files in inputs])
+        found = np.concatenate([files.digests for files in inputs])
+        whole: Any = replace(first.inputs, paths=paths, digests=found)
+    else:
+        whole = np.concatenate(inputs)
+    labels = np.concatenate([part.labels for part in parts])
+    return replace(first, inputs=whole, labels=labels, groups=None, rows=None)
 
 
 def relabel(examples: Examples, class_names: list[str], multi_label: bool, role: str) -> Examples:
@@ -172,6 +187,11 @@ def digests(examples: Examples) -> Iterable[bytes]:
         return examples.inputs.digests
     contents = (x.encode() if isinstance(x, str) else x.tobytes() for x in examples.inputs)
     return (hashlib.sha256(content).digest() for content in contents)
+
+
+def marks(examples: Examples) -> np.ndarray:
+    """The start of each digest as a number, which is enough to know an input again."""
+    return np.frombuffer(b"".join(digest[:8] for digest in digests(examples)), "<u8")
 
 
 def fingerprint(*splits: Examples | None) -> str:

@@ -102,6 +102,17 @@ def check_image_files(paths: Sequence[Path], bits: int | None = None) -> ImageFi
     )
 
 
+def faults_of(paths: Sequence[Path | Exception], bits: int | None) -> list[str | None]:
+    """Why each file cannot be read, or `None`. An error may stand in the place of a path."""
+
+    def fault(path: Path | Exception) -> str | None:
+        found = _inspect(path, bits) if isinstance(path, Path) else str(path)
+        return found if isinstance(found, str) else None
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(fault, paths))
+
+
 def _inspect(path: Path, bits: int | None) -> Any:
     """(shape, digest, lowest pixel, highest pixel, peak), or what is wrong."""
     try:

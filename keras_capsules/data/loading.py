@@ -107,6 +107,7 @@ def load(
                 f"data. Received: {fold=}"
             )
         train, testing = take_fold(train, fold)
+    is_drawn = validating is None and train.groups is None
     if validating is None and validation_split:
         train, validating = hold_out(train, validation_split, seed)
 
@@ -120,6 +121,7 @@ def load(
         source=name,
         duplicates=count_duplicates(train, others),
         arguments=_storable(arguments),
+        _is_drawn=is_drawn,
         _summary=summarize(name, {"train": train, **others}),
     )
 

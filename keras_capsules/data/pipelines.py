@@ -55,7 +55,7 @@ class Batcher:
         return self._stream(tf.data.Dataset.from_tensor_slices(np.array(seeds)), True, steps)
 
     def _stream(self, seeds: tf.data.Dataset, shuffle: bool, steps: int) -> tf.data.Dataset:
-        change = augmentation(self.augment, tuple(self.inputs.shape[1:])) if self.augment else None
+        change = self._change()
 
         def one_pass(seed: tf.Tensor) -> tf.data.Dataset:
             def load(step: tf.Tensor, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -74,6 +74,10 @@ class Batcher:
         options.autotune.enabled = False
         stream = seeds.flat_map(one_pass).apply(tf.data.experimental.assert_cardinality(steps))
         return stream.prefetch(2).with_options(options)
+
+    def _change(self) -> Any:
+        """From a batch and a seed to what is trained on, or `None`."""
+        return augmentation(self.augment, tuple(self.inputs.shape[1:])) if self.augment else None
 
     def _group(self, order: tf.Tensor, seed: tf.Tensor | None) -> tf.data.Dataset:
         """Batches of indices."""
@@ -119,9 +123,19 @@ class FeatureBatcher(SequenceBatcher):
         lengths: np.ndarray,
         labels: np.ndarray,
         batch_size: int,
+        dropout: float,
     ) -> None:
+        """`dropout` is the share of the rows to turn into padding, never a run's first."""
         super().__init__(starts, labels, batch_size)
-        self.table, self.starts, self.lengths = table, starts, lengths
+        self.table, self.starts, self.lengths, self.dropout = table, starts, lengths, dropout
+
+    def _change(self) -> Any:
+        def dropped(batch: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            shape = tf.shape(batch)[:2]
+            is_kept = tf.random.stateless_uniform(shape, seed) >= self.dropout
+            return tf.where((is_kept | (tf.range(shape[1]) == 0))[..., None], batch, 0.0)
+
+        return dropped if self.dropout else None
 
     def _lengths(self) -> tf.Tensor:
         return tf.constant(self.lengths)

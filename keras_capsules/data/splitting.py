@@ -1,12 +1,13 @@
 """Holding out data, and counting what leaks between splits."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, abridged, digests, subset
+from keras_capsules.data.examples import Data, Examples, abridged, digests, joined, marks, subset
 
 FOLDS = 10
 
@@ -36,6 +37,38 @@ def take_fold(examples: Examples, fold: int) -> tuple[Examples, Examples]:
     shuffled = np.random.default_rng(0).permutation(len(examples))
     by_class = shuffled[np.argsort(_strata(examples)[shuffled], kind="stable")]
     return _divide(examples, np.isin(np.arange(len(examples)), by_class[fold::FOLDS]))
+
+
+def balanced_sample(examples: Examples, most: int) -> np.ndarray:
+    """The row numbers of up to `most` examples, which the classes share as equally as they can."""
+    shuffled = np.random.default_rng(0).permutation(len(examples))
+    turns = _turns(_strata(examples)[shuffled])
+    return np.sort(shuffled[np.argsort(turns, kind="stable")[:most]])
+
+
+def validating_on_others(data: Data, learnt: np.ndarray) -> Data:
+    """The data without validation examples whose marks are in `learnt`.
+
+    Where the split was drawn, they change places with training examples of their class.
+    """
+    if data.validation is None or not np.isin(marks(data.validation), learnt).any():
+        return data
+    if not data._is_drawn:
+        new = np.flatnonzero(~np.isin(marks(data.validation), learnt))
+        return replace(data, validation=subset(data.validation, new) if len(new) else None)
+    both = joined([data.validation, data.train])
+    strata, new = _strata(both), np.flatnonzero(~np.isin(marks(both), learnt))
+    wanted = np.bincount(strata[: len(data.validation)] + 1, minlength=strata.max() + 2)
+    held = np.isin(np.arange(len(both)), new[_turns(strata[new]) < wanted[strata[new] + 1]])
+    train, validation = _divide(both, held)
+    return replace(data, train=train, validation=validation if held.any() else None)
+
+
+def _turns(strata: np.ndarray) -> np.ndarray:
+    """How many examples of its stratum come before each."""
+    order = np.argsort(strata, kind="stable")
+    turns = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
+    return turns[np.argsort(order)]
 
 
 def _strata(examples: Examples) -> np.ndarray:

@@ -2,17 +2,19 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from bs4 import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 
 # Tried in this order, after any byte-order mark. Latin-1 reads any bytes.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+_BLOCK_BYTES = 2**20
 
 
 def decode(content: bytes, name: object, encoding: str | None = None) -> str:
@@ -33,6 +35,48 @@ def decode_quietly(content: bytes, name: object, encoding: str | None) -> tuple[
     decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
     used = str(decoded.original_encoding)
     return decoded.unicode_markup or "", None if used.startswith("utf") else used
+
+
+class Lines:
+    """A file's lines with their ends. Each pass reads them from the disk again.
+
+    Attributes:
+        count: About how many there are.
+    """
+
+    def __init__(self, file: Path, encoding: str | None, quietly: bool = False) -> None:
+        self.file, self.count, guesses = file, 0, set()
+        with file.open("rb") as opened:
+            _, marked = EncodingDetector.strip_byte_order_mark(opened.read(4))
+            opened.seek(0)
+            while block := opened.read(_BLOCK_BYTES) + opened.readline():
+                self.count += block.count(b"\n")
+                if encoding is None and marked in (None, "utf-8") and not block.isascii():
+                    guesses.add(decode_quietly(block, file, None)[1] or "utf-8")
+        guess = max(guesses, key=_ENCODINGS.index, default=marked or "utf-8")
+        self.encoding = encoding or guess
+        if not (quietly or guess.startswith("utf")):
+            say(f"{file} is not UTF-8, so it is read as {guess}.")
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            # Files that were joined end to end each bring their own byte-order mark.
+            mark = "\ufeff".encode().decode(self.encoding, "ignore") or "\ufeff"
+            with self.file.open(encoding=self.encoding, newline="") as opened:
+                for line in opened:
+                    if line := line.removeprefix(mark).removeprefix("\ufeff").removesuffix("\x1a"):
+                        yield line
+        except (UnicodeError, LookupError) as error:
+            raise InputError(f"{self.file}: {error}. Check --encoding (`encoding=`).") from None
+
+    def texts(self) -> Iterator[str]:
+        """As `read_lines` gives them."""
+        waiting: list[str] = []
+        for line in self:
+            waiting.append(line.rstrip("\r\n"))
+            if line.strip():
+                yield from waiting
+                waiting = []
 
 
 def read_lines(file: str | os.PathLike[str] | BinaryIO) -> list[str]:

@@ -15,6 +15,7 @@ from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.pipelines import Batcher
 from keras_capsules.modalities.views import View
+from keras_capsules.models.growing import Successors
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import input_shape
 from keras_capsules.settings import Arguments, Settings
@@ -45,6 +46,8 @@ class Modality(ABC):
     has_few_votes = True
     # Whether TF-IDF can read the inputs.
     has_terms = False
+    # What the advice to try the recommended backbone must add.
+    backbone_proviso = ""
 
     def __init__(self, reading: Mapping[str, Any] | None = None) -> None:
         """`reading` is what the reader of a run's training data chose, for reading more alike."""
@@ -59,16 +62,22 @@ class Modality(ABC):
         build = named_model(settings.model, self.kind).build
         return partial(build, data.train.inputs.shape[1:], len(data.class_names))
 
+    def successors(
+        self, classifier: keras.Model, train: Examples, settings: Settings, arguments: Arguments
+    ) -> Successors:
+        """The layers of a trained classifier that must grow for it to read new inputs."""
+        return {}
+
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
         """What `backbone_capsnet` needs to know of this data."""
         raise InputError(f"Backbones take texts or images, not {self.kind}s. Train without one.")
 
-    def wants_backbone(self, train: Examples, settings: Settings) -> bool:
+    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
         """Whether a pretrained model is likely to do much better than one trained from nothing."""
         return False
 
     def sized_for(self, classifier: keras.Model, examples: Examples) -> Examples:
-        """The examples at the size that a named backbone brought."""
+        """The examples at the size of a model that was not built for them."""
         return examples
 
     def backbone_batches(
@@ -109,7 +118,8 @@ class Modality(ABC):
         return inputs
 
     @abstractmethod
-    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray: ...
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
+        """The model's outputs for `Examples.inputs`, as `predict_batches` gives them."""
 
     def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
         """What an export takes."""
@@ -138,6 +148,10 @@ def chunks(inputs: Any, size: int) -> Iterator[Any]:
     return (inputs[start : start + size] for start in range(0, len(inputs), size))
 
 
-def predict_batches(model: keras.Model, batches: Iterable[Any]) -> np.ndarray:
-    scores = [np.asarray(model.predict_on_batch(batch), "float32") for batch in batches]
-    return np.concatenate(scores) if scores else np.empty((0, model.output_shape[-1]), "float32")
+def predict_batches(model: keras.Model, batches: Iterable[Any]) -> Any:
+    """An array of float32 for each of the model's outputs, nested as those are."""
+    found = [model.predict_on_batch(batch) for batch in batches]
+    if not found:
+        outputs = model.outputs[0] if isinstance(model, keras.Sequential) else model.output
+        found = [keras.tree.map_structure(lambda x: np.empty((0, *x.shape[1:])), outputs)]
+    return keras.tree.map_structure(lambda *x: np.concatenate(x).astype("float32"), *found)

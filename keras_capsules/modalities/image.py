@@ -45,7 +45,7 @@ class Images(Modality):
         is_open = isinstance(data.train.inputs, ImageFiles) and "image_size" not in data.arguments
         return {"input_shape": None if is_open else data.train.inputs.shape[1:]}
 
-    def wants_backbone(self, train: Examples, settings: Settings) -> bool:
+    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
         *size, channels = train.inputs.shape[1:]
         is_photograph = channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
         return is_photograph and len(train) < _FEW_PHOTOGRAPHS
@@ -95,7 +95,7 @@ class Images(Modality):
             inputs = replace(inputs, image_shape=shape)
         return conform(np.asarray(inputs), shape).numpy()
 
-    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         size = int(np.clip(_PREDICT_VALUES // math.prod(input_shape(classifier)), 8, 128))
         batches = (self.fitted(classifier, x) for x in chunks(inputs, size))
         return predict_batches(classifier, batches)

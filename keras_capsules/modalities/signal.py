@@ -13,7 +13,8 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.data.examples import Examples
-from keras_capsules.data.readers.memory import check_signals, read_arrays
+from keras_capsules.data.readers.memory import check_signals
+from keras_capsules.data.readers.npz import read_inputs
 from keras_capsules.modalities.base import Modality, chunks, default_epochs, predict_batches
 from keras_capsules.modalities.views import SignalView
 from keras_capsules.models.parts import input_shape
@@ -52,7 +53,8 @@ class Signals(Modality):
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         files = inputs if isinstance(inputs, list | tuple) else [inputs]
         if files and all(isinstance(file, str | os.PathLike) for file in files):
-            parts = [self.read_inputs(classifier, _read_signals(file)) for file in files]
+            arrays = (read_inputs(Path(file).expanduser()) for file in files)
+            parts = [self.read_inputs(classifier, array) for array in arrays]
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError("The files hold signals of different shapes. Make them alike.")
             return np.concatenate(parts)
@@ -60,20 +62,13 @@ class Signals(Modality):
         is_one_signal = inputs.shape == shape or inputs.ndim == 1
         return check_signals(inputs[None] if is_one_signal else inputs)
 
-    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         if inputs.shape[1:] != input_shape(classifier):
             raise InputError(
                 f"The model takes signals of (steps, channels) = {input_shape(classifier)}, but "
                 f"these are {inputs.shape[1:]}. Cut or resample them to fit."
             )
         return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
-
-
-def _read_signals(file: str | os.PathLike[str]) -> np.ndarray:
-    arrays = read_arrays(Path(file).expanduser())
-    if len(arrays) != 1 and "x_test" not in arrays:
-        raise InputError(f"{file} must hold one array of signals, or one named x_test.")
-    return arrays["x_test" if "x_test" in arrays else next(iter(arrays))]
 
 
 def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:

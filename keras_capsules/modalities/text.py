@@ -21,7 +21,7 @@ from keras_capsules.data.pipelines import Batcher, SequenceBatcher
 from keras_capsules.data.texts import check_texts
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import choose_vocabulary, count_tokens
-from keras_capsules.layers.text import TokenIds
+from keras_capsules.layers.text import TokenIds, Tokenizer
 from keras_capsules.modalities.base import (
     Builder,
     Modality,
@@ -30,6 +30,7 @@ from keras_capsules.modalities.base import (
     predict_batches,
 )
 from keras_capsules.modalities.views import TextView
+from keras_capsules.models.growing import Successors, for_words
 from keras_capsules.models.names import named_model
 from keras_capsules.settings import Arguments, Settings
 
@@ -41,9 +42,20 @@ _STEPS_FOR_FEW_TEXTS, _MOST_EPOCHS_FOR_FEW_TEXTS, _DROPOUT_FOR_FEW_TEXTS = 2000,
 _TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine.", "", "Été 2020")
 
 
+class CutTexts(UserWarning):
+    def __init__(self, count: int, total: int, *reason: Any) -> None:
+        """`reason` is the texts' role, the most tokens that are read, and the remedy."""
+        role, limit, remedy = self.reason = reason
+        super().__init__(
+            f"{count:,} of {total:,} {role} texts are cut to their first {limit:,} tokens. {remedy}"
+        )
+        self.count = count
+
+
 class Texts(Modality):
     kind, default_model, learning_rate = "text", "hcapsnet", 6e-3
     view, is_sequence, has_few_votes, has_terms = TextView(), True, False, True
+    backbone_proviso = " (this one reads English; docs/pretrained.md names a multilingual one)"
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         size = len(train)
@@ -66,10 +78,8 @@ class Texts(Modality):
         return found
 
     def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
-        build, vectors = named_model(settings.model, self.kind).build, arguments.get("vectors")
+        build, vectors = named_model(settings.model, self.kind).build, _vectors_in(arguments)
         counts = count_tokens(data.train.inputs, settings.tokens)
-        if isinstance(vectors, str | os.PathLike):
-            vectors = load_vectors(vectors)
         if vectors is not None:
             _report_coverage(counts, vectors)
         return partial(
@@ -82,11 +92,23 @@ class Texts(Modality):
             max_length=settings.max_length,
         )
 
+    def successors(
+        self, classifier: keras.Model, train: Examples, settings: Settings, arguments: Arguments
+    ) -> Successors:
+        if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
+            return {}
+        counts, vectors = count_tokens(train.inputs, tokenizer.tokens), _vectors_in(arguments)
+        if settings.vectors and vectors is None:
+            say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
+            counts -= Counter(counts.keys())  # As in a new run, a word seen once needs a vector.
+        words = choose_vocabulary(counts, tokenizer.tokens, vectors, settings.vocabulary_size)
+        return for_words(classifier, words, vectors)
+
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
         return {"max_length": settings.max_length}
 
-    def wants_backbone(self, train: Examples, settings: Settings) -> bool:
-        return len(train) < _FEW_TEXTS and settings.tokens == "words"
+    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
+        return (is_beaten or len(train) < _FEW_TEXTS) and settings.tokens == "words"
 
     def backbone_batches(
         self, classifier: keras.Model, inputs: Any, role: str
@@ -117,20 +139,26 @@ class Texts(Modality):
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         return check_texts(inputs)
 
-    def scores(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         if (tokenizer := _tokenizer_of(classifier)) and len(inputs):
             lengths = _tokenise(tokenizer, inputs, "scored").row_lengths().numpy()
         else:
             lengths = np.array([len(text) for text in inputs])
         order = np.argsort(lengths, kind="stable")  # Like lengths together need little padding.
         batches = (tf.constant(texts, tf.string) for texts in chunks(inputs[order], _PREDICT_BATCH))
-        return predict_batches(classifier, batches)[np.argsort(order)]
+        found, places = predict_batches(classifier, batches), np.argsort(order)
+        return keras.tree.map_structure(lambda rows: rows[places], found)
 
     def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
         return tf.TensorSpec((None,), tf.string, name=self.kind)
 
     def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
         return tf.constant([_TRIAL_TEXTS[row % len(_TRIAL_TEXTS)] for row in range(count)])
+
+
+def _vectors_in(arguments: Arguments) -> Any:
+    vectors = arguments.get("vectors")
+    return load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors
 
 
 def _is_imbalanced(train: Examples) -> bool:
@@ -158,11 +186,7 @@ def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTen
         remedy = "To read more, train with a larger --max-length (`max_length=`)."
         if limit == tokenizer.limit:
             remedy = "The encoder reads no more, so put what matters first, or split the texts."
-        warnings.warn(
-            f"{cut:,} of {len(texts):,} {role} texts are cut to their first {limit:,} tokens. "
-            f"{remedy}",
-            stacklevel=2,
-        )
+        warnings.warn(CutTexts(cut, len(texts), role, limit, remedy), stacklevel=2)
     return ids[:, :limit]
 
 

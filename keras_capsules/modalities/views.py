@@ -15,6 +15,7 @@ from keras_capsules._drawing import Figure, draw_image, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules._tokens import split
+from keras_capsules.data.readers.walking import find_images
 from keras_capsules.layers.encoders import PieceTokenizer
 from keras_capsules.layers.text import Tokenizer
 from keras_capsules.modalities.backbone_shares import by_word, feature_grid, over_pixels
@@ -46,8 +47,12 @@ class View(ABC):
     @abstractmethod
     def draw(self, axes: Any, x: Any) -> None: ...
 
-    def captions(self, inputs: np.ndarray, given: Any = None) -> list[str] | None:
-        """What to write above each input. `given` is what the user passed to get `inputs`."""
+    def listed(self, given: Any) -> tuple[Any, list[str] | None]:
+        """What a user asked to have explained, as `predict` takes it, with any names for it."""
+        return given, None
+
+    def captions(self, inputs: np.ndarray) -> list[str] | None:
+        """What to write above each input that has no name."""
         return None
 
 
@@ -79,10 +84,15 @@ class ImageView(View):
     def draw(self, axes: Any, x: Any) -> None:
         draw_image(axes, x)
 
-    def captions(self, inputs: np.ndarray, given: Any = None) -> list[str] | None:
+    def listed(self, given: Any) -> tuple[Any, list[str] | None]:
         paths = given if isinstance(given, list | tuple) else [given]
-        are_paths = len(paths) == len(inputs) and isinstance(paths[0], str | os.PathLike)
-        return [Path(path).name for path in paths] if are_paths else None
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            return given, None
+        found = []
+        for path in (Path(path).expanduser() for path in paths):
+            files, start = (find_images(path), path) if path.is_dir() else ([path], path.parent)
+            found += [(file, file.relative_to(start).as_posix()) for file in files]
+        return [file for file, _ in found], [name for _, name in found]
 
 
 class SignalView(View):
@@ -143,7 +153,7 @@ class TextView(View):
         axes.text(0, 1, textwrap.fill(plain(x, 140), 50), va="top", fontsize=9)
         axes.axis("off")
 
-    def captions(self, inputs: np.ndarray, given: Any = None) -> list[str]:
+    def captions(self, inputs: np.ndarray) -> list[str]:
         return list(inputs)
 
 

@@ -72,7 +72,7 @@ def hcapsnet(
     kept = [row for row, token in enumerate(given) if token not in _KERAS_SPECIAL_TOKENS]
     if not kept:
         raise InputError("`vocabulary` has no tokens. Check that the texts are not all empty.")
-    table = _embedding_table(given, embeddings)[kept]
+    table = embedding_table(given, embeddings)[kept]
     # Padding and unknown tokens start at zero, which is what dropping a token trains for.
     table = np.pad(table, [(FIRST_TOKEN_ID, 0), (0, 0)])
     trainable = embeddings is None if train_embeddings is None else train_embeddings
@@ -111,7 +111,7 @@ def _check_vocabulary(vocabulary: Sequence[str]) -> list[str]:
     return list(map(str, tokens))
 
 
-def _embedding_table(vocabulary: list[str], embeddings: Any) -> np.ndarray:
+def embedding_table(vocabulary: list[str], embeddings: Any) -> np.ndarray:
     def random_rows(width: int, deviation: float) -> np.ndarray:
         return keras.random.normal((len(vocabulary), width), 0.0, deviation, "float32").numpy()
 

@@ -3,11 +3,12 @@
 from keras_capsules.reports.attribution import Highlights, highlights
 from keras_capsules.reports.capsule_plots import plot_dimensions, plot_normals, plot_reconstructions
 from keras_capsules.reports.input_plots import plot_highlights, plot_mistakes, plot_scores
-from keras_capsules.reports.run_plots import plot_confusion, plot_history
+from keras_capsules.reports.run_plots import plot_confidence, plot_confusion, plot_history
 
 __all__ = [
     "Highlights",
     "highlights",
+    "plot_confidence",
     "plot_confusion",
     "plot_dimensions",
     "plot_highlights",

@@ -12,12 +12,12 @@ import numpy as np
 
 from keras_capsules._drawing import Figure, rendered
 from keras_capsules._errors import InputError, import_extra
-from keras_capsules._files import move_in, naming_failure, staging
+from keras_capsules._files import writing_whole
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.reports import capsule_plots
 from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
 from keras_capsules.reports.input_plots import highlights_figure
-from keras_capsules.reports.run_plots import confusion_figure, plot_history
+from keras_capsules.reports.run_plots import confidence_figure, confusion_figure, plot_history
 from keras_capsules.reports.subject import Subject, subject_of
 
 _MOST_INPUTS = 100
@@ -38,8 +38,8 @@ def explain(
 
     Args:
         run: A run, its folder, or a Keras model from raw inputs to scores.
-        inputs: Up to 100 inputs to explain, as `Run.predict` takes them, or `None` for a few
-            labelled examples.
+        inputs: Up to 100 inputs to explain, as `Run.predict` takes them or as a folder of images,
+            or `None` for a few labelled examples.
         out: The file, which is replaced if it exists.
         data: Labelled examples, as `Run.evaluate` takes them, for the confusion matrix and the
             mistakes. The default is what the run stored of its validation data.
@@ -63,25 +63,19 @@ def explain(
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(template).render(content)
-    _write(page, file.resolve())
+    with writing_whole(file) as partial:
+        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
     return file
-
-
-def _write(page: str, file: Path) -> None:
-    with naming_failure(file, "Any earlier report is intact. Free some space or mend the cause."):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with staging(file.parent, f".partial-{os.getpid()}") as staged:
-            (staged / file.name).write_text(page, encoding="utf-8", errors="backslashreplace")
-            move_in(staged, [file.name])
 
 
 def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:
     has_inputs = inputs is not None and not (isinstance(inputs, list | tuple) and not inputs)
+    inputs, names = subject.view.listed(inputs) if has_inputs else (None, None)
     shown = subject.read(inputs, _MOST_INPUTS) if has_inputs else None
     report, specimens = subject.review(data, **options)
     content: dict[str, Any] = {"subject": subject, "report": report, "has_data": data is not None}
     if shown is not None:
-        content["inputs"] = _cards(subject, shown, given=inputs)
+        content["inputs"] = _cards(subject, shown, captions=names)
     if specimens is not None:
         labelled = subject.fitted(specimens.inputs)
         truths = multi_hot(specimens.labels, len(subject.class_names))
@@ -94,6 +88,8 @@ def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) 
         content["history"] = _address(plot_history(subject.run))
     if report and report["confusion_matrix"]:
         content["confusion"] = _address(confusion_figure(report))
+    if report and "coverage" in report:
+        content["confidence"] = _address(confidence_figure(report))
     if subject.decoder is not None and shown is not None:
         images = shown[: capsule_plots.MOST_RECONSTRUCTIONS].round().astype("uint8")
         content["reconstructions"] = _address(capsule_plots.plot_reconstructions(subject, images))
@@ -107,13 +103,13 @@ def _cards(
     subject: Subject,
     inputs: np.ndarray,
     truths: np.ndarray | None = None,
-    given: Any = None,
+    captions: list[str] | None = None,
 ) -> list[dict[str, Any]]:
     if not len(inputs):
         return []
     names, all_scores = np.array(subject.class_names, object), subject.scores(inputs)
     decisions = multi_hot(subject.decision.labels(all_scores), len(names))
-    captions = subject.view.captions(inputs, given)
+    captions = captions or subject.view.captions(inputs)
     cards = []
     for row, scores in enumerate(all_scores):
         true = [] if truths is None else np.flatnonzero(truths[row]).tolist()

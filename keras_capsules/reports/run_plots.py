@@ -61,3 +61,43 @@ def confusion_figure(report: Report) -> Figure:
     image.axes.set(xlabel="Predicted", ylabel="True")
     image.figure.colorbar(image, shrink=0.7, label="Share of the true class")
     return image.figure
+
+
+def plot_confidence(source: Any, data: Any = None) -> Figure:
+    """How well a run's confidence is calibrated, and its accuracy at each share of rows answered.
+
+    `data` is by default the run's validation data.
+    """
+    report, _ = subject_of(source, None, data).review(data)
+    if report is None or "coverage" not in report:
+        raise InputError(
+            "This needs a calibrated run and labelled examples. Run `keras-capsules calibrate` if "
+            "the run has no confidence, and pass examples as `data`."
+        )
+    return confidence_figure(report)
+
+
+def confidence_figure(report: Report) -> Figure:
+    figure = new_figure(8.6, 3.7)
+    left, right = figure.subplots(1, 2, width_ratios=[2, 3])
+    claimed, found, counts = (
+        np.array([each[name] for each in report["reliability"]])
+        for name in ("confidence", "accuracy", "examples")
+    )
+    left.plot([0, 1], [0, 1], "--", color="grey", linewidth=1)
+    left.scatter(claimed, found, 8 + 200 * np.sqrt(counts / counts.sum()), BLUE, alpha=0.7)
+    left.set(xlabel="Confidence", ylabel="Share that came true", xlim=(0, 1.05), ylim=(-0.05, 1.05))
+    left.set_title(f"Calibration error {report['calibration_error']:.3f}", fontsize=10)
+    points = report["coverage"]
+    shares, accuracies = [p["answered"] for p in points], [p["accuracy"] for p in points]
+    right.plot(shares, accuracies, ".-", color=BLUE)
+    right.set(xlabel="Rows answered", ylabel="Accuracy on those rows", xlim=(0, 1.03))
+    right.xaxis.set_major_formatter("{x:.0%}")
+    right.yaxis.set_major_formatter("{x:.1%}")
+    top, marked = right.secondary_xaxis("top"), points[::-2]
+    labels = [f"{point['min_confidence']:g}" for point in marked]
+    top.set_xticks([point["answered"] for point in marked], labels, fontsize=8, rotation=45)
+    top.set_xlabel("--min-confidence")
+    for axes in (left, right):
+        axes.grid(alpha=0.3)
+    return figure

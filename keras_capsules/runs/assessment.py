@@ -9,6 +9,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Data, Examples, relabel
 from keras_capsules.modalities import modality_of
 from keras_capsules.runs.decision import Decision
+from keras_capsules.runs.reliability import reliability_report
 from keras_capsules.runs.specimens import Specimens, pick_specimens
 from keras_capsules.tasks import Report
 
@@ -31,16 +32,26 @@ def assess(
     scores: np.ndarray | None = None,
 ) -> Assessment:
     """Matches the classes by name. `scores` are the classifier's, if they are known already."""
-    modality, task, names = modality_of(classifier), decision.task, decision.class_names
-    if examples.kind != modality.kind:
-        raise InputError(
-            f"The model classifies {modality.kind}s, but the data holds {examples.kind}s."
-        )
-    examples = relabel(examples, names, task.multi_label, "evaluation")
+    task, names = decision.task, decision.class_names
+    examples = matched(classifier, decision, examples)
     if scores is None:
-        scores = modality.scores(classifier, examples.inputs)
+        scores = modality_of(classifier).scores(classifier, examples.inputs)
     predicted = decision.labels(scores)
-    return Assessment(examples, scores, predicted, task.report(examples.labels, predicted, names))
+    report = task.report(examples.labels, predicted, names)
+    if decision.calibration:
+        confidence = task.confidence(scores, decision.calibration.weights).numpy()
+        is_right = (predicted == examples.labels).reshape(len(examples), -1).all(axis=1)
+        outcomes = task.outcomes(examples.labels, predicted)
+        sureness = task.sureness(confidence, predicted)
+        report.update(reliability_report(confidence, outcomes, sureness, is_right))  # type: ignore[typeddict-item]
+    return Assessment(examples, scores, predicted, report)
+
+
+def matched(classifier: keras.Model, decision: Decision, examples: Examples) -> Examples:
+    """The examples, with their classes numbered as the classifier's are."""
+    if examples.kind != (kind := modality_of(classifier).kind):
+        raise InputError(f"The model classifies {kind}s, but the data holds {examples.kind}s.")
+    return relabel(examples, decision.class_names, decision.task.multi_label, "evaluation")
 
 
 def held_out(data: Data | Examples) -> Examples:

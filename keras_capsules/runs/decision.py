@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,9 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_number
 from keras_capsules.data.labels import check_class_names
+from keras_capsules.runs.calibration import Calibration
+from keras_capsules.runs.familiarity import in_parts
+from keras_capsules.runs.traits import Traits
 from keras_capsules.tasks import Task, Thresholds, task_for
 
 # A class named after a folder may hold bytes that are not UTF-8.
@@ -22,31 +25,53 @@ _ANY_STRING = "surrogatepass"
 class Decision:
     class_names: list[str]
     thresholds: Thresholds = None
+    calibration: Calibration | None = None
 
     @property
     def task(self) -> Task:
         return task_for(multi_label=self.thresholds is not None)
 
-    def answer(self, scores: tf.Tensor) -> dict[str, tf.Tensor]:
+    def with_calibration_of(self, other: "Decision") -> "Decision":
+        """Thresholds given to a run of one label make another task, which it says nothing of."""
+        is_alike = type(self.task) is type(other.task)
+        return replace(self, calibration=other.calibration if is_alike else None)
+
+    def answer(self, traits: Traits) -> dict[str, tf.Tensor]:
         """Every field of the answer, in stock ops so that an export can hold them."""
+        scores = tf.cast(traits["scores"], tf.float32)
         names = tf.constant([name.encode(errors=_ANY_STRING) for name in self.class_names])
         is_finite = tf.reduce_all(tf.math.is_finite(scores), axis=1)
         best = tf.where(is_finite, tf.gather(names, tf.argmax(scores, axis=1)), "")
         # A graph cannot refuse one row of a batch, so such a row is given no class.
         decided = self.task.decide(tf.where(is_finite[:, None], scores, -np.inf), self.thresholds)
-        return {"scores": scores, "label": best, **self.task.further_answers(decided, names)}
+        found = {"scores": scores, "label": best, **self.task.further_answers(decided, names)}
+        if self.calibration:
+            confidence = self.task.confidence(scores, self.calibration.weights)
+            found["confidence"] = tf.transpose(tf.where(is_finite, tf.transpose(confidence), 0.0))
+            unfamiliar = self.calibration.familiarity.unfamiliar(traits)
+            found["unfamiliar"] = tf.where(is_finite, unfamiliar, 1.0)
+        return found
 
-    def answer_in_python(self, scores: np.ndarray) -> dict[str, Any]:
+    def answer_in_python(
+        self, traits: Traits, min_confidence: float | None = None
+    ) -> dict[str, Any]:
         """`answer` as arrays. A row of names becomes the list of those that are present."""
-        found = self.answer(tf.constant(_check_finite(scores)))
-        return {name: _in_python(value.numpy()) for name, value in found.items()}
+        predicted = self.labels(traits["scores"])
+        parts = list(map(self.answer, in_parts(traits)))
+        found = {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+        if min_confidence is not None:
+            is_doubtful = self.task.sureness(found["confidence"], predicted) < min_confidence
+            for name in found.keys() & {"label", "labels"}:
+                found[name][is_doubtful] = b""
+        return {name: _in_python(field) for name, field in found.items()}
 
     def labels(self, scores: np.ndarray) -> np.ndarray:
         """The answer in the form of `Examples.labels`."""
         return self.task.decide(_check_finite(scores), self.thresholds).numpy()
 
     def write(self, folder: Path) -> None:
-        (folder / "classes.json").write_text(json.dumps(asdict(self), indent=2) + "\n", "ascii")
+        content = {"class_names": self.class_names, "thresholds": self.thresholds}
+        (folder / "classes.json").write_text(json.dumps(content, indent=2) + "\n", "ascii")
 
 
 def _check_finite(scores: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 `model.keras` is the best classifier so far, `decoder.keras` its decoder if it has one, `run.json`
 the record, and `checkpoint.npz` the last epoch's variables with a copy of the record.
-`specimens.npz` holds a few validation examples, once training has ended.
+`seen.npz` marks the inputs that were trained on. Once training has ended, `specimens.npz` holds a
+few validation examples, and `calibration.npz` what `confidence` and `unfamiliar` need.
 
 Files are written aside, and moved in only when all are on the disk. The checkpoint moves first and
 the record last, so after a kill the checkpoint alone says where training stands.
@@ -15,7 +16,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import keras
@@ -23,6 +24,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules._files import move_in, naming_failure, staging
+from keras_capsules.runs.calibration import Calibration
 from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.record import Record, parse_record
 from keras_capsules.runs.specimens import Specimens
@@ -35,6 +37,21 @@ RESUME_ADVICE = (
 _REPLACE_ADVICE = "What was stored before is intact. Free some space or mend the cause, and repeat."
 
 
+class Seen(NamedTuple):
+    """The marks of a run's training inputs, and of those of the runs that it started from."""
+
+    own: np.ndarray
+    inherited: np.ndarray
+
+
+class Results(NamedTuple):
+    """What is stored when training ends."""
+
+    record: Record
+    specimens: Specimens | None
+    calibration: Calibration | None
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -42,6 +59,8 @@ class RunFolder:
         self.decoder_file = path / "decoder.keras"
         self.model_file = path / "model.keras"
         self.specimens_file = path / "specimens.npz"
+        self.calibration_file = path / "calibration.npz"
+        self.seen_file = path / "seen.npz"
         self.history_file = path / "history.csv"
         self.record_file = path / "run.json"
         self.features_folder = path / "backbone-features"
@@ -51,7 +70,8 @@ class RunFolder:
 
     @property
     def weight_files(self) -> tuple[Path, ...]:
-        return self.checkpoint_file, self.decoder_file, self.model_file, self.specimens_file
+        trained = self.checkpoint_file, self.seen_file, self.decoder_file, self.model_file
+        return *trained, self.specimens_file, self.calibration_file
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -136,8 +156,11 @@ class RunFolder:
     def read_decoder(self) -> keras.Model | None:
         return load_model(self.decoder_file) if self.decoder_file.is_file() else None
 
-    def write_results(self, record: Record, specimens: Specimens | None) -> None:
+    def write_results(self, results: Results) -> None:
+        record, specimens, calibration = results
         self.write_record(record)
+        if calibration is not None:
+            np.savez(self.calibration_file, **calibration.as_arrays())  # type: ignore[arg-type]
         if specimens is None:
             return
         inputs = specimens.inputs
@@ -155,6 +178,23 @@ class RunFolder:
             if inputs.ndim == 0:
                 inputs = np.array(json.loads(inputs.item()), object)
             return Specimens(inputs, arrays["labels"], int(arrays["mistakes"]))
+
+    def read_calibration(self, record: Record) -> Calibration | None:
+        """`None` also if a later epoch has replaced the model that was calibrated."""
+        if not self.calibration_file.is_file():
+            return None
+        with _opened_arrays(self.calibration_file) as arrays:
+            calibration = Calibration.from_arrays(arrays)
+        return calibration if calibration.epoch == record.best_epoch else None
+
+    def write_seen(self, seen: Seen) -> None:
+        np.savez(self.seen_file, **seen._asdict())
+
+    def read_seen(self) -> Seen | None:
+        if not self.seen_file.is_file():
+            return None
+        with _opened_arrays(self.seen_file) as arrays:
+            return Seen(arrays["own"], arrays["inherited"])
 
     def write_record(self, record: Record) -> None:
         self.record_file.write_text(json.dumps(record.as_json(), indent=2) + "\n", "ascii")

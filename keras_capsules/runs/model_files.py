@@ -22,7 +22,10 @@ def load_model(file: Path) -> keras.Model:
         with zipfile.ZipFile(file) as archive:
             if b'"module": "keras_hub.' in archive.read("config.json"):
                 import_keras_hub()
-        return keras.saving.load_model(file, compile=False)
+        model = keras.saving.load_model(file, compile=False)
+        # On a GPU, Keras would choose XLA, and compile for each batch size and length of text.
+        model.jit_compile = False
+        return model
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError) as error:

@@ -108,4 +108,9 @@ def _from_format_3(record: Json) -> Json:
     return {**record, "rivals": {}}
 
 
-_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3)
+def _from_format_4(record: Json) -> Json:
+    """It had no calibration, and neither its reports nor its folder need have one."""
+    return record
+
+
+_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3, _from_format_4)

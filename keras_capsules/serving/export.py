@@ -43,7 +43,8 @@ def export(
 
     The version appears only once it has been reloaded and has given the model's scores. A
     SavedModel's `serving_default` takes `image` (0..255), `signal` or `text`, and returns `scores`
-    and `label`, the best class's name; `capsules` and `encoded_image` are further signatures.
+    and `label`, the best class's name, with `confidence` and `unfamiliar` if the run is calibrated.
+    `capsules` and `encoded_image` are further signatures.
 
     Args:
         run_or_model: A run, a run folder, or a Keras model from raw inputs to scores.
@@ -62,10 +63,12 @@ def export(
         model, modality = source.model, source._modality
         class_names = source.class_names if class_names is None else class_names
         thresholds = source.thresholds if thresholds is None else thresholds
+        decision = decision_for(model, class_names, thresholds)
+        decision = decision.with_calibration_of(source._decision)
     else:
         model = classifier_of(source)
-        modality = modality_of(model)
-    servable = Servable(model, decision_for(model, class_names, thresholds), modality)
+        modality, decision = modality_of(model), decision_for(model, class_names, thresholds)
+    servable = Servable(model, decision, modality)
     base = Path(to).expanduser()
     _version_folder(base, version, format)  # Refuses before the slow part.
 

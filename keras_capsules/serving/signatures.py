@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_capsules.layers import CapsuleLength
 from keras_capsules.modalities import modality_of
 from keras_capsules.modalities.base import Encoding
-from keras_capsules.models.parts import encoder, input_shape
+from keras_capsules.models.parts import input_shape
+from keras_capsules.runs.traits import with_traits
 from keras_capsules.serving.servable import Servable
 
 Outputs = dict[str, tf.Tensor]
@@ -31,23 +32,21 @@ def trial_inputs(model: keras.Model, count: int) -> tf.Tensor:
     return modality_of(model).trial_inputs(model, count)
 
 
-def call(model: keras.Model, inputs: tf.Tensor) -> tf.Tensor:
+def call(model: keras.Model, inputs: tf.Tensor) -> Any:
     inputs = inputs[:, None] if input_shape(model) == (1,) else inputs
-    return tf.cast(model(inputs, training=False), tf.float32)
+    return keras.tree.map_structure(lambda x: tf.cast(x, tf.float32), model(inputs, training=False))
 
 
 def signatures_of(servable: Servable) -> dict[str, Signature]:
     model, decision = servable.model, servable.decision
     spec = input_spec(model)
-    has_capsules = isinstance(model.layers[-1], CapsuleLength)
+    described = with_traits(model)
+    has_capsules = "capsules" in described.output
 
     @tf.function(input_signature=[spec], autograph=False)  # One trace serves every signature.
     def run(inputs: tf.Tensor) -> Outputs:
-        if not has_capsules:
-            return decision.answer(call(model, inputs))
-        capsules = call(encoder(model), inputs)
-        scores = tf.cast(model.layers[-1](capsules), tf.float32)
-        return {**decision.answer(scores), "capsules": capsules}
+        traits = call(described, inputs)
+        return decision.answer(traits) | {name: traits[name] for name in {"capsules"} & {*traits}}
 
     def classify(inputs: tf.Tensor) -> Outputs:
         return {name: value for name, value in run(inputs).items() if name != "capsules"}

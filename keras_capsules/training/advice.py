@@ -17,11 +17,12 @@ def advice(run: Run, data: Data) -> str:
         if lines and not settings.fine_tune:
             command = _command(run, data, "fine-tuned", settings.backbone, "--fine-tune")
             lines.append(f"To try training the backbone too, run: {command}")
-    elif lines or MODALITIES[data.kind].wants_backbone(data.train, settings):
+    elif MODALITIES[data.kind].wants_backbone(data.train, settings, is_beaten=bool(lines)):
         command = _command(run, data, "pretrained", RECOMMENDED[data.kind])
         lines.append(
-            f"A pretrained backbone usually does much better on {len(data.train):,} "
-            f"{data.kind}s. To try one, install the `pretrained` extra and run: {command}"
+            f"A pretrained backbone {'may do' if lines else 'usually does much'} better on "
+            f"{len(data.train):,} {data.kind}s{MODALITIES[data.kind].backbone_proviso}. To try "
+            f"one, install the `pretrained` extra and run: {command}"
         )
     return "\n".join(lines)
 

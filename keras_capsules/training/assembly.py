@@ -50,7 +50,7 @@ def check_model_fits(classifier: keras.Model, data: Data) -> None:
     if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
         raise InputError(
             f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of shape "
-            f"{holds}. Build it for this data."
+            f"{holds}. Build it for this data, or bring the data to that shape."
         )
     if classifier.output_shape[1:] != (len(data.class_names),):
         raise InputError(

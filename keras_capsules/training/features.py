@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,14 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._files import move_in, naming_failure, staging
-from keras_capsules.data.examples import Examples, digests
+from keras_capsules._progress import SECONDS_BETWEEN_LOG_LINES
+from keras_capsules.data.examples import Examples, digests, marks
 from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.modalities import modality_of
 from keras_capsules.models.pretrained.head import backbone_of
-from keras_capsules.runs.folder import RESUME_ADVICE
+from keras_capsules.runs.folder import RESUME_ADVICE, RunFolder
+from keras_capsules.runs.traits import Traits
 
-_SECONDS_BETWEEN_LINES = 30
 _SCORING_BATCH = 64
 
 
@@ -38,14 +40,18 @@ class Features:
     # Each example's mean feature, at length 1.
     pooled: np.ndarray
 
-    def batcher(self, labels: np.ndarray, batch_size: int) -> FeatureBatcher:
-        return FeatureBatcher(self.table, self.starts, self.lengths, labels, batch_size)
+    def batcher(self, labels: np.ndarray, batch_size: int, dropout: float = 0) -> FeatureBatcher:
+        return FeatureBatcher(self.table, self.starts, self.lengths, labels, batch_size, dropout)
 
 
 class FeatureStore:
     """A file's name says which weights and inputs made it, so it is never read for others."""
 
-    def __init__(self, folder: Path, classifier: keras.Model, verbose: bool) -> None:
+    def __init__(
+        self, folder: Path, classifier: keras.Model, verbose: bool, other_run: str = ""
+    ) -> None:
+        """Features that `other_run` has stored are copied, and not computed again."""
+        self.other = RunFolder(Path(other_run)).features_folder if other_run else None
         self.folder, self.classifier, self.verbose = folder, classifier, verbose
         self.modality = modality_of(classifier)
         self.primary, *self.later_layers = classifier.layers[-3:]
@@ -54,22 +60,29 @@ class FeatureStore:
         self.encoder = self.modality.trainable_part(front)
         self._found: dict[str, Features] = {}
 
-    def head(self) -> keras.Model:
-        """From stored features to scores, on the classifier's own weights."""
+    def head(self, lengths: bool = True) -> keras.Model:
+        """From stored features to scores or to class capsules, on the classifier's own weights."""
         x = inputs = keras.Input((self.primary.output.shape[1], self.primary.width))
         if self.modality.is_sequence:
             x = keras.layers.Masking()(x)
-        for layer in (self.primary, *self.later_layers):
+        for layer in (self.primary, *self.later_layers[: None if lengths else -1]):
             x = layer(x)
         return keras.Model(inputs, x)
 
-    def scores(self, examples: Examples, role: str) -> np.ndarray:
-        batcher = self.features(examples, role).batcher(np.arange(len(examples)), _SCORING_BATCH)
-        head = self.head()
-        head.jit_compile = False
-        found = [(head.predict_on_batch(x), rows) for x, rows in batcher.passes()]
-        scores, rows = map(np.concatenate, zip(*found, strict=True))
-        return scores[np.argsort(rows)]
+    def traits(self, examples: Examples, role: str) -> Traits:
+        features = self.features(examples, role)
+        batcher = features.batcher(np.arange(len(examples)), _SCORING_BATCH)
+        found = [(self._to_capsules(x), rows) for x, rows in batcher.passes()]
+        capsules, rows = map(np.concatenate, zip(*found, strict=True))
+        capsules = capsules[np.argsort(rows)].astype("float32")
+        scores = np.asarray(self.later_layers[-1](capsules))
+        return {"scores": scores, "capsules": capsules, "features": features.pooled}
+
+    @cached_property
+    def _to_capsules(self) -> Any:
+        head = self.head(lengths=False)
+        spec = tf.TensorSpec(head.input_shape)
+        return tf.function(lambda x: head(x, training=False), [spec], autograph=False)
 
     def features(self, examples: Examples, role: str) -> Features:
         key = hashlib.sha256(b"".join([self._digest, *digests(examples)])).hexdigest()[:32]
@@ -81,7 +94,9 @@ class FeatureStore:
                         self._write(examples, role, staged / table.name, staged / index.name)
             values = np.memmap(table, "float32", "r").reshape(-1, self.primary.width)
             with np.load(index) as arrays:
-                self._found[key] = Features(key, values, **arrays)
+                self._found[key] = Features(
+                    key, values, *map(arrays.get, ("starts", "lengths", "pooled"))
+                )
         return self._found[key]
 
     @contextmanager
@@ -109,27 +124,54 @@ class FeatureStore:
         return tf.function(lambda x: self.encoder(x, training=False), [spec], autograph=False)
 
     def _write(self, examples: Examples, role: str, table: Path, index: Path) -> None:
-        count, width = len(examples), self.primary.width
+        count, own = len(examples), marks(examples)
         starts, lengths = np.zeros((2, count), "int64")
-        pooled = np.zeros((count, width), "float32")
-        if self.verbose:
-            say(f"Running the backbone on {count:,} {role} examples.")
-        done, last_line = 0, time.monotonic()
-        batches = self.modality.backbone_batches(self.classifier, examples.inputs, role)
+        pooled = np.zeros((count, self.primary.width), "float32")
+        stored = dict(self._stored_elsewhere())
+        is_stored = np.array([mark in stored for mark in own.tolist()])
+        copied = ((row, stored[int(own[row])]) for row in np.flatnonzero(is_stored).tolist())
+        computed = self._computed(examples, np.flatnonzero(~is_stored), role)
         with table.open("wb") as file:
-            for rows, x in batches:
-                found = np.asarray(self._encode(x), "float32").reshape(len(rows), -1, width)
-                for row, f in zip(rows, found, strict=True):
-                    f = f[f.any(axis=1)] if self.modality.is_sequence else f
-                    starts[row], lengths[row] = file.tell() // f[0].nbytes, len(f)
-                    pooled[row] = f.mean(axis=0)
-                    file.write(f.tobytes())
-                done += len(rows)
-                if self.verbose and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                    say(f"Running the backbone: {done:,} of {count:,} done.")
-                    last_line = time.monotonic()
+            for row, f in chain(copied, computed):
+                starts[row], lengths[row] = file.tell() // f[0].nbytes, len(f)
+                pooled[row] = f.mean(axis=0)
+                file.write(f.tobytes())
         pooled /= np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
-        np.savez(index, starts=starts, lengths=lengths, pooled=pooled)
+        made_by = self._digest.hex()
+        np.savez(index, starts=starts, lengths=lengths, pooled=pooled, marks=own, made_by=made_by)
+
+    def _computed(
+        self, examples: Examples, wanted: np.ndarray, role: str
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        if not len(wanted):
+            return
+        if self.verbose:
+            say(f"Running the backbone on {len(wanted):,} {role} examples.")
+        done, last_line = 0, time.monotonic()
+        inputs = examples.inputs if len(wanted) == len(examples) else examples.inputs[wanted]
+        for rows, x in self.modality.backbone_batches(self.classifier, inputs, role):
+            found = np.asarray(self._encode(x), "float32").reshape(
+                len(rows), -1, self.primary.width
+            )
+            for row, f in zip(wanted[rows], found, strict=True):
+                yield row, f[f.any(axis=1)] if self.modality.is_sequence else f
+            done += len(rows)
+            if self.verbose and time.monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
+                say(f"Running the backbone: {done:,} of {len(wanted):,} done.")
+                last_line = time.monotonic()
+
+    def _stored_elsewhere(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each input's mark with its features, where the same backbone made them."""
+        width = self.primary.width
+        for table in sorted(self.other.glob("*.bin")) if self.other else ():
+            if _is_whole(table, index := table.with_suffix(".npz"), width):
+                with np.load(index) as arrays:
+                    if str(arrays.get("made_by")) != self._digest.hex():
+                        continue
+                    places = [arrays[name].tolist() for name in ("marks", "starts", "lengths")]
+                values = np.asarray(np.memmap(table, "float32", "r")).reshape(-1, width)
+                for mark, start, length in zip(*places, strict=True):
+                    yield mark, values[start : start + length]
 
 
 def _is_whole(table: Path, index: Path, width: int) -> bool:

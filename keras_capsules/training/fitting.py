@@ -53,7 +53,7 @@ class Fitting:
         stage.prepare(classifier, settings, record.seed)
         if store and not augment:
             self.batcher: Batcher = store.features(data.train, "training").batcher(
-                data.train.labels, size
+                data.train.labels, size, settings.token_dropout
             )
         else:
             self.batcher = modality.batcher(classifier, data.train, size, True, augment)

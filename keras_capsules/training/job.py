@@ -16,11 +16,11 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data
+from keras_capsules.data.examples import Data, marks
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.models.pretrained.head import start_as_linear
-from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.folder import RunFolder, Seen
 from keras_capsules.runs.model_files import check_reloads
 from keras_capsules.runs.record import Record, parse_record
 from keras_capsules.runs.run import Run
@@ -34,6 +34,7 @@ from keras_capsules.training.fitting import Fitting
 from keras_capsules.training.rivals import linear_probe
 from keras_capsules.training.scoring import Scoring
 from keras_capsules.training.stages import stages_from
+from keras_capsules.training.start import Start
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Job:
         defaults: The settings of a search. Without them, those that suit the data.
         rival: As in `kc.train`.
         features: The folder for a frozen backbone's features, if not the run's own.
+        start: The run whose weights a new one starts from.
     """
 
     data: Data
@@ -61,6 +63,7 @@ class Job:
     verbose: bool = False
     rival: bool | None = False
     features: Path | None = None
+    start: Start | None = None
 
     @cached_property
     def own_model(self) -> keras.Model | None:
@@ -76,6 +79,8 @@ class Job:
             self._check_workers_agree(record)
             if self.verbose:
                 say(str(self.data))
+                if self.start:
+                    self.start.report()
             keras.utils.set_random_seed(record.seed)
             model = self._model(record.settings, is_new=checkpoint is None)
             features = self.features or self.folder.features_folder
@@ -100,13 +105,15 @@ class Job:
         for stage in stages_from(settings, len(record.history)):
             store = None
             if settings.backbone and not stage.fine_tunes:
-                store = FeatureStore(features, model, self.verbose)
+                store = FeatureStore(features, model, self.verbose, settings.start_from)
             if store and not record.history:
                 probe, task = linear_probe(store, data, settings), task_of(data.train)
-                start_as_linear(model.layers[-2], *probe, task.neutral_sum, record.seed)
+                kept = np.array(self.start.origins) >= 0 if self.start else False
+                start_as_linear(model.layers[-2], *probe, task.neutral_sum, record.seed, kept)
             fitting = Fitting(
                 model, data, self.folder, record, augment, self.strategy, stage, store
             )
+            fitting.keeper.seen = None if record.history else self._seen()
             try:
                 if checkpoint is not None:
                     fitting.keeper.restore(checkpoint)
@@ -118,8 +125,11 @@ class Job:
                 return True
         return False
 
+    def _seen(self) -> Seen:
+        return Seen(marks(self.data.train), self.start.learnt if self.start else np.empty(0, "u8"))
+
     def _sized_data(self, classifier: keras.Model, settings: Settings) -> Data:
-        if not settings.backbone:
+        if not (settings.backbone or settings.start_from):
             return self.data
         sized = partial(MODALITIES[self.data.kind].sized_for, classifier)
         validation = self.data.validation and sized(self.data.validation)
@@ -140,11 +150,13 @@ class Job:
         data, arguments, path = self.data, self.arguments, self.folder.path
         if resuming:
             checkpoint, stored = self.folder.read_checkpoint()
-            if stored.settings.model == OWN_MODEL and self.own_model is None:
+            is_own = stored.settings.model == OWN_MODEL and not stored.settings.start_from
+            if is_own and self.own_model is None:
                 raise InputError(f"{path} has a model of your own. Pass it as `model`.")
             record = records.resumed_record(stored, data, arguments, self.seed, path)
         else:
-            defaults = self.defaults or records.default_settings(data, arguments)
+            defaults = self.start.settings() if self.start else self.defaults
+            defaults = defaults or records.default_settings(data, arguments)
             settings = defaults.with_arguments(arguments, data.kind)
             checkpoint, record = None, records.new_record(data, settings, self.seed or 0)
         if optimizer := optimizers.users_optimizer(self.own_model):
@@ -193,9 +205,10 @@ class Job:
             )
         record.status = "diverged" if diverged else "finished"
         if strategies.is_chief(self.strategy):
-            record, specimens = scoring.scored(record, folder.read_model())
+            results = scoring.scored(record, folder)
             with folder.updating() as staged:
-                staged.write_results(record, specimens)
+                staged.write_results(results)
+            record = results.record
         chiefs = json.dumps(strategies.exchange(self.strategy, record.as_json())[0])
         return Run(folder.path, _record=parse_record(chiefs.encode(), folder.record_file))
 

@@ -10,7 +10,7 @@ import numpy as np
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.models.parts import decoder_of
-from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.folder import RunFolder, Seen
 from keras_capsules.runs.record import Epoch, Record
 from keras_capsules.settings import MONITORS
 from keras_capsules.training.validation import Validation
@@ -34,6 +34,7 @@ class Keeper(keras.callbacks.Callback):
         self.validation = validation
         self.writes = writes  # False on all workers but the chief.
         self.diverged = False
+        self.seen: Seen | None = None  # Stored with the first epoch.
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -86,6 +87,8 @@ class Keeper(keras.callbacks.Callback):
             # An overwritten run stays whole until the first epoch of the new one is stored.
             with self.folder.updating() if epoch else self.folder.replacing() as staged:
                 staged.write_checkpoint(self.variables, record)
+                if self.seen and not epoch:
+                    staged.write_seen(self.seen)
                 self._publish(staged)
         if self.out_of_patience:
             self.model.stop_training = True

@@ -6,12 +6,10 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import TextColumn
 
 from keras_capsules._console import say
-
-_SECONDS_BETWEEN_LOG_LINES = 30
+from keras_capsules._progress import SECONDS_BETWEEN_LOG_LINES, new_bar
 
 
 def describe_devices(replicas: int) -> str:
@@ -30,17 +28,7 @@ class ProgressReport(keras.callbacks.Callback):
         self.epochs, self.steps, self.monitor = epochs, steps, monitor
         self.steps_to_run = (epochs - first_epoch) * steps
         self.steps_run = 0
-        console = Console(stderr=True)
-        self.bar = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TextColumn("{task.fields[status]}"),
-            console=console,
-            transient=True,
-            refresh_per_second=4,
-            redirect_stdout=False,
-            disable=not (console.is_terminal or console.is_jupyter),
-        )
+        self.bar = new_bar(TextColumn("{task.fields[status]}"))
         self.task = self.bar.add_task("Starting", total=steps, status="")
 
     def __enter__(self) -> "ProgressReport":
@@ -63,7 +51,7 @@ class ProgressReport(keras.callbacks.Callback):
             return
         status = f"loss {float(logs['loss']):.4f}, {self._time_left()} left"
         self.bar.update(self.task, description=self.title, completed=batch + 1, status=status)
-        if self.bar.disable and now - self.last_line > _SECONDS_BETWEEN_LOG_LINES:
+        if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LOG_LINES:
             say(f"{self.title}: step {batch + 1}/{self.steps}, {status}")
             self.last_line = now
 

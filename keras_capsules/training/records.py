@@ -25,6 +25,8 @@ OTHER_DATA_ADVICE = (
     "unchanged, an earlier release misread the data, and it now reads differently: check it with "
     "`keras-capsules inspect`, and train again into another folder."
 )
+_MANY_CLASSES, _FEW_A_CLASS = 20, 40
+_FOR_FEW_TEXTS_A_CLASS = {"token_dropout": 0.5, "learning_rate": 2e-3}
 
 
 def default_settings(data: Data, arguments: Arguments) -> Settings:
@@ -45,12 +47,13 @@ def default_settings(data: Data, arguments: Arguments) -> Settings:
     named = None if model == OWN_MODEL else named_model(model, data.kind)
     takes = named.defaults if named else {}
     suited = (_backbone_defaults if has_backbone else modality.defaults)(data.train, given)
+    rate = suited.pop("learning_rate", (named and named.learning_rate) or modality.learning_rate)
     sizes = {name: value for name, value in suited.pop("sizes", {}).items() if name in takes}
     return Settings(
         model=model,
         routing=takes.get("routing"),
         sizes=sizes,
-        learning_rate=(named and named.learning_rate) or modality.learning_rate,
+        learning_rate=rate,
         monitor=task_of(data.train).monitor,
         precision=keras.config.dtype_policy().name,
         **suited,
@@ -62,6 +65,11 @@ def _backbone_defaults(train: Examples, given: Arguments) -> dict[str, Any]:
     steps = math.ceil(len(train) / batch_size)
     epochs = default_epochs(steps, usual=15, fewest_steps=100, most_steps=2400)
     found = {"backbone": given["backbone"], "batch_size": batch_size, "epochs": epochs}
+    classes = len(train.class_names)
+    are_few = classes >= _MANY_CLASSES and len(train) <= _FEW_A_CLASS * classes
+    if are_few and MODALITIES[train.kind].is_sequence:
+        # The head would memorise their tokens. With few classes, each token is worth too much.
+        found |= _FOR_FEW_TEXTS_A_CLASS
     if given.get("fine_tune"):
         later = default_epochs(steps, usual=4, fewest_steps=1, most_steps=4000)
         found |= {"head_epochs": epochs, "epochs": later}

@@ -14,6 +14,7 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data
+from keras_capsules.data.splitting import validating_on_others
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.resuming import with_stored_class_names
 from keras_capsules.runs.run import Run
@@ -24,6 +25,7 @@ from keras_capsules.training.diagnosis import diagnosis
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
 from keras_capsules.training.job import Job
 from keras_capsules.training.optimizers import users_optimizer
+from keras_capsules.training.start import Start
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -45,6 +47,7 @@ def train(
     out: str | os.PathLike[str],
     *,
     model: str | keras.Model | None = None,
+    start_from: Run | str | os.PathLike[str] | None = None,
     backbone: str | os.PathLike[str] | None = None,
     fine_tune: bool | int | None = None,
     routing: str | keras.Layer | None = None,
@@ -95,7 +98,7 @@ def train(
     """
     arguments = {name: value for name, value in locals().items() if name in OPTIONS}
     check_ready("kc.train", data)
-    check_arguments(arguments)
+    given = check_arguments(arguments)
     own_model = model if isinstance(model, keras.Model) else None
     if users_optimizer(own_model) and learning_rate is not None:
         raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
@@ -106,11 +109,23 @@ def train(
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
         callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]
 
+    start = None
+    if resume and folder.can_resume:
+        data = validating_on_others(data, seen.inherited) if (seen := folder.read_seen()) else data
+    elif "start_from" in given:
+        start = Start(given["start_from"], data, arguments)
+        start.check_out(folder.path)
+        data = start.data
+
     def build(settings: Settings) -> keras.Model:
+        if settings.start_from:
+            return (start or Start(settings.start_from, data, arguments)).model(settings)
         builder = builder_for(data, settings, arguments)
         return builder(routing=routing or settings.routing, **settings.sizes)
 
-    job = Job(data, folder, arguments, seed, build, None, strategy, callbacks, verbose, rival)
+    job = Job(
+        data, folder, arguments, seed, build, None, strategy, callbacks, verbose, rival, start=start
+    )
     run = job.run(resume, overwrite)
     # Other workers may not see the chief's folder.
     if is_chief(strategy) and (fault := diagnosis(run, data.train)):

@@ -6,10 +6,9 @@ import shutil
 from pathlib import Path
 
 from keras_capsules._files import move_in, naming_failure, staging
-from keras_capsules.runs.folder import RESUME_ADVICE, RunFolder
-from keras_capsules.runs.record import Record, TrialRow
+from keras_capsules.runs.folder import RESUME_ADVICE, Results, RunFolder
+from keras_capsules.runs.record import TrialRow
 from keras_capsules.runs.search_record import SEARCH_FILE, SearchRecord, read_search
-from keras_capsules.runs.specimens import Specimens
 
 _LEADERBOARD_FILE = "leaderboard.csv"
 
@@ -58,9 +57,9 @@ class SearchFolder:
         for file in self.trial(trial_id).weight_files:
             file.unlink(missing_ok=True)
 
-    def promote(self, trial: RunFolder, record: Record, specimens: Specimens | None) -> None:
+    def promote(self, trial: RunFolder, results: Results) -> None:
         """Makes a trial the folder's own run."""
         with self.best.replacing() as staged:
             for file in filter(Path.exists, trial.weight_files):
                 shutil.copyfile(file, staged.path / file.name)
-            staged.write_results(record, specimens)
+            staged.write_results(results)

@@ -142,7 +142,7 @@ class Search:
         record = replace(winner.read_record(), trials=rows, loading=data.arguments)
         features = self.folder.best.features_folder
         scoring = Scoring(data, features, self.trials.default_classifier, self.rival, self.verbose)
-        self.folder.promote(winner, *scoring.scored(record, winner.read_model()))
+        self.folder.promote(winner, scoring.scored(record, winner))
         if self.verbose:
             leaderboard.print_leaderboard(rows, self.monitor)
         return Run(self.folder.path)

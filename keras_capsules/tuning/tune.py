@@ -51,8 +51,8 @@ def tune(
             setting that is not given is then taken from the folder.
         rival: As in `kc.train`.
         verbose: Report each trial on standard error, and print the leaderboard.
-        **options: Any setting of `kc.train` but `routing` and `learning_rate`, which are searched.
-            `monitor` is the objective, and `model` the name of the builder to search.
+        **options: Any setting of `kc.train` but `start_from`, and `routing` and `learning_rate`,
+            which are searched. `monitor` is the objective, and `model` the builder to search.
     """
     check_ready("kc.tune", data)
     import_extra("keras_tuner", "tuning", "Searching")
@@ -60,7 +60,13 @@ def tune(
     from keras_capsules.tuning.plan import plan_search
     from keras_capsules.tuning.search import Search
 
-    taken = [name for name, option in OPTIONS.items() if not option.searched]
+    if options.pop("start_from", None) is not None:
+        raise InputError(
+            "A search builds each model anew. Give `start_from` to `kc.train` instead."
+        )
+    taken = [
+        name for name, option in OPTIONS.items() if not option.searched and name != "start_from"
+    ]
     if unknown := sorted(options.keys() - set(taken)):
         raise InputError(
             f"kc.tune takes no `{unknown[0]}`. Fix a searched setting in `space`; the other "

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import runpy
+import shutil
 from collections import namedtuple
 from contextlib import nullcontext
 
@@ -97,6 +98,36 @@ def test_predict_takes_texts_as_arguments_from_a_file_or_from_stdin(text_run, tm
     assert "\x1b" not in invoke("predict", text_run.path, "\x1b[2J good")
     with pytest.raises(FileNotFoundError, match="--text"):
         invoke(*predict, "missing.txt")
+
+
+def test_predict_answers_a_table_row_for_row(text_run, tmp_path, invoke):
+    (table := tmp_path / "in.csv").write_text('id,text\n1,"good,\nfine"\n2,dull\n')
+    rows = map(json.loads, invoke("predict", text_run.path, table, "--json").splitlines())
+    assert [(row["input"], row["label"]) for row in rows] == [
+        ("good,\nfine", "positif"),
+        ("dull", "négatif"),
+    ]
+    assert invoke("predict", text_run.path, table, "--out", tmp_path / "out.csv") == ""
+    assert (tmp_path / "out.csv").read_text("utf-8").endswith("2,dull,négatif,,\n")
+
+
+def test_an_unreadable_image_gives_status_1_and_the_other_rows(calibrated_run, tmp_path, invoke):
+    Image.fromarray(stripes(1)[0][0]).save(tmp_path / "b.png")
+    (tmp_path / "a.png").write_text("no image")
+    for flags in (["--out", tmp_path / "out.jsonl"], ["--csv"], []):
+        arguments = ["predict", calibrated_run.path, tmp_path, "--min-confidence", 0.1, *flags]
+        result = CliRunner().invoke(commands.app, list(map(str, arguments)))
+        assert (result.exit_code, result.stderr.count("Error: ")) == (1, 1)
+    assert re.search(r"Confidence +Unfamiliar.*unreadable.*b\.png +rows", result.stdout, re.S)
+    with pytest.raises(kc.InputError, match="cannot be read as an image"):
+        invoke("predict", calibrated_run.path, tmp_path / "a.png")
+
+
+def test_calibrate_and_evaluate_print_the_thresholds(image_run, tmp_path, invoke):
+    run, (images, labels) = shutil.copytree(image_run.path, tmp_path / "run"), stripes(45, 8)
+    np.savez(source := tmp_path / "new.npz", x=images, y=np.array(STRIPE_NAMES)[labels])
+    assert "Calibrated on 45 examples.\n--min-confidence" in invoke("calibrate", run, source)
+    assert "Calibration error: 0.0" in invoke("evaluate", run, source)
 
 
 def test_csv_output_holds_no_formula(text_run, invoke):

@@ -24,6 +24,7 @@ from keras_capsules.data.readers.walking import (
 )
 from keras_capsules.data.texts import check_texts, decode_quietly
 
+TEXT_SUFFIXES = (".txt", ".md", "")
 _NO_CLASS = re.compile(r"unsup|un-?labell?ed", re.I)
 
 
@@ -40,7 +41,7 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
         files += [(file, entry.name) for file in found]
         skipped += passed
     images = [pair for pair in files if pair[0].suffix.lower() in IMAGE_SUFFIXES]
-    texts = [pair for pair in files if pair[0].suffix.lower() in (".txt", ".md", "")]
+    texts = [pair for pair in files if pair[0].suffix.lower() in TEXT_SUFFIXES]
     # Annotations often lie beside images, a text file each.
     is_text = options.kind == "text" or (not options.kind and len(texts) > 2 * len(images))
     kind, used = ("text", texts) if is_text else ("image", images)
@@ -60,7 +61,7 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
         warnings.warn(f"{folder} has no {kind} files for {abridged(empty)}.", stacklevel=2)
 
     encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
-    inputs = _read_texts(paths, options.encoding) if is_text else check_image_files(paths)
+    inputs = read_texts(paths, options.encoding) if is_text else check_image_files(paths)
     kept = [name for name in names if _NO_CLASS.fullmatch(name)]
     reading = {"kept_folders": kept} if kept else {}
     return Examples(kind, inputs, encoded, names, origin=str(folder), reading=reading)
@@ -110,7 +111,7 @@ def _refuse_splits(folder: Path, names: list[str]) -> None:
         )
 
 
-def _read_texts(paths: Sequence[Path], encoding: str | None) -> np.ndarray:
+def read_texts(paths: Sequence[Path], encoding: str | None) -> np.ndarray:
     decoded = [decode_quietly(path.read_bytes(), path, encoding) for path in paths]
     if guessed := [(path, guess) for path, (_, guess) in zip(paths, decoded, strict=True) if guess]:
         path, guess = guessed[0]

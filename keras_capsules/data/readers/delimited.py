@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,37 +15,35 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.forms import is_number
 from keras_capsules.data.readers.grids import MAX_FIELD_CHARACTERS, Grid, Row
 from keras_capsules.data.readers.line_lists import read_line_list
-from keras_capsules.data.texts import decode
+from keras_capsules.data.texts import Lines
 
 _DELIMITERS = "\t,;|"
 _ROWS_TO_JUDGE = 200
 
 
 def read_delimited(file: Path, options: ReadOptions) -> Grid:
-    lines = _lines(file, options.encoding)
-    with _field_limit():
-        if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]+', lines[0], re.I)):
-            delimiter, lines[0] = declared[1], "\n"
-        elif listed := read_line_list(lines):
-            return listed
-        else:
-            delimiter = _find_delimiter(lines, file)
-        if delimiter == "\t" and _is_plain_tsv(lines, file):
-            rows = [Row(n, line.rstrip("\r\n").split("\t")) for n, line in enumerate(lines, 1)]
-        else:
-            rows = _parse(lines, delimiter, file)
-    return Grid(rows, delimiter=delimiter, lines=lines)
-
-
-def _lines(file: Path, encoding: str | None) -> list[str]:
-    text = decode(file.read_bytes(), file, encoding).removesuffix("\x1a")
-    if 4 * text.count("\0") > len(text):
+    lines = Lines(file, options.encoding)
+    start = list(itertools.islice(lines, _ROWS_TO_JUDGE))
+    if 4 * sum(line.count("\0") for line in start) > sum(map(len, start)):
         raise InputError(
             f"{file} is full of zero bytes. If it is UTF-16 without a byte-order mark, pass "
             "--encoding utf-16-le (`encoding=`)."
         )
-    # Files that were joined end to end each bring their own byte-order mark.
-    return re.findall(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", re.sub(r"(?<=[\r\n])\ufeff", "", text))
+    declared = start and re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]+', start[0], re.I)
+    if not declared and (listed := read_line_list(lines)):
+        return listed._replace(size=lines.count)
+
+    def body() -> Iterator[str]:
+        return (
+            itertools.chain(["\n"], itertools.islice(lines, 1, None)) if declared else iter(lines)
+        )
+
+    with _field_limit():
+        delimiter = declared[1] if declared else _find_delimiter(lines, file)
+    if delimiter == "\t" and _is_plain_tsv(body, file):
+        rows = (Row(n, line.rstrip("\r\n").split("\t"), line) for n, line in enumerate(body(), 1))
+        return Grid(rows, None, delimiter, lines.count)
+    return Grid(_parse(body(), delimiter, file), None, delimiter, lines.count)
 
 
 @contextmanager
@@ -57,7 +55,7 @@ def _field_limit() -> Iterator[None]:
         csv.field_size_limit(previous)
 
 
-def _find_delimiter(lines: Sequence[str], file: Path) -> str:
+def _find_delimiter(lines: Iterable[str], file: Path) -> str:
     fits = {delimiter: _fit(lines, delimiter) for delimiter in _DELIMITERS}
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and best[0] != "\t":  # Texts seldom hold tabs.
@@ -68,7 +66,7 @@ def _find_delimiter(lines: Sequence[str], file: Path) -> str:
     return best[0]
 
 
-def _fit(lines: Sequence[str], delimiter: str) -> tuple[float, ...]:
+def _fit(lines: Iterable[str], delimiter: str) -> tuple[float, ...]:
     """How well `delimiter` cuts the first rows: evenly, outside quotes, and round numbers."""
     rows: list[list[str]] = []
     # A quote that swallows the rest of the file is reported by the real reading.
@@ -82,31 +80,36 @@ def _fit(lines: Sequence[str], delimiter: str) -> tuple[float, ...]:
     return max(widths.values()) / len(rows), -quotes, all(map(is_number, cells))
 
 
-def _reader(lines: Sequence[str], delimiter: str, strict: bool) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _is_plain_tsv(lines: Sequence[str], file: Path) -> bool:
+def _is_plain_tsv(lines: Callable[[], Iterator[str]], file: Path) -> bool:
     """Many TSV files do not quote, so a text in them may open a quote that it never closes."""
-    filled = (line for line in lines if line.strip())
-    body = list(itertools.dropwhile(lambda line: "\t" not in line, filled))
-    if len({line.count("\t") for line in body}) != 1 or not any(map(_has_loose_quote, body)):
+
+    def body() -> Iterator[str]:
+        return itertools.dropwhile(lambda line: "\t" not in line, filter(str.strip, lines()))
+
+    widths = Counter(line.count("\t") for line in body())
+    if len(widths) != 1 or not any(map(_has_loose_quote, body())):
         return False
+    joined, count = None, 0
     try:
-        rows = [row for row in _parse(lines, "\t", file) if any(row.cells)]
+        for row in _parse(lines(), "\t", file):
+            count += any(row.cells)
+            joined = joined or (row if row.has_line_break else None)
     except InputError:
         return True
-    joined = next((row for row in rows if row.has_line_break), None)
     if joined is None:
         return False
     # Both readings are well formed. A file that quotes would double the quotes in its texts, and
     # lines that are rows have labels, which repeat.
-    if len(body) > len(rows) + 1 and not any('""' in line for line in body):
-        cells = [[cell.strip() for cell in line.split("\t")] for line in body]
-        loose = [row for row, line in zip(cells, body, strict=True) if line.count('"') % 2]
-        for column in range(len(cells[0])):
-            counts = Counter(row[column] for row in cells)
-            if all(counts[row[column]] > 1 and '"' not in row[column] for row in loose):
+    if widths.total() > count + 1 and not any('""' in line for line in body()):
+        for column in range(min(widths) + 1):
+            loose = {line.split("\t")[column].strip() for line in body() if line.count('"') % 2}
+            cells = (line.split("\t")[column].strip() for line in body())
+            counts = Counter(filter(loose.__contains__, cells))
+            if all(counts[cell] > 1 and '"' not in cell for cell in loose):
                 say(f"{file}: each line is read as a row, and quotes as part of the texts.")
                 return True
     raise InputError(
@@ -120,16 +123,22 @@ def _has_loose_quote(line: str) -> bool:
     return any(c.startswith('"') and not re.fullmatch(r'"(?:[^"]|"")*+"', c) for c in cells)
 
 
-def _parse(lines: Sequence[str], delimiter: str, file: Path) -> list[Row]:
-    reader = _reader(lines, delimiter, strict=True)
-    rows, line = [], 1
+def _parse(lines: Iterable[str], delimiter: str, file: Path) -> Iterator[Row]:
+    read, copies = itertools.tee(lines)
+    reader, line = _reader(read, delimiter, strict=True), 1
     try:
-        for cells in reader:
-            rows.append(Row(line, tuple(cells)))
-            line = reader.line_num + 1
+        while True:
+            rows = []
+            with _field_limit():  # It is the process's, so it is put back before each pause.
+                for cells in itertools.islice(reader, _ROWS_TO_JUDGE):
+                    text = "".join(itertools.islice(copies, reader.line_num + 1 - line))
+                    rows.append(Row(line, tuple(cells), text))
+                    line = reader.line_num + 1
+            if not rows:
+                return
+            yield from rows
     except csv.Error as error:
         raise InputError(
             f"Row {line} of {file} cannot be read ({error}). Look for a quote that is not closed, "
             'or for text after a closing one; a quote inside a quoted cell is written "".'
         ) from None
-    return rows

@@ -15,12 +15,15 @@ from keras_capsules.data.readers.spreadsheets import read_spreadsheet
 from keras_capsules.data.readers.tables.examples import read_table
 
 # A reader of tables returns the cells alone. Headers, columns and labels are the same for all.
-READERS: dict[str, Callable[[Path, ReadOptions], Grid | Splits]] = {
+TABLE_READERS: dict[str, Callable[[Path, ReadOptions], Grid]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
     **dict.fromkeys((".train", ".valid", ".test"), read_delimited),  # As fastText names them.
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_spreadsheet),
     ".parquet": read_parquet,
+}
+READERS: dict[str, Callable[[Path, ReadOptions], Grid | Splits]] = {
+    **TABLE_READERS,
     ".npz": read_npz,
 }
 

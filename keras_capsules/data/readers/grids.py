@@ -1,6 +1,8 @@
 """What a table's file holds: numbered rows of cells, each the text that was written."""
 
-from collections.abc import Sequence
+import csv
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,37 +21,51 @@ class Nested(str):
 
 
 class Row(NamedTuple):
+    """`text` is a delimited row as it is written, and `values` are the cells of a typed format."""
+
     number: int
     cells: Sequence[Cell]
+    text: str = ""
+    values: Sequence[Any] = ()
 
     @property
     def has_line_break(self) -> bool:
         return any("\n" in cell or "\r" in cell for cell in self.cells)
 
+    def written(self, delimiter: str | None) -> Sequence[Any]:
+        """The cells with their types, or with the spaces before them, which reading leaves out."""
+        if delimiter and (self.text[:1] == " " or f"{delimiter} " in self.text):
+            with suppress(csv.Error):
+                [spaced] = csv.reader([self.text], delimiter=delimiter)
+                if [*map(str.lstrip, spaced)] == [str(cell).lstrip() for cell in self.cells]:
+                    return spaced
+        return self.values or self.cells
+
 
 class Grid(NamedTuple):
-    """A file's rows.
+    """A file's rows, which may be read from it only as they are asked for, once.
 
     Attributes:
         columns: Their names, where the format has them. Otherwise a header may be among the rows.
         delimiter: What parts the cells, in a format where a text can hold it by mistake.
-        lines: That file as it is written, so that such a mistake can be found.
+        size: About how many rows there are.
+        schema: The columns' Arrow types, where the format has them.
+        unpacked_bytes: What all the rows would take, where the file is compressed.
     """
 
-    rows: list[Row]
+    rows: Iterable[Row]
     columns: list[str] | None = None
     delimiter: str | None = None
-    lines: Sequence[str] = ()
+    size: int | None = None
+    schema: Any = None
+    unpacked_bytes: int = 0
 
 
-def from_records(file: Path, records: list[tuple[int, dict[str, Any]]]) -> Grid:
-    columns = list(dict.fromkeys(key for _, record in records for key in record))
-    check_density(file, len(records), len(columns), sum(len(record) for _, record in records))
-    for number, record in records:
-        if _is_too_deep(record):
-            raise too_deep(file, number)
-    rows = [Row(n, [to_cell(record.get(key)) for key in columns]) for n, record in records]
-    return Grid(rows, columns)
+def record_row(file: Path, number: int, record: dict[str, Any], columns: list[str]) -> Row:
+    if _is_too_deep(record):
+        raise too_deep(file, number)
+    values = [record.get(name) for name in columns]
+    return Row(number, list(map(to_cell, values)), values=values)
 
 
 def to_cell(value: Any) -> Cell:

@@ -50,6 +50,16 @@ def read_npz(file: Path, options: ReadOptions) -> Splits:
     return read_splits(readers, options, f"The test data of {file}")
 
 
+def read_inputs(file: Path) -> np.ndarray:
+    """The inputs to answer: the only array, those of the test split, or those of no split."""
+    arrays = read_arrays(file)
+    found = {role: pair["x"] for role, pair in _assign(arrays).items() if "x" in pair}
+    names = list(arrays) if len(arrays) == 1 else [found["test"]] if "test" in found else []
+    if len(names := names or list(found.values())) != 1:
+        raise InputError(f"{file} must hold one array of inputs, or one named x_test.")
+    return arrays[names[0]]
+
+
 def _assign(names: Iterable[str]) -> dict[str, dict[str, str]]:
     """For each role, the names of its `x` and its `y`."""
     plain = {re.sub(r"[ _-]", "", name): name for name in names}

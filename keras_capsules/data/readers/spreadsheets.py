@@ -27,11 +27,7 @@ def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
         raise InputError(
             f"{file} cannot be read as a spreadsheet ({error}). Save it again."
         ) from None
-    tables = {
-        name: rows
-        for name, rows in sheets.items()
-        if sum(sum(cell != "" for cell in row) > 1 for row in rows) > 1
-    }
+    tables = _with_two_rows(sheets, 2) or _with_two_rows(sheets, 1)
     if len(tables) > 1:
         raise InputError(
             f"{file} has tables on the sheets {', '.join(map(repr, tables))}. "
@@ -43,4 +39,23 @@ def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
     ]:
         say(f"{file}: the sheet {abridged(others)} is hidden or holds no table, and is not read.")
     rows: list[Any] = next(iter(tables.values()), [])
-    return Grid([Row(number, list(map(to_cell, row))) for number, row in enumerate(rows, start=1)])
+    numbered = (
+        Row(number, list(map(to_cell, row)), values=list(map(_as_typed, row)))
+        for number, row in enumerate(rows, start=1)
+    )
+    return Grid(numbered, size=len(rows))
+
+
+def _with_two_rows(sheets: dict[str, list[Any]], fewest_cells: int) -> dict[str, list[Any]]:
+    return {
+        name: rows
+        for name, rows in sheets.items()
+        if sum(sum(cell != "" for cell in row) >= fewest_cells for row in rows) > 1
+    }
+
+
+def _as_typed(value: Any) -> Any:
+    """Spreadsheets store 7 as 7.0, and give an empty cell as an empty text."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return None if value == "" else value

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,8 @@ from keras_capsules.data.readers.forms import names_images, usual_form
 from keras_capsules.data.readers.splits import split_in
 from keras_capsules.data.readers.walking import visible_entries
 from keras_capsules.data.texts import check_texts
+
+_CELLS_TO_TRY = 20
 
 
 def read_strings(
@@ -43,19 +45,24 @@ def read_strings(
             '--kind text (`kind="text"`).'
         )
     paths = []
-    for row, name in enumerate(names):
-        found = finder.files(folder, name)
-        if not found:
-            raise FileNotFoundError(
-                f"{place(row)} names {strings[row]!r:.200}, but there is no such image in "
-                f"{folder.absolute()}. Paths start there, or at --data-dir (`data_dir=`)."
-            )
-        if len(found) > 1:
-            raise InputError(f"{place(row)} may name {found[0]} or {found[1]}. Add the suffix.")
-        paths.append(found[0])
+    for row, string in enumerate(strings):
+        if isinstance(found := finder.image(folder, string, place(row)), Exception):
+            raise found
+        paths.append(found)
     if folder != start:
         say(f"The images of {file or 'the list'} are read from {folder}.")
     return "image", check_image_files(paths)
+
+
+def image_finder(
+    first: Sequence[str], options: ReadOptions, file: Path
+) -> Callable[[str], Path | Exception]:
+    """From a cell to its image, or to why there is none. `first` are the table's first cells."""
+    finder, start = _Finder(), options.folder or file.parent
+    names = (cell.replace("\\", "/") for cell in first[:_CELLS_TO_TRY] if cell)
+    folders = ((finder.folder_of(name, start, file), name) for name in names)
+    folder = next((folder for folder, name in folders if finder.files(folder, name)), start)
+    return lambda cell: finder.image(folder, cell, "The row")
 
 
 def first_to_name_an_image(names: Sequence[str], options: ReadOptions, file: Path) -> int | None:
@@ -79,6 +86,17 @@ class _Finder:
         if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a long text.
             return [path] if _may_be_image(path) else []
         return self._images_by_stem(path.parent).get(path.name, [])
+
+    def image(self, folder: Path, written: str, place: str) -> Path | Exception:
+        found = self.files(folder, written.replace("\\", "/"))
+        if not found:
+            return FileNotFoundError(
+                f"{place} names {written!r:.200}, but there is no such image in "
+                f"{folder.absolute()}. Paths start there, or at --data-dir (`data_dir=`)."
+            )
+        if len(found) > 1:
+            return InputError(f"{place} may name {found[0]} or {found[1]}. Add the suffix.")
+        return found[0]
 
     def folder_of(self, name: str, start: Path, file: Path | None) -> Path:
         """`start`, or else the one folder in it that has the image."""

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
@@ -22,8 +23,12 @@ _LEFT_BY_PROGRAMS = re.compile(
 
 def entries(folder: Path) -> list[Path]:
     """In natural order, without what operating systems and editors leave behind."""
-    names = [e.name for e in folder.iterdir() if not _LEFT_BY_PROGRAMS.fullmatch(e.name)]
-    return [folder / name for name in sorted(names, key=natural_order)]
+    return [folder / name for name in sorted(_names_in(folder), key=natural_order)]
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        yield from (entry.name for entry in found if not _LEFT_BY_PROGRAMS.fullmatch(entry.name))
 
 
 def is_hidden(path: Path) -> bool:
@@ -36,28 +41,51 @@ def visible_entries(folder: Path) -> list[Path]:
 
 def files_below(folder: Path) -> tuple[list[Path], list[Path]]:
     """Returns (the files, what was passed over as hidden or as a link to a folder seen before)."""
-    files: list[Path] = []
-    passed: list[Path] = []
+    found = list(_walk(folder, natural_order))
+    return [path for path, is_read in found if is_read], [p for p, is_read in found if not is_read]
+
+
+def _walk(folder: Path, order: Callable[[str], Any] | None) -> Iterator[tuple[Path, bool]]:
+    """Each path, and whether it is a file to read. Only the open folders' names are in memory."""
     real = folder.resolve()
     seen = {real, *real.parents, folder.parent.resolve()}
 
-    def walk(here: Path, depth: int) -> None:
+    def walk(here: Path, depth: int) -> Iterator[tuple[Path, bool]]:
         if depth > MAX_DEPTH:
             raise InputError(
                 f"{folder} has folders nested deeper than the limit of {MAX_DEPTH}. Flatten them."
             )
-        for entry in entries(here):
+        for entry in map(here.joinpath, sorted(_names_in(here), key=order)):
             is_folder = entry.is_dir()
             if is_hidden(entry) or (is_folder and entry.resolve() in seen):
-                passed.append(entry)
+                yield entry, False
             elif is_folder:
                 seen.add(entry.resolve())
-                walk(entry, depth + 1)
+                yield from walk(entry, depth + 1)
             else:
-                files.append(entry)
+                yield entry, True
 
-    walk(folder, 0)
-    return files, passed
+    return walk(folder, 0)
+
+
+def files_ending_in(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    """At any depth, sorted by path."""
+    return (p for p, is_read in _walk(folder, None) if is_read and p.suffix.lower() in suffixes)
+
+
+def count_files(folder: Path, suffixes: Collection[str], kind: str) -> int:
+    """How many `files_ending_in` finds. Says what it leaves out, and refuses a folder of none."""
+    count, skipped = 0, []
+    for path, is_read in _walk(folder, None):
+        if is_read and path.suffix.lower() in suffixes:
+            count += 1
+        else:
+            skipped.append(os.path.relpath(path, folder))
+    if not count:
+        raise InputError(f"There are no {kind} files in {folder}. Check the path.")
+    if skipped:
+        say(f"{folder}: {abridged(skipped, 5)} is hidden or no {kind}, and is not read.")
+    return count
 
 
 def relative_names(paths: Iterable[Path], folder: Path, most: int = 5) -> str:
@@ -72,10 +100,5 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     folder = Path(folder).expanduser()
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder}. Check the path.")
-    files, passed = files_below(folder)
-    images = sorted(file for file in files if file.suffix.lower() in readable_suffixes())
-    if not images:
-        raise InputError(f"There are no image files in {folder}. Check the path.")
-    if skipped := {*files, *passed}.difference(images):
-        say(f"{folder}: {relative_names(skipped, folder)} is hidden or no image, and is not read.")
-    return images
+    count_files(folder, readable_suffixes(), "image")
+    return list(files_ending_in(folder, readable_suffixes()))

@@ -67,12 +67,13 @@ def set_trainable(backbone: keras.Model, fine_tune: bool | int) -> None:
 
 
 def start_as_linear(
-    routing: Routing, kernel: np.ndarray, bias: np.ndarray, neutral_sum: float, seed: int
+    routing: Routing, kernel: np.ndarray, bias: np.ndarray, neutral_sum: float, seed: int, kept: Any
 ) -> None:
     """Makes the head's first pass rank the classes as a linear model on the mean feature does.
 
     Its logits go into the first component of each class's votes, raised to be positive. A routing
-    whose scores are not the lengths of mean votes keeps its random start.
+    whose scores are not the lengths of mean votes keeps its random start, and the classes that
+    are true in `kept` keep their matrices.
     """
     is_mean = routing.share_weights and routing.scale_by_count and not routing.batch_norm
     if not is_mean or isinstance(routing, ActivatedRouting | InvertedAttentionRouting):
@@ -83,4 +84,5 @@ def start_as_linear(
     matrices[:, width:] = 0
     matrices[:, :width, 0] = _SHARE_OF_LOGITS / slope * kernel.T
     matrices[:, width, 0] = _SHARE_OF_LOGITS / slope * bias + neutral_sum
-    routing.kernel.assign(matrices * (classes + routing.leaky) / classes)
+    matrices *= (classes + routing.leaky) / classes
+    routing.kernel.assign(np.where(np.reshape(kept, (-1, 1, 1)), routing.kernel.numpy(), matrices))

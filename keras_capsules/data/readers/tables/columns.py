@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import takewhile
 from typing import NamedTuple
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.labels import INDICATORS, Unlabelled
@@ -49,6 +50,39 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns:
     if set(inputs) & set(labels):
         raise InputError(f"The inputs and the labels of {table.file} must be different columns.")
     return Columns(inputs, labels, split)
+
+
+def choose_inputs(table: Table, options: ReadOptions) -> list[int]:
+    """For a table to answer. If training named its column, no other is taken in its place."""
+    if options.text_column is not None:
+        return [table.index(options.text_column)]
+    trained, named = options.inherited("input_columns") or [], _all_named(table)
+    labels = {*LABEL_NAMES, *map(key, options.inherited("label_columns") or ())}
+    if len(named) == 1:
+        return named
+    if trained and options.inherited("header"):
+        if all(map(table.has, trained)):
+            return [table.index(name) for name in trained]
+        if table.has_header and len(trained) == 1 and table.names != ["text", "label"]:
+            raise InputError(
+                f"The run was trained on the column {trained[0]!r}, which {table.file} lacks. "
+                f"{table.listing} Choose one with --text-column (`text_column=`)."
+            )
+    elif trained and not table.has_header:
+        others = [options.inherited(name) or [] for name in ("label_columns", "unused_columns")]
+        if len(named) == len(trained) + sum(map(len, others)) and len(trained) > 1:
+            return list(map(table.index, trained))
+    if not table.rows:
+        raise InputError(f"{table.file} has a header but no rows, so there is nothing to answer.")
+    free = [i for i in named if not table.has_header or key(table.names[i]) not in labels]
+    found = _measurements(table, free, options.kind) or [_find_input(table, free)]
+    names = abridged([table.names[i] for i in found], 2)
+    say(f"{table.file}: the inputs are read from column {names}.")
+    return found
+
+
+def _all_named(table: Table) -> list[int]:
+    return [index for index, name in enumerate(table.names) if name]
 
 
 def _stated(

@@ -13,7 +13,12 @@ from keras_capsules.data.examples import Examples, Splits
 from keras_capsules.data.labels import identity
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.forms import FEWEST_STEPS, holds_series
-from keras_capsules.data.readers.grids import MAX_FIELD_CHARACTERS, Grid, Nested
+from keras_capsules.data.readers.grids import (
+    MAX_FIELD_CHARACTERS,
+    Grid,
+    Nested,
+    check_unpacked_size,
+)
 from keras_capsules.data.readers.splits import read_splits, role_of
 from keras_capsules.data.readers.strings import read_strings
 from keras_capsules.data.readers.tables import row_checks
@@ -25,6 +30,7 @@ from keras_capsules.data.readers.tables.table import Table
 
 
 def read_table(file: Path, grid: Grid, options: ReadOptions) -> Splits:
+    check_unpacked_size(file, grid.unpacked_bytes)
     table = find_header(file, grid, options)
     columns = choose_columns(table, options)
     row_checks.refuse_swallowed_rows(table, columns, grid)
@@ -32,7 +38,7 @@ def read_table(file: Path, grid: Grid, options: ReadOptions) -> Splits:
     if options.text_column is None and options.group_column is None and options.like is None:
         row_checks.refuse_cut_texts(table, columns, grid)
     table = row_checks.without_totals(table, columns)
-    if columns.split is not None and not _holds_numbers(table, columns, options):
+    if columns.split is not None and not holds_numbers(table, columns.inputs, options):
         warnings.warn(
             f"The column {table.names[columns.split]!r} of {file} names splits, but is not used. "
             "To keep them, save each as a file of its own.",
@@ -48,11 +54,11 @@ def read_table(file: Path, grid: Grid, options: ReadOptions) -> Splits:
     return read_splits(readers, options, f"The test rows of {file}")
 
 
-def _holds_numbers(table: Table, columns: Columns, options: ReadOptions) -> bool:
-    if len(columns.inputs) > 1:
+def holds_numbers(table: Table, inputs: list[int], options: ReadOptions) -> bool:
+    if len(inputs) > 1:
         return True
     fewest = 2 if options.kind == "signal" else FEWEST_STEPS
-    return options.kind != "text" and holds_series(table.column(columns.inputs[0]), fewest)
+    return options.kind != "text" and holds_series(table.column(inputs[0]), fewest)
 
 
 def _examples(table: Table, columns: Columns, options: ReadOptions) -> Examples:
@@ -70,7 +76,7 @@ def _examples(table: Table, columns: Columns, options: ReadOptions) -> Examples:
     }
     if len(set(map(identity, names))) < len(names):
         reading["labels_as_written"] = True
-    if _holds_numbers(table, columns, options):
+    if holds_numbers(table, columns.inputs, options):
         kind, inputs = read_numbers(table, columns.inputs, options)
         reading |= {"pixel_shape": list(inputs.shape[1:3])} if kind == "image" else {}
     else:
@@ -89,7 +95,7 @@ def _unused(table: Table, columns: Columns, options: ReadOptions) -> list[str]:
     ]
 
 
-def _read_strings(table: Table, column: int, options: ReadOptions) -> tuple[str, Any]:
+def cell_texts(table: Table, column: int) -> list[str]:
     texts = []
     for row, cell in enumerate(table.column(column)):
         if isinstance(cell, list | Nested) or len(cell) > MAX_FIELD_CHARACTERS:
@@ -98,6 +104,11 @@ def _read_strings(table: Table, column: int, options: ReadOptions) -> tuple[str,
                 "characters as its input. Check the column."
             )
         texts.append(cell.strip().replace("\r\n", "\n"))
+    return texts
+
+
+def _read_strings(table: Table, column: int, options: ReadOptions) -> tuple[str, Any]:
+    texts = cell_texts(table, column)
     what = f"The column {table.names[column]!r} of {table.file}"
     kind, inputs = read_strings(texts, options, table.file, what, table.place)
     if empty := texts.count(""):

@@ -15,15 +15,15 @@ from keras_capsules.data.readers.forms import form_of, is_code, is_number, sampl
 from keras_capsules.data.readers.grids import Grid, Row, check_density
 from keras_capsules.data.readers.tables.table import INPUT_NAMES, LABEL_NAMES, Table, as_list, key
 
-_ROWS_BEFORE_A_HEADER = 20
+ROWS_BEFORE_A_HEADER = 20
 _CELLS_TO_COMPARE = 2_000_000
 
 
 def find_header(file: Path, grid: Grid, options: ReadOptions) -> Table:
-    rows = [row for row in grid.rows if any(map(_is_filled, row.cells))]
+    rows = [row for row in grid.rows if has_content(row.cells)]
     if grid.columns is not None and rows:
         return Table(file, [name.strip() for name in grid.columns], rows, True)
-    wide = [i for i, row in enumerate(rows[:_ROWS_BEFORE_A_HEADER]) if len(_texts(row)) > 1]
+    wide = [i for i, row in enumerate(rows[:ROWS_BEFORE_A_HEADER]) if len(_texts(row)) > 1]
     if not wide:
         raise Unlabelled(
             f"{file} holds no table. It needs a column of inputs and a column of labels, parted "
@@ -35,8 +35,11 @@ def find_header(file: Path, grid: Grid, options: ReadOptions) -> Table:
     if start:
         say(f"{file}: left out the title in row {abridged([row.number for row in rows[:start]])}.")
     if has_header:
-        names = [re.sub(r"^Unnamed: \d+$", "", str(cell).strip()) for cell in rows[start].cells]
-        body = _without_header(file, rows[start], rows[start + 1 :])
+        names, body = names_in(rows[start]), without_repeats(file, rows[start], rows[start + 1 :])
+        if not body:
+            raise InputError(
+                f"{file} has a header but no rows. If it has no header, pass --no-header."
+            )
     else:
         body = rows[start:]
         names = list(map(str, range(_usual_width(body, grid))))
@@ -140,13 +143,17 @@ def _is_name_of(name: str, cells: list[str], is_title: bool) -> bool | None:
     return is_word_above_phrases or 2 * len(name) < median(lengths) or None
 
 
-def _without_header(file: Path, header: Row, rows: list[Row]) -> list[Row]:
+def names_in(header: Row) -> list[str]:
+    return [re.sub(r"^Unnamed: \d+$", "", str(cell).strip()) for cell in header.cells]
+
+
+def without_repeats(file: Path, header: Row, rows: list[Row]) -> list[Row]:
     """Files that were joined end to end each bring their own header."""
     names = list(map(key, _texts(header)))
     starts = {"", *(text.casefold() for text in _texts(header))}
     repeats = set()
     for row in rows:
-        if str(row.cells[0]).strip().casefold() in starts:
+        if row.cells and str(row.cells[0]).strip().casefold() in starts:
             own = list(map(key, _texts(row)))
             if own == names:
                 repeats.add(row.number)
@@ -157,8 +164,6 @@ def _without_header(file: Path, header: Row, rows: list[Row]) -> list[Row]:
                 )
     if repeats:
         say(f"{file}: left out the repeated header in row {abridged(sorted(repeats))}.")
-    if len(repeats) == len(rows):
-        raise InputError(f"{file} has a header but no rows. If it has no header, pass --no-header.")
     return [row for row in rows if row.number not in repeats]
 
 
@@ -181,12 +186,16 @@ def _run_on(rows: list[Row], width: int, grid: Grid) -> bool:
 
     def is_cut(row: Row) -> bool:
         cell = str(row.cells[width])
-        follows_space = f"{grid.delimiter} {cell}" in grid.lines[row.number - 1]
+        follows_space = f"{grid.delimiter} {cell}" in row.text
         # A cut before the label pushes that into a further cell.
         return (follows_space and not is_code(cell)) or str(row.cells[-1]).strip() in last_cells
 
-    longer = sample([row for row in rows if any(map(_is_filled, row.cells[width:]))])
+    longer = sample([row for row in rows if has_content(row.cells[width:])])
     return 2 * sum(map(is_cut, longer)) >= len(longer)
+
+
+def has_content(cells: Sequence[object]) -> bool:
+    return any(map(_is_filled, cells))
 
 
 def _is_filled(cell: object) -> bool:

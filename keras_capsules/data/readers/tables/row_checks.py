@@ -16,7 +16,7 @@ from keras_capsules.data.readers.tables.table import Table
 
 def mend_spills(table: Table, columns: Columns, grid: Grid) -> Table:
     """Cells beyond the named columns are the rest of a last text that was not quoted."""
-    width, delimiter = _named_width(table), grid.delimiter
+    width, delimiter = named_width(table), grid.delimiter
     spilt = [r for r in table.rows if len(r.cells) > width and _has_text(r.cells[width:])]
     if not spilt or (delimiter is None and table.has_header):
         return table
@@ -31,7 +31,7 @@ def mend_spills(table: Table, columns: Columns, grid: Grid) -> Table:
 
     def mended(row: Row) -> Row:
         rest = list(map(str, row.cells[width - 1 :]))
-        written = grid.lines[row.number - 1].rstrip("\r\n").split(delimiter)
+        written = row.text.rstrip("\r\n").split(delimiter)
         if not are_cut and len(written) == len(row.cells) and '"' not in written[width - 1][:1]:
             rest = written[width - 1 :]
         while not rest[-1].strip():
@@ -54,7 +54,7 @@ def refuse_cut_texts(table: Table, columns: Columns, grid: Grid) -> None:
     if grid.delimiter != "," and len({len(row.cells) for row in table.rows}) == 1:
         return
     source = columns.inputs[0]
-    for column in {source - 1, source + 1}.intersection(range(_named_width(table))):
+    for column in {source - 1, source + 1}.intersection(range(named_width(table))):
         cells = table.some_texts(column)
         if column not in columns.labels and not all(map(is_code, filter(None, cells))):
             row = next(row for row, cell in enumerate(table.texts(column)) if cell)
@@ -67,12 +67,12 @@ def refuse_cut_texts(table: Table, columns: Columns, grid: Grid) -> None:
 
 def refuse_swallowed_rows(table: Table, columns: Columns, grid: Grid) -> None:
     """A stray quote runs to the next one, and makes one cell of the rows between them."""
-    if grid.delimiter is None or len(grid.lines) == len(grid.rows):
+    if grid.delimiter is None:
         return
     label = columns.labels[0]
     known, doubtful = set(table.texts(label)) - {""}, []
     for row in table.rows:
-        if not row.has_line_break or label >= len(row.cells):
+        if '"' not in row.text or not row.has_line_break or label >= len(row.cells):
             continue
         text = grid.delimiter.join(map(str, row.cells))
         lines = [line.split(grid.delimiter) for line in re.split(r"[\r\n]+", text)]
@@ -121,7 +121,7 @@ def without_totals(table: Table, columns: Columns) -> Table:
     return replace(table, rows=table.rows[:-1])
 
 
-def _named_width(table: Table) -> int:
+def named_width(table: Table) -> int:
     return max(index for index, name in enumerate(table.names) if name) + 1
 
 

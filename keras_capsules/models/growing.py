@@ -1,0 +1,99 @@
+"""Carrying a trained classifier over to other classes, and to more words."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._errors import InputError
+from keras_capsules.layers import CapsuleLength, ConsistencyRouting, DynamicRouting
+from keras_capsules.layers.configs import copy_of
+from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.text import FIRST_TOKEN_ID, Tokenizer
+from keras_capsules.models.text import embedding_table
+
+# From a layer's name to its unbuilt successor, and the weights that this is to hold.
+Successors = dict[str, tuple[keras.Layer, list[np.ndarray]]]
+
+
+def for_classes(classifier: keras.Model, origins: Sequence[int]) -> Successors:
+    """`origins` holds each new class's index among the old ones, or -1."""
+    if list(origins) == list(range(classifier.output_shape[-1])):
+        return {}
+    old, last = classifier.layers[-2:][0], classifier.layers[-1]
+    if not (isinstance(old, Routing) and isinstance(last, CapsuleLength)):
+        raise InputError(
+            "Only a model that ends in a routing layer and CapsuleLength can be given other "
+            "classes. Keep the run's classes, in their order, or train from scratch."
+        )
+
+    def built(count: int) -> Routing:
+        layer = copy_of(old, num_capsules=count)
+        layer.build(old.get_build_config()["input_shape"])
+        return layer
+
+    count, places = len(origins), np.array(origins)
+    # Whatever the routing, a weight's class axis is one that grows with the classes.
+    larger, weights = built(old.num_capsules + 1).weights, built(count).get_weights()
+    for index, (before, fresh) in enumerate(zip(old.get_weights(), weights, strict=True)):
+        if old.weights[index] is old.kernel and _shares_out_sums(old):
+            before = before * (count + old.leaky) / (old.num_capsules + old.leaky)
+        axes = np.flatnonzero(np.not_equal(before.shape, larger[index].shape))
+        if len(axes) == 1:
+            parts = np.split(before, old.num_capsules, axes[0]), np.split(fresh, count, axes[0])
+            chosen = [parts[0][at] if at >= 0 else parts[1][j] for j, at in enumerate(places)]
+            weights[index] = np.concatenate(chosen, axes[0])
+        elif not len(axes):
+            weights[index] = before
+    return {old.name: (copy_of(old, num_capsules=count), weights)}
+
+
+def _shares_out_sums(routing: Routing) -> bool:
+    """Whether each class's sum shrinks as the classes grow in number, with nothing to undo that."""
+    is_plain = isinstance(routing, DynamicRouting | ConsistencyRouting)
+    return is_plain and not (routing.scale_by_count or routing.batch_norm)
+
+
+def for_words(classifier: keras.Model, words: Sequence[str], vectors: Any) -> Successors:
+    """Those of `words` that `hcapsnet`'s vocabulary lacks go at its end."""
+    tokenizer = next((layer for layer in classifier.layers if isinstance(layer, Tokenizer)), None)
+    known = list(tokenizer.get_config()["vocabulary"]) if tokenizer else []
+    new = sorted(set(words).difference(known))
+    if not (tokenizer and new):
+        return {}
+    embedding = classifier.get_layer("embedding")
+    [table] = embedding.get_weights()
+    if vectors is None:
+        deviation = table[FIRST_TOKEN_ID:].std() / 2
+        rows = keras.random.normal((len(new), table.shape[1]), 0.0, deviation, "float32").numpy()
+    elif (rows := embedding_table(new, vectors)).shape[1] != table.shape[1]:
+        raise InputError(
+            f"The vectors are {rows.shape[1]} wide, but the run's are {table.shape[1]}. Give the "
+            "vectors that it was trained with."
+        )
+    table = np.concatenate([table, rows])
+
+    def changed(layer: keras.Layer, **changes: Any) -> keras.Layer:
+        return type(layer).from_config(layer.get_config() | changes)
+
+    return {
+        tokenizer.name: (changed(tokenizer, vocabulary=known + new), []),
+        embedding.name: (changed(embedding, input_dim=len(table)), [table]),
+    }
+
+
+def with_successors(classifier: keras.Model, successors: Successors) -> keras.Model:
+    if not successors:
+        return classifier
+    model = keras.models.clone_model(
+        classifier, clone_function=lambda layer: successors.get(layer.name, [layer])[0]
+    )
+    for layer, weights in successors.values():
+        layer.set_weights(weights)
+    # The other layers now belong to two graphs, and a file holds only the new one.
+    with tempfile.TemporaryDirectory() as scratch:
+        model.save(file := Path(scratch) / "model.keras")
+        return keras.saving.load_model(file, compile=False)
