@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import os
 import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -11,7 +12,7 @@ from typer import Argument, Option
 from keras_capsules_cli import flags, printing
 from keras_capsules_cli.inputs import gather_sources, parse_class_weight, parse_space
 from keras_capsules_cli.predictions import inputs_to_explain, print_answers, write_answers
-from keras_capsules_cli.process import library, native_stderr_silenced
+from keras_capsules_cli.process import keep_a_chief_off_the_gpu, library, native_stderr_silenced
 
 _SOME_ROWS_FAILED = 1
 
@@ -133,6 +134,7 @@ def tune(
     **options: Any,
 ) -> None:
     """Search for the best model on validation data, and keep it as a run."""
+    keep_a_chief_off_the_gpu()
     with library(training=True) as kc:
         changes = parse_space(space or [], kc)
         run = kc.tune(
@@ -283,6 +285,8 @@ def export(
         with native_stderr_silenced():  # The converters log whatever the level.
             folder = kc.export(kc.load_run(run), to, version=version, format=format)
         print(folder)
+        if format == "saved_model":
+            printing.print_serving_command(Path(os.path.abspath(to)).parent)  # noqa: PTH100
 
 
 def main() -> None:

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -19,6 +21,16 @@ _ROWS_AT_ONCE = 1000
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def print_serving_command(models: Path) -> None:
+    ports = "-p 127.0.0.1:8500:8500 -p 127.0.0.1:8501:8501"
+    print(
+        f"To serve the models that {models / 'models.config'} lists, run:\n"
+        f"  docker run --rm {ports} -v {shlex.quote(f'{models}:/models:ro')} tensorflow/serving "
+        "--model_config_file=/models/models.config",
+        file=sys.stderr,
+    )
 
 
 def print_run(run: Any, in_full: bool = False) -> None:

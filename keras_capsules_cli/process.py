@@ -30,6 +30,8 @@ def library(
     """Yields `keras_capsules`, imported quietly, and reports a user's mistake in a line or two."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow would reserve nearly all of every GPU, and leave none for another process.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if training and platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on processors without AVX-512. It trains faster there, but
         # convolves a lone image a hundred times slower.
@@ -67,6 +69,14 @@ def library(
         if training:
             print("Interrupted. Finished epochs are kept, and --resume goes on.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
+
+
+def keep_a_chief_off_the_gpu() -> None:
+    """A parallel search's chief trains nothing. Call this before TensorFlow is imported."""
+    if os.environ.get("KERASTUNER_ORACLE_IP") and "chief" in os.environ.get(
+        "KERASTUNER_TUNER_ID", ""
+    ):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 def _import_users(module: str, kc: Any) -> None:

@@ -54,6 +54,16 @@ def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
 
 
+def assert_runs_under_xla(model, x):
+    """A training step moves the weights, and predictions match eager ones."""
+    expected, before = to_numpy(model(x)), model.get_weights()
+    model.compile("sgd", kc.losses.SparseMarginLoss(), jit_compile=True)
+    assert model.jit_compile
+    assert_close(model.predict_on_batch(x), expected, 1e-3)
+    assert np.isfinite(model.train_on_batch(x, np.zeros(expected.shape[:-1], "int32")))
+    assert not all(map(np.array_equal, before, model.get_weights()))
+
+
 def gradients(layer, x, objective, **call_args):
     """The gradients of `objective(output)` for `x` and each trainable weight, on any backend."""
     # Keras 3.15 hands these to `call` whether it takes them or not.

@@ -14,7 +14,7 @@ from PIL import Image
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.pictures import read_picture
-from keras_capsules.data.pixels import conform
+from keras_capsules.data.pixels import conformed
 
 IMAGE_SUFFIXES = (
     ".png",
@@ -62,7 +62,7 @@ class ImageFiles:
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
             picture = read_picture(Path(self.paths[rows]), self.bits)
-            return conform(picture.pixels, self.image_shape).numpy()
+            return conformed(picture.pixels, self.image_shape)
         return replace(self, paths=self.paths[rows], digests=self.digests[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

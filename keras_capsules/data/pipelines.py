@@ -15,6 +15,12 @@ from keras_capsules.data.image_files import ImageFiles
 _MOST_CACHED_FILE_VALUES = 2**24
 
 
+def _on_host(array: np.ndarray) -> tf.Tensor:
+    """Only batches go to a GPU, which a whole data set could fill."""
+    with tf.device("CPU:0"):
+        return tf.constant(array)
+
+
 class Batcher:
     """Shuffles indices, and gathers and augments each batch from a cache or from disk."""
 
@@ -31,9 +37,9 @@ class Batcher:
         self.drop_remainder = drop_remainder and self.size >= batch_size
         is_small = math.prod(size or 1 for size in inputs.shape) <= _MOST_CACHED_FILE_VALUES
         if isinstance(inputs, np.ndarray) or (isinstance(inputs, ImageFiles) and is_small):
-            inputs = tf.constant(np.asarray(inputs))
+            inputs = _on_host(np.asarray(inputs))
         self.inputs = inputs
-        self.labels = tf.constant(labels)
+        self.labels = _on_host(labels)
         if self.augment and len(inputs.shape) != 4:
             raise InputError("`augment` applies to images only. Leave it out.")
 

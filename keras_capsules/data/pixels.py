@@ -91,3 +91,9 @@ def conform(images: Any, shape: tuple[int, ...]) -> tf.Tensor:
     if tuple(images.shape[-3:-1]) == tuple(shape[:2]):
         return images
     return tf.image.resize(images, shape[:2], antialias=True)
+
+
+def conformed(images: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """`conform` on the host, since a whole data set may not fit on a GPU."""
+    with tf.device("CPU:0"):
+        return conform(images, shape).numpy()

@@ -16,7 +16,7 @@ from keras_capsules.data.depth import with_one_scale
 from keras_capsules.data.examples import Examples, Splits
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pixels import conform
+from keras_capsules.data.pixels import conformed
 from keras_capsules.data.readers.datasets import read_dataset
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
@@ -76,4 +76,4 @@ def reshaped(examples: Examples, shape: tuple[int, ...]) -> Examples:
             "which is over half of this machine's memory. Choose a smaller --image-size "
             "(`image_size=`), or give a folder of image files, which stay on disk."
         )
-    return replace(examples, inputs=conform(examples.inputs, shape).numpy())
+    return replace(examples, inputs=conformed(examples.inputs, shape))

@@ -65,19 +65,21 @@ class Tokenizer(TokenIds):
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class BidirectionalGRU(keras.layers.Layer):
-    """Keras's own, wrapped because Keras 3.16 drops the mask after an RNN."""
+    """Keras's own, wrapped because Keras 3.16 drops the mask after an RNN.
+
+    On a GPU it trains with cuDNN, and Keras then leaves XLA off. It never predicts with cuDNN,
+    whose op would be written into an export, which a server without a GPU cannot run.
+    """
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = units
         self.supports_masking = True
-        # cuDNN's op would be written into an export, which a server without a GPU cannot run.
         forward, backward = (
             keras.layers.GRU(
                 units,
                 return_sequences=True,
                 go_backwards=name == "backward",
-                use_cudnn=False,
                 dtype=self.dtype_policy,
                 name=name,
             )
@@ -90,7 +92,13 @@ class BidirectionalGRU(keras.layers.Layer):
         self.forward_rnn.build(input_shape)
         self.backward_rnn.build(input_shape)
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
+        self.forward_rnn.use_cudnn = self.backward_rnn.use_cudnn = "auto" if training else False
+        if training and mask is not None:
+            # cuDNN refuses an empty text. The step that this lets in is masked again afterwards.
+            mask = keras.ops.pad(mask[:, 1:], [[0, 0], [1, 0]], constant_values=True)
         backward = keras.ops.flip(self.backward_rnn(inputs, mask=mask), axis=1)
         return keras.ops.concatenate([self.forward_rnn(inputs, mask=mask), backward], axis=-1)
 

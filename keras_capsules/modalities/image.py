@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.pixels import check_pixels, conform
+from keras_capsules.data.pixels import check_pixels, conformed
 from keras_capsules.modalities.base import (
     Encoding,
     Modality,
@@ -93,7 +93,7 @@ class Images(Modality):
         shape = input_shape(classifier)
         if isinstance(inputs, ImageFiles):
             inputs = replace(inputs, image_shape=shape)
-        return conform(np.asarray(inputs), shape).numpy()
+        return conformed(np.asarray(inputs), shape)
 
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         size = int(np.clip(_PREDICT_VALUES // math.prod(input_shape(classifier)), 8, 128))

@@ -180,14 +180,16 @@ def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTen
     def one_past_the_limit(batch: tf.Tensor) -> tf.RaggedTensor:
         return tokenizer.token_ids(batch)[:, : limit + 1]
 
-    batches = tf.data.Dataset.from_tensor_slices(texts).batch(_TOKENISE_BATCH)
-    ids = tf.concat(list(batches.map(one_past_the_limit)), axis=0)
-    if cut := int(np.sum(ids.row_lengths() > limit)):
+    with tf.device("CPU:0"):  # The ids of a whole data set stay off a GPU.
+        batches = tf.data.Dataset.from_tensor_slices(texts).batch(_TOKENISE_BATCH)
+        ids = tf.concat(list(batches.map(one_past_the_limit)), axis=0)
+        ids, cut = ids[:, :limit], int(np.sum(ids.row_lengths() > limit))
+    if cut:
         remedy = "To read more, train with a larger --max-length (`max_length=`)."
         if limit == tokenizer.limit:
             remedy = "The encoder reads no more, so put what matters first, or split the texts."
         warnings.warn(CutTexts(cut, len(texts), role, limit, remedy), stacklevel=2)
-    return ids[:, :limit]
+    return ids
 
 
 def _report_coverage(counts: Counter[str], vectors: Any) -> None:

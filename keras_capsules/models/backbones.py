@@ -82,7 +82,7 @@ def backbone_capsnet(
 
     if is_primary:
         assert isinstance(loaded, ImageBackbone)
-        image, features = _image_features(loaded, input_shape, scaling, by_layer=True)
+        image, features = _image_features(loaded, input_shape, scaling)
         scores = _primary_head(features, num_classes, routing or "consistency")
         model = keras.Model(image, scores, name=name)
     else:
@@ -131,14 +131,14 @@ def _text_features(backbone: TextBackbone, max_length: int) -> tuple[Tensor, Ten
 
 
 def _image_features(
-    backbone: ImageBackbone, input_shape: Sequence[int] | None, scaling: str, by_layer: bool = False
+    backbone: ImageBackbone, input_shape: Sequence[int] | None, scaling: str
 ) -> tuple[Tensor, Tensor]:
     body, takes = backbone.body, backbone.body.input_shape[1:]
     if input_shape is None and None in takes:
         raise InputError("The backbone takes any size, so give `input_shape=(height, width, 3)`.")
     image = keras.Input(check_image_shape(input_shape or takes), name="image")
     chosen = backbone.scaling if scaling == "auto" else scaling_of(body, scaling)
-    return image, body(prepared(image, takes, chosen, by_layer))
+    return image, body(prepared(image, takes, chosen))
 
 
 def _primary_head(features: Tensor, num_classes: int, routing: str | Routing) -> Tensor:

@@ -10,6 +10,7 @@ from keras_capsules._errors import InputError, check_number
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleMask
 from keras_capsules.models.head import up_to_capsules
+from keras_capsules.ops.resizing import resize
 
 # A dense decoder has 1,024 weights for each value it draws, so larger images are drawn smaller.
 _MAX_DRAWN_VALUES = 4096
@@ -86,8 +87,7 @@ class ReconstructingClassifier(keras.Model):
         drawn = self.decoder(self.keep_class(y_pred["capsules"], y))
         target = ops.reshape(ops.cast(x, "float32"), (-1, *self.encoder.input_shape[1:])) / 255
         if tuple(target.shape[1:]) != tuple(drawn.shape[1:]):
-            size = tuple(drawn.shape[1:3])
-            target = ops.image.resize(target, size, antialias=True, data_format="channels_last")
+            target = resize(target, *drawn.shape[1:3])
         # A Loss object applies the sample weights and divides among replicas; a raw mean does not.
         error = _SummedSquaredError(name="reconstruction")(target, drawn, sample_weight)
         return loss + self.weight * error

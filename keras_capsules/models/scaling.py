@@ -10,6 +10,7 @@ import numpy as np
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._sublayers import flat_layers
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.resizing import SmoothResizing
 
 
 class Scaling(NamedTuple):
@@ -57,17 +58,12 @@ def _find_scaling(backbone: keras.Model) -> str:
     return "none"
 
 
-def prepared(x: Tensor, takes: Shape, scaling: Scaling, by_layer: bool = False) -> Tensor:
-    """Images in 0..255, brought to the shape that a backbone `takes`, and scaled.
-
-    On Keras 3.15 a `Resizing` layer hands its default, `training=True`, to the layers after it in a
-    plain `model(x)`. So only the models that have always held one are resized `by_layer`.
-    """
+def prepared(x: Tensor, takes: Shape, scaling: Scaling) -> Tensor:
+    """Images in 0..255, brought to the shape that a backbone `takes`, and scaled."""
     if None not in takes[:2] and x.shape[1:3] != takes[:2]:
-        if by_layer:
-            x = keras.layers.Resizing(*takes[:2], antialias=True, name="resize")(x)
-        else:
-            x = keras.ops.image.resize(x, takes[:2], antialias=True, data_format="channels_last")
+        x = SmoothResizing(*takes[:2], antialias=True, data_format="channels_last", name="resize")(
+            x
+        )
     if (x.shape[3], takes[2]) == (1, 3):
         x = keras.layers.Concatenate(name="grey_to_rgb")([x, x, x])
     if takes[2] not in (None, x.shape[3]):

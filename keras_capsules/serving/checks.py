@@ -46,18 +46,24 @@ def check_portable(function: Any) -> None:
             )
 
 
+def on_cpu() -> Any:
+    """A recent GPU multiplies in TF32, whose errors of 1e-3 would fail a good export."""
+    return tf.device("CPU:0")
+
+
 def check_scores(model: keras.Model, exported: Callable[[tf.Tensor], Iterable[Any]]) -> None:
     """`exported` gives the scores of each of the reloaded export's signatures."""
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
     tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
     for count in BATCH_SIZES:
-        inputs = trial_inputs(model, count)
-        expected = call(model, inputs).numpy()
+        with on_cpu():
+            inputs = trial_inputs(model, count)
+            expected, found = call(model, inputs).numpy(), list(exported(inputs))
         if not np.isfinite(expected).all():
             raise InputError(
                 "The model's scores are not finite, so it is not exported. Retrain it."
             )
-        for scores in map(np.asarray, exported(inputs)):
+        for scores in map(np.asarray, found):
             if not np.allclose(scores, expected, tolerance, tolerance):
                 raise InputError(
                     f"The export's scores differ from the model's by up to "

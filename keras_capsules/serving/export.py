@@ -17,6 +17,7 @@ from keras_capsules.models.parts import classifier_of
 from keras_capsules.runs.decision import decision_for
 from keras_capsules.runs.run import Run
 from keras_capsules.serving.converted import write_litert, write_onnx
+from keras_capsules.serving.model_list import list_model
 from keras_capsules.serving.saved_model import write_saved_model
 from keras_capsules.serving.servable import Servable
 
@@ -48,7 +49,8 @@ def export(
 
     Args:
         run_or_model: A run, a run folder, or a Keras model from raw inputs to scores.
-        to: The model's folder, TF Serving's `model_base_path`.
+        to: The model's folder, TF Serving's `model_base_path`. A SavedModel is also added to the
+            server's list, `models.config`, in the folder above.
         class_names: In the order of the scores. The default is the run's, or `"0"`, `"1"`, ...
         thresholds: For multi-label models, the score above which each class is in the further
             output `labels`. The default is the run's.
@@ -79,7 +81,10 @@ def export(
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=base))
             write(servable, partial := Path(scratch) / "model")
         # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
-        return partial.rename(_version_folder(base, version, format))
+        folder = partial.rename(_version_folder(base, version, format))
+    if write is write_saved_model:
+        list_model(base)
+    return folder
 
 
 @contextmanager

@@ -6,7 +6,13 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from keras_capsules.serving.checks import BATCH_SIZES, check_portable, check_scores, lookup_layers
+from keras_capsules.serving.checks import (
+    BATCH_SIZES,
+    check_portable,
+    check_scores,
+    lookup_layers,
+    on_cpu,
+)
 from keras_capsules.serving.servable import Servable
 from keras_capsules.serving.signatures import Signature, signatures_of, trial_inputs
 from keras_capsules.serving.warmup import write_warmup
@@ -27,7 +33,8 @@ def write_saved_model(servable: Servable, folder: Path) -> None:
     servable.decision.write(extra)
     write_warmup(extra, _requests(signatures, model))
 
-    loaded = tf.saved_model.load(str(folder))
+    with on_cpu():
+        loaded = tf.saved_model.load(str(folder))
 
     def scores(inputs: tf.Tensor) -> Iterator[tf.Tensor]:
         for name, signature in signatures.items():

@@ -7,7 +7,7 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.ops import vote_forms
 from processes import python
-from support import assert_close, gradients, normal, to_numpy
+from support import assert_close, assert_runs_under_xla, gradients, normal, to_numpy
 
 CAPSULES, IMAGE, GRID, POSES = (7, 4), (6, 7, 2), (4, 5, 2, 3), (3, 2, 5, 9)
 WEIGHTS = {
@@ -230,3 +230,11 @@ np.savez(sys.argv[1] + "/found.npz", *map(keras.ops.convert_to_numpy, (scores, l
     scores, loss = np.load(tmp_path / "found.npz").values()
     assert_close(scores, model(x))
     assert_close(loss, model.compute_loss(x, y, model(x), training=False), 1e-4)
+
+
+@pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="JAX always uses XLA")
+@each_case
+def test_trains_and_predicts_under_xla(case):
+    layer, shape = make(case)
+    layers = [keras.layers.Dense(shape[-1]), layer, keras.layers.Flatten(), keras.layers.Dense(2)]
+    assert_runs_under_xla(keras.Sequential([keras.Input(shape), *layers]), normal(4, *shape) / 2)

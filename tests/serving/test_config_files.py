@@ -1,0 +1,60 @@
+"""Every config file that we write or show, in TF Serving's own messages."""
+
+import re
+
+import pytest
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
+
+from keras_capsules.serving.model_list import list_model
+from support import ROOT
+
+PAGE = (ROOT / "docs" / "serving.md").read_text("utf-8")
+MODELS, BATCHING = re.findall(r"```textproto\n(.*?)```", PAGE, re.S)
+
+
+def listed(text):
+    models = text_format.Parse(text, ModelServerConfig()).model_config_list.config
+    assert {model.model_platform for model in models} == {"tensorflow"}
+    return [(model.name, model.base_path) for model in models]
+
+
+def test_the_list_is_the_one_that_the_docs_show(tmp_path):
+    for name in ("clothes", "questions", "clothes"):
+        list_model(tmp_path / name)
+    assert (tmp_path / "models.config").read_text() == MODELS
+    assert listed(MODELS) == [("clothes", "/models/clothes"), ("questions", "/models/questions")]
+
+
+def test_an_export_lists_itself(image_run, exported):
+    folder = exported(image_run).parent
+    assert (folder.name, f"/models/{folder.name}") in listed(
+        (folder.parent / "models.config").read_text()
+    )
+
+
+def test_what_the_user_wrote_stays(tmp_path):
+    own = """# name: "b"
+model_config_list: { config { name: 'a' base_path: "/x}" model_platform: "tensorflow" } # Old
+} # }
+"""
+    (file := tmp_path / "models.config").write_text(own)
+    odd = 'é "\\'
+    for name in ("a", "b", odd, odd):
+        list_model(tmp_path / name)
+    assert listed(file.read_text()) == [("a", "/x}"), ("b", "/models/b"), (odd, f"/models/{odd}")]
+    assert re.sub(r"  config .*\n", "", file.read_text()) == own
+
+    file.write_text("Something else")
+    with pytest.warns(UserWarning, match="add it to .* yourself"):
+        list_model(tmp_path / "c")
+    assert file.read_text() == "Something else"
+
+
+def test_the_batching_settings_take_a_large_request():
+    module = "tensorflow_serving.servables.tensorflow.session_bundle_config_pb2"
+    messages = pytest.importorskip(module, reason="tensorflow-serving-api lacks this message")
+    found = text_format.Parse(BATCHING, messages.BatchingParameters())
+    assert found.enable_large_batch_splitting.value
+    room = found.max_enqueued_batches.value * found.max_execution_batch_size.value
+    assert 64 < found.max_batch_size.value <= room
