@@ -8,7 +8,7 @@ import keras
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.consistency import consistency, sums_by_component
+from keras_capsules.ops.consistency import ByComponent, consistency
 from keras_capsules.ops.numerics import length, squash
 from keras_capsules.ops.votes import Votes
 
@@ -64,9 +64,8 @@ class ConsistencyRouting(Routing):
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         if self.logits == "length":
             return super().route(votes)
-        s, c = sums_by_component(
-            votes.values(), votes.scale, self.iterations, self.leaky, self.clip_range
-        )
+        rule = ByComponent(self.iterations, self.leaky, self.clip_range)
+        s, c = rule.sums(votes.values(), votes.scale, votes.training)
         return squash(votes.normalize(s)), c
 
     def _stable_sum_length(self, divisor: int) -> float:

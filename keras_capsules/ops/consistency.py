@@ -1,9 +1,18 @@
 """The maths of cognitive-consistency routing."""
 
+from typing import Any, NamedTuple
+
+import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
+from keras_capsules.ops.dispatch import by_batch_size
+from keras_capsules.ops.gradients import with_gradient
 from keras_capsules.ops.numerics import softmax, squash
+
+# The votes of one chunk. The few tensors of this size that are in use then stay in the cache.
+VALUES_AT_ONCE = 3 * 2**18
+_FEWEST_CHUNKS = 4
 
 
 def consistency(output_size: Tensor, vote_size: Tensor) -> Tensor:
@@ -11,20 +20,85 @@ def consistency(output_size: Tensor, vote_size: Tensor) -> Tensor:
     return output_size * vote_size * ops.cos(ops.square(output_size - vote_size))
 
 
-def sums_by_component(
-    values: Tensor, scale: Tensor, passes: int, leaky: bool, clip_range: tuple[float, float]
-) -> tuple[Tensor, Tensor]:
-    """Routes the votes (b, j, i, e) with one logit a component, where `|·|` is the absolute value.
+class ByComponent(NamedTuple):
+    """Routing with one logit a component, where `|·|` is the absolute value."""
 
-    Returns the last pass's sums (b, j, e), and its coupling's mean over components (b, j, i).
-    """
-    # The order that the votes were made in, which keeps the long batch axis innermost.
-    votes, scale = ops.transpose(values, (2, 3, 1, 0)), ops.reshape(scale, (-1,))
-    sizes = ops.abs(votes)
-    b = ops.clip(votes, *clip_range)
-    for remaining in reversed(range(passes)):
-        c = softmax(b, 2, leaky)
-        s = ops.sum(c * votes, axis=0) * scale  # (e, j, b)
-        if remaining:
-            b = b + consistency(ops.abs(squash(s, axis=0)), sizes)
-    return ops.transpose(s), ops.transpose(ops.mean(c, axis=1))
+    passes: int
+    leaky: bool
+    clip_range: tuple[float, float]
+
+    def sums(self, values: Tensor, scale: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        """From the votes (b, j, i, e) and their scale (b, 1, 1), to the last pass's sums (b, j, e)
+        and its coupling's mean over components (b, j, i)."""
+        if not training or None in values.shape[1:]:
+            return self._at_once(values, scale)
+        _, outputs, inputs, dim = values.shape
+        rows = max(1, VALUES_AT_ONCE // (outputs * inputs * dim))
+        return by_batch_size(
+            values,
+            _FEWEST_CHUNKS * rows,
+            lambda: self._at_once(values, scale),
+            lambda: self._in_chunks(values, scale, rows),
+            training,
+        )
+
+    def _at_once(self, values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        # The order that the votes were made in, which keeps the long batch axis innermost.
+        votes = ops.transpose(values, (2, 3, 1, 0))
+        s, c = self._routed(votes, ops.reshape(scale, (-1,)), i=0, e=1, j=2)
+        return ops.transpose(s), ops.transpose(c)
+
+    def _in_chunks(self, values: Tensor, scale: Tensor, most: int) -> tuple[Tensor, Tensor]:
+        """The backward pass would keep twenty tensors of the votes' size. It makes each chunk's
+        again instead, which costs less than fetching them from memory."""
+        rows, outputs, inputs, dim = ops.shape(values)
+        chunks = (rows + most - 1) // most
+
+        def chunked(x: Tensor) -> Tensor:
+            padded = ops.pad(x, [[0, chunks * most - rows], [0, 0], [0, 0], [0, 0]])
+            return ops.reshape(padded, (-1, most, *x.shape[1:]))
+
+        routed = keras.remat(
+            lambda votes, scale: self._routed(votes, scale, j=1, e=2, i=3, by_hand=True)
+        )
+        parts = chunked(ops.transpose(values, (0, 1, 3, 2))), chunked(scale[..., None])
+        s, c = ops.map(lambda chunk: routed(*chunk), parts)
+        return ops.reshape(s, (-1, outputs, dim))[:rows], ops.reshape(c, (-1, outputs, inputs))[
+            :rows
+        ]
+
+    def _routed(
+        self, votes: Tensor, scale: Tensor, i: int, j: int, e: int, by_hand: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The letters say where the axes are. Gradients `by_hand` take fewer steps."""
+
+        def clipped(x: Tensor) -> Tensor:
+            return ops.clip(x, *self.clip_range)
+
+        def clipped_gradient(x: Tensor, upstream: Tensor) -> tuple[Tensor]:
+            return (upstream * ops.cast(ops.equal(clipped(x), x), upstream.dtype),)
+
+        def pooled(b: Tensor, x: Tensor) -> Tensor:
+            return ops.sum(softmax(b, j, self.leaky) * x, axis=i, keepdims=True)
+
+        def pooled_gradient(b: Tensor, x: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
+            c = softmax(b, j, self.leaky)
+            by_vote = c * upstream
+            shares = by_vote * x
+            return shares - c * ops.sum(shares, axis=j, keepdims=True), by_vote
+
+        def update_gradient(w: Tensor, a: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
+            gap = w - a
+            along = upstream * ops.cos(ops.square(gap))
+            turning = upstream * a * ops.sin(ops.square(gap)) * gap * (2 * w)
+            return ops.sum(along * a - turning, axis=i, keepdims=True), along * w + turning
+
+        steps: list[Any] = [clipped, pooled, consistency]
+        if by_hand:
+            gradients: list[Any] = [clipped_gradient, pooled_gradient, update_gradient]
+            steps = [with_gradient(g)(step) for g, step in zip(gradients, steps, strict=True)]
+        start, pool, update = steps
+        b, sizes = start(votes), ops.abs(votes)
+        for _ in range(self.passes - 1):
+            b = b + update(ops.abs(squash(pool(b, votes) * scale, axis=e)), sizes)
+        return ops.squeeze(pool(b, votes) * scale, i), ops.mean(softmax(b, j, self.leaky), axis=e)

@@ -2,17 +2,17 @@
 
 import math
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_capsules._types import Tensor
 from keras_capsules.ops.bilinear import AxisPlan, plan_axis
-from keras_capsules.ops.dispatch import by_batch_size
+from keras_capsules.ops.dispatch import by_batch_size, on_tensorflow_s_cpu
 from keras_capsules.ops.numerics import dtype_of, widen
 
 # Of writing and reading one transformed value, and of the further ops.
 _MOVE_COST, _SETUP_COST = 40, 2e7
+_MOST_VALUES_AT_ONCE = 2**23
 
 
 def convolved(
@@ -46,9 +46,7 @@ def convolved(
 def _may_transform(algorithm: str, images: Tensor) -> bool:
     if algorithm != "auto":
         return algorithm == "transform"
-    # Only here has it been measured.
-    on_tensorflow = keras.config.backend() == "tensorflow" and dtype_of(images) == "float32"
-    return on_tensorflow and not keras.distribution.list_devices("gpu")
+    return dtype_of(images) == "float32" and on_tensorflow_s_cpu()
 
 
 def transform_conv(images: Tensor, kernel: Tensor, rows: AxisPlan, columns: AxisPlan) -> Tensor:
@@ -56,12 +54,23 @@ def transform_conv(images: Tensor, kernel: Tensor, rows: AxisPlan, columns: Axis
     channels, filters = kernel.shape[2:]
     p, q, s, t = len(rows.taps), len(columns.taps), rows.tiles, columns.tiles
 
-    x = _on_both_axes(rows.inputs, columns.inputs, ops.transpose(widen(images), (1, 2, 0, 3)))
-    x = ops.reshape(_swap_middle(x, p, s, q, t), (p * q, -1, channels))
-    k = _on_both_axes(rows.taps, columns.taps, widen(kernel))
-    y = ops.matmul(x, ops.reshape(k, (p * q, channels, filters)))  # (p·q, s·t·b, f)
-    y = ops.reshape(_swap_middle(y, p, q, s, t), (p * s, q * t, -1))
-    y = _on_both_axes(rows.outputs, columns.outputs, y)
+    def along_columns(x: Tensor, k: Tensor) -> Tensor:
+        """The rest of the work, for some of the products along the rows."""
+        n = k.shape[0]
+        x = ops.reshape(_swap_middle(_along(columns.inputs, x), n, s, q, t), (n * q, -1, channels))
+        y = ops.matmul(x, ops.reshape(_along(columns.taps, k), (n * q, channels, filters)))
+        return _along(columns.outputs, ops.reshape(_swap_middle(y, n, q, s, t), (n * s, q * t, -1)))
+
+    x = _along_first(
+        rows.inputs, ops.transpose(widen(images), (1, 2, 0, 3)), columns.inputs.shape[1]
+    )
+    k = _along_first(rows.taps, widen(kernel), kernel.shape[1])
+    if p * q * channels * filters > _MOST_VALUES_AT_ONCE:
+        # The parts stay in the cache, and one's products run while another's threads wait.
+        y = ops.concatenate(list(map(along_columns, ops.split(x, p), ops.split(k, p))))
+    else:
+        y = along_columns(x, k)
+    y = _along_first(rows.outputs, y, len(columns.outputs))
     y = ops.reshape(y, (len(rows.outputs), len(columns.outputs), -1, filters))
     return ops.transpose(y, (2, 0, 1, 3))
 
@@ -83,11 +92,15 @@ def break_even_batch(
     return once / (direct - a_row) if a_row < direct else math.inf
 
 
-def _on_both_axes(first: np.ndarray, second: np.ndarray, x: Tensor) -> Tensor:
-    """Multiplies the first two axes of `x` by a matrix each, and flattens the others."""
-    x = ops.matmul(ops.convert_to_tensor(first, x.dtype), ops.reshape(x, (first.shape[1], -1)))
-    x = ops.reshape(x, (len(first), second.shape[1], -1))
-    return ops.matmul(ops.convert_to_tensor(second[None], x.dtype), x)
+def _along_first(matrix: np.ndarray, x: Tensor, second: int) -> Tensor:
+    """Multiplies the first axis of `x` by a matrix, and flattens those after the `second`."""
+    x = ops.matmul(ops.convert_to_tensor(matrix, x.dtype), ops.reshape(x, (matrix.shape[1], -1)))
+    return ops.reshape(x, (len(matrix), second, -1))
+
+
+def _along(matrix: np.ndarray, x: Tensor) -> Tensor:
+    """Multiplies the second of three axes by a matrix."""
+    return ops.matmul(ops.convert_to_tensor(matrix[None], x.dtype), x)
 
 
 def _swap_middle(x: Tensor, *sizes: int) -> Tensor:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
@@ -22,6 +23,11 @@ def single_path() -> Iterator[None]:
         yield
     finally:
         _SMALL_PATH_ONLY.reset(token)
+
+
+def on_tensorflow_s_cpu() -> bool:
+    """The shortcuts that suit its kernels have been measured nowhere else."""
+    return keras.config.backend() == "tensorflow" and not keras.distribution.list_devices("gpu")
 
 
 def by_batch_size(

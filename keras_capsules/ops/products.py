@@ -2,11 +2,12 @@
 
 Both are derivatives of one form, which is linear in each of its four arguments:
 
-    T(u, W, c, v) = Σ c_jbi u_dbi W_djei v_jbe       agreement = ∂T/∂c     weighted_sum = ∂T/∂v
+    T(u, W, c, v) = Σ c_jib u_dib W_jdie v_jeb       agreement = ∂T/∂c     weighted_sum = ∂T/∂v
 
 So the gradient of either is again a derivative of `T`, with the upstream gradient in the place of
-the missing argument. Summing over `d` in a loop keeps every temporary at (j, b, i). Automatic
-differentiation would store all `d` of them; by hand they are made again, which is also quicker.
+the missing argument. By hand, each matrix product has its operands the quick way round.
+
+Shapes: u (d, i, b), w (j, d·i, e), c (j, i, b) and v (j, e, b).
 """
 
 from keras import ops
@@ -15,57 +16,55 @@ from keras_capsules._types import Tensor
 from keras_capsules.ops.gradients import with_gradient
 
 
-def _queries(w: Tensor, v: Tensor) -> list[Tensor]:
-    """`(W_ij v_j)_d`, as d × (j, b, i)."""
-    return [ops.matmul(v, w_d) for w_d in ops.unstack(w)]
+def _queries(u: Tensor, w: Tensor, v: Tensor) -> Tensor:
+    """`(W_ij v_j)_d`, as (j, d, i·b)."""
+    return ops.reshape(ops.matmul(w, v), (w.shape[0], u.shape[0], -1))
 
 
-def _weighted_inputs(u: Tensor, c: Tensor) -> list[Tensor]:
-    """`c_ij u_id`, as d × (j, b, i)."""
-    return [c * u_d for u_d in ops.unstack(u)]
+def _weighted_inputs(u: Tensor, c: Tensor) -> Tensor:
+    """`c_ij u_id`, as (j, d·i, b)."""
+    return ops.reshape(_flat(c)[:, None] * _flat(u), (c.shape[0], u.shape[0] * u.shape[1], -1))
 
 
-def _by_coupling(queries: list[Tensor], u: Tensor) -> Tensor:
-    return sum(q * u_d for q, u_d in zip(queries, ops.unstack(u), strict=True))
+def _by_coupling(queries: Tensor, u: Tensor) -> Tensor:
+    return ops.reshape(ops.sum(queries * _flat(u), axis=1), (queries.shape[0], u.shape[1], -1))
 
 
-def _by_output(weighted: list[Tensor], w: Tensor) -> Tensor:
-    pairs = zip(weighted, ops.unstack(w), strict=True)
-    return sum(ops.matmul(x, ops.transpose(w_d, (0, 2, 1))) for x, w_d in pairs)
+def _by_input(queries: Tensor, c: Tensor) -> Tensor:
+    summed = ops.sum(queries * _flat(c)[:, None], axis=0)
+    return ops.reshape(summed, (queries.shape[1], c.shape[1], -1))
 
 
-def _by_input(queries: list[Tensor], c: Tensor) -> Tensor:
-    return ops.stack([ops.sum(q * c, axis=0) for q in queries])
+def _by_output(weighted: Tensor, w: Tensor) -> Tensor:
+    return ops.matmul(ops.transpose(w, (0, 2, 1)), weighted)
 
 
-def _by_kernel(weighted: list[Tensor], v: Tensor) -> Tensor:
-    v = ops.transpose(v, (0, 2, 1))
-    return ops.stack([ops.matmul(v, x) for x in weighted])
+def _by_kernel(weighted: Tensor, v: Tensor) -> Tensor:
+    return ops.matmul(weighted, ops.transpose(v, (0, 2, 1)))
 
 
-def _after(x: Tensor, upstream: Tensor) -> Tensor:
-    """`x`, once `upstream` exists. Otherwise the graph optimiser reuses the forward temporaries."""
-    return x + 0 * ops.sum(upstream[:1, :1, :1])
+def _flat(x: Tensor) -> Tensor:
+    return ops.reshape(x, (x.shape[0], -1))
 
 
 def _agreement_gradient(u: Tensor, w: Tensor, v: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+    c = ops.reshape(c, (w.shape[0], u.shape[1], -1))  # A gradient may have lost its shape.
     weighted = _weighted_inputs(u, c)
-    return _by_input(_queries(w, _after(v, c)), c), _by_kernel(weighted, v), _by_output(weighted, w)
+    return _by_input(_queries(u, w, v), c), _by_kernel(weighted, v), _by_output(weighted, w)
 
 
 def _weighted_sum_gradient(u: Tensor, w: Tensor, c: Tensor, v: Tensor) -> tuple[Tensor, ...]:
-    queries = _queries(w, v)
-    weighted = _weighted_inputs(u, _after(c, v))
-    return _by_input(queries, c), _by_kernel(weighted, v), _by_coupling(queries, u)
+    queries = _queries(u, w, v)
+    return _by_input(queries, c), _by_kernel(_weighted_inputs(u, c), v), _by_coupling(queries, u)
 
 
 @with_gradient(_agreement_gradient)
 def agreement(u: Tensor, w: Tensor, v: Tensor) -> Tensor:
-    """`û_ij · v_j`: (d, b, i), (d, j, e, i) and (j, b, e) to (j, b, i)."""
-    return _by_coupling(_queries(w, v), u)
+    """`û_ij · v_j`, as (j, i, b)."""
+    return _by_coupling(_queries(u, w, v), u)
 
 
 @with_gradient(_weighted_sum_gradient)
 def weighted_sum(u: Tensor, w: Tensor, c: Tensor) -> Tensor:
-    """`Σ_i c_ij û_ij`: (d, b, i), (d, j, e, i) and (j, b, i) to (j, b, e)."""
+    """`Σ_i c_ij û_ij`, as (j, e, b)."""
     return _by_output(_weighted_inputs(u, c), w)

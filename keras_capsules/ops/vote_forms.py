@@ -13,25 +13,26 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
-import keras
 from keras import ops
 
 from keras_capsules._types import Tensor
 from keras_capsules.ops import contractions, products
-from keras_capsules.ops.dispatch import by_batch_size
+from keras_capsules.ops.dispatch import by_batch_size, on_tensorflow_s_cpu
 from keras_capsules.ops.numerics import dtype_of, length, safe_sqrt, widen
 
 # Up to here the votes fit in a processor's cache, and storing them takes the fewest steps.
 MOST_STORED_VALUES = 2**21
 # From inputs this many times as wide as the outputs, the votes are smaller than `Σ_i c_ij u_i`.
 _MUCH_WIDER = 32
+# Outside these bounds, taking the outputs one by one would only swell the graph.
+_FEWEST_VALUES_APART, _MOST_OUTPUTS_APART = 512, 32
 
 
 class Form(Protocol):
     """Each form takes and gives tensors in the order of axes that is quickest for it."""
 
     order: tuple[int, int, int]
-    """The transposition to and from (b, j, i) for pairs, and (b, j, e) for outputs."""
+    """The transposition from (b, j, i) for pairs, and (b, j, e) for outputs."""
 
     def total(self) -> Tensor:
         """`Σ_i û_ij`."""
@@ -80,34 +81,44 @@ class SharedVotes:
 
 
 class PerInputVotes:
-    """Votes from a kernel of shape (i, j, d, e). Nothing is larger than (j, b, i)."""
+    """Votes from a kernel of shape (i, j, d, e). Nothing is larger than (j, d, i, b)."""
 
-    order = (1, 0, 2)
+    order = (1, 2, 0)
 
     def __init__(self, u: Tensor, kernel: Tensor) -> None:
         self.inputs, self.kernel, self.dtype = u, kernel, dtype_of(u)
-        self.u = ops.transpose(u, (2, 0, 1))  # (d, b, i)
-        self.w = ops.transpose(ops.cast(kernel, self.dtype), (2, 1, 3, 0))  # (d, j, e, i)
+        inputs, outputs, width, dim = kernel.shape
+        self.u = ops.transpose(u)  # (d, i, b)
+        w = ops.transpose(ops.cast(kernel, self.dtype), (1, 2, 0, 3))
+        # One output's temporaries fit in the cache, and TensorFlow runs several such at once.
+        is_long = inputs * width >= _FEWEST_VALUES_APART
+        apart = is_long and outputs <= _MOST_OUTPUTS_APART and on_tensorflow_s_cpu()
+        self.parts = ops.split(ops.reshape(w, (outputs, -1, dim)), outputs if apart else 1)
 
     def total(self) -> Tensor:
         inputs, outputs, width, dim = self.kernel.shape
-        w = ops.transpose(ops.reshape(self.w, (width, outputs * dim, inputs)), (0, 2, 1))
-        total = ops.sum(widen(ops.matmul(self.u, w)), axis=0)
-        return ops.transpose(ops.reshape(total, (-1, outputs, dim)), (1, 0, 2))
+        w = ops.transpose(ops.cast(self.kernel, self.dtype), (0, 2, 1, 3))
+        u = ops.reshape(self.inputs, (-1, inputs * width))
+        total = widen(ops.matmul(u, ops.reshape(w, (inputs * width, outputs * dim))))
+        return ops.reshape(ops.transpose(total), (outputs, dim, -1))
 
     def weighted_sum(self, c: Tensor) -> Tensor:
-        return widen(products.weighted_sum(self.u, self.w, ops.cast(c, self.dtype)))
+        return self._product(products.weighted_sum, c)
 
     def agreement(self, v: Tensor) -> Tensor:
-        return widen(products.agreement(self.u, self.w, ops.cast(v, self.dtype)))
+        return self._product(products.agreement, v)
+
+    def _product(self, product: Callable[..., Tensor], x: Tensor) -> Tensor:
+        pairs = zip(self.parts, ops.split(ops.cast(x, self.dtype), len(self.parts)), strict=True)
+        return widen(ops.concatenate([product(self.u, w, part) for w, part in pairs]))
 
     def lengths(self) -> Tensor:
-        u = ops.transpose(widen(self.u), (2, 0, 1))  # (i, d, b)
+        u = ops.transpose(widen(self.u), (1, 0, 2))  # (i, d, b)
         if _gram_pays(self.kernel):
             squares = ops.matmul(_gram(self.kernel), _outer_products(u))
         else:
             squares = ops.sum(ops.square(_batch_last_votes(u, self.kernel)), axis=1)
-        return safe_sqrt(ops.transpose(squares, (1, 2, 0)))
+        return safe_sqrt(ops.transpose(squares, (1, 0, 2)))
 
     def values(self) -> Tensor:
         return _values(self.inputs, self.kernel)
@@ -151,10 +162,7 @@ class BatchLastVotes:
     def __init__(self, votes: Tensor, training: bool) -> None:
         self.votes, self.training = widen(votes), training
         # Compilers fuse the products themselves, and converters need a constant depthwise kernel.
-        may_fuse = training and keras.config.backend() == "tensorflow"
-        self.fused = (
-            may_fuse and votes.shape[0] is not None and not keras.distribution.list_devices("gpu")
-        )
+        self.fused = training and votes.shape[0] is not None and on_tensorflow_s_cpu()
 
     def total(self) -> Tensor:
         return ops.sum(self.votes, axis=0)

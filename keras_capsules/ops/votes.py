@@ -101,11 +101,11 @@ class Votes:
         checked = (
             self._checked(x, self._dim, "`agreement` takes outputs", "e") for x in (v, *more)
         )
-        return self._turned(self._form.agreement(reduce(ops.add, map(self._turned, checked))))
+        return self._turned_back(self._form.agreement(reduce(ops.add, map(self._turned, checked))))
 
     def lengths(self) -> Tensor:
         """`|û_ij|`, (B, J, N)."""
-        return self._turned(self._form.lengths())
+        return self._turned_back(self._form.lengths())
 
     def values(self) -> Tensor:
         """`û_ij`, (B, J, N, e). Only this stores the votes, so it costs time and memory."""
@@ -126,12 +126,12 @@ class Votes:
             self._uniform = b + 1 / (self._outputs + self._leaky)
             return self._uniform
         b = self._checked(b, self._voters.number, "`softmax` takes logits", "N")
-        return self._turned(softmax(self._turned(b), self._form.order[1], self._leaky))
+        return self._turned_back(softmax(self._turned(b), self._form.order.index(1), self._leaky))
 
     def squash(self, s: Tensor) -> Tensor:
         """`kc.ops.squash` of (B, J, e), which on a grid is quicker this way."""
         s = self._checked(s, self._dim, "`squash` takes sums", "e")
-        return self._turned(squash(self._turned(s), self._form.order[2]))
+        return self._turned_back(squash(self._turned(s), self._form.order.index(2)))
 
     def normalize(self, s: Tensor) -> Tensor:
         """Batch normalisation of (B, J, e), if the layer has it. Call it once, in the last pass."""
@@ -140,8 +140,12 @@ class Votes:
     def _turned(self, x: Tensor) -> Tensor:
         return x if self._form.order == (0, 1, 2) else ops.transpose(x, self._form.order)
 
+    def _turned_back(self, x: Tensor) -> Tensor:
+        back = tuple(map(self._form.order.index, range(3)))
+        return x if back == (0, 1, 2) else ops.transpose(x, back)
+
     def _scaled(self, sums: Tensor) -> Tensor:
-        return self._turned(sums * self._turned(self.scale) if self._scale_by_count else sums)
+        return self._turned_back(sums * self._turned(self.scale) if self._scale_by_count else sums)
 
     def _checked(self, x: Tensor, last: Tensor | int, what: str, letter: str) -> Tensor:
         check_shape(x, (self._voters.rows, self._outputs, last), f"{what} (B, J, {letter})")

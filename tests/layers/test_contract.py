@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.ops import vote_forms
+from keras_capsules.ops import consistency, vote_forms
 from processes import python
 from support import assert_close, assert_runs_under_xla, gradients, normal, to_numpy
 
@@ -80,6 +80,7 @@ CASES = {
     "dynamic": ("DynamicRouting", (3, 5), {}, CAPSULES),
     "dynamic, changed": ("DynamicRouting", (3, 5), ROUTING, CAPSULES),
     "consistency, many votes": ("ConsistencyRouting", (3, 8), {}, CAPSULES),
+    "by component, many votes": ("ConsistencyRouting", (3, 5), {"logits": "component"}, CAPSULES),
     "dynamic, many votes": ("DynamicRouting", (3, 5), {}, CAPSULES),
     "attention": ("AttentionRouting", (3, 5), {}, CAPSULES),
     "attention, changed": ("AttentionRouting", (3, 5), ROUTING, CAPSULES),
@@ -121,6 +122,8 @@ def _many_votes(request, monkeypatch):
     """Sends the cases so named down the path of large layers."""
     if "many votes" in request.node.name:
         monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(consistency, "VALUES_AT_ONCE", 0)
+        monkeypatch.setattr(consistency, "_FEWEST_CHUNKS", 0)
 
 
 def make(case):

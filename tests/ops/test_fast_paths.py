@@ -10,7 +10,7 @@ import tensorflow as tf
 import keras_capsules as kc
 from benchmarks import measuring
 from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
-from keras_capsules.ops import vote_forms
+from keras_capsules.ops import consistency, convolution, vote_forms
 from keras_capsules.serving.checks import op_names
 from support import assert_close, normal
 
@@ -111,9 +111,39 @@ def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monk
 
     expected = derivatives(tf.constant(x))
     monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 2 * 7 * 3 * 5)
+    monkeypatch.setattr(vote_forms, "_FEWEST_VALUES_APART", 0 if training else 99)
     for function in (derivatives, tf.function(derivatives, [tf.TensorSpec((None, 7, 4))])):
         for found, wanted in zip(function(tf.constant(x)), expected, strict=True):
             assert_close(found, wanted, 1e-4)
+
+
+def test_routing_by_component_in_chunks_equals_that_at_once(monkeypatch):
+    options = {"leaky": True, "scale_by_count": True, "return_coupling": True}
+    layer = kc.layers.ConsistencyRouting(3, 5, logits="component", **options)
+    x, mask = tf.constant(normal(11, 7, 4)), tf.constant(normal(11, 7, seed=1) < 1)
+    layer.build(x.shape)
+
+    def results(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            v, c = layer(x, mask=mask, training=True)
+            value = tf.reduce_sum(v**2) + tf.reduce_sum(c**2)
+        return [v, c, *tape.gradient(value, [x, layer.kernel])]
+
+    expected = results(x)
+    monkeypatch.setattr(consistency, "VALUES_AT_ONCE", 2 * 7 * 3 * 5)
+    graph = tf.function(results, [tf.TensorSpec((None, 7, 4))], autograph=False)
+    assert any("While" in op for op in op_names(graph.get_concrete_function()))
+    for function in (results, graph):
+        for found, wanted in zip(function(x), expected, strict=True):
+            assert_close(found, wanted, 1e-4)
+
+
+def test_a_transform_in_parts_equals_the_direct_convolution(monkeypatch):
+    monkeypatch.setattr(convolution, "_MOST_VALUES_AT_ONCE", 0)
+    images, kernel = tf.constant(normal(2, 17, 30, 3)), tf.constant(normal(3, 5, 3, 4, seed=1))
+    found = convolution.convolved(images, kernel, (1, 2), "same", "transform", True)
+    assert_close(found, tf.nn.conv2d(images, kernel, (1, 2), "SAME"), 1e-3)
 
 
 def test_the_benchmarks_training_step_trains():
