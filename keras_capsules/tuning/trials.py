@@ -60,6 +60,7 @@ def default_hypermodel(
     data: Data, settings: Settings, arguments: Arguments, space: Mapping[str, Any] | None
 ) -> CapsuleHyperModel:
     builder, model = builder_for(data, settings, arguments), named_model(settings.model, data.kind)
+    model = model._replace(learning_rate=settings.learning_rate or model.learning_rate)
     classes, multi_label = len(data.class_names), task_of(data.train).multi_label
     if settings.backbone:
         builder()  # A backbone that cannot be loaded would fail every trial.

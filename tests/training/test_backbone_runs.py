@@ -10,8 +10,10 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import keras_capsules as kc
+from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.training.features import FeatureStore
+from keras_capsules.training.records import default_settings
 from support import (
     assert_close,
     at_epoch,
@@ -228,3 +230,21 @@ def test_both_stages_run_in_mixed_precision(application, tmp_path, precision):
     assert run.history[-1]["validation_accuracy"] > 0.9
     exact = kc.train(stripe_data(), tmp_path / "exact", backbone=application, epochs=1, **QUIET)
     assert run.rivals["test"] == pytest.approx(exact.rivals["test"], abs=0.04)
+
+
+def test_many_classes_of_few_texts_hide_tokens_from_the_head():
+    def defaults(classes, each):
+        texts = [f"text {n}" for n in range(classes * each)]
+        data = kc.data.load((texts, [f"c{n}" for n in range(classes)] * each), validation_split=0)
+        found = default_settings(data, {"backbone": "any"})
+        return found.token_dropout, found.learning_rate
+
+    assert defaults(20, 10) == (0.5, 0.002)
+    assert defaults(6, 10) == defaults(20, 41) == (0, 0.004)
+
+    lengths = np.full(8, 50)
+    batcher = FeatureBatcher(np.ones((400, 2)), np.arange(8) * 50, lengths, np.zeros(8), 8, 0.5)
+    [first, second] = (x.numpy().all(axis=2) for x, _ in batcher.epochs(0, 2, 0))
+    assert first[:, 0].all()
+    assert 0.4 < first.mean() < 0.6
+    assert (first != second).any()
