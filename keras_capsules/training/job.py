@@ -31,7 +31,7 @@ from keras_capsules.training.assembly import check_model_fits, precision_of
 from keras_capsules.training.distribute import strategies
 from keras_capsules.training.features import FeatureStore
 from keras_capsules.training.fitting import Fitting
-from keras_capsules.training.rivals import linear_probe
+from keras_capsules.training.rivals import linear_probe, quick_probe
 from keras_capsules.training.scoring import Scoring
 from keras_capsules.training.stages import stages_from
 from keras_capsules.training.start import Start
@@ -107,9 +107,7 @@ class Job:
             if settings.backbone and not stage.fine_tunes:
                 store = FeatureStore(features, model, self.verbose, settings.start_from)
             if store and not record.history:
-                probe, task = linear_probe(store, data, settings), task_of(data.train)
-                kept = np.array(self.start.origins) >= 0 if self.start else False
-                start_as_linear(model.layers[-2], *probe, task.neutral_sum, record.seed, kept)
+                self._start_head(model, store, data, record)
             fitting = Fitting(
                 model, data, self.folder, record, augment, self.strategy, stage, store
             )
@@ -124,6 +122,18 @@ class Job:
             if fitting.keeper.diverged:
                 return True
         return False
+
+    def _start_head(
+        self, model: keras.Model, store: FeatureStore, data: Data, record: Record
+    ) -> None:
+        """From a linear model, but for the classes that keep their capsules."""
+        if self.start:
+            probe, kept = quick_probe(store, data.train, record.settings), self.start.kept
+        else:
+            probe, kept = linear_probe(store, data, record.settings), [False]
+        start_as_linear(
+            model.layers[-2], *probe, task_of(data.train).neutral_sum, record.seed, kept
+        )
 
     def _seen(self) -> Seen:
         return Seen(marks(self.data.train), self.start.learnt if self.start else np.empty(0, "u8"))

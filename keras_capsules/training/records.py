@@ -26,7 +26,7 @@ OTHER_DATA_ADVICE = (
     "`keras-capsules inspect`, and train again into another folder."
 )
 _MANY_CLASSES, _FEW_A_CLASS = 20, 40
-_FOR_FEW_TEXTS_A_CLASS = {"token_dropout": 0.5, "learning_rate": 2e-3}
+_FOR_FEW_TEXTS_A_CLASS = {"token_dropout": 0.5, "learning_rate": 1e-3}
 
 
 def default_settings(data: Data, arguments: Arguments) -> Settings:

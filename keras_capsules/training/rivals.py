@@ -13,8 +13,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
-from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.examples import Data, Examples, subset
 from keras_capsules.data.labels import multi_hot
+from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.runs.record import RivalScore
 from keras_capsules.settings import Settings
 from keras_capsules.tasks import measures, task_of
@@ -24,6 +25,7 @@ from keras_capsules.training.weighting import example_weights
 PROBE, TF_IDF = "linear probe", "TF-IDF"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
+_QUICK_EXAMPLES_A_CLASS = 20
 # The logit of a class that the training data never shows, or with the sign turned, always does.
 _UNSEEN = -5.0
 # TF-IDF's time grows with the characters, and its SVM's with the classes too.
@@ -66,6 +68,15 @@ def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
     with store.writing() as staged:
         np.savez(staged / file.name, kernel=probe.kernel, bias=probe.bias)
     return probe
+
+
+def quick_probe(store: FeatureStore, train: Examples, settings: Settings) -> Linear:
+    """On a few examples of each class, which is enough to start the capsules of new ones."""
+    rows = balanced_sample(train, _QUICK_EXAMPLES_A_CLASS * len(train.class_names))
+    model = LogisticRegression(C=_USUAL_INVERSE_PENALTY, max_iter=300)
+    return _fitted(
+        model, store.features(train, "training").pooled[rows], subset(train, rows), settings
+    )
 
 
 def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[str, RivalScore]:

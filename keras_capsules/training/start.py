@@ -43,6 +43,7 @@ class Start:
             )
         self.given_data = data
         self.origins = positions_in(self.old.class_names, data.class_names)
+        self.kept = [origin >= 0 for origin in self.origins]
 
     @cached_property
     def learnt(self) -> np.ndarray:
@@ -124,7 +125,7 @@ class Start:
         with warnings.catch_warnings(action="ignore"):  # Training counts the texts that are cut.
             scores = old._modality.scores(old.model, some.inputs)
         answers = multi_hot(old._decision.labels(scores), len(old.class_names))
-        answers = answers[:, self.origins] * (np.array(self.origins) >= 0)
+        answers = answers[:, self.origins] * self.kept
         wrong = (answers != multi_hot(some.labels, len(self.origins))).any(axis=1).mean()
         shares = new / _NEW_FOR_ALL_EPOCHS, wrong / _WRONG_FOR_ALL_EPOCHS
         return float(np.clip(max(shares), _LEAST_SHARE_OF_EPOCHS, 1))

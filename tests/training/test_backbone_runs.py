@@ -239,7 +239,7 @@ def test_many_classes_of_few_texts_hide_tokens_from_the_head():
         found = default_settings(data, {"backbone": "any"})
         return found.token_dropout, found.learning_rate
 
-    assert defaults(20, 10) == (0.5, 0.002)
+    assert defaults(20, 10) == (0.5, 0.001)
     assert defaults(6, 10) == defaults(20, 41) == (0, 0.004)
 
     lengths = np.full(8, 50)
