@@ -47,7 +47,7 @@ def test_a_head_started_from_a_linear_model_ranks_the_classes_as_that_does():
     x, kernel, bias = normal(50, 5, 6) + 1, normal(6, 9, seed=1), normal(9, seed=2)
     features = keras.Input((5, 6))
     model = keras.Model(features, feature_head(features, 9, routing, 0.2))
-    start_as_linear(model.layers[-2], kernel, bias, 0.6, seed=0)
+    start_as_linear(model.layers[-2], kernel, bias, 0.6, seed=0, kept=False)
     mean = x.mean(axis=1)
     logits = mean / np.linalg.norm(mean, axis=1, keepdims=True) @ kernel + bias
     assert (np.argsort(to_numpy(model(x))) == np.argsort(logits)).all()

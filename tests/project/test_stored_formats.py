@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+import warnings
 from pathlib import Path
 
 import keras
@@ -24,8 +25,8 @@ from support import (
     tiny_image_model,
 )
 
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = (
-    Path(__file__).parent / f"format-{n + 1}" for n in range(4)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
+    Path(__file__).parent / f"format-{n + 1}" for n in range(5)
 )
 RELEASE = FORMAT_2 / "release"
 TEXTS = ["a good film", "dull"]
@@ -133,3 +134,30 @@ def test_a_fine_tuned_run_of_format_4_keeps_its_rival_and_resumes(application, t
     run = kc.train(stripe_data(), tmp_path, epochs=2, resume=True)
     assert run.history[:-1] == stored.history
     assert run.rivals == stored.rivals != {}
+
+
+def test_a_run_of_format_5_keeps_its_calibration_and_resumes_without_its_start(tmp_path):
+    stored = kc.load_run(unpacked("run", tmp_path, FORMAT_5))
+    for name, values in stored.predict(stripes(4, 3)[0]).items():
+        if name != "label":
+            assert_close(values, stored_scores(name, FORMAT_5))
+    run = kc.train(kc.data.load(stripes(180)), tmp_path, epochs=3, resume=True)
+    assert (run.history[:2], run.calibrated) == (stored.history, True)
+    model = keras.saving.load_model(FORMAT_5 / "resizing.keras")
+    assert_close(model(stripes(2)[0].astype("float32")), stored_scores("resizing", FORMAT_5))
+
+
+def test_an_earlier_run_is_calibrated_later_and_started_from(tmp_path):
+    run = kc.load_run(unpacked("image", tmp_path / "old"))
+    own = kc.data.load(stripes(90), class_names=STRIPE_NAMES, **kc.data_options(run.path))
+    with pytest.raises(kc.InputError, match=f"only {len(own.validation)} of these 90"):
+        run.calibrate(own)
+    with warnings.catch_warnings(action="ignore"):  # It may do suspiciously well on them.
+        run.calibrate(stripes(45, 6))
+    found = kc.load_run(run.path).predict(stripes(2)[0])
+    assert_close(found["scores"], stored_scores("image", RELEASE), 1e-4)
+    served = tf.saved_model.load(kc.export(run.path, tmp_path / "served")).signatures
+    outputs = served["serving_default"](image=stripes(2)[0].astype("float32"))
+    assert_close(outputs["confidence"], found["confidence"], 1e-3)
+    with pytest.warns(UserWarning, match="does not record what it was trained on"):
+        kc.train(kc.data.load(stripes(30, 7)), tmp_path / "new", start_from=run, epochs=1)
