@@ -143,7 +143,7 @@ class Task(ABC):
 
     def report(self, labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
         columns = metrics.precision_recall_fscore_support(
-            labels, predicted, labels=range(len(class_names)), zero_division=0
+            labels, predicted, labels=range(len(class_names)), average=None, zero_division=0
         )
         by_class = {
             name: ClassReport(precision=float(p), recall=float(r), f1=float(f1), examples=int(n))
@@ -306,7 +306,7 @@ def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """With several labels a row, accuracy counts the rows that are wholly right."""
     # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
     _, recall, f1, support = metrics.precision_recall_fscore_support(
-        labels, predicted, zero_division=np.nan
+        labels, predicted, average=None, zero_division=np.nan
     )
     return {
         "accuracy": float(metrics.accuracy_score(labels, predicted)),

@@ -60,11 +60,11 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         try:
-            # Files that were joined end to end each bring their own byte-order mark.
-            mark = "\ufeff".encode().decode(self.encoding, "ignore") or "\ufeff"
             with self.file.open(encoding=self.encoding, newline="") as opened:
                 for line in opened:
-                    if line := line.removeprefix(mark).removeprefix("\ufeff").removesuffix("\x1a"):
+                    # Files that were joined end to end each bring their own byte-order mark.
+                    line = line.removeprefix("\ufeff").removeprefix("ï»¿").removesuffix("\x1a")
+                    if line:
                         yield line
         except (UnicodeError, LookupError) as error:
             raise InputError(f"{self.file}: {error}. Check --encoding (`encoding=`).") from None
