@@ -172,8 +172,10 @@ class Run:
                 f"`{unknown[0]}` does not apply here. The options are "
                 f"{', '.join(_ANSWERING_OPTIONS)}."
             )
-        reading, _ = self._record.reading, self.model  # A missing model is reported first.
-        questions = read_questions(source, ReadOptions(self.kind, **options, like=reading))
+        reading, as_batch = self._record.reading, partial(self._modality.read_inputs, self.model)
+        questions = read_questions(
+            source, ReadOptions(self.kind, **options, like=reading), as_batch
+        )
         predict = partial(self.predict, min_confidence=least)
         return Answering(questions, predict, self._decision, reading)
 

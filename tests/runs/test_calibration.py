@@ -91,6 +91,8 @@ def test_several_labels_have_a_confidence_each(tmp_path):
     signals, labels = hums(8, 1)
     assert_close(run.predict(signals)["confidence"], labels, 0.2)
     assert run.predict(signals, min_confidence=1)["labels"] == [[]] * 8
+    np.save(tmp_path / "one.npy", signals[3])
+    assert [row["labels"] for row in run.predict_rows(tmp_path / "one.npy")] == [["slow", "fast"]]
     np.save(tmp_path / "new.npy", signals)
     run.predict_table(tmp_path / "new.npy", tmp_path / "out.jsonl")
     row = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[3])

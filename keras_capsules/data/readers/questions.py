@@ -1,7 +1,7 @@
 """The inputs to answer, a block at a time, from a table, a folder, a file or memory."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,8 +54,13 @@ class Questions(NamedTuple):
     schema: Any = None
 
 
-def read_questions(source: Any, options: ReadOptions) -> Questions:
-    """`options.kind` is that of the model. What is not a path is the inputs themselves."""
+def read_questions(
+    source: Any, options: ReadOptions, as_batch: Callable[[np.ndarray], Any] = np.asarray
+) -> Questions:
+    """`options.kind` is that of the model. What is not a path is the inputs themselves.
+
+    `as_batch` settles whether a file's array of one or two axes is one input or several.
+    """
     if not isinstance(source, str | os.PathLike):
         return _listed(source, options)
     path = Path(source).expanduser()
@@ -67,7 +72,8 @@ def read_questions(source: Any, options: ReadOptions) -> Questions:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file or folder {path}. Check the path.")
     if suffix in (".npy", ".npz") or (options.kind == "signal" and suffix not in TABLE_READERS):
-        return _in_array(read_inputs(path), os.fspath(source))
+        array = read_inputs(path)
+        return _in_array(as_batch(array) if array.ndim <= 2 else array, os.fspath(source))
     if suffix in TABLE_READERS and (suffix != ".txt" or _is_table(path, options)):
         return _in_table(path, TABLE_READERS[suffix](path, options), options)
     lines = Lines(path, options.encoding)
