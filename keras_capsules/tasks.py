@@ -302,6 +302,11 @@ def _best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     return float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
 
 
+def rows_right(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Whether each row's answer is wholly right."""
+    return (predicted == labels).reshape(len(labels), -1).all(axis=1)
+
+
 def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """With several labels a row, accuracy counts the rows that are wholly right."""
     # A class that neither occurs nor is predicted says nothing, so it is left out of the means.

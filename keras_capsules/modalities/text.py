@@ -102,7 +102,7 @@ class Texts(Modality):
             say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
             counts -= Counter(counts.keys())  # As in a new run, a word seen once needs a vector.
         words = choose_vocabulary(counts, tokenizer.tokens, vectors, settings.vocabulary_size)
-        return for_words(classifier, words, vectors)
+        return for_words(classifier, tokenizer, words, vectors)
 
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
         return {"max_length": settings.max_length}

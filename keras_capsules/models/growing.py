@@ -57,12 +57,12 @@ def _shares_out_sums(routing: Routing) -> bool:
     return is_plain and not (routing.scale_by_count or routing.batch_norm)
 
 
-def for_words(classifier: keras.Model, words: Sequence[str], vectors: Any) -> Successors:
+def for_words(
+    classifier: keras.Model, tokenizer: Tokenizer, words: Sequence[str], vectors: Any
+) -> Successors:
     """Those of `words` that `hcapsnet`'s vocabulary lacks go at its end."""
-    tokenizer = next((layer for layer in classifier.layers if isinstance(layer, Tokenizer)), None)
-    known = list(tokenizer.get_config()["vocabulary"]) if tokenizer else []
-    new = sorted(set(words).difference(known))
-    if not (tokenizer and new):
+    known = list(tokenizer.get_config()["vocabulary"])
+    if not (new := sorted(set(words).difference(known))):
         return {}
     embedding = classifier.get_layer("embedding")
     [table] = embedding.get_weights()

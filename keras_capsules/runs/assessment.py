@@ -11,7 +11,7 @@ from keras_capsules.modalities import modality_of
 from keras_capsules.runs.decision import Decision
 from keras_capsules.runs.reliability import reliability_report
 from keras_capsules.runs.specimens import Specimens, pick_specimens
-from keras_capsules.tasks import Report
+from keras_capsules.tasks import Report, rows_right
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def assess(
     report = task.report(examples.labels, predicted, names)
     if decision.calibration:
         confidence = task.confidence(scores, decision.calibration.weights).numpy()
-        is_right = (predicted == examples.labels).reshape(len(examples), -1).all(axis=1)
+        is_right = rows_right(examples.labels, predicted)
         outcomes = task.outcomes(examples.labels, predicted)
         sureness = task.sureness(confidence, predicted)
         report.update(reliability_report(confidence, outcomes, sureness, is_right))  # type: ignore[typeddict-item]

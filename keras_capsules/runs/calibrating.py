@@ -15,7 +15,7 @@ from keras_capsules.runs import familiarity
 from keras_capsules.runs.calibration import FEWEST_EXAMPLES, Calibration
 from keras_capsules.runs.record import Record
 from keras_capsules.runs.traits import Traits
-from keras_capsules.tasks import Report
+from keras_capsules.tasks import Report, rows_right
 
 _SUSPICIOUS_CHANCE = 0.01
 
@@ -80,7 +80,7 @@ def uncalibrated(record: Record) -> Record:
 def _warn_if_too_good(record: Record, examples: Examples, traits: Traits) -> None:
     """Warns unless the run's validation accuracy shows that the examples are new to it."""
     predicted = record.decision.labels(traits["scores"])
-    right = int((predicted == examples.labels).reshape(len(examples), -1).all(axis=1).sum())
+    right = int(rows_right(examples.labels, predicted).sum())
     usual = record.metrics.get("validation_accuracy")
     if usual is None or stats.binom.sf(right - 1, len(examples), usual) < _SUSPICIOUS_CHANCE:
         warnings.warn(

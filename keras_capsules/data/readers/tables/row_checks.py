@@ -2,22 +2,22 @@
 
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.readers.forms import is_code, is_number
-from keras_capsules.data.readers.grids import Cell, Grid, Row
+from keras_capsules.data.readers.grids import Grid, Row
 from keras_capsules.data.readers.tables.columns import Columns
+from keras_capsules.data.readers.tables.header import has_content
 from keras_capsules.data.readers.tables.table import Table
 
 
 def mend_spills(table: Table, columns: Columns, grid: Grid) -> Table:
     """Cells beyond the named columns are the rest of a last text that was not quoted."""
     width, delimiter = named_width(table), grid.delimiter
-    spilt = [r for r in table.rows if len(r.cells) > width and _has_text(r.cells[width:])]
+    spilt = [r for r in table.rows if len(r.cells) > width and has_content(r.cells[width:])]
     if not spilt or (delimiter is None and table.has_header):
         return table
     if delimiter is None or columns.inputs != [width - 1]:
@@ -123,7 +123,3 @@ def without_totals(table: Table, columns: Columns) -> Table:
 
 def named_width(table: Table) -> int:
     return max(index for index, name in enumerate(table.names) if name) + 1
-
-
-def _has_text(cells: Sequence[Cell]) -> bool:
-    return any(str(cell).strip() for cell in cells)
