@@ -11,11 +11,10 @@ from keras_capsules._version import __version__
 if TYPE_CHECKING:
     from keras_capsules import data, reports, tuning
     from keras_capsules.reports.page import explain
-    from keras_capsules.runs.resuming import data_options
-    from keras_capsules.runs.run import Run, load_run
+    from keras_capsules.api.run import Run, data_options, load_run
     from keras_capsules.serving.export import export
     from keras_capsules.training.distribute.strategies import make_strategy
-    from keras_capsules.training.train import train
+    from keras_capsules.api.train import train
     from keras_capsules.tuning.tune import tune
 
 __all__ = [
@@ -43,13 +42,13 @@ __all__ = [
 
 # These need TensorFlow, which the layers do not, so they are imported on first use.
 _HOMES = {
-    "Run": "runs.run",
-    "data_options": "runs.resuming",
+    "Run": "api.run",
+    "data_options": "api.run",
     "explain": "reports.page",
     "export": "serving.export",
-    "load_run": "runs.run",
+    "load_run": "api.run",
     "make_strategy": "training.distribute.strategies",
-    "train": "training.train",
+    "train": "api.train",
     "tune": "tuning.tune",
 }
 

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
@@ -49,8 +51,7 @@ class CapsuleMonitor(keras.callbacks.Callback):
                 f"Received a {type(inputs).__name__}."
             )
         self.inputs, self.verbose = inputs, verbose
-        # `kc.train` sets this, since it fits a twin that takes texts as token ids.
-        self._classifier: keras.Model | None = None
+        self._watched: keras.Model | None = None
         self._warned: set[str] = set()
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -75,7 +76,17 @@ class CapsuleMonitor(keras.callbacks.Callback):
             warnings.warn(f"After epoch {epoch + 1}: {first_fault(layers)}", stacklevel=2)
 
     def _measure(self) -> list[Health]:
-        return health_of(self._classifier or self.model, self.inputs)
+        return health_of(self._watched or self.model, self.inputs)
+
+
+@contextmanager
+def monitoring(model: keras.Model, callbacks: Iterable[Any]) -> Iterator[None]:
+    """Points the monitors at `model`, while a twin that takes other inputs may be fitted."""
+    with ExitStack() as stack:
+        for monitor in (each for each in callbacks if isinstance(each, CapsuleMonitor)):
+            monitor._watched = model
+            stack.callback(setattr, monitor, "_watched", None)
+        yield
 
 
 def _table(epoch: int, layers: list[Health]) -> str:

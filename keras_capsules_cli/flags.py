@@ -11,8 +11,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
+
+from keras_capsules_options import OPTIONS
 
 Group = dict[str, Any]
 Command = Callable[..., None]
@@ -115,9 +117,11 @@ LOADING: Group = {
     **READING,
     "group_column": _flag(
         str,
-        "Rows that share a value in this column, such as a patient, stay in one split.",
+        "Rows that share a value in this column stay in one split. The default is a column that is "
+        "named like a person, such as patient.",
         metavar="COLUMN",
     ),
+    "no_groups": _flag(bool, "Split by row, although a column looks like people.", "--no-groups"),
     "image_size": _flag(int, "Resize the images to a square with this many pixels a side."),
     "pixel_bits": _flag(
         int,
@@ -127,72 +131,16 @@ LOADING: Group = {
     "seed": _flag(int, "Fixes the split, the initial weights and the batches. The default is 0."),
 }
 
-# The settings that `kc.train` and `kc.tune` both take.
-TRAINING: Group = {
-    "model": _flag(
-        str,
-        "The name of a builder in kc.models, such as capsnet. By default it follows the kind of "
-        "input.",
-    ),
-    "backbone": _flag(
-        str,
-        "A pretrained model to put capsules on: hf://OWNER/MODEL, a KerasHub preset, the folder of "
-        "either, or a name in keras.applications.",
-        metavar="NAME",
-    ),
-    "fine_tune": _flag(
-        str,
-        "After the head, train the backbone too: all of it, or its last N layers. --epochs then "
-        "counts the epochs of this second stage.",
-        metavar="[N]",
-    ),
-    "reconstruction": _flag(
-        bool,
-        "Also train a decoder that redraws each image from its class capsule, as the papers do.",
-        "--reconstruction",
-    ),
-    "augment": _flag(str, "Change the training images at random: shift, flip or shift,flip."),
-    "vectors": _flag(Path, "A file of pretrained word vectors.", metavar="FILE"),
-    "train_vectors": _flag(
-        bool, "Train the pretrained vectors too. By default they are frozen.", "--train-vectors"
-    ),
-    "tokens": _flag(
-        str, "How a text is split: into words (the default), characters, or k-mers such as 6-mers."
-    ),
-    "max_length": _flag(int, "The most tokens that the model reads of a text."),
-    "vocabulary_size": _flag(
-        int, "The most tokens to take from the texts, and the most rows to take from the vectors."
-    ),
-    "epochs": _flag(int, "The passes over the training data. Small data gets more by default."),
-    "batch_size": _flag(int, "The examples in each step. Small data gets fewer by default."),
-    "class_weight": _flag(
-        str, "How much each class counts in the loss: balanced, none, or as in spam=5,ham=1."
-    ),
-    "monitor": _flag(
-        str,
-        "The validation measure that chooses the best epoch: accuracy, balanced_accuracy, "
-        "macro_f1, micro_f1 or loss.",
-    ),
-    "patience": _flag(int, "Stop after this many epochs without a better one."),
-    "precision": _flag(str, "What to compute in: float32, mixed_float16 or mixed_bfloat16."),
+_SETTINGS: Group = {
+    # A switch that is named here has no --no- form.
+    name: _flag(o.flag, o.help, *[f"--{name.replace('_', '-')}"] * (o.flag is bool), metavar=o.metavar)
+    for name, o in OPTIONS.items()
+    if o.flag
 }
-
 # The settings of `kc.train` that a search varies, or cannot take.
-TRAIN_ONLY: Group = {
-    "start_from": _flag(
-        Path,
-        "Start from the weights of this run, which stays as it is. The classes are those of "
-        "SOURCE, and each that the run knew keeps its capsule.",
-        metavar="RUN",
-    ),
-    "routing": _flag(
-        str,
-        "The routing: consistency, dynamic, hyperplane, attention, em, inverted or self. "
-        "Name your own as PACKAGE>CLASS, with --import.",
-    ),
-    "learning_rate": _flag(float, "The peak of the schedule, which warms up and then decays."),
-}
-
+TRAIN_ONLY: Group = {k: v for k, v in _SETTINGS.items() if OPTIONS[k].searched or k == "start_from"}
+# Those that `kc.train` and `kc.tune` both take.
+TRAINING: Group = {name: flag for name, flag in _SETTINGS.items() if name not in TRAIN_ONLY}
 
 ALL_LAYERS = "all"
 _LAYERS = re.compile(rf"-?[0-9.]*[0-9]|{ALL_LAYERS}")
@@ -226,4 +174,7 @@ def taking(*groups: Group) -> Callable[[Command], Command]:
 
 
 def given(options: dict[str, Any], group: Group) -> dict[str, Any]:
-    return {name: options[name] for name in group if options[name] is not None}
+    found = {name: options[name] for name in group if options[name] is not None}
+    if found.pop("no_groups", False) and found.setdefault("group_column", False) is not False:
+        raise BadParameter("--no-groups and --group-column contradict each other. Give one.")
+    return found

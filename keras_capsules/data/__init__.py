@@ -1,5 +1,6 @@
 """Labelled examples from files, TFDS or memory, and their tf.data pipelines."""
 
+from keras_capsules.data.batches import Batches, from_batches
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.loading import load
 from keras_capsules.data.readers.walking import find_images
@@ -8,10 +9,12 @@ from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import build_vocabulary
 
 __all__ = [
+    "Batches",
     "Data",
     "Examples",
     "build_vocabulary",
     "find_images",
+    "from_batches",
     "load",
     "load_vectors",
     "read_lines",

@@ -14,11 +14,10 @@ MODALITIES: dict[str, Modality] = {each.kind: each for each in (Images(), Signal
 
 def modality_of(model: keras.Model) -> Modality:
     shape = input_shape(model)
-    if model.inputs[0].dtype == "string" and shape in ((), (1,)):
-        return MODALITIES["text"]
-    if len(shape) not in (2, 3):
-        raise InputError(
-            f"The model must take strings, signals or images, but this one takes {shape}. To "
-            "export it, use Keras's own `model.export`."
-        )
-    return MODALITIES["image" if len(shape) == 3 else "signal"]
+    for modality in MODALITIES.values():
+        if modality.takes(shape, model.inputs[0].dtype):
+            return modality
+    raise InputError(
+        f"A classifier takes {'s, '.join(MODALITIES)}s, but this model takes {shape}. It can still "
+        "be trained on `kc.data.from_batches`, and exported without `class_names`."
+    )

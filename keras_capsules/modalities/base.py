@@ -54,6 +54,10 @@ class Modality(ABC):
         self.reading = reading or {}
 
     @abstractmethod
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        """Whether a model whose examples have this shape and type is one of this kind."""
+
+    @abstractmethod
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         """`epochs`, `batch_size`, and any other setting that this data should decide."""
 
@@ -120,6 +124,10 @@ class Modality(ABC):
     @abstractmethod
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         """The model's outputs for `Examples.inputs`, as `predict_batches` gives them."""
+
+    def is_blank(self, inputs: Any) -> tf.Tensor | None:
+        """Which inputs hold nothing to classify, in stock ops. `None` if no input can be so."""
+        return None
 
     def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
         """What an export takes."""

@@ -27,6 +27,9 @@ class Signals(Modality):
     kind, default_model, learning_rate = "signal", "signal_capsnet", 4e-3
     view, is_sequence = SignalView(), True
 
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        return len(shape) == 2
+
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         batch_size = given.get("batch_size", int(np.clip(len(train) // 10, 8, 64)))
         steps = max(1, len(train) // batch_size)

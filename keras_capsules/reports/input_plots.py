@@ -10,7 +10,7 @@ from keras_capsules._drawing import BLUE, Figure, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.reports.attribution import Highlights, highlights
-from keras_capsules.reports.subject import Subject, subject_of
+from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
 
 _MOST_BARS = 10
 
@@ -54,17 +54,17 @@ def plot_mistakes(
 ) -> Figure:
     """The most confident mistakes on `data`, by default a run's validation data."""
     subject = subject_of(source, class_names, data)
-    _, specimens = subject.review(data)
-    if specimens is None:
-        raise InputError("No labelled examples are stored. Pass some as `data`.")
-    count, names = specimens.mistakes, np.array(subject.class_names, object)
-    inputs = subject.fitted(specimens.inputs)
+    shown = subject.validation_examples() if data is None else subject.assess(data).shown()
+    if shown is None:
+        raise InputError(NO_EXAMPLES)
+    count, names = shown.mistakes, np.array(subject.class_names, object)
+    inputs = subject.fitted(shown.inputs)
     columns = subject.view.columns
     rows = max(1, math.ceil(count / columns))
     figure = new_figure(7.5, rows * subject.view.row_height)
     if not count:
         figure.suptitle("No mistakes")
-    truths = multi_hot(specimens.labels, len(names)).astype(bool)
+    truths = multi_hot(shown.labels, len(names)).astype(bool)
     for row, scores in enumerate(subject.scores(inputs)[:count]):
         axes = figure.add_subplot(rows, columns, row + 1)
         truth, found = plain(", ".join(names[truths[row]]), 18), plain(names[scores.argmax()], 18)

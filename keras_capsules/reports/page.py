@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsules._console import say
 from keras_capsules._drawing import Figure, rendered
 from keras_capsules._errors import InputError, import_extra
 from keras_capsules._files import writing_whole
+from keras_capsules.api.run import Run, opened
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.reports import capsule_plots
 from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
 from keras_capsules.reports.input_plots import highlights_figure
 from keras_capsules.reports.run_plots import confidence_figure, confusion_figure, plot_history
-from keras_capsules.reports.subject import Subject, subject_of
+from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
 
 _MOST_INPUTS = 100
 _MOST_BARS = 5
@@ -36,13 +38,15 @@ def explain(
 ) -> Path:
     """Writes a report on a model as one HTML file that fetches nothing, and returns its path.
 
+    For a run on batches, it holds the metrics and the training curves alone.
+
     Args:
         run: A run, its folder, or a Keras model from raw inputs to scores.
         inputs: Up to 100 inputs to explain, as `Run.predict` takes them or as a folder of images,
             or `None` for a few labelled examples.
         out: The file, which is replaced if it exists.
         data: Labelled examples, as `Run.evaluate` takes them, for the confusion matrix and the
-            mistakes. The default is what the run stored of its validation data.
+            mistakes. The default is the run's validation data, read from its source again.
         class_names: For a bare model.
         **options: How to read `data`, as in `Run.evaluate`.
     """
@@ -55,11 +59,16 @@ def explain(
         )
     if data is None and (given := [name for name, value in options.items() if value is not None]):
         raise InputError(f"`{given[0]}` says how to read `data` (--data). Give that too.")
-    subject = subject_of(run, class_names, data)
+    run = Run(run) if isinstance(run, str | os.PathLike) else run
+    inputs = None if isinstance(inputs, list | tuple) and not inputs else inputs
     # The browser draws the text, in fonts that have the glyphs which matplotlib's lack.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        content = _content(subject, inputs, data, options)
+        content: dict[str, Any] = {}
+        if isinstance(run, Run):
+            content = {"run": opened(run), "history": _address(plot_history(run))}
+        if not content or run.class_names or inputs is not None or data is not None:
+            content |= _content(subject_of(run, class_names, data), inputs, data, options)
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(template).render(content)
@@ -69,23 +78,25 @@ def explain(
 
 
 def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:
-    has_inputs = inputs is not None and not (isinstance(inputs, list | tuple) and not inputs)
-    inputs, names = subject.view.listed(inputs) if has_inputs else (None, None)
-    shown = subject.read(inputs, _MOST_INPUTS) if has_inputs else None
-    report, specimens = subject.review(data, **options)
+    inputs, names = (None, None) if inputs is None else subject.view.listed(inputs)
+    shown = None if inputs is None else subject.read(inputs, _MOST_INPUTS)
+    if data is None:
+        report, labelled = subject.report(None), subject.validation_examples()
+    else:
+        report, labelled = (found := subject.assess(data, **options)).report(), found.shown()
     content: dict[str, Any] = {"subject": subject, "report": report, "has_data": data is not None}
     if shown is not None:
         content["inputs"] = _cards(subject, shown, captions=names)
-    if specimens is not None:
-        labelled = subject.fitted(specimens.inputs)
-        truths = multi_hot(specimens.labels, len(subject.class_names))
-        wrong, right = slice(specimens.mistakes), slice(specimens.mistakes, None)
-        content["mistakes"] = _cards(subject, labelled[wrong], truths[wrong])
+    if labelled is None:
+        say(content.setdefault("no_examples", NO_EXAMPLES))
+    else:
+        x = subject.fitted(labelled.inputs)
+        truths = multi_hot(labelled.labels, len(subject.class_names))
+        wrong, right = slice(labelled.mistakes), slice(labelled.mistakes, None)
+        content["mistakes"] = _cards(subject, x[wrong], truths[wrong])
         if shown is None:
-            content["examples"] = _cards(subject, labelled[right], truths[right])
-            shown = np.roll(labelled, -specimens.mistakes, axis=0)[:8]
-    if subject.run:
-        content["history"] = _address(plot_history(subject.run))
+            content["examples"] = _cards(subject, x[right], truths[right])
+            shown = np.roll(x, -labelled.mistakes, axis=0)[:8]
     if report and report["confusion_matrix"]:
         content["confusion"] = _address(confusion_figure(report))
     if report and "coverage" in report:
@@ -109,6 +120,8 @@ def _cards(
         return []
     names, all_scores = np.array(subject.class_names, object), subject.scores(inputs)
     decisions = multi_hot(subject.decision.labels(all_scores), len(names))
+    if (blank := subject.modality.is_blank(inputs)) is not None:
+        decisions[blank.numpy()] = 0
     captions = captions or subject.view.captions(inputs)
     cards = []
     for row, scores in enumerate(all_scores):

@@ -6,27 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsules._drawing import BLUE, ORANGE, Figure, class_matrix, new_figure
+from keras_capsules._drawing import BLUE, ORANGE, Figure, class_matrix, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules.reports.subject import subject_of
-from keras_capsules.runs.run import Run
-from keras_capsules.tasks import Report
+from keras_capsules.api.run import Run
+from keras_capsules.tasks.classification.measures import Report
+
+_MOST_CURVES = 8
 
 
 def plot_history(source: Any) -> Figure:
-    """The loss and the accuracy by epoch, of a run, its folder, or what `model.fit` returned."""
+    """The loss and each metric by epoch, of a run, its folder, or what `model.fit` returned."""
     history = getattr(
         Run(source) if isinstance(source, str | os.PathLike) else source, "history", 0
     )
     if not history or not isinstance(history, list | dict):
         raise InputError(f"Give a run, or what `model.fit` returned. Received: {source!r}")
     if isinstance(history, list):
-        history = {
-            k.replace("validation_", "val_"): [row[k] for row in history] for k in history[0]
-        }
-    has_only_f1 = "accuracy" not in history and "val_micro_f1" in history
-    measures = ["loss", "micro_f1" if has_only_f1 else "accuracy"]
-    measures = [name for name in measures if {name, f"val_{name}"} & history.keys()]
+        names = dict.fromkeys(k for row in history for k in row if k not in ("epoch", "seconds"))
+        history = {k.replace("validation_", "val_"): [row.get(k) for row in history] for k in names}
+    # What was measured in training too. A classifier of several labels has only its F1 after that.
+    measures = sorted((k for k in history if not k.startswith("val_")), key=lambda k: k != "loss")
+    measures += ["micro_f1"] * ("val_micro_f1" in history and len(measures) == 1)
+    measures = measures[:_MOST_CURVES]
     figure = new_figure(4.8, 2.3 * len(measures))
     for axes, name in zip(
         figure.subplots(len(measures), squeeze=False).flat, measures, strict=True
@@ -34,7 +36,7 @@ def plot_history(source: Any) -> Figure:
         for key, label, colour in ((name, "training", BLUE), (f"val_{name}", "validation", ORANGE)):
             if values := history.get(key):
                 axes.plot(range(1, len(values) + 1), values, ".-", color=colour, label=label)
-        axes.set(xlabel="Epoch", ylabel=name.replace("_", " ").title())
+        axes.set(xlabel="Epoch", ylabel=plain(name.replace("_", " ").title()))
         axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
         axes.legend()
@@ -45,8 +47,7 @@ def plot_confusion(
     source: Any, data: Any = None, *, class_names: Sequence[str] | None = None
 ) -> Figure:
     """The confusion matrix of a run or a model on `data`, by default a run's validation data."""
-    subject = subject_of(source, class_names, data)
-    report, _ = subject.review(data)
+    report = subject_of(source, class_names, data).report(data)
     if report is None:
         raise InputError("No scores on labelled examples are stored. Pass some as `data`.")
     if report["confusion_matrix"] is None:
@@ -68,7 +69,7 @@ def plot_confidence(source: Any, data: Any = None) -> Figure:
 
     `data` is by default the run's validation data.
     """
-    report, _ = subject_of(source, None, data).review(data)
+    report = subject_of(source, None, data).report(data)
     if report is None or "coverage" not in report:
         raise InputError(
             "This needs a calibrated run and labelled examples. Run `keras-capsules calibrate` if "

@@ -1,8 +1,11 @@
 """A run or a bare model, seen alike."""
 
+import json
 import os
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,16 +13,31 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
+from keras_capsules.api.run import Run, classifier_in
 from keras_capsules.data.examples import Data, Examples, abridged
+from keras_capsules.data.loading import load
 from keras_capsules.modalities import modality_of
 from keras_capsules.modalities.probe import Probe
 from keras_capsules.modalities.views import View
 from keras_capsules.models.parts import classifier_of, decoder_of
-from keras_capsules.runs.assessment import assess, held_out
-from keras_capsules.runs.decision import Decision, decision_for
-from keras_capsules.runs.run import Run
-from keras_capsules.runs.specimens import Specimens
-from keras_capsules.tasks import Report, task_of
+from keras_capsules.runs.folder import opened_arrays
+from keras_capsules.tasks.classification.assessment import (
+    Assessment,
+    ShownExamples,
+    held_out,
+    matched,
+)
+from keras_capsules.tasks.classification.classifier import Classifier
+from keras_capsules.tasks.classification.decision import Decision, decision_for
+from keras_capsules.tasks.classification.labelling import labelling_for
+from keras_capsules.tasks.classification.measures import Report
+from keras_capsules.tasks.classification.record import EXAMPLES_FILE
+from keras_capsules.tasks.classification.stored_data import as_trained
+
+NO_EXAMPLES = (
+    "There are no labelled examples to show: a run stores none, and finds its validation data only "
+    "where it was. To see the mistakes, give some with --data (`data=`)."
+)
 
 
 @dataclass
@@ -27,10 +45,10 @@ class Subject:
     model: keras.Model
     decision: Decision
     decoder: keras.Model | None
-    run: Run | None
+    run: Classifier | None
 
     def __post_init__(self) -> None:
-        self.modality = self.run._modality if self.run else modality_of(self.model)
+        self.modality = self.run.modality if self.run else modality_of(self.model)
 
     @property
     def class_names(self) -> list[str]:
@@ -65,22 +83,41 @@ class Subject:
             raise InputError(f"There is no class {label!r}. They are {abridged(self.class_names)}.")
         return self.class_names.index(str(label))
 
-    def review(self, data: Any, **options: Any) -> tuple[Report | None, Specimens | None]:
-        """The report on `data` and its specimens or, without it, those stored for validation."""
-        if self.run and data is None:
-            return self.run._record.reports.get("validation"), self.run._folder.read_specimens()
-        if data is None:
-            return None, None
+    def report(self, data: Any) -> Report | None:
+        """On `data` or, without it, the one that the run stored for its validation data."""
+        if data is not None:
+            return self.assess(data).report()
+        return self.run.record.reports.get("validation") if self.run else None
+
+    def assess(self, data: Any, **options: Any) -> Assessment:
         if self.run:
-            examples, decision = self.run._examples_in(data, options), self.decision
+            given = {name: value for name, value in options.items() if value is not None}
+            examples, decision = self.run.examples_in(data, given), self.decision
         elif isinstance(data, Data | Examples):
-            examples = held_out(data)
-            thresholds = task_of(examples).neutral_thresholds(len(self.class_names))
-            decision = replace(self.decision, thresholds=thresholds)
+            labelling = labelling_for(held_out(data).multi_label)
+            thresholds = labelling.neutral_thresholds(len(self.class_names))
+            decision = Decision(self.class_names, labelling, thresholds)
+            examples = matched(held_out(data), self.modality.kind, decision)
         else:
             raise InputError("With a bare model, `data` must be what `kc.data.load` returned.")
-        found = assess(self.model, decision, examples)
-        return found.report, found.specimens()
+        examples = self.modality.read_alike(examples)
+        return Assessment(decision, examples, self.scores(examples.inputs))
+
+    def validation_examples(self) -> ShownExamples | None:
+        """Some of a run's own, from its source, if that still holds what it was trained on."""
+        if not self.run or not self.run.record.examples["validation"]:
+            return None
+        record, data = self.run.record, None
+        if (file := self.run.folder.path / EXAMPLES_FILE).is_file():
+            with self.run.reading(), opened_arrays(file) as arrays:
+                x = arrays["inputs"]
+                x = x if x.ndim else np.array(json.loads(x.item()), object)
+                return ShownExamples(x, arrays["labels"], int(arrays["mistakes"]))
+        with suppress(InputError, OSError, ImportError), warnings.catch_warnings(action="ignore"):
+            loading = {name: value for name, value in record.loading.items() if name != "test"}
+            data = load(record.source, **loading)
+            data = as_trained(data, record.data_fingerprint, record, self.run.seen)
+        return self.assess(data.validation).shown() if data else None
 
 
 def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any = None) -> Subject:
@@ -88,11 +125,10 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
         return source
     if keras.config.backend() != "tensorflow":
         raise InputError("Reports need the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
-    run = Run(source) if isinstance(source, str | os.PathLike) else source
-    if isinstance(run, Run):
+    if isinstance(source, Run | str | os.PathLike):
         if class_names is not None:
             raise InputError("A run has its own class names. Leave out `class_names`.")
-        return _subject_of_run(run)
+        return _subject_of_run(classifier_in(source, "This report"))
     if not isinstance(source, keras.Model):
         raise InputError(f"Give a run, its folder or a Keras model. Received: {source!r}")
     model = classifier_of(source)
@@ -103,5 +139,5 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
 
 
 @lru_cache(maxsize=1)  # A loop over inputs then builds its probe once.
-def _subject_of_run(run: Run) -> Subject:
-    return Subject(run.model, run._decision, run._folder.read_decoder(), run)
+def _subject_of_run(run: Classifier) -> Subject:
+    return Subject(run.model, run.decision, run.decoder, run)

@@ -1,1 +1,1 @@
-"""What training stores, and what a stored run answers. Private: use `kc.load_run`."""
+"""What a run of any task stores. Private: use `kc.load_run`."""

@@ -1,9 +1,7 @@
 """The files of a run folder.
 
-`model.keras` is the best classifier so far, `decoder.keras` its decoder if it has one, `run.json`
-the record, and `checkpoint.npz` the last epoch's variables with a copy of the record.
-`seen.npz` marks the inputs that were trained on. Once training has ended, `specimens.npz` holds a
-few validation examples, and `calibration.npz` what `confidence` and `unfamiliar` need.
+`model.keras` is the best model so far, `run.json` the record, and `checkpoint.npz` the last epoch's
+variables with a copy of the record. A task may add those of `_TASK_FILES`.
 
 Files are written aside, and moved in only when all are on the disk. The checkpoint moves first and
 the record last, so after a kill the checkpoint alone says where training stands.
@@ -15,8 +13,9 @@ import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
 import keras
@@ -24,58 +23,32 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules._files import move_in, naming_failure, staging
-from keras_capsules.runs.calibration import Calibration
-from keras_capsules.runs.model_files import load_model
-from keras_capsules.runs.record import Record, parse_record
-from keras_capsules.runs.specimens import Specimens
-from keras_capsules.runs.stored import damaged
+from keras_capsules.runs.parsing import damaged
+from keras_capsules.runs.record import R, Record, parse_record
 
 RESUME_ADVICE = (
     "What was stored before is intact. Free some space or mend the cause, then go on with "
     "--resume (`resume=True`)."
 )
 _REPLACE_ADVICE = "What was stored before is intact. Free some space or mend the cause, and repeat."
-
-
-class Seen(NamedTuple):
-    """The marks of a run's training inputs, and of those of the runs that it started from."""
-
-    own: np.ndarray
-    inherited: np.ndarray
-
-
-class Results(NamedTuple):
-    """What is stored when training ends."""
-
-    record: Record
-    specimens: Specimens | None
-    calibration: Calibration | None
+# Listed, so that replacing a run touches no file of the user's.
+_TASK_FILES = ("seen.npz", "decoder.keras", "specimens.npz", "calibration.npz")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoint_file = path / "checkpoint.npz"
-        self.decoder_file = path / "decoder.keras"
         self.model_file = path / "model.keras"
-        self.specimens_file = path / "specimens.npz"
-        self.calibration_file = path / "calibration.npz"
-        self.seen_file = path / "seen.npz"
         self.history_file = path / "history.csv"
         self.record_file = path / "run.json"
-        self.features_folder = path / "backbone-features"
+        self.weight_files = (self.checkpoint_file, *map(path.joinpath, _TASK_FILES), self.model_file)
+        self.files = (*self.weight_files, self.history_file, self.record_file)
+        # What a task computes from the data. It could give the data away, so it goes at the end.
+        self.cache = path / "backbone-features"
         self.lock_file = path / ".lock"
         # Where a replaced run waits: while its files leave, and once they all have.
         self._leaving, self._left = path / ".leaving", path / ".left"
-
-    @property
-    def weight_files(self) -> tuple[Path, ...]:
-        trained = self.checkpoint_file, self.seen_file, self.decoder_file, self.model_file
-        return *trained, self.specimens_file, self.calibration_file
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return *self.weight_files, self.history_file, self.record_file
 
     @property
     def can_resume(self) -> bool:
@@ -102,11 +75,8 @@ class RunFolder:
     def updating(self) -> Iterator["RunFolder"]:
         """Yields an empty folder, whose files then take the places of their namesakes here."""
         with naming_failure(self.path, RESUME_ADVICE), staging(self.path) as staged:
-            yield (new := RunFolder(staged))
-            has_new_model = new.model_file.exists()
+            yield RunFolder(staged)
             move_in(staged, (file.name for file in self.files))
-            if has_new_model:
-                self.specimens_file.unlink(missing_ok=True)  # They were the last model's mistakes.
 
     @contextmanager
     def replacing(self) -> Iterator["RunFolder"]:
@@ -143,105 +113,57 @@ class RunFolder:
             with suppress(OSError), self.locked():  # It may be in use, or read-only.
                 pass
 
-    def write_model(self, classifier: keras.Model, decoder: keras.Model | None) -> None:
-        classifier.save(self.model_file)
-        if decoder is not None:
-            decoder.save(self.decoder_file)
-
-    def read_model(self) -> keras.Model:
-        if not self.model_file.is_file():
-            raise FileNotFoundError(f"{self.model_file} is missing. Restore it, or train again.")
-        return load_model(self.model_file)
-
-    def read_decoder(self) -> keras.Model | None:
-        return load_model(self.decoder_file) if self.decoder_file.is_file() else None
-
-    def write_results(self, results: Results) -> None:
-        record, specimens, calibration = results
-        self.write_record(record)
-        if calibration is not None:
-            np.savez(self.calibration_file, **calibration.as_arrays())  # type: ignore[arg-type]
-        if specimens is None:
-            return
-        inputs = specimens.inputs
-        if inputs.dtype == object:  # As JSON, since NumPy would pickle them.
-            inputs = np.array(json.dumps(inputs.tolist()))
-        np.savez_compressed(
-            self.specimens_file, inputs=inputs, labels=specimens.labels, mistakes=specimens.mistakes
-        )
-
-    def read_specimens(self) -> Specimens | None:
-        if not self.specimens_file.is_file():
-            return None
-        with _opened_arrays(self.specimens_file) as arrays:
-            inputs = arrays["inputs"]
-            if inputs.ndim == 0:
-                inputs = np.array(json.loads(inputs.item()), object)
-            return Specimens(inputs, arrays["labels"], int(arrays["mistakes"]))
-
-    def read_calibration(self, record: Record) -> Calibration | None:
-        """`None` also if a later epoch has replaced the model that was calibrated."""
-        if not self.calibration_file.is_file():
-            return None
-        with _opened_arrays(self.calibration_file) as arrays:
-            calibration = Calibration.from_arrays(arrays)
-        return calibration if calibration.epoch == record.best_epoch else None
-
-    def write_seen(self, seen: Seen) -> None:
-        np.savez(self.seen_file, **seen._asdict())
-
-    def read_seen(self) -> Seen | None:
-        if not self.seen_file.is_file():
-            return None
-        with _opened_arrays(self.seen_file) as arrays:
-            return Seen(arrays["own"], arrays["inherited"])
+    def copy_to(self, other: "RunFolder") -> None:
+        for file in filter(Path.exists, self.files):
+            shutil.copyfile(file, other.path / file.name)
 
     def write_record(self, record: Record) -> None:
         self.record_file.write_text(json.dumps(record.as_json(), indent=2) + "\n", "ascii")
-        with self.history_file.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(record.history[0]))
+        with self.history_file.open("w", newline="", encoding="utf-8") as file:
+            names = dict.fromkeys(name for epoch in record.history for name in epoch)
+            writer = csv.DictWriter(file, list(names))
             writer.writeheader()
             writer.writerows(record.history)
 
-    def read_record(self) -> Record:
+    def read_record(self, record_type: type[R]) -> R:
         self.recover_if_idle()
         if not self.record_file.is_file():
             raise FileNotFoundError(
                 f"There is no run at {self.path}: it has no run.json. Give the folder that "
                 "training wrote to (its --out)."
             )
-        return parse_record(self.record_file.read_bytes(), self.record_file)
+        return parse_record(self.record_file.read_bytes(), self.record_file, record_type)
 
     def write_checkpoint(self, variables: list[keras.Variable], record: Record) -> None:
         values = [variable.numpy() for variable in variables]
         text = np.frombuffer(json.dumps(record.as_json()).encode(), np.uint8)
         np.savez(self.checkpoint_file, *values, record=text)
 
-    def read_checkpoint(self) -> tuple[list[np.ndarray], Record]:
+    def read_checkpoint(self) -> list[np.ndarray]:
         if not self.checkpoint_file.is_file():
             raise FileNotFoundError(
                 f"{self.checkpoint_file} is missing, so the run cannot be resumed. Restore it, or "
                 "train into another folder."
             )
-        with _opened_arrays(self.checkpoint_file) as arrays:
-            values = [arrays[f"arr_{index}"] for index in range(len(arrays) - 1)]
-        record = self.read_checkpoint_record()
-        # The reports are made after the last checkpoint, so only run.json has them.
-        with suppress(InputError, FileNotFoundError):
-            if (published := self.read_record()).history == record.history:
-                record.reports, record.metrics = published.reports, published.metrics
-                record.rivals = published.rivals
-                record.examples, record.duplicates = published.examples, published.duplicates
-        return values, record
+        with opened_arrays(self.checkpoint_file) as arrays:
+            return [arrays[f"arr_{index}"] for index in range(len(arrays) - 1)]
 
-    def read_checkpoint_record(self) -> Record:
-        with _opened_arrays(self.checkpoint_file) as arrays:
+    def record_to_resume(self, record_type: type[R]) -> R | None:
+        """The checkpoint's, with the results that only run.json has, since they come later."""
+        self.recover_if_idle()
+        if not (self.can_resume and self.checkpoint_file.exists()):
+            return self.read_record(record_type) if self.record_file.exists() else None
+        with opened_arrays(self.checkpoint_file) as arrays:
             text = arrays["record"].tobytes()
-        return parse_record(text, self.checkpoint_file)
+        record = parse_record(text, self.checkpoint_file, record_type)
+        with suppress(InputError, FileNotFoundError):
+            if str((published := self.read_record(record_type)).history) == str(record.history):
+                return replace(published, settings=record.settings, trials=record.trials)
+        return record
 
 
 @contextmanager
-def _opened_arrays(file: Path) -> Iterator[Any]:
+def opened_arrays(file: Path) -> Iterator[Any]:
     try:
         with np.load(file) as arrays:
             yield arrays

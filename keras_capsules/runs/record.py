@@ -1,20 +1,17 @@
-"""What `run.json` holds."""
+"""What `run.json` holds for every task. A task may add fields, in a subclass."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import AfterValidator, FiniteFloat, NonNegativeInt
+from pydantic import NonNegativeInt
 from typing_extensions import TypedDict
 
-from keras_capsules._errors import check_choice
-from keras_capsules.modalities import MODALITIES
-from keras_capsules.runs.decision import Decision
-from keras_capsules.runs.stored import Json, Loading, StoredSettings, damaged, parse
-from keras_capsules.tasks import Report
+from keras_capsules.runs.parsing import Json, Loading, StoredSettings, damaged, parse
 
 # An epoch's number, seconds, losses and measures, by name.
 Epoch = dict[str, int | float]
+R = TypeVar("R", bound="Record")
 
 
 class TrialRow(TypedDict):
@@ -24,68 +21,48 @@ class TrialRow(TypedDict):
     values: dict[str, Any]
 
 
-class RivalScore(TypedDict):
-    name: str
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    micro_f1: float
-
-
 @dataclass(kw_only=True)
 class Record:
-    kind: Annotated[str, AfterValidator(lambda kind: check_choice("kind", kind, MODALITIES))]
-    class_names: list[str]
+    task: str
+    # Of the inputs. It is `None` for batches, which also have no `loading` and no `examples`.
+    kind: str | None
     source: str
     data_fingerprint: str
-    # The arguments of `kc.data.load`, and what its reader chose.
+    # The arguments of `kc.data.load`.
     loading: Loading
-    reading: Json
     examples: dict[str, int]
-    duplicates: dict[str, int]
     settings: StoredSettings
     seed: NonNegativeInt
     versions: dict[str, str]
     status: Literal["training", "finished", "diverged"]
     best_epoch: int
-    thresholds: list[FiniteFloat] | None
     metrics: dict[str, float]
-    reports: dict[str, Report]
-    # An ordinary model's measures, for the splits of `reports`.
-    rivals: dict[str, RivalScore]
+    # What `evaluate` gave for each held-out split, and an ordinary model's measures on it.
+    reports: dict[str, Any]
+    rivals: dict[str, Any]
     history: list[Epoch]
     trials: list[TrialRow]
-
-    @property
-    def decision(self) -> Decision:
-        return Decision(self.class_names, self.thresholds)
 
     def as_json(self) -> Json:
         settings = self.settings.as_json(self.kind)
         return {"format_version": len(_MIGRATIONS) + 1, **asdict(self), "settings": settings}
 
+    def contradiction(self) -> str | None:
+        if not 1 <= self.best_epoch <= len(self.history):
+            return "`best_epoch` is not in `history`"
+        needed = {"epoch", "loss"}
+        if "validation_loss" in self.metrics:
+            needed |= {"validation_loss", f"validation_{self.settings.monitor}"}
+        if any(not needed <= epoch.keys() for epoch in self.history):
+            return "an epoch of `history` lacks some of its measures"
+        return None
 
-def parse_record(text: bytes, file: Path) -> Record:
-    record = parse(text, file, Record, _MIGRATIONS)
-    if fault := _contradiction(record):
+
+def parse_record(text: bytes, file: Path, record_type: type[R]) -> R:
+    record = parse(text, file, record_type, _MIGRATIONS)
+    if fault := record.contradiction():
         raise damaged(file, fault)
     return record
-
-
-def _contradiction(record: Record) -> str | None:
-    classes, history = len(record.class_names), record.history
-    if len(set(record.class_names)) < max(classes, 2):
-        return "`class_names` must be two or more distinct names"
-    if record.thresholds is not None and len(record.thresholds) != classes:
-        return "`thresholds` and `class_names` differ in length"
-    if not 1 <= record.best_epoch <= len(history):
-        return "`best_epoch` is not in `history`"
-    needed = {"epoch", "loss"}
-    if record.examples.get("validation"):
-        needed |= {"validation_loss", f"validation_{record.settings.monitor}"}
-    if any(not needed <= epoch.keys() == history[0].keys() for epoch in history):
-        return "an epoch of `history` lacks some of its measures"
-    return None
 
 
 def _from_format_1(record: Json) -> Json:
@@ -113,4 +90,9 @@ def _from_format_4(record: Json) -> Json:
     return record
 
 
-_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3, _from_format_4)
+def _from_format_5(record: Json) -> Json:
+    """Every run was a classifier, and only those of several labels had thresholds."""
+    return {**record, "task": "classification" if record["thresholds"] is None else "multi_label"}
+
+
+_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5)

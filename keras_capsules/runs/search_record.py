@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 from typing_extensions import TypedDict
 
-from keras_capsules.runs.stored import Json, Loading, StoredSettings, parse
+from keras_capsules.runs.parsing import Json, Loading, StoredSettings, parse
 from keras_capsules.settings import OWN_MODEL
 
 SEARCH_FILE = "search.json"
@@ -34,7 +34,7 @@ class SearchRecord:
     has_own_hypermodel: bool
     state: OracleState
 
-    def as_json(self, kind: str) -> Json:
+    def as_json(self, kind: str | None) -> Json:
         content = {field.name: getattr(self, field.name) for field in fields(self)}
         settings = self.settings.as_json(kind)
         return {"format_version": len(_MIGRATIONS) + 1, **content, "settings": settings}

@@ -1,85 +1,51 @@
-"""Reading a versioned JSON file into a checked record."""
+"""A run folder, opened. `Run` wraps one, and each task says what its runs answer."""
 
-import inspect
-import json
-from collections.abc import Callable, Sequence
-from functools import cache
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
+import keras
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.loading import load
-from keras_capsules.settings import OPTIONS, Settings
-
-Json = dict[str, Any]
-# The first takes the content of format 1 to that of format 2, and so on.
-Migrations = Sequence[Callable[[Json], Json]]
-RecordType = TypeVar("RecordType")
-_MOST_FAULTS_NAMED = 3
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.model_files import load_model
+from keras_capsules.runs.record import Record
 
 
-def _without_nulls(stored: Any) -> Any:
-    """A setting that is null or absent counts as its default."""
-    return {k: v for k, v in stored.items() if v is not None} if type(stored) is dict else stored
+class StoredRun(ABC):
+    record_type: ClassVar[type[Record]] = Record
+
+    def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
+        self.folder, self.record = folder, record or folder.read_record(self.record_type)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Files are read when they are first needed, and by then may be those of another run."""
+        yield
+        if _identity(self.folder.read_record(Record)) != _identity(self.record):
+            raise InputError(
+                f"{self.folder.path} has changed since it was opened. Open it again with "
+                "`kc.load_run`."
+            )
+
+    @cached_property
+    def model(self) -> keras.Model:
+        with self.reading():
+            return load_model(self.folder.model_file)
+
+    def write_results(self, staged: RunFolder) -> None:
+        """Stores what the steps after the fit found."""
+        staged.write_record(self.record)
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]: ...
 
 
-def _check_ranges(settings: Settings) -> Settings:
-    for name in ("epochs", "batch_size", "monitor"):
-        OPTIONS[name].check(name, getattr(settings, name))
-    return settings
-
-
-def _check_loading(arguments: Json) -> Json:
-    if unknown := arguments.keys() - inspect.getfullargspec(load).kwonlyargs:
-        raise ValueError(f"`kc.data.load` takes no {min(unknown)!r}")
-    return arguments
-
-
-Loading = Annotated[Json, AfterValidator(_check_loading)]
-StoredSettings = Annotated[Settings, BeforeValidator(_without_nulls), AfterValidator(_check_ranges)]
-
-
-def parse(
-    text: bytes, file: Path, record_type: type[RecordType], migrations: Migrations
-) -> RecordType:
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise damaged(file, f"it is not readable JSON: {error}") from None
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if type(version) is not int or version < 1:
-        raise damaged(file, "it has no `format_version`")
-    if version > len(migrations) + 1:
-        raise InputError(
-            f"{file} has format version {version}, but this release reads up to "
-            f"{len(migrations) + 1}. Upgrade keras-capsules."
-        )
-    try:
-        for migrate in migrations[version - 1 :]:
-            content = migrate(content)
-        return _adapter(record_type).validate_python(content)
-    except ValidationError as error:
-        raise damaged(file, _faults(error)) from None
-    except (KeyError, TypeError, AttributeError) as error:  # From a migration.
-        raise damaged(file, f"it is not of format {version}: {error!r}") from None
-
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-def _faults(error: ValidationError) -> str:
-    missing, wrong = [], []
-    for fault in error.errors():
-        place = f"`{'.'.join(map(str, fault['loc'][:2]))}`" if fault["loc"] else "its content"
-        if fault["type"] == "missing" and len(fault["loc"]) <= 2:
-            missing.append(place)
-        else:
-            wrong.append(f"{place} is wrong: {fault['msg'].removeprefix('Value error, ')}")
-    lacks = [f"it lacks {', '.join(missing)}"] if missing else []
-    return "; ".join(wrong[:_MOST_FAULTS_NAMED] + lacks)
-
-
-def damaged(file: Path, cause: object) -> InputError:
-    return InputError(f"{file} is damaged ({cause}). Restore it from a copy, or train again.")
+def _identity(record: Record) -> str:
+    """It tells the stored model from any other. As text, a NaN in it equals itself."""
+    return repr((record.data_fingerprint, record.history[: record.best_epoch]))

@@ -1,1 +1,1 @@
-"""Fitting and resuming. Private: use `kc.train`."""
+"""Fitting and resuming any compiled model. It knows nothing of classes. Private: use `kc.train`."""

@@ -1,40 +1,37 @@
 """The one path that starts a run, whether it is new, resumed or a search's trial."""
 
 import json
+import platform
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
 from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data, marks
-from keras_capsules.modalities import MODALITIES
-from keras_capsules.models.parts import classifier_of
-from keras_capsules.models.pretrained.head import start_as_linear
-from keras_capsules.runs.folder import RunFolder, Seen
-from keras_capsules.runs.model_files import check_reloads
+from keras_capsules._version import __version__
+from keras_capsules.callbacks import monitoring
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.record import Record, parse_record
-from keras_capsules.runs.run import Run
-from keras_capsules.settings import OWN_MODEL, Arguments, Settings, augmentation_of
-from keras_capsules.tasks import task_of
-from keras_capsules.training import optimizers, records
-from keras_capsules.training.assembly import check_model_fits, precision_of
+from keras_capsules.runs.stored import StoredRun
+from keras_capsules.settings import OWN_MODEL, Settings
+from keras_capsules.training import optimizers
+from keras_capsules.training.checkpoint import Checkpoint
 from keras_capsules.training.distribute import strategies
-from keras_capsules.training.features import FeatureStore
-from keras_capsules.training.fitting import Fitting
-from keras_capsules.training.rivals import linear_probe, quick_probe
-from keras_capsules.training.scoring import Scoring
-from keras_capsules.training.stages import stages_from
-from keras_capsules.training.start import Start
+from keras_capsules.training.fitting import fit, precision_of
+from keras_capsules.training.task import Task
+
+OTHER_DATA_ADVICE = (
+    "Resume with the original data, and repeat any flags that it was loaded with. If those are "
+    "unchanged, check it with `keras-capsules inspect`, and train again into another folder."
+)
 
 
 @dataclass(frozen=True)
@@ -42,150 +39,107 @@ class Job:
     """A run to start.
 
     Attributes:
-        arguments: The options that were given. The others come from the folder when resuming, and
-            otherwise from `defaults`.
         seed: `None` is the folder's when resuming, and otherwise 0.
-        build: Makes the classifier of a new run, unless the user passed their own.
-        defaults: The settings of a search. Without them, those that suit the data.
-        rival: As in `kc.train`.
-        features: The folder for a frozen backbone's features, if not the run's own.
-        start: The run whose weights a new one starts from.
+        defaults: The settings of a search. Without them, the task's.
+        cache: The search's, if the run is a trial. Otherwise it has its own, until it ends.
     """
 
-    data: Data
+    task: Task
     folder: RunFolder
-    arguments: Arguments
     seed: int | None
-    build: Callable[[Settings], keras.Model]
     defaults: Settings | None = None
+    cache: Path | None = None
     strategy: tf.distribute.Strategy = field(default_factory=tf.distribute.get_strategy)
     callbacks: Sequence[keras.callbacks.Callback] = ()
-    verbose: bool = False
-    rival: bool | None = False
-    features: Path | None = None
-    start: Start | None = None
 
-    @cached_property
-    def own_model(self) -> keras.Model | None:
-        model = self.arguments.get("model")
-        return model if isinstance(model, keras.Model) else None
-
-    def run(self, resume: bool, overwrite: bool = False) -> Run:
-        with ExitStack() as stack:
-            stack.enter_context(strategies.reporting_lost_workers(self.strategy))
-            if strategies.is_chief(self.strategy):
-                stack.enter_context(self.folder.locked())
-            record, checkpoint = self._starting_point(self._is_resuming(resume, overwrite))
+    def run(self, resume: bool, overwrite: bool = False) -> StoredRun:
+        task = self.task
+        with strategies.reporting_lost_workers(self.strategy), self._workplace() as folder:
+            values = folder.read_checkpoint() if _is_resuming(self.folder, resume, overwrite) else None
+            record = self._new_record() if values is None else self._resumed_record(folder)
             self._check_workers_agree(record)
-            if self.verbose:
-                say(str(self.data))
-                if self.start:
-                    self.start.report()
+            task.introduce()
             keras.utils.set_random_seed(record.seed)
-            model = self._model(record.settings, is_new=checkpoint is None)
-            features = self.features or self.folder.features_folder
-            if not strategies.is_chief(self.strategy):
-                features = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            elif overwrite:
-                shutil.rmtree(features, ignore_errors=True)
-            diverged = self._fit(model, record, checkpoint, features)
-            scoring = Scoring(self.data, features, self.build, self.rival, self.verbose)
-            return self._finish(record, diverged, scoring)
+            model = self._model(folder, record, is_new=values is None)
+            cache = self.cache or folder.cache
+            record.status = "finished" if self._fit(model, folder, record, values, cache) else "diverged"
+            run = finished(task, folder, record, cache)
+            with folder.updating() as staged:
+                run.write_results(staged)
+            shutil.rmtree(folder.cache, ignore_errors=True)
+            chiefs = json.dumps(strategies.exchange(self.strategy, record.as_json())[0])
+        if folder is self.folder:
+            return run
+        # A worker may not see the chief's folder, so it is given the record.
+        chiefs_record = parse_record(chiefs.encode(), self.folder.record_file, type(record))
+        return task.opened(self.folder, chiefs_record)
 
-    def _fit(
-        self,
-        model: keras.Model,
-        record: Record,
-        checkpoint: list[np.ndarray] | None,
-        features: Path,
-    ) -> bool:
-        """Runs the stages that are left, and returns whether the loss diverged."""
-        settings, data = record.settings, self._sized_data(model, record.settings)
-        augment = augmentation_of(settings, self.arguments)
-        for stage in stages_from(settings, len(record.history)):
-            store = None
-            if settings.backbone and not stage.fine_tunes:
-                store = FeatureStore(features, model, self.verbose, settings.start_from)
-            if store and not record.history:
-                self._start_head(model, store, data, record)
-            fitting = Fitting(
-                model, data, self.folder, record, augment, self.strategy, stage, store
-            )
-            fitting.keeper.seen = None if record.history else self._seen()
-            try:
-                if checkpoint is not None:
-                    fitting.keeper.restore(checkpoint)
-                    checkpoint = None
-                fitting.fit(self.callbacks, self.verbose)
-            finally:
-                fitting.release()
-            if fitting.keeper.diverged:
-                return True
-        return False
-
-    def _start_head(
-        self, model: keras.Model, store: FeatureStore, data: Data, record: Record
-    ) -> None:
-        """From a linear model, but for the classes that keep their capsules."""
-        if self.start:
-            probe, kept = quick_probe(store, data.train, record.settings), self.start.kept
+    @contextmanager
+    def _workplace(self) -> Iterator[RunFolder]:
+        """The chief works in the run's folder, and any other worker in a copy of it."""
+        if strategies.is_chief(self.strategy):
+            with self.folder.locked():
+                yield self.folder
         else:
-            probe, kept = linear_probe(store, data, record.settings), [False]
-        start_as_linear(
-            model.layers[-2], *probe, task_of(data.train).neutral_sum, record.seed, kept
+            with tempfile.TemporaryDirectory() as scratch:
+                self.folder.copy_to(copy := RunFolder(Path(scratch)))
+                yield copy
+
+    def _new_record(self) -> Record:
+        task = self.task
+        choosing = [k for k in ("monitor", "mode", "patience") if task.arguments.get(k) is not None]
+        if choosing and task.data.validation is None:
+            raise InputError(
+                f"`{choosing[0]}` chooses an epoch on validation data, and there is none. Leave it "
+                "out, or hold some data out (--validation-split, or `validation=`)."
+            )
+        defaults = self.defaults or task.default_settings(self.folder.path)
+        described = task.describe_data()
+        settings = defaults.with_arguments(task.arguments, described["kind"])
+        if optimizer := optimizers.users_optimizer(task.own_model):
+            optimizers.check_not_spent(optimizer)
+            settings = replace(settings, learning_rate=optimizers.constant_rate(optimizer))
+        versions = {"keras_capsules": __version__, "python": platform.python_version()}
+        return task.run_type.record_type(
+            task=task.name,
+            **described,
+            settings=settings,
+            seed=self.seed or 0,
+            versions=versions | {module.__name__: module.__version__ for module in (keras, tf, np)},
+            status="training",
+            best_epoch=0,
+            metrics={},
+            reports={},
+            rivals={},
+            history=[],
+            trials=[],
         )
 
-    def _seen(self) -> Seen:
-        return Seen(marks(self.data.train), self.start.learnt if self.start else np.empty(0, "u8"))
-
-    def _sized_data(self, classifier: keras.Model, settings: Settings) -> Data:
-        if not (settings.backbone or settings.start_from):
-            return self.data
-        sized = partial(MODALITIES[self.data.kind].sized_for, classifier)
-        validation = self.data.validation and sized(self.data.validation)
-        return replace(self.data, train=sized(self.data.train), validation=validation)
-
-    def _is_resuming(self, resume: bool, overwrite: bool) -> bool:
-        folder = self.folder
-        if resume and overwrite:
-            raise InputError("A run cannot be both resumed and overwritten. Choose one.")
-        if not (resume or overwrite) and any(file.exists() for file in folder.files):
-            raise FileExistsError(
-                f"{folder.path} already holds a run. Choose another folder, or pass --resume to "
-                "continue it or --overwrite to replace it (`resume=True`, `overwrite=True`)."
+    def _resumed_record(self, folder: RunFolder) -> Record:
+        """The stored record, perhaps with more epochs. Any other difference is refused."""
+        task, path = self.task, self.folder.path
+        other_data = InputError(
+            f"Cannot resume {path}: the data or its split differs from the run's. {OTHER_DATA_ADVICE}"
+        )
+        if (record := folder.record_to_resume(Record)) is None or record.task != task.name:
+            raise other_data
+        record = folder.record_to_resume(task.run_type.record_type) or record
+        if record.settings.model == OWN_MODEL and not (record.settings.start_from or task.own_model):
+            raise InputError(f"{path} has a model of your own. Pass it as `model`.")
+        settings = record.settings.with_arguments(task.arguments, record.kind)
+        then = record.settings.as_json(record.kind) | {"seed": record.seed}
+        now = settings.as_json(record.kind) | {"seed": record.seed if self.seed is None else self.seed}
+        then["epochs"] = max(then["epochs"], now["epochs"])
+        if changes := [f"{k} was {then[k]!r} and is {now[k]!r}" for k in then if then[k] != now[k]]:
+            raise InputError(
+                f"Cannot resume {path}: {'; '.join(changes)}. Resume with the original data and "
+                "settings, or train into another folder."
             )
-        return resume and folder.can_resume
-
-    def _starting_point(self, resuming: bool) -> tuple[Record, list[np.ndarray] | None]:
-        data, arguments, path = self.data, self.arguments, self.folder.path
-        if resuming:
-            checkpoint, stored = self.folder.read_checkpoint()
-            is_own = stored.settings.model == OWN_MODEL and not stored.settings.start_from
-            if is_own and self.own_model is None:
-                raise InputError(f"{path} has a model of your own. Pass it as `model`.")
-            record = records.resumed_record(stored, data, arguments, self.seed, path)
-        else:
-            defaults = self.start.settings() if self.start else self.defaults
-            defaults = defaults or records.default_settings(data, arguments)
-            settings = defaults.with_arguments(arguments, data.kind)
-            checkpoint, record = None, records.new_record(data, settings, self.seed or 0)
-        if optimizer := optimizers.users_optimizer(self.own_model):
-            if not resuming:
-                optimizers.check_not_spent(optimizer)
-            rate = optimizers.constant_rate(optimizer)
-            record.settings = replace(record.settings, learning_rate=rate)
-        return record, checkpoint
-
-    def _model(self, settings: Settings, is_new: bool) -> keras.Model:
-        with self.strategy.scope(), precision_of(settings.precision):
-            model = self.own_model or (self.build(settings) if is_new else self.folder.read_model())
-        classifier = classifier_of(model)
-        check_model_fits(classifier, self._sized_data(classifier, settings))
-        if _holds_users_code(self.arguments):
-            check_reloads(classifier)
-        if is_new:
-            MODALITIES[self.data.kind].adapt(classifier, self.data.train.inputs)
-        return model
+        task.match(folder, record.data_fingerprint)
+        described = task.describe_data()
+        if described["data_fingerprint"] != record.data_fingerprint:
+            raise other_data
+        return replace(record, settings=settings, loading=described["loading"])
 
     def _check_workers_agree(self, record: Record) -> None:
         mine = {
@@ -201,30 +155,62 @@ class Job:
                 "and data and, to resume, the chief's run folder or a copy of it."
             )
 
-    def _finish(self, record: Record, diverged: bool, scoring: Scoring) -> Run:
-        folder = self.folder
-        if diverged:
-            cause = f"The loss became NaN or infinite in epoch {len(record.history) + 1}"
-            remedy = "Try a lower learning rate."
-            if not record.history:
-                raise InputError(f"{cause}, before any model was kept. {remedy}")
-            warnings.warn(
-                f"{cause}, so training stopped. The model of epoch {record.best_epoch} is kept. "
-                f"{remedy}",
-                stacklevel=4,
-            )
-        record.status = "diverged" if diverged else "finished"
-        if strategies.is_chief(self.strategy):
-            results = scoring.scored(record, folder)
-            with folder.updating() as staged:
-                staged.write_results(results)
-            record = results.record
-        chiefs = json.dumps(strategies.exchange(self.strategy, record.as_json())[0])
-        return Run(folder.path, _record=parse_record(chiefs.encode(), folder.record_file))
+    def _model(self, folder: RunFolder, record: Record, is_new: bool) -> keras.Model:
+        task, model = self.task, self.task.own_model
+        with self.strategy.scope(), precision_of(record.settings.precision):
+            if model is None:
+                model = task.build(record.settings) if is_new else load_model(folder.model_file)
+        task.prepare(model, record)
+        return model
+
+    def _fit(
+        self,
+        model: keras.Model,
+        folder: RunFolder,
+        record: Record,
+        values: list[np.ndarray] | None,
+        cache: Path,
+    ) -> bool:
+        """Runs the stages that are left, and returns whether the loss stayed finite."""
+        with closing(self.task.stages(model, record, self.strategy, cache)) as stages:
+            for stage in stages:
+                checkpoint = Checkpoint(folder, record, stage)
+                if values is not None:
+                    checkpoint.restore(values)
+                    values = None
+                with monitoring(model, self.callbacks):
+                    fit(stage, checkpoint, self.strategy, self.callbacks, self.task.verbose)
+                if checkpoint.diverged:
+                    _report_divergence(record)
+                    return False
+        return True
 
 
-def _holds_users_code(arguments: Arguments) -> bool:
-    """The named builders and our own layers are known to reload."""
-    given = (arguments.get(name) for name in ("model", "routing"))
-    modules = (type(each).__module__ for each in given if isinstance(each, keras.Layer))
-    return any(not module.startswith("keras_capsules.layers.") for module in modules)
+def finished(task: Task, folder: RunFolder, record: Record, cache: Path) -> StoredRun:
+    """The run in `folder` after its task's last steps, whose results are not stored yet."""
+    run = task.opened(folder, record)
+    for step in task.after_fit(record.settings, cache):
+        step(run)
+    return run
+
+
+def _is_resuming(folder: RunFolder, resume: bool, overwrite: bool) -> bool:
+    if resume and overwrite:
+        raise InputError("A run cannot be both resumed and overwritten. Choose one.")
+    if not (resume or overwrite) and any(file.exists() for file in folder.files):
+        raise FileExistsError(
+            f"{folder.path} already holds a run. Choose another folder, or pass --resume to "
+            "continue it or --overwrite to replace it (`resume=True`, `overwrite=True`)."
+        )
+    return resume and folder.can_resume
+
+
+def _report_divergence(record: Record) -> None:
+    cause = f"The loss became NaN or infinite in epoch {len(record.history) + 1}"
+    remedy = "Try a lower learning rate, and check the data for values that are not finite."
+    if not record.history:
+        raise InputError(f"{cause}, before any model was kept. {remedy}")
+    warnings.warn(
+        f"{cause}, so training stopped. The model of epoch {record.best_epoch} is kept. {remedy}",
+        stacklevel=5,
+    )

@@ -9,38 +9,41 @@ import keras
 import numpy as np
 
 from keras_capsules._sublayers import sublayers
-from keras_capsules.data.pipelines import Batcher
+from keras_capsules.training.distribute.replicas import count_rows
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.steps import statistics_step
+from keras_capsules.training.task import Stage
 
 _FEWEST_EXAMPLES = 256
 # A long epoch can afford more: one batch for this many of its steps, up to a limit.
 _STEPS_FOR_A_BATCH, _MOST_BATCHES = 50, 32
 
 
+def sample_size(batch_size: int, steps: int) -> int:
+    """How many batches to measure on, after an epoch of so many steps."""
+    wanted = max(math.ceil(_FEWEST_EXAMPLES / batch_size), steps // _STEPS_FOR_A_BATCH)
+    return min(wanted, _MOST_BATCHES)
+
+
 class FreshStatistics(keras.callbacks.Callback):
-    """Measures each mean and variance anew after an epoch, on a fixed sample of training batches.
+    """Measures each mean and variance anew after an epoch, on a sample of training batches.
 
     Keras's moving averages trail the weights, and after a short run still hold much of their
     initial values. Frozen layers keep their statistics.
     """
 
-    def __init__(
-        self, trainer: keras.Model, batcher: Batcher, seed: int, strategy: Strategy
-    ) -> None:
+    def __init__(self, stage: Stage, strategy: Strategy) -> None:
         super().__init__()
         self.layers = [
             layer
-            for layer in sublayers(trainer)
+            for layer in sublayers(stage.model)
             if isinstance(layer, keras.layers.BatchNormalization)
             and layer.trainable
             and layer.built
         ]
         if self.layers:
-            affordable = min(batcher.steps // _STEPS_FOR_A_BATCH, _MOST_BATCHES)
-            count = max(math.ceil(_FEWEST_EXAMPLES / batcher.batch_size), affordable)
-            self.batches = batcher.epochs(0, 1, seed).take(count)
-            self.observe = statistics_step(trainer, self.batches.element_spec[0], strategy)
+            self.batches = stage.sample()
+            self.observe = statistics_step(stage.model, self.batches.element_spec[0], strategy)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self.layers:
@@ -48,10 +51,10 @@ class FreshStatistics(keras.callbacks.Callback):
         variables = [v for layer in self.layers for v in (layer.moving_mean, layer.moving_variance)]
         found, sizes = [], []
         with _without_momentum(self.layers):
-            for x, _ in self.batches:
+            for x, *_ in self.batches:
                 self.observe(x)
                 found.append([variable.numpy() for variable in variables])
-                sizes.append(len(x))
+                sizes.append(int(count_rows(x)))
         for variable, values in zip(variables, zip(*found, strict=True), strict=True):
             variable.assign(np.average(values, axis=0, weights=sizes))
 

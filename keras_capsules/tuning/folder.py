@@ -2,13 +2,13 @@
 
 import csv
 import json
-import shutil
 from pathlib import Path
 
 from keras_capsules._files import move_in, naming_failure, staging
-from keras_capsules.runs.folder import RESUME_ADVICE, Results, RunFolder
-from keras_capsules.runs.record import TrialRow
+from keras_capsules.runs.folder import RESUME_ADVICE, RunFolder
+from keras_capsules.runs.record import Record, TrialRow
 from keras_capsules.runs.search_record import SEARCH_FILE, SearchRecord, read_search
+from keras_capsules.runs.stored import StoredRun
 
 _LEADERBOARD_FILE = "leaderboard.csv"
 
@@ -26,7 +26,7 @@ class SearchFolder:
     def open(self, resume: bool) -> SearchRecord | None:
         """The stored search, or `None` where a new one may start."""
         has_run, has_search = self.best.record_file.exists(), (self.path / SEARCH_FILE).exists()
-        if has_run and not (has_search and self.best.read_record().trials):
+        if has_run and not (has_search and self.best.read_record(Record).trials):
             raise FileExistsError(
                 f"{self.path} holds a run that no search chose. Choose another folder."
             )
@@ -41,7 +41,7 @@ class SearchFolder:
             )
         return read_search(self.path)
 
-    def write(self, search: SearchRecord, kind: str, rows: list[TrialRow]) -> None:
+    def write(self, search: SearchRecord, kind: str | None, rows: list[TrialRow]) -> None:
         flat = [{k: v for k, v in row.items() if k != "values"} | row["values"] for row in rows]
         columns = list(dict.fromkeys(name for row in flat for name in row))
         with naming_failure(self.path, RESUME_ADVICE), staging(self.path, ".search") as staged:
@@ -57,9 +57,8 @@ class SearchFolder:
         for file in self.trial(trial_id).weight_files:
             file.unlink(missing_ok=True)
 
-    def promote(self, trial: RunFolder, results: Results) -> None:
+    def promote(self, trial: StoredRun) -> None:
         """Makes a trial the folder's own run."""
         with self.best.replacing() as staged:
-            for file in filter(Path.exists, trial.weight_files):
-                shutil.copyfile(file, staged.path / file.name)
-            staged.write_results(results)
+            trial.folder.copy_to(staged)
+            trial.write_results(staged)

@@ -13,7 +13,7 @@ from keras_capsules.modalities import MODALITIES
 from keras_capsules.modalities.base import Builder
 from keras_capsules.models.head import for_scores
 from keras_capsules.models.names import MODELS, NamedModel
-from keras_capsules.tasks import task_for
+from keras_capsules.tasks.classification.labelling import labelling_for
 from keras_capsules.training.optimizers import adamw
 from keras_capsules.tuning.space import SIZES, Space, Values
 
@@ -31,12 +31,12 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         default_sizes: Values | None = None,
     ) -> None:
         super().__init__()
-        self._modality, self._task = MODALITIES[model.kind], task_for(multi_label)
+        self._modality, self._labelling = MODALITIES[model.kind], labelling_for(multi_label)
         self._space = Space(model, self._modality, num_classes, space, default_sizes or {})
         self._builder = builder
         for name in self._space.spans["routing"]:
             routing = self._space.routing(self._space.defaults | {"routing": name})
-            self._task.check_class_layer(for_scores(routing))
+            for_scores(routing).check_as_class_layer(multi_label)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         """Returns the compiled model for the values in `hp`."""
@@ -44,8 +44,8 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         model = self._classifier(values)
         model.compile(
             adamw(values["learning_rate"]),
-            self._task.loss(),
-            metrics=[self._task.keras_metric()],
+            self._labelling.loss(),
+            metrics=[self._labelling.keras_metric()],
             jit_compile=False,
         )
         return model

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from keras_capsules.runs.record import TrialRow
+from keras_capsules.training.progress import describe_score
 
 _ROWS_PRINTED = 10
 _LOG_WIDTH = 100
@@ -34,10 +35,6 @@ def values_of(trial: Any) -> dict[str, Any]:
     return {entry.name: hp.values[entry.name] for entry in hp.space if entry.name in hp.values}
 
 
-def describe_score(score: float | None, monitor: str) -> str:
-    return "failed" if score is None else f"{score:.4f}" if monitor == "loss" else f"{score:.2%}"
-
-
 def describe_values(values: dict[str, Any]) -> str:
     return " ".join(
         f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
@@ -57,7 +54,7 @@ def print_leaderboard(rows: list[TrialRow], monitor: str) -> None:
             table.add_row(
                 str(rank),
                 str(row["trial"] or "0, default"),
-                describe_score(row["score"], monitor),
+                "failed" if row["score"] is None else describe_score(monitor, row["score"]),
                 str(row["epochs"]),
                 Text(describe_values(settings)),
             )

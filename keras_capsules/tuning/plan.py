@@ -3,24 +3,27 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import keras_tuner
+
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.data.examples import Data, fingerprint
 from keras_capsules.runs.search_record import DEFAULT_TRIALS, SearchRecord
 from keras_capsules.settings import OWN_MODEL, Arguments
-from keras_capsules.training.records import OTHER_DATA_ADVICE, default_settings
+from keras_capsules.tasks.classification.task import Classification
+from keras_capsules.training.job import OTHER_DATA_ADVICE
+from keras_capsules.training.task import Task
+from keras_capsules.tuning.folder import SearchFolder
 from keras_capsules.tuning.oracles import ALGORITHMS
 from keras_capsules.tuning.space import stored_spans
 from keras_capsules.tuning.trials import Trials, checked_hypermodel, default_hypermodel, is_stock
 
 
 def plan_search(
-    data: Data,
+    task: Task,
+    folder: SearchFolder,
     stored: SearchRecord | None,
-    arguments: Arguments,
     hypermodel: Any,
     space: Mapping[str, Any] | None,
     algorithm: str | None,
@@ -28,25 +31,36 @@ def plan_search(
     seed: int | None,
 ) -> tuple[Trials, SearchRecord]:
     """The record's space and state are left empty, for the oracle to fill in."""
-    data, is_own = replace(data, test=None), hypermodel is not None
-    arguments = {name: value for name, value in arguments.items() if value is not None}
+    arguments = {name: value for name, value in task.arguments.items() if value is not None}
+    is_own, stock = hypermodel is not None, is_stock(hypermodel, task)
     if is_own:
-        hypermodel = checked_hypermodel(hypermodel, data, arguments, space)
-        arguments |= {} if is_stock(hypermodel) else {"model": OWN_MODEL}
+        hypermodel = checked_hypermodel(hypermodel, arguments, space, stock)
+        arguments |= {} if stock else {"model": OWN_MODEL}
+    elif not isinstance(task, Classification):
+        raise InputError(
+            "A search on batches needs a `hypermodel`: a function from `hp` to a compiled model, "
+            "or a KerasTuner HyperModel."
+        )
     elif stored:
         arguments = _what_trials_need(stored, arguments) | arguments
         space = _resumed_space(stored, space)
-    defaults = stored.settings if stored else default_settings(data, arguments)
-    settings = defaults.with_arguments(arguments, data.kind)
-    if not is_own:
-        hypermodel = default_hypermodel(data, settings, arguments, space)
+    task.arguments = arguments
+    if stored:
+        task.match(folder.trial(0), stored.data_fingerprint)
+    described = task.describe_data()
+    defaults = stored.settings if stored else task.default_settings(folder.path)
+    settings = defaults.with_arguments(arguments, described["kind"])
+    if is_own:  # What would fail every trial is refused now.
+        task.check(hypermodel.build(keras_tuner.HyperParameters()), settings)
+    elif isinstance(task, Classification):
+        hypermodel = default_hypermodel(task, settings, space)
     vectors = arguments.get("vectors")
     file = Path(vectors).expanduser().absolute() if isinstance(vectors, str | os.PathLike) else None
     if algorithm is None:
         algorithm = stored.algorithm if stored else "random"
     record = SearchRecord(
-        data_fingerprint=fingerprint(data.train, data.validation),
-        loading=data.arguments,
+        data_fingerprint=described["data_fingerprint"],
+        loading=described["loading"],
         space=[],
         algorithm=check_choice("algorithm", algorithm, ALGORITHMS),
         seed=seed if seed is not None else stored.seed if stored else 0,
@@ -56,7 +70,7 @@ def plan_search(
         has_own_hypermodel=is_own,
         state={"oracle": {}, "trials": []},
     )
-    return Trials(data, hypermodel, settings, arguments, record.seed), record
+    return Trials(task, hypermodel, settings, record.seed), record
 
 
 def _what_trials_need(stored: SearchRecord, arguments: Arguments) -> dict[str, Any]:
@@ -84,7 +98,7 @@ def _resumed_space(stored: SearchRecord, given: Any) -> Any:
     return spans | dict(given or {}) if isinstance(given, Mapping | None) else given
 
 
-def check_same_search(stored: SearchRecord, planned: SearchRecord, kind: str, path: Path) -> None:
+def check_same_search(stored: SearchRecord, planned: SearchRecord, kind: str | None, path: Path) -> None:
     def identity(search: SearchRecord) -> dict[str, Any]:
         # A hyperparameter's default decides only the first trial, which the state holds.
         space = [{**entry["config"], "default": None} for entry in search.space]

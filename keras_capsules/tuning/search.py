@@ -1,6 +1,8 @@
 """Running a search: alone, or as KerasTuner's chief or one of its workers."""
 
+import math
 import os
+import shutil
 import socket
 import tempfile
 import time
@@ -14,12 +16,12 @@ import keras_tuner
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data
-from keras_capsules.runs.run import Run
 from keras_capsules.runs.search_record import SearchRecord
-from keras_capsules.training.assembly import precision_of
+from keras_capsules.runs.stored import StoredRun
+from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.distribute.cluster import wait_for
-from keras_capsules.training.scoring import Scoring
+from keras_capsules.training.job import Job, finished
+from keras_capsules.training.progress import describe_score
 from keras_capsules.tuning import leaderboard, oracles
 from keras_capsules.tuning.folder import SearchFolder
 from keras_capsules.tuning.plan import check_same_search
@@ -29,21 +31,13 @@ _PARALLEL = ("KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_P
 
 
 class Search:
-    def __init__(
-        self,
-        trials: Trials,
-        record: SearchRecord,
-        folder: SearchFolder,
-        verbose: bool,
-        rival: bool | None,
-    ) -> None:
-        self.rival = rival
-        self.trials, self.record, self.folder, self.verbose = trials, record, folder, verbose
+    def __init__(self, trials: Trials, record: SearchRecord, folder: SearchFolder) -> None:
+        self.trials, self.record, self.folder = trials, record, folder
+        self.verbose, self.kind = trials.task.verbose, trials.task.describe_data()["kind"]
         self.monitor, self.epochs = record.settings.monitor, record.settings.epochs
-        direction = "min" if self.monitor == "loss" else "max"
-        self.objective = keras_tuner.Objective(f"validation_{self.monitor}", direction)
+        self.objective = keras_tuner.Objective(f"validation_{self.monitor}", record.settings.direction)
 
-    def run(self, data: Data, resume: bool) -> Run:
+    def run(self, resume: bool) -> StoredRun:
         name, host, port = _parallel_role()
         record = self.record
         self.oracle = oracles.make_oracle(
@@ -61,29 +55,28 @@ class Search:
             with self.folder.best.locked():
                 if stored := self._open(resume):
                     oracles.restore(self.oracle, stored.state)
-                if self.verbose:
-                    say(str(data))
+                self.trials.task.introduce()
                 if host:
                     _check_port(host, port)
                     tuner.search()  # Hands out trials until the workers have finished them.
                 else:
                     self._work(self.oracle, name)
-                return self._conclude(data)
+                return self._conclude()
 
     def _open(self, resume: bool) -> SearchRecord | None:
         if stored := self.folder.open(resume):
-            check_same_search(stored, self.record, self.trials.data.kind, self.folder.path)
+            check_same_search(stored, self.record, self.kind, self.folder.path)
         return stored
 
     def _store(self, oracle: keras_tuner.Oracle) -> None:
         rows = leaderboard.ranked(oracle, self.epochs)
         record = replace(self.record, state=oracles.state_of(oracle))
-        self.folder.write(record, self.trials.data.kind, rows)
+        self.folder.write(record, self.kind, rows)
         for row in rows[1:]:
             if row["trial"]:  # The default stays, to compare with.
                 self.folder.drop_weights(row["trial"])
 
-    def _work_for_chief(self, oracle: Any, name: str) -> Run:
+    def _work_for_chief(self, oracle: Any, name: str) -> StoredRun:
         if not self._open(resume=True):
             raise FileNotFoundError(
                 f"The chief's search is not in {self.folder.path}. Give the chief and every "
@@ -91,7 +84,7 @@ class Search:
             )
         self._work(oracle, name)
         with filelock.FileLock(self.folder.best.lock_file):  # The chief's, until it has ended.
-            return Run(self.folder.path)
+            return self.trials.task.opened(self.folder.best)
 
     def _work(self, oracle: Any, name: str) -> None:
         while (trial := oracle.create_trial(name)).status != "STOPPED":
@@ -109,7 +102,7 @@ class Search:
             if self.verbose and score is not None:
                 say(
                     f"{number}: validation {self.monitor.replace('_', ' ')} "
-                    f"{leaderboard.describe_score(score, self.monitor)} "
+                    f"{describe_score(self.monitor, score)} "
                     f"({time.monotonic() - began:.0f} s)"
                 )
 
@@ -118,8 +111,11 @@ class Search:
         try:
             with precision_of(None):  # Puts back the policy, which clearing the session resets.
                 keras.utils.clear_session()
-            job = self.trials.job(trial.hyperparameters, folder)
-            run = replace(job, features=self.folder.best.features_folder).run(resume=True)
+            task = self.trials.task_of(trial.hyperparameters)
+            task = replace(task, data=replace(task.data, test=None), verbose=False, rival=False)
+            job = Job(task, folder, self.trials.seed, self.trials.settings, self.folder.best.cache)
+            if not math.isfinite(score := job.run(resume=True).record.metrics[self.objective.name]):
+                raise InputError(f"Its validation {self.monitor} is not finite.")
         except OSError:
             raise  # A full disk is no fault of the trial, which can be resumed.
         except Exception as error:
@@ -129,23 +125,25 @@ class Search:
             cause = (str(error).strip() or repr(error)).splitlines()[0]
             say(f"Trial {int(trial.trial_id)} failed, and the search goes on: {cause} (see {file})")
             return None
-        return run.metrics[self.objective.name]
+        return score
 
-    def _conclude(self, data: Data) -> Run:
+    def _conclude(self) -> StoredRun:
         rows = leaderboard.ranked(self.oracle, self.epochs)
         if rows[0]["score"] is None:
             raise InputError(
                 f"Every trial failed. {self.folder.error_file(0)} says why the first did. Mend "
                 "that, and search in a new folder."
             )
-        winner = self.folder.trial(rows[0]["trial"])
-        record = replace(winner.read_record(), trials=rows, loading=data.arguments)
-        features = self.folder.best.features_folder
-        scoring = Scoring(data, features, self.trials.default_classifier, self.rival, self.verbose)
-        self.folder.promote(winner, scoring.scored(record, winner))
+        [trial] = (t for t in self.oracle.trials.values() if int(t.trial_id) == rows[0]["trial"])
+        task, winner = self.trials.task_of(trial.hyperparameters), self.folder.trial(trial.trial_id)
+        record = winner.read_record(task.run_type.record_type)
+        record = replace(record, trials=rows, loading=self.record.loading)
+        self.folder.promote(finished(task, winner, record, self.folder.best.cache))
+        shutil.rmtree(self.folder.best.cache, ignore_errors=True)
         if self.verbose:
             leaderboard.print_leaderboard(rows, self.monitor)
-        return Run(self.folder.path)
+        task.review(run := task.opened(self.folder.best))
+        return run
 
 
 def _parallel_role() -> tuple[str, str, str]:

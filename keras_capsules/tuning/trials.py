@@ -1,79 +1,72 @@
-"""Turning a trial's hyperparameters into a training job."""
+"""Turning a trial's hyperparameters into a task."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import keras_tuner
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data
 from keras_capsules.models.names import named_model
-from keras_capsules.runs.folder import RunFolder
-from keras_capsules.settings import OPTIONS, OWN_MODEL, Arguments, Settings
-from keras_capsules.tasks import task_of
-from keras_capsules.training.assembly import builder_for, check_model_fits
-from keras_capsules.training.job import Job
+from keras_capsules.settings import OWN_MODEL, Arguments, Settings
+from keras_capsules.tasks.classification.task import Classification
+from keras_capsules.training.task import Task
 from keras_capsules.tuning.hypermodels import CapsuleHyperModel
+from keras_capsules_options import OPTIONS
 
 
 @dataclass(frozen=True)
 class Trials:
-    """What every trial of a search shares. `data` has no test split."""
+    """What every trial of a search shares. `task` is that of the whole search."""
 
-    data: Data
+    task: Task
     hypermodel: keras_tuner.HyperModel
     settings: Settings
-    arguments: Arguments
     seed: int
 
-    def default_classifier(self, _: Settings) -> keras.Model:
-        return self.hypermodel._classifier(self.hypermodel._space.defaults)
-
-    def job(self, hp: keras_tuner.HyperParameters, folder: RunFolder) -> Job:
+    def task_of(self, hp: keras_tuner.HyperParameters) -> Task:
         hypermodel = self.hypermodel
-        arguments = {**self.arguments, "epochs": hp.values.get("tuner/epochs")}
+        arguments = {**self.task.arguments, "epochs": hp.values.get("tuner/epochs")}
         if self.settings.model == OWN_MODEL:
             keras.utils.set_random_seed(self.seed)
-            model = arguments["model"] = hypermodel.build(hp)
-            return Job(self.data, folder, arguments, self.seed, lambda _: model, self.settings)
+            if not isinstance(model := hypermodel.build(hp), keras.Model):
+                raise InputError(f"`hypermodel` must return a Keras model. It returned {model!r}.")
+            return replace(self.task, arguments=arguments | {"model": model})
         values = hypermodel._space.declare(hp)
         arguments |= {
             "routing": hypermodel._space.routing(values),
             "learning_rate": values["learning_rate"],
             "sizes": hypermodel._space.sizes(values),
         }
-
-        def build(_: Settings) -> keras.Model:
-            return hypermodel._classifier(values)
-
-        return Job(self.data, folder, arguments, self.seed, build, self.settings)
+        return replace(self.task, arguments=arguments, builder=lambda: hypermodel._classifier(values))
 
 
-def is_stock(hypermodel: Any) -> bool:
-    """Whether it builds as those of `kc.tuning` do, so that its trials are named models."""
-    return getattr(type(hypermodel), "build", None) is CapsuleHyperModel.build
+def is_stock(hypermodel: Any, task: Task) -> bool:
+    """Whether it builds a classifier as those of `kc.tuning` do, so its trials are named models."""
+    build = getattr(type(hypermodel), "build", None)
+    return isinstance(task, Classification) and build is CapsuleHyperModel.build
 
 
 def default_hypermodel(
-    data: Data, settings: Settings, arguments: Arguments, space: Mapping[str, Any] | None
+    task: Classification, settings: Settings, space: Mapping[str, Any] | None
 ) -> CapsuleHyperModel:
-    builder, model = builder_for(data, settings, arguments), named_model(settings.model, data.kind)
+    builder = task.plan(settings.backbone).builder(settings)
+    model = named_model(settings.model, task.data.kind)
     model = model._replace(learning_rate=settings.learning_rate or model.learning_rate)
-    classes, multi_label = len(data.class_names), task_of(data.train).multi_label
+    classes, multi_label = len(task.data.class_names), task.labelling.multi_label
     if settings.backbone:
         builder()  # A backbone that cannot be loaded would fail every trial.
     return CapsuleHyperModel(model, builder, classes, space, multi_label, settings.sizes)
 
 
 def checked_hypermodel(
-    hypermodel: Any, data: Data, arguments: Arguments, space: Mapping[str, Any] | None
+    hypermodel: Any, arguments: Arguments, space: Mapping[str, Any] | None, is_stock: bool
 ) -> keras_tuner.HyperModel:
-    """A user's hypermodel, checked for all that would make every trial fail or be ignored."""
+    """A user's hypermodel, checked for all that would be ignored."""
     moot = ["space"] if space else []
     moot += [name for name in arguments if name == "model" or OPTIONS[name].builds]
-    if moot := [name for name in moot if not (name == "precision" and is_stock(hypermodel))]:
+    if moot := [name for name in moot if not (name == "precision" and is_stock)]:
         raise InputError(
             f"`{moot[0]}` applies only to the default hypermodel. Set it in your `hypermodel`."
         )
@@ -90,6 +83,4 @@ def checked_hypermodel(
             "kc.tune trains each trial itself, and would skip your hypermodel's `fit`. "
             "Give it to one of KerasTuner's own tuners."
         )
-    if is_stock(hypermodel):
-        check_model_fits(hypermodel._classifier(hypermodel._space.defaults), data)
     return hypermodel

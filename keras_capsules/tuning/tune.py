@@ -5,19 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
+from keras_capsules.api.run import Run
+from keras_capsules.data.batches import Batches
 from keras_capsules.data.examples import Data
-from keras_capsules.runs.resuming import with_stored_class_names
-from keras_capsules.runs.run import Run
 from keras_capsules.runs.search_record import read_search
-from keras_capsules.settings import OPTIONS
-from keras_capsules.training.advice import advice
-from keras_capsules.training.train import check_ready
+from keras_capsules.tasks import task_for
+from keras_capsules_options import OPTIONS
 
 
 def tune(
-    data: Data,
+    data: Data | Batches,
     out: str | os.PathLike[str],
     *,
     hypermodel: Any = None,
@@ -38,10 +36,10 @@ def tune(
     environment variables set, the call is the chief or a worker of a parallel search.
 
     Args:
-        data: What `kc.data.load` returned.
+        data: What `kc.data.load` or `kc.data.from_batches` returned.
         out: The folder for the search and its run.
         hypermodel: One of `kc.tuning`'s, any other KerasTuner HyperModel, or a function from `hp`
-            to a model. The default suits the data.
+            to a model. The default suits loaded data. For batches, give one that compiles it.
         trials: How many models to train, by default 20. A resumed search may be given more.
         algorithm: `"random"`, which is the default, `"hyperband"` or `"bayesian"`.
         space: Changes to the default hypermodel's space, as in `kc.tuning.ImageHyperModel`.
@@ -54,7 +52,7 @@ def tune(
         **options: Any setting of `kc.train` but `start_from`, and `routing` and `learning_rate`,
             which are searched. `monitor` is the objective, and `model` the builder to search.
     """
-    check_ready("kc.tune", data)
+    task = task_for(data, "kc.tune")(data, {**options, "epochs": epochs}, verbose, rival)
     import_extra("keras_tuner", "tuning", "Searching")
     from keras_capsules.tuning.folder import SearchFolder
     from keras_capsules.tuning.plan import plan_search
@@ -80,16 +78,11 @@ def tune(
     if data.validation is None:
         raise InputError(
             "A search chooses its best trial on validation data, and there is none. Hold some out "
-            "with --validation-split (`validation_split=`)."
+            "(--validation-split, or `validation=`)."
         )
     count = None if trials is None else check_integer("trials", trials)
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
     folder = SearchFolder(Path(out).expanduser())
     stored = read_search(folder.path) if resume else None
-    data = with_stored_class_names(data, folder.trial(0).path) if stored else data
-    arguments = {**options, "epochs": epochs}
-    plan, record = plan_search(data, stored, arguments, hypermodel, space, algorithm, count, seed)
-    run = Search(plan, record, folder, verbose, rival).run(data, resume)
-    if verbose and (lines := advice(run, data)):
-        say(lines)
-    return run
+    plan, record = plan_search(task, folder, stored, hypermodel, space, algorithm, count, seed)
+    return Run(Search(plan, record, folder).run(resume))

@@ -2,20 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NotRequired
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from scipy import special
 from sklearn import metrics
-from typing_extensions import TypedDict
 
-from keras_capsules import _confidence
-from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples
-from keras_capsules.layers import InvertedAttentionRouting, SelfRouting
 from keras_capsules.losses import LengthCrossentropy, MarginLoss, SparseMarginLoss
+from keras_capsules.tasks.classification import confidence
+from keras_capsules.tasks.classification.measures import ClassReport, Report, measures
 
 Thresholds = list[float] | None
 # Halfway between the margins that the loss pulls the scores to.
@@ -24,41 +21,7 @@ _NEUTRAL_THRESHOLD = 0.5
 _FEWEST_FOR_OWN_THRESHOLD = 10
 
 
-class ClassReport(TypedDict):
-    precision: float
-    recall: float
-    f1: float
-    examples: int
-
-
-class Reliability(TypedDict):
-    confidence: float
-    accuracy: float
-    examples: int
-
-
-class Coverage(TypedDict):
-    answered: float
-    accuracy: float
-    min_confidence: float
-
-
-class Report(TypedDict):
-    examples: int
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    micro_f1: float
-    majority_baseline: float
-    by_class: dict[str, ClassReport]
-    confusion_matrix: list[list[int]] | None
-    # Only for a run that is calibrated.
-    calibration_error: NotRequired[float]
-    reliability: NotRequired[list[Reliability]]
-    coverage: NotRequired[list[Coverage]]
-
-
-class Task(ABC):
+class Labelling(ABC):
     multi_label: bool
     loss: type[MarginLoss]
     # For the head on pretrained features: its loss, and the sum that stands for a logit of 0.
@@ -128,19 +91,6 @@ class Task(ABC):
     def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
         """What a table holds of one row's labels. The answer is empty if the row has none."""
 
-    def check_class_layer(self, layer: keras.Layer) -> None:
-        """Refuses a layer whose capsules' lengths cannot be this task's scores."""
-        if isinstance(layer, InvertedAttentionRouting) and not layer.readout:
-            raise InputError(
-                "Inverted attention makes all its capsules about equally long, so their lengths "
-                f"cannot be scores. Give the layer {layer.name!r} `readout=True`."
-            )
-        if isinstance(layer, SelfRouting) and self.multi_label:
-            raise InputError(
-                "Self-routing's scores sum to 1, so it cannot give an example several labels, as "
-                "this data does. Choose another routing."
-            )
-
     def report(self, labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
         columns = metrics.precision_recall_fscore_support(
             labels, predicted, labels=range(len(class_names)), average=None, zero_division=0
@@ -159,7 +109,7 @@ class Task(ABC):
         }
 
 
-class OneLabel(Task):
+class OneLabel(Labelling):
     """Labels are class indices, and the answer is the class with the highest score."""
 
     multi_label, loss, monitor = False, SparseMarginLoss, "accuracy"
@@ -198,10 +148,10 @@ class OneLabel(Task):
         return special.softmax(logits, axis=1)
 
     def fit_confidence(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return _confidence.fit_best_class(labels, scores)
+        return confidence.fit_best_class(labels, scores)
 
     def confidence(self, scores: Any, weights: np.ndarray) -> tf.Tensor:
-        return _confidence.of_best_class(scores, weights)
+        return confidence.of_best_class(scores, weights)
 
     def outcomes(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return labels == predicted
@@ -216,7 +166,7 @@ class OneLabel(Task):
         return answer.get("label", "")
 
 
-class SeveralLabels(Task):
+class SeveralLabels(Labelling):
     """Labels are multi-hot rows, and the answer is each class that scores above its threshold."""
 
     multi_label, loss, monitor = True, MarginLoss, "micro_f1"
@@ -266,10 +216,10 @@ class SeveralLabels(Task):
         return special.expit(logits)
 
     def fit_confidence(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return _confidence.fit_each_class(labels, scores)
+        return confidence.fit_each_class(labels, scores)
 
     def confidence(self, scores: Any, weights: np.ndarray) -> tf.Tensor:
-        return _confidence.of_each_class(scores, weights)
+        return confidence.of_each_class(scores, weights)
 
     def outcomes(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return labels
@@ -285,12 +235,8 @@ class SeveralLabels(Task):
         return several(answer.get("labels", []))
 
 
-def task_for(multi_label: bool) -> Task:
+def labelling_for(multi_label: bool) -> Labelling:
     return SeveralLabels() if multi_label else OneLabel()
-
-
-def task_of(examples: Examples) -> Task:
-    return task_for(examples.multi_label)
 
 
 def _best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
@@ -300,22 +246,3 @@ def _best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     best = np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1])
     # Halfway to the next score down, so that rounding cannot flip the example on the line.
     return float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
-
-
-def rows_right(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Whether each row's answer is wholly right."""
-    return (predicted == labels).reshape(len(labels), -1).all(axis=1)
-
-
-def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """With several labels a row, accuracy counts the rows that are wholly right."""
-    # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
-    _, recall, f1, support = metrics.precision_recall_fscore_support(
-        labels, predicted, average=None, zero_division=np.nan
-    )
-    return {
-        "accuracy": float(metrics.accuracy_score(labels, predicted)),
-        "balanced_accuracy": float(recall[support > 0].mean()) if support.any() else 0.0,
-        "macro_f1": float(np.nanmean(f1)) if not np.isnan(f1).all() else 0.0,
-        "micro_f1": float(metrics.f1_score(labels, predicted, average="micro", zero_division=0)),
-    }

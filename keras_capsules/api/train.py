@@ -2,7 +2,6 @@
 
 import os
 import textwrap
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,22 +9,18 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
+from keras_capsules.api.run import Run
 from keras_capsules.data.augmentation import Augment
+from keras_capsules.data.batches import Batches
 from keras_capsules.data.examples import Data
-from keras_capsules.data.splitting import validating_on_others
 from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.resuming import with_stored_class_names
-from keras_capsules.runs.run import Run
-from keras_capsules.settings import OPTIONS, Settings, check_arguments
-from keras_capsules.training.advice import advice
-from keras_capsules.training.assembly import builder_for
-from keras_capsules.training.diagnosis import diagnosis
+from keras_capsules.settings import check_arguments
+from keras_capsules.tasks import task_for
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
 from keras_capsules.training.job import Job
 from keras_capsules.training.optimizers import users_optimizer
-from keras_capsules.training.start import Start
+from keras_capsules_options import OPTIONS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -43,13 +38,14 @@ def _with_help_of_options(function: _Function) -> _Function:
 
 @_with_help_of_options
 def train(
-    data: Data,
+    data: Data | Batches,
     out: str | os.PathLike[str],
     *,
     model: str | keras.Model | None = None,
     start_from: Run | str | os.PathLike[str] | None = None,
     backbone: str | os.PathLike[str] | None = None,
     fine_tune: bool | int | None = None,
+    prefix: str | None = None,
     routing: str | keras.Layer | None = None,
     reconstruction: bool | None = None,
     augment: Augment | None = None,
@@ -63,6 +59,7 @@ def train(
     learning_rate: float | None = None,
     class_weight: str | Mapping[str, float] | None = None,
     monitor: str | None = None,
+    mode: str | None = None,
     patience: int | None = None,
     precision: str | None = None,
     strategy: str | tf.distribute.Strategy | None = None,
@@ -74,14 +71,16 @@ def train(
     tensorboard: bool = False,
     verbose: bool = True,
 ) -> Run:
-    """Trains a classifier with `model.fit`, keeping its best epoch in the folder `out`.
+    """Trains a model with `model.fit`, keeping its best epoch in the folder `out`.
 
     The best epoch is chosen on validation data; without any, the last is kept. Test data is scored
     once, at the end. Settings left at `None` are chosen to suit the data or, when resuming, taken
     from the run.
 
     Args:
-        data: What `kc.data.load` returned.
+        data: What `kc.data.load` returned, for a classifier. Or what `kc.data.from_batches` did, for
+            any compiled `model`, with no other settings than `epochs`, `monitor`, `mode` and
+            `patience`.
         out: The run folder.
         {options}
         strategy: `"mirrored"`, `"multi-worker"`, or what `kc.make_strategy` returned. Replicas
@@ -92,51 +91,21 @@ def train(
         overwrite: Replace the run in `out`, once the new one has finished an epoch.
         rival: Also score an ordinary model, for `run.rivals`: a linear probe on the backbone's
             features, or else TF-IDF for texts. By default this is done unless it would take long.
-        callbacks: Further Keras callbacks. Their logs hold each monitor as `val_NAME`.
+        callbacks: Further Keras callbacks. Their logs hold each validation measure as `val_NAME`.
         tensorboard: Also log to `out/tensorboard`.
         verbose: Report progress on standard error.
     """
     arguments = {name: value for name, value in locals().items() if name in OPTIONS}
-    check_ready("kc.train", data)
-    given = check_arguments(arguments)
-    own_model = model if isinstance(model, keras.Model) else None
-    if users_optimizer(own_model) and learning_rate is not None:
+    task = task_for(data, "kc.train")(data, arguments, verbose, rival)
+    check_arguments(arguments)
+    if users_optimizer(task.own_model) and learning_rate is not None:
         raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
-    folder, strategy = RunFolder(Path(out).expanduser()), choose_strategy(strategy, own_model)
-    data = with_stored_class_names(data, folder.path) if resume else data
+    folder, strategy = RunFolder(Path(out).expanduser()), choose_strategy(strategy, task.own_model)
     if tensorboard and is_chief(strategy):
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
         callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]
-
-    start = None
-    if resume and folder.can_resume:
-        data = validating_on_others(data, seen.inherited) if (seen := folder.read_seen()) else data
-    elif "start_from" in given:
-        start = Start(given["start_from"], data, arguments)
-        start.check_out(folder.path)
-        data = start.data
-
-    def build(settings: Settings) -> keras.Model:
-        if settings.start_from:
-            return (start or Start(settings.start_from, data, arguments)).model(settings)
-        builder = builder_for(data, settings, arguments)
-        return builder(routing=routing or settings.routing, **settings.sizes)
-
-    job = Job(
-        data, folder, arguments, seed, build, None, strategy, callbacks, verbose, rival, start=start
-    )
-    run = job.run(resume, overwrite)
-    # Other workers may not see the chief's folder.
-    if is_chief(strategy) and (fault := diagnosis(run, data.train)):
-        warnings.warn(fault, stacklevel=2)
-    if verbose and (lines := advice(run, data)):
-        say(lines)
-    return run
-
-
-def check_ready(function: str, data: Data) -> None:
-    if keras.config.backend() != "tensorflow":
-        raise InputError(f"{function} needs the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
-    if not isinstance(data, Data):
-        raise InputError(f"`data` must come from `kc.data.load`. Received a {type(data).__name__}.")
+    run = Job(task, folder, seed, strategy=strategy, callbacks=callbacks).run(resume, overwrite)
+    if is_chief(strategy):  # Other workers may not see the chief's folder.
+        task.review(run)
+    return Run(run)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged, class_counts
 from keras_capsules.data.labels import positions_in
-from keras_capsules.tasks import task_of
+from keras_capsules.tasks.classification.labelling import labelling_for
 
 
 def weighted(
@@ -16,15 +16,15 @@ def weighted(
     if not class_weight:
         return batches
     weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
-    task = task_of(train)
-    return batches.map(lambda x, y: (x, y, task.example_weights(y, weights)))
+    labelling = labelling_for(train.multi_label)
+    return batches.map(lambda x, y: (x, y, labelling.example_weights(y, weights)))
 
 
 def example_weights(class_weight: str | dict[str, float], train: Examples) -> np.ndarray | None:
     if not class_weight:
         return None
     weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
-    return task_of(train).example_weights(tf.constant(train.labels), weights).numpy()
+    return labelling_for(train.multi_label).example_weights(tf.constant(train.labels), weights).numpy()
 
 
 def _weight_of_each_class(class_weight: str | dict[str, float], train: Examples) -> np.ndarray:

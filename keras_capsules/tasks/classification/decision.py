@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_number
 from keras_capsules.data.labels import check_class_names
-from keras_capsules.runs.calibration import Calibration
-from keras_capsules.runs.familiarity import in_parts
-from keras_capsules.runs.traits import Traits
-from keras_capsules.tasks import Task, Thresholds, task_for
+from keras_capsules.tasks.classification.calibration import Calibration
+from keras_capsules.tasks.classification.familiarity import in_parts
+from keras_capsules.tasks.classification.outputs import Outputs
+from keras_capsules.tasks.classification.labelling import Labelling, OneLabel, SeveralLabels, Thresholds
 
 # A class named after a folder may hold bytes that are not UTF-8.
 _ANY_STRING = "surrogatepass"
@@ -24,50 +24,65 @@ _ANY_STRING = "surrogatepass"
 @dataclass(frozen=True)
 class Decision:
     class_names: list[str]
+    labelling: Labelling
     thresholds: Thresholds = None
     calibration: Calibration | None = None
 
-    @property
-    def task(self) -> Task:
-        return task_for(multi_label=self.thresholds is not None)
+    def changed(
+        self, class_names: Sequence[str] | None, thresholds: Sequence[float] | None
+    ) -> "Decision":
+        """With any names and thresholds that a user gives. Thresholds allow several labels."""
+        count = len(self.class_names)
+        names = check_class_names(self.class_names if class_names is None else class_names)
+        if len(names) != count:
+            raise InputError(
+                f"The model scores {count} classes, but `class_names` has {len(names)}. Name each."
+            )
+        if thresholds is None:
+            return replace(self, class_names=names)
+        if not hasattr(thresholds, "__len__") or len(thresholds) != count:
+            raise InputError(
+                f"`thresholds` must hold a number for each of the {count} classes. "
+                f"Received: {thresholds=}"
+            )
+        checked = [check_number("thresholds", value, -1e9) for value in thresholds]
+        # A confidence that was fitted for one label says nothing of several.
+        calibration = self.calibration if isinstance(self.labelling, SeveralLabels) else None
+        return Decision(names, SeveralLabels(), checked, calibration)
 
-    def with_calibration_of(self, other: "Decision") -> "Decision":
-        """Thresholds given to a run of one label make another task, which it says nothing of."""
-        is_alike = type(self.task) is type(other.task)
-        return replace(self, calibration=other.calibration if is_alike else None)
-
-    def answer(self, traits: Traits) -> dict[str, tf.Tensor]:
+    def answer(self, outputs: Outputs) -> dict[str, tf.Tensor]:
         """Every field of the answer, in stock ops so that an export can hold them."""
-        scores = tf.cast(traits["scores"], tf.float32)
+        scores = tf.cast(outputs["scores"], tf.float32)
         names = tf.constant([name.encode(errors=_ANY_STRING) for name in self.class_names])
-        is_finite = tf.reduce_all(tf.math.is_finite(scores), axis=1)
-        best = tf.where(is_finite, tf.gather(names, tf.argmax(scores, axis=1)), "")
         # A graph cannot refuse one row of a batch, so such a row is given no class.
-        decided = self.task.decide(tf.where(is_finite[:, None], scores, -np.inf), self.thresholds)
-        found = {"scores": scores, "label": best, **self.task.further_answers(decided, names)}
+        has_answer = tf.reduce_all(tf.math.is_finite(scores), axis=1)
+        has_answer &= tf.logical_not(outputs.get("blank", False))
+        best = tf.where(has_answer, tf.gather(names, tf.argmax(scores, axis=1)), "")
+        decided = self.labelling.decide(tf.where(has_answer[:, None], scores, -np.inf), self.thresholds)
+        found = {"scores": scores, "label": best, **self.labelling.further_answers(decided, names)}
         if self.calibration:
-            confidence = self.task.confidence(scores, self.calibration.weights)
-            found["confidence"] = tf.transpose(tf.where(is_finite, tf.transpose(confidence), 0.0))
-            unfamiliar = self.calibration.familiarity.unfamiliar(traits)
-            found["unfamiliar"] = tf.where(is_finite, unfamiliar, 1.0)
+            confidence = self.labelling.confidence(scores, self.calibration.weights)
+            found["confidence"] = tf.transpose(tf.where(has_answer, tf.transpose(confidence), 0.0))
+            unfamiliar = self.calibration.familiarity.unfamiliar(outputs)
+            found["unfamiliar"] = tf.where(has_answer, unfamiliar, 1.0)
         return found
 
     def answer_in_python(
-        self, traits: Traits, min_confidence: float | None = None
+        self, outputs: Outputs, min_confidence: float | None = None
     ) -> dict[str, Any]:
         """`answer` as arrays. A row of names becomes the list of those that are present."""
-        predicted = self.labels(traits["scores"])
-        parts = list(map(self.answer, in_parts(traits)))
+        predicted = self.labels(outputs["scores"])
+        parts = list(map(self.answer, in_parts(outputs)))
         found = {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
         if min_confidence is not None:
-            is_doubtful = self.task.sureness(found["confidence"], predicted) < min_confidence
+            is_doubtful = self.labelling.sureness(found["confidence"], predicted) < min_confidence
             for name in found.keys() & {"label", "labels"}:
                 found[name][is_doubtful] = b""
         return {name: _in_python(field) for name, field in found.items()}
 
     def labels(self, scores: np.ndarray) -> np.ndarray:
         """The answer in the form of `Examples.labels`."""
-        return self.task.decide(_check_finite(scores), self.thresholds).numpy()
+        return self.labelling.decide(_check_finite(scores), self.thresholds).numpy()
 
     def write(self, folder: Path) -> None:
         content = {"class_names": self.class_names, "thresholds": self.thresholds}
@@ -101,16 +116,4 @@ def decision_for(
             f"CapsuleLength. Received a model with output_shape={model.output_shape}"
         )
     count = model.outputs[0].shape[1]
-    names = check_class_names(list(map(str, range(count))) if names is None else names)
-    if len(names) != count:
-        raise InputError(
-            f"The model scores {count} classes, but `class_names` has {len(names)}. Name each."
-        )
-    if thresholds is None:
-        return Decision(names)
-    if not hasattr(thresholds, "__len__") or len(thresholds) != count:
-        raise InputError(
-            f"`thresholds` must hold a number for each of the {count} classes. "
-            f"Received: {thresholds=}"
-        )
-    return Decision(names, [check_number("thresholds", value, -1e9) for value in thresholds])
+    return Decision(list(map(str, range(count))), OneLabel()).changed(names, thresholds)

@@ -16,11 +16,11 @@ from sklearn.svm import LinearSVC
 from keras_capsules.data.examples import Data, Examples, subset
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.data.splitting import balanced_sample
-from keras_capsules.runs.record import RivalScore
 from keras_capsules.settings import Settings
-from keras_capsules.tasks import measures, task_of
-from keras_capsules.training.features import FeatureStore
-from keras_capsules.training.weighting import example_weights
+from keras_capsules.tasks.classification.features import FeatureStore
+from keras_capsules.tasks.classification.labelling import labelling_for
+from keras_capsules.tasks.classification.measures import RivalScore, measures
+from keras_capsules.tasks.classification.weighting import example_weights
 
 PROBE, TF_IDF = "linear probe", "TF-IDF"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
@@ -59,7 +59,7 @@ def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
         truth = multi_hot(validation.labels, len(train.class_names))
 
         def likelihood(probe: Linear) -> float:
-            p = task_of(train).probabilities(probe.logits(held_out.pooled))
+            p = labelling_for(train.multi_label).probabilities(probe.logits(held_out.pooled))
             return float(np.log(np.maximum(np.where(truth, p, 1 - p), 1e-12)).sum())
 
         probe = max(map(fit, _INVERSE_PENALTIES), key=likelihood)
@@ -109,7 +109,7 @@ def tf_idf_scores(data: Data, settings: Settings) -> dict[str, RivalScore]:
 def _fitted(estimator: Any, x: Any, train: Examples, settings: Settings) -> Linear:
     classes, weights = len(train.class_names), example_weights(settings.class_weight, train)
     kernel, bias = np.zeros((x.shape[1], classes), "float32"), np.full(classes, _UNSEEN, "float32")
-    for targets, columns in task_of(train).linear_problems(train.labels):
+    for targets, columns in labelling_for(train.multi_label).linear_problems(train.labels):
         found = np.unique(targets)
         rows, offsets = np.zeros((1, x.shape[1])), np.array([-_UNSEEN])
         if len(found) > 1:
@@ -129,13 +129,13 @@ def _scores(
     name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, settings: Settings
 ) -> dict[str, RivalScore]:
     """With several labels a row, its thresholds are fitted as a run's are."""
-    task, found = task_of(data.train), {}
-    thresholds = task.neutral_thresholds(len(data.class_names))
+    labelling, found = labelling_for(data.train.multi_label), {}
+    thresholds = labelling.neutral_thresholds(len(data.class_names))
     for role, split in {"validation": data.validation, "test": data.test}.items():
         if split:
-            scores = task.probabilities(logits(split, role))
+            scores = labelling.probabilities(logits(split, role))
             if role == "validation":
-                thresholds = task.fit_thresholds(split.labels, scores, settings.monitor)
-            predicted = task.decide(scores, thresholds).numpy()
+                thresholds = labelling.fit_thresholds(split.labels, scores, settings.monitor)
+            predicted = labelling.decide(scores, thresholds).numpy()
             found[role] = RivalScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
     return found

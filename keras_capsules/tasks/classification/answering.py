@@ -17,7 +17,7 @@ from keras_capsules.data.image_files import faults_of
 from keras_capsules.data.readers.questions import Block, Questions
 from keras_capsules.data.writers import Labels, Rows, check_writable, distinct, write_table
 from keras_capsules.modalities.text import CutTexts
-from keras_capsules.runs.decision import Decision
+from keras_capsules.tasks.classification.decision import Decision
 
 Answer = dict[str, Any]
 _DIGITS = 6
@@ -74,14 +74,14 @@ class Answering:
         return dict(counts)
 
     def _numbers(self) -> list[str]:
-        return [*self.decision.task.confidence_names(self.decision.class_names), "unfamiliar"]
+        return [*self.decision.labelling.confidence_names(self.decision.class_names), "unfamiliar"]
 
     def _added_columns(self) -> list[str]:
         return ["predicted_label", *self._numbers(), *["error"] * self.questions.are_files]
 
     def _cells(self, answer: Answer) -> list[Any]:
         separator = self.reading.get("label_separator") or ", "
-        label = self.decision.task.label_cell(answer, lambda names: Labels(names, separator))
+        label = self.decision.labelling.label_cell(answer, lambda names: Labels(names, separator))
         if "confidence" in answer:
             sure = answer["confidence"]
             found = [*(sure if isinstance(sure, list) else [sure]), answer["unfamiliar"]]

@@ -7,11 +7,12 @@ import keras
 from keras_capsules.layers import CapsuleLength, FeatureCapsules
 
 # `scores` and, where the model has them, the class `capsules` and a backbone's mean `features`.
-Traits = dict[str, Any]
+# For answering, `blank` may mark the inputs that hold nothing to classify.
+Outputs = dict[str, Any]
 
 
-def with_traits(classifier: keras.Model) -> keras.Model:
-    """A model on the classifier's weights that returns `Traits`."""
+def with_capsules(classifier: keras.Model) -> keras.Model:
+    """A model on the classifier's weights that returns `Outputs`."""
     x, *_ = classifier.inputs
     found, last = {"scores": classifier.outputs[0]}, classifier.layers[-1]
     if isinstance(last, CapsuleLength) and isinstance(classifier, keras.Sequential):

@@ -1,0 +1,209 @@
+"""`kc.Run`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.parsing import damaged
+from keras_capsules.runs.record import Record
+from keras_capsules.runs.search_record import read_search
+from keras_capsules.runs.stored import StoredRun
+from keras_capsules.tasks import TASKS
+from keras_capsules.tasks.classification.answering import check_out
+from keras_capsules.tasks.classification.classifier import NOT_CALIBRATED, Classifier
+
+
+class Run:
+    """A run folder, opened. `kc.train`, `kc.tune` and `kc.load_run` return one.
+
+    Attributes:
+        path: The folder.
+        task: `"classification"`, `"multi_label"`, or `"custom"` for a run on batches. That has no
+            `kind`, `class_names`, `examples`, `rivals` or `thresholds`.
+        kind: What the model takes: `"image"`, `"signal"` or `"text"`.
+        class_names: In the order of the scores.
+        examples: The counts of `train`, `validation` and `test` examples.
+        metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
+        reports: What `evaluate` gave for `validation` and `test` when training ended.
+        rivals: For those splits, the `name` and the measures of an ordinary model that learnt from
+            the same rows: a linear probe on a backbone's features, or else TF-IDF for texts.
+        thresholds: For multi-label data, the score above which each class is present; or `None`.
+        history: The loss and the metrics of each epoch.
+        trials: The leaderboard of the search that chose this run, if one did.
+    """
+
+    def __init__(self, source: str | os.PathLike[str] | StoredRun) -> None:
+        self._stored = stored = opened(source)
+        record = stored.record
+        self.path, self.task, self.kind = stored.folder.path, record.task, record.kind
+        self.class_names: list[str] = getattr(record, "class_names", None)  # type: ignore[assignment]
+        self.thresholds: list[float] | None = getattr(record, "thresholds", None)
+        self.examples: dict[str, int] = record.examples
+        self.metrics: dict[str, Any] = record.metrics
+        self.history: list[dict[str, float]] = record.history
+        self.reports: dict[str, Any] = record.reports
+        self.rivals: dict[str, Any] = record.rivals
+        self.trials: list[Any] = record.trials
+
+    def __repr__(self) -> str:
+        return f"<Run at {self.path}>"
+
+    @property
+    def model(self) -> keras.Model:
+        """The best epoch's, not compiled."""
+        return self._stored.model
+
+    @model.setter
+    def model(self, model: keras.Model) -> None:
+        self._stored.model = model
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether its answers hold `confidence` and `unfamiliar`."""
+        return isinstance(run := opened(self), Classifier) and run.decision.calibration is not None
+
+    def predict(self, inputs: Any, *, min_confidence: float | None = None) -> dict[str, Any]:
+        """Returns `scores`, `(n, classes)`, and `label`, the best class's name, as an export does.
+
+        A calibrated run adds `confidence`, the probability that the label is right, and
+        `unfamiliar`, the share of validation inputs that looked more like the training data.
+
+        For multi-label data it adds `labels`: for each input, the list of the classes present.
+        `confidence` is then `(n, classes)`, the probability that each class is present.
+
+        A run on batches takes what its model does, and returns an array for each output, by name.
+
+        Args:
+            inputs: Strings for a text model. For an image model, paths of files or pixels in
+                0..255, which are resized, and converted between grey and RGB, to suit it.
+                For a signal model, an array, or the path of an `.npy` or `.npz` file.
+            min_confidence: An input that is less sure than this gets `""` as its label. With
+                several labels, it gets none unless the decision on every class is this sure.
+        """
+        if min_confidence is None:
+            return opened(self).predict(inputs)
+        return classifier_in(self, "`min_confidence`").predict(inputs, min_confidence)
+
+    def predict_rows(
+        self, source: Any, *, min_confidence: float | None = None, **options: Any
+    ) -> Iterator[dict[str, Any]]:
+        """Yields a record for each row of a source, which is read a little at a time.
+
+        A record holds `input`, `score`, and the row's part of what `predict` returns, with the
+        scores by class name. A row without an input has only `input` and an empty `label`, and an
+        image that cannot be read adds `error` to those.
+
+        Args:
+            source: The path of a table, a folder, a file of lines or an array; or any iterable of
+                texts or of images' paths.
+            min_confidence: As in `predict`.
+            **options: `text_column`, `header`, `encoding` or `data_dir`, as in `kc.data.load`.
+        """
+        return classifier_in(self, "Answering rows").answering(source, min_confidence, options).records()
+
+    def predict_table(
+        self,
+        source: Any,
+        out: str | os.PathLike[str],
+        *,
+        min_confidence: float | None = None,
+        verbose: bool = True,
+        **options: Any,
+    ) -> dict[str, int]:
+        """Writes a source's own columns to `out`, and then each row's answer.
+
+        Returns the counts of `rows`, of those that were `labelled`, and of images that `failed`.
+
+        Args:
+            source: As in `predict_rows`.
+            out: A `.csv`, `.jsonl` or `.parquet` file, which is replaced once it is whole.
+            min_confidence: As in `predict`.
+            verbose: Show progress on standard error.
+            **options: As in `predict_rows`.
+        """
+        classifier = classifier_in(self, "Answering rows")
+        check_out(source, file := Path(out).expanduser())
+        answering = classifier.answering(source, min_confidence, options)
+        if verbose and not self.calibrated:
+            say(f"`confidence` and `unfamiliar` stay empty. {NOT_CALIBRATED}")
+        return answering.write(file, verbose)
+
+    def calibrate(self, data: Any, **options: Any) -> dict[str, Any]:
+        """Fits `confidence` and `unfamiliar` anew, and stores them. The model does not change.
+
+        Returns what `evaluate` would for the examples that were used.
+
+        Args:
+            data: Labelled examples: a source, `Data` or `Examples`. A test split is left out, and
+                so is every example, or group, that the run was trained on. Copies count once.
+            **options: How to read a source, as in `kc.data.load`.
+        """
+        return classifier_in(self, "Calibrating").calibrate(data, _given(options))
+
+    def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
+        """Returns a report on the model. Classes are matched by name.
+
+        It holds `examples`, `accuracy`, `balanced_accuracy`, `macro_f1`, `micro_f1`,
+        `majority_baseline`, `by_class` and `confusion_matrix`, whose rows are the true classes.
+        `trained_on` counts the examples that the run has learnt. A calibrated run adds
+        `calibration_error`, `reliability` and `coverage`.
+
+        A run on batches takes a `tf.data.Dataset`, the folder of a saved one, or `Batches`. It
+        returns the model's loss and metrics, by name.
+
+        Args:
+            data: `Examples`; or `Data`, of which the test split is used, or else the validation
+                split; or a source, of which the test split is used, or else every example.
+            **options: How to read a source, as in `kc.data.load`.
+        """
+        return opened(self).evaluate(data, _given(options))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Opens the folder that `kc.train` or `kc.tune` wrote."""
+    return Run(path)
+
+
+def opened(source: Run | StoredRun | str | os.PathLike[str]) -> StoredRun:
+    """What a run wraps, with any class names and thresholds that its caller has set."""
+    if isinstance(source, StoredRun):
+        return source
+    if isinstance(source, Run):
+        if isinstance(stored := source._stored, Classifier):
+            stored.class_names, stored.thresholds = source.class_names, source.thresholds
+        return stored
+    folder = RunFolder(Path(source).expanduser())
+    if (task := folder.read_record(Record).task) not in TASKS:
+        raise damaged(folder.record_file, f"its `task` is {task!r}")
+    return TASKS[task].run_type(folder)
+
+
+def classifier_in(source: Run | str | os.PathLike[str], purpose: str) -> Classifier:
+    if not isinstance(run := opened(source), Classifier):
+        raise InputError(
+            f"{purpose} needs classes, but {run.folder.path} was trained on batches and has none. "
+            "Use `run.predict` in Python, or export it."
+        )
+    return run
+
+
+def data_options(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns the arguments with which the data of the run or search in `path` was loaded.
+
+    To get the same data again for resuming, call `kc.data.load(source, **kc.data_options(path))`.
+    The result is empty if the folder holds nothing to resume, and leaves out any `test` or
+    `validation` data that was in memory.
+    """
+    folder = Path(path).expanduser()
+    stored = RunFolder(folder).record_to_resume(Record) or read_search(folder)
+    return dict(stored.loading) if stored else {}

@@ -1,0 +1,1 @@
+"""Classifying images, signals and texts, with one label an example or several."""

@@ -1,0 +1,55 @@
+"""What a run learns from held-out data about its own answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_capsules.data.examples import Examples
+from keras_capsules.tasks.classification import familiarity
+from keras_capsules.tasks.classification.familiarity import Familiarity, References
+from keras_capsules.tasks.classification.labelling import labelling_for
+from keras_capsules.tasks.classification.outputs import Outputs
+
+FEWEST_EXAMPLES = 30
+# How the names of the references begin in the file.
+_PREFIX = "landmarks_"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """It holds for the model of one epoch alone.
+
+    Attributes:
+        weights: What the labelling's `confidence` takes.
+    """
+
+    epoch: int
+    weights: np.ndarray
+    familiarity: Familiarity
+
+    @classmethod
+    def fit(
+        cls, epoch: int, held_out: Examples, outputs: Outputs, references: References | None
+    ) -> "Calibration":
+        """Without `references`, the held-out examples stand in for the training data too."""
+        labelling = labelling_for(held_out.multi_label)
+        weights = labelling.fit_confidence(held_out.labels, outputs["scores"])
+        if references is None:
+            return cls(epoch, weights, familiarity.fit_familiarity_alone(outputs, held_out))
+        return cls(epoch, weights, familiarity.fit_familiarity(references, outputs))
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "epoch": np.array(self.epoch),
+            "weights": self.weights,
+            "spreads": self.familiarity.spreads,
+            "distances": self.familiarity.distances,
+            **{_PREFIX + name: rows for name, rows in self.familiarity.references.items()},
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Calibration":
+        references = {k.removeprefix(_PREFIX): arrays[k] for k in arrays if k.startswith(_PREFIX)}
+        known = Familiarity(references, arrays["spreads"], arrays["distances"])
+        return cls(int(arrays["epoch"]), arrays["weights"], known)

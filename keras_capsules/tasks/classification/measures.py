@@ -1,0 +1,115 @@
+"""The measures of a classifier's answers, and of how well its confidence foretells its mistakes."""
+
+from typing import Any, NotRequired
+
+import numpy as np
+from sklearn import metrics
+from typing_extensions import TypedDict
+
+# Those that can choose the best epoch.
+MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "loss")
+_BINS, _SHARES = 15, 20
+
+
+class ClassReport(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+    examples: int
+
+
+class Reliability(TypedDict):
+    confidence: float
+    accuracy: float
+    examples: int
+
+
+class Coverage(TypedDict):
+    answered: float
+    accuracy: float
+    min_confidence: float
+
+
+class Report(TypedDict):
+    examples: int
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    micro_f1: float
+    majority_baseline: float
+    by_class: dict[str, ClassReport]
+    confusion_matrix: list[list[int]] | None
+    # How many of the examples the run was trained on, where it records that.
+    trained_on: NotRequired[int]
+    # Only for a run that is calibrated.
+    calibration_error: NotRequired[float]
+    reliability: NotRequired[list[Reliability]]
+    coverage: NotRequired[list[Coverage]]
+
+
+class RivalScore(TypedDict):
+    name: str
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    micro_f1: float
+
+
+def rows_right(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Whether each row's answer is wholly right."""
+    return (predicted == labels).reshape(len(labels), -1).all(axis=1)
+
+
+def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """With several labels a row, accuracy counts the rows that are wholly right."""
+    # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
+    _, recall, f1, support = metrics.precision_recall_fscore_support(
+        labels, predicted, average=None, zero_division=np.nan
+    )
+    return {
+        "accuracy": float(metrics.accuracy_score(labels, predicted)),
+        "balanced_accuracy": float(recall[support > 0].mean()) if support.any() else 0.0,
+        "macro_f1": float(np.nanmean(f1)) if not np.isnan(f1).all() else 0.0,
+        "micro_f1": float(metrics.f1_score(labels, predicted, average="micro", zero_division=0)),
+    }
+
+
+def reliability_report(
+    claims: np.ndarray, outcomes: np.ndarray, sureness: np.ndarray, is_right: np.ndarray
+) -> dict[str, Any]:
+    """The fields that a calibrated run adds to a `Report`.
+
+    Args:
+        claims: Probabilities, of any shape.
+        outcomes: Whether each came true.
+        sureness: For each row, what `min_confidence` is compared with.
+        is_right: Whether each row's answer is.
+    """
+    bins = np.minimum(claims.ravel() * _BINS, _BINS - 1).astype(int)
+    counts, claimed, found = (
+        np.bincount(bins, weights) for weights in (None, claims.ravel(), outcomes.ravel())
+    )
+    return {
+        "calibration_error": float(np.abs(claimed - found).sum() / claims.size),
+        "reliability": [
+            Reliability(confidence=float(total / n), accuracy=float(hits / n), examples=int(n))
+            for n, total, hits in zip(counts, claimed, found, strict=True)
+            if n
+        ],
+        "coverage": _coverage(sureness, is_right),
+    }
+
+
+def _coverage(sureness: np.ndarray, is_right: np.ndarray) -> list[Coverage]:
+    """From the surest twentieth of the rows to all of them."""
+    cuts = np.quantile(sureness, np.arange(_SHARES) / _SHARES, method="higher")
+    # Rounded first, so that the threshold as it is printed gives these very rows.
+    thresholds = np.unique(np.floor(cuts.astype("float64") * 1e4) / 1e4)[::-1]
+    return [
+        Coverage(
+            answered=float((answered := sureness >= threshold).mean()),
+            accuracy=float(is_right[answered].mean()),
+            min_confidence=threshold,
+        )
+        for threshold in thresholds.tolist()
+    ]

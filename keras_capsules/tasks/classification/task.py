@@ -1,0 +1,220 @@
+"""Classification as a task on the core."""
+
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules.data.examples import Data, describe_splits, fingerprint
+from keras_capsules.data.seen import hashes_of, without_copies
+from keras_capsules.layers import CapsuleLength, Routing
+from keras_capsules.models.names import named_model
+from keras_capsules.models.parts import classifier_of, input_shape
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.model_files import reloaded
+from keras_capsules.runs.record import Record
+from keras_capsules.settings import OWN_MODEL, Arguments, Settings, check_arguments
+from keras_capsules.tasks.classification.advice import defeat, diagnosis
+from keras_capsules.tasks.classification.backbone import BackbonePlan
+from keras_capsules.tasks.classification.calibration import FEWEST_EXAMPLES, Calibration
+from keras_capsules.tasks.classification.classifier import Classifier
+from keras_capsules.tasks.classification.familiarity import rows_of
+from keras_capsules.tasks.classification.labelling import Labelling
+from keras_capsules.tasks.classification.measures import MONITORS
+from keras_capsules.tasks.classification.outputs import Outputs
+from keras_capsules.tasks.classification.plan import Plan
+from keras_capsules.tasks.classification.record import (
+    EXAMPLES_FILE,
+    LABELLINGS,
+    ClassifierRecord,
+    Seen,
+)
+from keras_capsules.tasks.classification.stage import ClassifierStage
+from keras_capsules.tasks.classification.start import Start
+from keras_capsules.tasks.classification.stored_data import as_trained
+from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.fitting import precision_of
+from keras_capsules.training.task import Stage, Task
+
+
+class Classification(Task):
+    name, run_type = "classification", Classifier
+    data: Data
+    _start: Start | None = None
+    # The hashes of what the runs that this one started from were trained on.
+    _inherited = np.empty(0, "u8")
+
+    @classmethod
+    def suits(cls, data: Any) -> bool:
+        return isinstance(data, Data) and data.train.multi_label == LABELLINGS[cls.name].multi_label
+
+    @property
+    def labelling(self) -> Labelling:
+        return LABELLINGS[self.name]
+
+    def plan(self, backbone: str | None, cache: Path = Path()) -> Plan:
+        return (BackbonePlan if backbone else Plan)(self.data, self.arguments, self.verbose, cache)
+
+    def default_settings(self, out: Path) -> Settings:
+        if not (path := check_arguments(self.arguments).get("start_from")):
+            return self._defaults_for(self.arguments)
+        self._start = start = Start(Path(path), out, self.data, self.arguments)
+        self.data, self._inherited = start.data, start.old.learnt
+        return start.settings(self._defaults_for)
+
+    def _defaults_for(self, arguments: Arguments) -> Settings:
+        given = check_arguments(arguments)
+        monitor = check_choice("monitor", given.get("monitor", self.labelling.monitor), MONITORS)
+        plan = self.plan(given.get("backbone"))
+        suited = plan.defaults(given)
+        named = None if suited["model"] == OWN_MODEL else named_model(suited["model"], self.data.kind)
+        takes = named.defaults if named else {}
+        suited.setdefault("learning_rate", (named and named.learning_rate) or plan.modality.learning_rate)
+        suited["sizes"] = {k: v for k, v in suited.get("sizes", {}).items() if k in takes}
+        precision = keras.config.dtype_policy().name
+        return Settings(routing=takes.get("routing"), monitor=monitor, precision=precision, **suited)
+
+    def describe_data(self) -> dict[str, Any]:
+        data = self.data
+        return {
+            "kind": data.kind,
+            "source": data.source,
+            "data_fingerprint": fingerprint(data.train, data.validation),
+            "loading": data.arguments,
+            "class_names": data.class_names,
+            "reading": data.train.reading,
+            "thresholds": self.labelling.neutral_thresholds(len(data.class_names)),
+            **describe_splits(data),
+        }
+
+    def match(self, folder: RunFolder, fingerprint: str) -> None:
+        record, seen = folder.record_to_resume(ClassifierRecord), Seen.read(folder)
+        self.data = as_trained(self.data, fingerprint, record, seen) or self.data
+        self._inherited = seen.inherited if seen else self._inherited
+
+    def introduce(self) -> None:
+        if self.verbose:
+            say("\n".join(map(str, filter(None, [self.data, self._start]))))
+
+    def build(self, settings: Settings) -> keras.Model:
+        if self.builder:
+            return self.builder()
+        if self._start:
+            return self._start.model(settings)
+        routing = self.arguments.get("routing") or settings.routing
+        return self.plan(settings.backbone).builder(settings)(routing=routing, **settings.sizes)
+
+    def prepare(self, model: keras.Model, record: Record) -> None:
+        super().prepare(model, record)
+        classifier = classifier_of(model)
+        given = (self.arguments.get(name) for name in ("model", "routing"))
+        modules = (type(each).__module__ for each in given if isinstance(each, keras.Layer))
+        # The named builders and our own layers are known to reload.
+        if any(not module.startswith("keras_capsules.layers.") for module in modules):
+            reloaded(classifier)
+        if not record.history:
+            self.plan(None).modality.adapt(classifier, self.data.train.inputs)
+
+    def check(self, model: keras.Model, settings: Settings) -> None:
+        classifier = classifier_of(model)
+        data, other_way = self.data, "To train it as it is, use `kc.data.from_batches`."
+        if len(getattr(classifier, "inputs", ())) > 1 or len(getattr(classifier, "outputs", ())) > 1:
+            raise InputError(f"A classifier has one input and one output, unlike this model. {other_way}")
+        takes = input_shape(classifier)
+        holds = self.plan(settings.backbone).sized(classifier, settings, data.train).inputs.shape[1:]
+        if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
+            raise InputError(
+                f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of shape "
+                f"{holds}. Build it for this data, or bring the data to that shape."
+            )
+        if classifier.output_shape[1:] != (len(data.class_names),):
+            raise InputError(
+                f"The model must return one score for each of the {len(data.class_names)} classes, "
+                f"but its output has shape {classifier.output_shape}. End it with that many "
+                f"capsules and CapsuleLength. {other_way}"
+            )
+        *_, before, last = None, *classifier.layers
+        if isinstance(before, Routing) and isinstance(last, CapsuleLength):
+            before.check_as_class_layer(self.labelling.multi_label)
+
+    def stages(
+        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+    ) -> Generator[Stage, None, None]:
+        assert isinstance(record, ClassifierRecord)
+        settings, seen = record.settings, Seen(hashes_of(self.data.train), self._inherited)
+        policy = model.dtype_policy if settings.model == OWN_MODEL else settings.precision
+        kept = self._start.kept if self._start else None
+        phases = self.plan(settings.backbone, cache).phases(model, record, kept)
+        while True:
+            with strategy.scope(), precision_of(policy):  # A phase may make layers.
+                phase = next(phases, None)
+            if phase is None:
+                return
+            stage = ClassifierStage(model, phase, self.data, record, seen, strategy)
+            try:
+                yield stage
+            finally:
+                stage.release()
+
+    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[Classifier], None]]:
+        plan = self.plan(settings.backbone, cache)
+
+        @lru_cache
+        def outputs(run: Classifier, role: str) -> Outputs:
+            return plan.outputs(run, getattr(self.data, role), role)
+
+        return [
+            partial(self._calibrate, plan, outputs),
+            partial(self._score, outputs),
+            partial(self._compare_with_rival, plan),
+            lambda run: (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True),
+        ]
+
+    def _calibrate(self, plan: Plan, outputs: Callable[..., Outputs], run: Classifier) -> None:
+        """A run that is calibrated already stays so."""
+        held = self.data.validation
+        held = held and without_copies(replace(held, rows=np.arange(len(held))))
+        if run.calibration is None and held and len(held) >= FEWEST_EXAMPLES:
+            found = rows_of(outputs(run, "validation"), held.rows)
+            run.decision.labels(found["scores"])  # They must be finite.
+            run.calibration = Calibration.fit(run.record.best_epoch, held, found, plan.references(run))
+        elif run.calibration is None and self.verbose:
+            say(
+                f"With {len(held or ())} different validation examples, the run cannot be "
+                "calibrated, so it gives no `confidence` or `unfamiliar`. To add them, run "
+                f"`keras-capsules calibrate` with {FEWEST_EXAMPLES} or more new labelled examples."
+            )
+
+    def _score(self, outputs: Callable[..., Outputs], run: Classifier) -> None:
+        """Each epoch clears the reports, so a test report that is still there is of this model."""
+        record, data = run.record, self.data
+        if data.test or "test" not in record.reports:
+            record.examples, record.duplicates = describe_splits(data).values()
+        for role in ("validation", "test"):
+            if split := getattr(data, role):
+                record.reports[role] = run.report(split, outputs(run, role))
+        tested: dict[str, Any] = dict(record.reports.get("test", {}))
+        record.metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
+
+    def _compare_with_rival(self, plan: Plan, run: Classifier) -> None:
+        if self.rival is not False and (self.data.validation or self.data.test):
+            run.record.rivals |= plan.rivals(run, bool(self.rival))
+
+    def review(self, run: Classifier) -> None:
+        if fault := diagnosis(run, self.data.train):
+            warnings.warn(fault, stacklevel=3)
+        settings, beaten = run.record.settings, defeat(run.record)
+        remedy = self.plan(settings.backbone).remedy(settings, bool(beaten))
+        if self.verbose and (beaten or remedy):
+            say("\n".join(filter(None, [beaten, remedy])))
+
+
+class MultiLabel(Classification):
+    name = "multi_label"

@@ -1,0 +1,128 @@
+"""What the core asks of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.record import Record
+from keras_capsules.runs.stored import StoredRun
+from keras_capsules.settings import Arguments, Settings
+from keras_capsules.training.distribute.strategies import Strategy
+
+Logs = dict[str, Any]
+
+
+class Stage(ABC):
+    """Some epochs of one compiled model on one stream of batches.
+
+    Attributes:
+        model: What is fitted. It shares its weights with the model that the run stores.
+        epochs: Their numbers in the whole run, from 0.
+        steps: In an epoch, if `batches` holds all the epochs in a row. Otherwise `None`.
+    """
+
+    model: keras.Model
+    epochs: range
+    steps: int | None = None
+
+    @abstractmethod
+    def batches(self, first_epoch: int) -> tf.data.Dataset:
+        """What `fit` takes."""
+
+    @abstractmethod
+    def sample(self) -> tf.data.Dataset:
+        """A few training batches, on which to measure the statistics of batch normalisation."""
+
+    @abstractmethod
+    def validate(self) -> Logs:
+        """`loss` and the other measures on the validation data. Empty if there is none."""
+
+    @abstractmethod
+    def describe(self, first_epoch: int, devices: str) -> str:
+        """The line that opens the progress report."""
+
+    def note_best(self, record: Record) -> None:  # noqa: B027
+        """Adds to the record what goes with the best epoch, which has just been validated."""
+
+    def write(self, staged: RunFolder, is_best: bool) -> None:
+        """Stores the task's files after an epoch."""
+        if is_best:
+            self.model.save(staged.model_file)
+
+
+@dataclass
+class Task(ABC):
+    """One run's data and arguments, and how to train on them.
+
+    Attributes:
+        arguments: The options that were given.
+        rival: As in `kc.train`.
+        builder: Makes a new run's model in place of `build`, as a search's trial does.
+    """
+
+    # What the record stores, and the key in `TASKS`.
+    name: ClassVar[str]
+    run_type: ClassVar[type[StoredRun]]
+
+    data: Any
+    arguments: Arguments
+    verbose: bool = False
+    rival: bool | None = False
+    builder: Callable[[], keras.Model] | None = None
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, data: Any) -> bool: ...
+
+    @property
+    def own_model(self) -> keras.Model | None:
+        model = self.arguments.get("model")
+        return model if isinstance(model, keras.Model) else None
+
+    @abstractmethod
+    def default_settings(self, out: Path) -> Settings:
+        """Those of a new run in `out`, in view of the data and the arguments."""
+
+    @abstractmethod
+    def describe_data(self) -> dict[str, Any]:
+        """The fields of a new record that follow from the data."""
+
+    def match(self, folder: RunFolder, fingerprint: str) -> None:  # noqa: B027
+        """Brings the data to the form in which the run in `folder` was trained on it, if it can."""
+
+    def introduce(self) -> None:  # noqa: B027
+        """Shows the user what is about to be trained on, if the task is verbose."""
+
+    def build(self, settings: Settings) -> keras.Model:
+        """The model of a new run, where the user gave none."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def check(self, model: keras.Model, settings: Settings) -> None:
+        """Refuses a model that does not suit the data or the settings."""
+
+    def prepare(self, model: keras.Model, record: Record) -> None:
+        """Readies the model for its first stage."""
+        self.check(model, record.settings)
+
+    @abstractmethod
+    def stages(
+        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+    ) -> Generator[Stage, None, None]:
+        """Those that are left, beginning with the one that wrote the checkpoint."""
+
+    def opened(self, folder: RunFolder, record: Record | None = None) -> StoredRun:
+        return self.run_type(folder, record)
+
+    @abstractmethod
+    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[Any], None]]:
+        """The steps that add to the finished run, which each is given, before it is stored."""
+
+    def review(self, run: Any) -> None:  # noqa: B027
+        """Tells the user what they should know of the stored run."""

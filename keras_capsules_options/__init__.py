@@ -1,0 +1,143 @@
+"""The one table of training options. Private: they are arguments of `kc.train`, and flags.
+
+It stands outside `keras_capsules`, whose import loads Keras, so that `--help` answers at once.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Option:
+    """A field of `Settings` that a user can give.
+
+    Attributes:
+        flag: The type of its flag on the command line, or `None` if it has none.
+        help: Its entry in `--help`, and in the docstring of `kc.train`.
+        metavar: What `--help` calls its value.
+        loaded: Whether it applies only to data from `load`, or only to batches. `None` is both.
+        kind: The one kind of input that it applies to, if it does not apply to all.
+        builds: It says how to build a named model, so it does not apply to a user's own.
+        searched: A search varies it, so `kc.tune` takes it in `space`.
+        backbone: Whether it applies only with a backbone, or only without one. `None` is both.
+    """
+
+    flag: type | None
+    help: str
+    metavar: str | None = None
+    _: KW_ONLY
+    loaded: bool | None = True
+    kind: str | None = None
+    builds: bool = False
+    searched: bool = False
+    backbone: bool | None = None
+
+
+def _of_words(flag: type, help: str, metavar: str | None = None) -> Option:
+    return Option(flag, help, metavar, kind="text", builds=True, backbone=False)
+
+
+OPTIONS = {
+    "model": Option(
+        str,
+        "The name of a builder in kc.models, such as capsnet. By default it follows the kind of "
+        "input. In Python it may be your own Keras model, which keeps what it was compiled with.",
+        loaded=None,
+    ),
+    "start_from": Option(
+        Path,
+        "A run whose weights to start from. It is left as it is. The classes are those of the new "
+        "data, and each that the run knew keeps its capsule.",
+        "RUN",
+    ),
+    "backbone": Option(
+        str,
+        "A pretrained model to put capsules on, for texts or images: hf://OWNER/MODEL, a KerasHub "
+        "preset, the folder of either, or a name in keras.applications.",
+        "NAME",
+        builds=True,
+    ),
+    "fine_tune": Option(
+        str,
+        "Once the head is trained, train the backbone too: all of it, or its last N layers. The "
+        "epochs that you ask for are then those of this second stage.",
+        "[N]",
+        builds=True,
+        backbone=True,
+    ),
+    "prefix": Option(
+        str,
+        "What a text encoder reads before each text, such as 'query: '. The default is what its "
+        "files give.",
+        kind="text",
+        builds=True,
+        backbone=True,
+    ),
+    "routing": Option(
+        str,
+        "The routing of a named model: consistency, dynamic, hyperplane, attention, em, inverted, "
+        "self, or your own as PACKAGE>CLASS. In Python it may be a configured routing layer.",
+        builds=True,
+        searched=True,
+    ),
+    "reconstruction": Option(
+        bool,
+        "Also train a decoder that redraws each image from its class capsule, as the papers do.",
+        kind="image",
+        backbone=False,
+    ),
+    "augment": Option(
+        str,
+        "Random changes to the training images: shift, flip or both. In Python, also Keras's "
+        "augmentation layers, which are given pixels in 0..255.",
+        "shift,flip",
+        kind="image",
+    ),
+    "vectors": _of_words(
+        Path, "A file of pretrained word vectors or, in Python, gensim KeyedVectors.", "FILE"
+    ),
+    "train_vectors": _of_words(
+        bool, "Train the pretrained vectors too. By default they are frozen."
+    ),
+    "tokens": _of_words(
+        str, "How a text is split: into words (the default), characters, or k-mers such as 6-mers."
+    ),
+    "max_length": Option(
+        int, "The most tokens that the model reads of a text.", kind="text", builds=True
+    ),
+    "vocabulary_size": _of_words(
+        int, "The most tokens to take from the texts, and the most rows to take from the vectors."
+    ),
+    "epochs": Option(
+        int, "The passes over the training data. A resumed run may be given more.", loaded=None
+    ),
+    "batch_size": Option(int, "The examples in each step. Small data gets fewer by default."),
+    "learning_rate": Option(
+        float, "The peak of the schedule, which warms up and then decays.", searched=True
+    ),
+    "class_weight": Option(
+        str,
+        "How much each class counts in the loss: balanced, none, or weights by name, where a class "
+        "left out weighs 1. Small, imbalanced sets of texts are balanced by default.",
+        "spam=5,ham=1",
+    ),
+    "monitor": Option(
+        str,
+        "The validation measure that chooses the best epoch. A classifier has accuracy (the "
+        "default), balanced_accuracy, macro_f1, micro_f1 (the default for several labels) and "
+        "loss. A run on batches has loss (the default) and the model's metrics.",
+        loaded=None,
+    ),
+    "mode": Option(
+        None,
+        "For a run on batches, whether the best epoch has the max or the min of the monitor. "
+        "Losses, errors and the usual scores need none.",
+        loaded=False,
+    ),
+    "patience": Option(int, "Stop after this many epochs without a better one.", loaded=None),
+    "precision": Option(
+        str,
+        "What a named model computes in: float32, mixed_float16 or mixed_bfloat16.",
+        builds=True,
+    ),
+}
