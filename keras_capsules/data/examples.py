@@ -25,7 +25,7 @@ class Examples:
             `(n,)` strings. Image files stay on disk until `np.asarray(inputs)` reads them.
         labels: `(n,)` indices into `class_names`, or multi-hot rows if `multi_label`.
         class_names: In the order of a model's scores.
-        groups: `(n,)` names of what must stay in one split, or `None`.
+        groups: `(n,)` names of what must stay in one split, or `None`. `""` is in no group.
     """
 
     kind: str
@@ -103,8 +103,11 @@ class Data:
     duplicates: dict[str, int]
     # Private: the arguments of `load`, which a run stores so that resuming can repeat them.
     arguments: dict[str, Any] = field(default_factory=dict)
-    # Private: whether the validation examples were drawn from the training data, one by one.
+    # Private: whether the validation examples were drawn from the training data.
     _is_drawn: bool = field(default=False, repr=False)
+    # Private: `ReadOptions.by_row`, and the source and all the arguments that `load` was given.
+    _by_row: bool = field(default=False, repr=False)
+    _call: tuple[Any, dict[str, Any]] | None = field(default=None, repr=False)
     _summary: str = field(default="", repr=False)
 
     def __str__(self) -> str:
@@ -146,7 +149,10 @@ def joined(parts: Sequence[Examples]) -> Examples:
     else:
         whole = np.concatenate(inputs)
     labels = np.concatenate([part.labels for part in parts])
-    return replace(first, inputs=whole, labels=labels, groups=None, rows=None)
+    groups = np.concatenate([np.full(len(p), "") if p.groups is None else p.groups for p in parts])
+    return replace(
+        first, inputs=whole, labels=labels, groups=groups if any(groups) else None, rows=None
+    )
 
 
 def relabel(examples: Examples, class_names: list[str], multi_label: bool, role: str) -> Examples:
@@ -189,9 +195,12 @@ def digests(examples: Examples) -> Iterable[bytes]:
     return (hashlib.sha256(content).digest() for content in contents)
 
 
-def marks(examples: Examples) -> np.ndarray:
+def input_hashes(examples: Examples) -> np.ndarray:
     """The start of each digest as a number, which is enough to know an input again."""
     return np.frombuffer(b"".join(digest[:8] for digest in digests(examples)), "<u8")
+
+
+marks = input_hashes
 
 
 def fingerprint(*splits: Examples | None) -> str:

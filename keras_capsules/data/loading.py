@@ -1,17 +1,27 @@
 """`kc.data.load`."""
 
+import io
 import json
 import os
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
-from keras_capsules.data.examples import Data, Examples, abridged, class_counts, place_of, relabel
+from keras_capsules.data.examples import (
+    Data,
+    Examples,
+    Splits,
+    abridged,
+    class_counts,
+    place_of,
+    relabel,
+)
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read, reshaped
@@ -61,7 +71,8 @@ def load(
         text_column: A table's column of inputs, by name or by number from 0.
         label_column: Its column of labels, or a list of columns of 0 and 1, one a class.
         label_separator: What parts several labels in a cell. `""` says that there is one.
-        group_column: Rows with one value here, such as a patient, stay in one split.
+        group_column: Rows with one value here, such as a patient, stay in one split. The default
+            is a column named patient, subject or speaker, if it repeats. `False` keeps no groups.
         header: Whether a table has one. The default is to find out.
         encoding: Of text files. The default finds UTF-8, UTF-16 and Windows-1252.
         pixel_bits: How many bits of 16-bit images are in use, from 8 to 16. The default is the
@@ -74,25 +85,42 @@ def load(
         (2720, 680, 1000)
     """
     arguments = {name: value for name, value in locals().items() if name != "source"}
-    seed = check_integer("seed", seed, minimum=0)
+    return _load(source, arguments, by_row=False)
+
+
+def reloaded(data: Data, **changes: Any) -> Data:
+    """The call of `load` that gave `data`, with some arguments changed, and without its notes."""
+    return _load_again(data, changes, by_row=False)
+
+
+def split_by_row(data: Data) -> Data:
+    """What release 0.1.0 gave for the call of `load` that gave `data`. Its runs resume on that."""
+    return _load_again(data, {}, by_row=True)
+
+
+def _load_again(data: Data, changes: dict[str, Any], by_row: bool) -> Data:
+    if data._call is None:
+        return data
+    source, arguments = data._call
+    with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        return _load(source, arguments | changes, by_row)
+
+
+def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
+    test, validation, fold = arguments["test"], arguments["validation"], arguments["fold"]
+    seed, validation_split = (
+        check_integer("seed", arguments["seed"], 0),
+        arguments["validation_split"],
+    )
     if check_number("validation_split", validation_split, 0, 1) == 1 and validation is None:
         raise InputError(
             "`validation_split` must be below 1, or nothing is left to train on. "
             f"Received: {validation_split=}"
         )
-    options = ReadOptions(
-        kind and check_choice("kind", kind, ("image", "signal", "text")),
-        data_dir,
-        class_names,
-        image_size,
-        text_column,
-        label_column,
-        label_separator,
-        group_column,
-        header,
-        encoding,
-        pixel_bits,
-    )
+    given = {f.name: arguments[f.name] for f in fields(ReadOptions) if f.name in arguments}
+    options = ReadOptions(**given, by_row=by_row)
+    if options.kind:
+        check_choice("kind", options.kind, ("image", "signal", "text"))
     train, validating, testing = read(source, options)
     _check_training_data(train, options)
     alike = replace(options, kind=train.kind, like=train.reading)
@@ -100,17 +128,22 @@ def load(
         validating = _read_split(validation, alike, "validation")
     if test is not None:
         testing = _read_split(test, alike, "test")
-    if fold is not None:
-        if testing is not None or check_integer("fold", fold, 0) >= min(FOLDS, len(train)):
-            raise InputError(
-                f"`fold` must be from 0 to {FOLDS - 1}, and applies only where there is no test "
-                f"data. Received: {fold=}"
-            )
-        train, testing = take_fold(train, fold)
-    is_drawn = validating is None and train.groups is None
-    if validating is None and validation_split:
-        train, validating = hold_out(train, validation_split, seed)
+    if fold is not None and (
+        testing is not None or check_integer("fold", fold, 0) >= min(FOLDS, len(train))
+    ):
+        raise InputError(
+            f"`fold` must be from 0 to {FOLDS - 1}, and applies only where there is no test "
+            f"data. Received: {fold=}"
+        )
+    is_drawn = validating is None and not (by_row and train.groups is not None)
 
+    def divided(rest: Examples) -> Splits:
+        rest, tested = (rest, testing) if fold is None else take_fold(rest, fold, by_row)
+        if validating is None and validation_split:
+            return Splits(*hold_out(rest, validation_split, seed, by_row), tested)
+        return Splits(rest, validating, tested)
+
+    train, validating, testing = _with_groups(divided, train, options)
     held_out = {"validation": validating, "test": testing}
     others = {role: _like(train, other, role) for role, other in held_out.items() if other}
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
@@ -122,8 +155,35 @@ def load(
         duplicates=count_duplicates(train, others),
         arguments=_storable(arguments),
         _is_drawn=is_drawn,
+        _by_row=by_row,
+        _call=(source, arguments),
         _summary=summarize(name, {"train": train, **others}),
     )
+
+
+def _with_groups(
+    divided: Callable[[Examples], Splits], train: Examples, options: ReadOptions
+) -> Splits:
+    """Groups that the user did not ask for give way where no split can keep them."""
+    if options.group_column is False:
+        return divided(replace(train, groups=None))
+    found = train.reading.get("group_column")
+    if options.group_column is not None or not found:
+        return divided(train)
+    try:
+        splits = divided(train)
+    except InputError:
+        warnings.warn(
+            f"The column {found!r} has too few people to hold some out, so the rows are split "
+            "without it. The scores will say little about other people.",
+            stacklevel=4,
+        )
+        return divided(replace(train, groups=None, reading=train.reading | {"group_column": None}))
+    say(
+        f"Rows with the same {found!r} are kept together. To split by row, pass --no-groups "
+        "(`group_column=False`)."
+    )
+    return splits
 
 
 def _read_split(source: Any, options: ReadOptions, role: str) -> Examples:
@@ -166,7 +226,8 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
             f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
         )
     for name in ("text_column", "label_column", "label_separator", "group_column"):
-        if getattr(options, name) is not None and "label_columns" not in train.reading:
+        value = getattr(options, name)
+        if value is not None and value is not False and "label_columns" not in train.reading:
             raise InputError(f"`{name}` applies only to a table. Leave it out.")
     lone = np.flatnonzero(counts == 1)
     if len(lone) and not train.multi_label and counts.max() >= _USUAL_CLASS_SIZE:
@@ -174,7 +235,7 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
         warnings.warn(
             f"Only one example has the label {abridged([train.class_names[i] for i in lone], 5)}. "
             f"Check that it is no slip, header or total: {first}.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

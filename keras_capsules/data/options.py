@@ -18,6 +18,8 @@ class ReadOptions:
     Attributes:
         like: What the training data's reader chose, so that other splits are read alike. It is
             `None` for the training data itself, and empty where its reader chose nothing.
+        by_row: Read and split as release 0.1.0 did, whose runs resume only on their own split. It
+            heeds no copies, no column of people, and no column of splits beside texts or paths.
     """
 
     kind: str | None = None
@@ -32,6 +34,7 @@ class ReadOptions:
     encoding: str | None = None
     pixel_bits: int | None = None
     like: dict[str, Any] | None = None
+    by_row: bool = False
 
     def inherited(self, name: str) -> Any:
         """What the training data's reader chose for `name`, or `None`."""

@@ -56,6 +56,8 @@ def _columns(train: Examples) -> Iterator[str]:
         for role, words in roles.items()
         if (names := train.reading.get(f"{role}_columns"))
     ]
+    if group := train.reading.get("group_column"):
+        parts.append(f"groups in {group!r}")
     if parts:
         numbered = "" if train.reading["header"] else " (numbered from 0, as there is no header)"
         yield f"Columns{numbered}: {'; '.join(parts)}"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +16,7 @@ from keras_capsules._errors import InputError
 # Tried in this order, after any byte-order mark. Latin-1 reads any bytes.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _BLOCK_BYTES = 2**20
+_WORD = re.compile(r"[^\W_]+|[^\s\0-\x1f\x7f-\x9f\ufe0e\ufe0f]")
 
 
 def decode(content: bytes, name: object, encoding: str | None = None) -> str:
@@ -93,6 +95,17 @@ def read_lines(file: str | os.PathLike[str] | BinaryIO) -> list[str]:
     while lines and not lines[-1].strip():
         lines.pop()
     return lines
+
+
+def canonical(text: str) -> str:
+    """The same for texts that differ only in case, spacing or how their characters are coded.
+
+    It uses no TensorFlow op, since devices cannot be set up once one has run.
+    """
+    if not text.isascii():
+        visible = "".join(c for c in text if unicodedata.category(c) != "Cf")
+        text = re.sub("[‘’]", "'", unicodedata.normalize("NFC", visible))
+    return " ".join(_WORD.findall(text.lower().replace("n't", " n't")))
 
 
 def check_texts(texts: Any) -> np.ndarray:

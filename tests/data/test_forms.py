@@ -124,12 +124,6 @@ def test_pixels_in_one_cell_with_a_column_of_splits(tmp_path):
     assert_holds(data.test, IMAGES[9:], LABELS[9:])
 
 
-def test_a_column_of_splits_beside_texts_is_warned_about(tmp_path):
-    rows = [[f"text no {n}", n % 2, "test" if n > 5 else "train"] for n in range(8)]
-    with pytest.warns(UserWarning, match="'split' .* names splits, but is not used"):
-        assert len(load(write(tmp_path / "t.csv", [["text", "gold", "split"], *rows])).train) == 8
-
-
 def test_a_list_of_numbers_in_a_cell_is_a_signal(tmp_path):
     records = [[json.dumps({"wave": row[1:], "label": row[0]})] for row in labelled(SIGNALS)]
     assert_holds(load(write(tmp_path / "t.jsonl", records)).train, SIGNALS[..., None])

@@ -17,6 +17,7 @@ from keras_capsules.data.readers.tables.number_cells import PIXEL_NAME
 from keras_capsules.data.readers.tables.table import INPUT_NAMES, LABEL_NAMES, Table, as_list, key
 
 _SPLIT_NAMES = {"usage", "split", "set", "subset", "partition", "dataset"}
+_PERSON_NAME = re.compile(r"(id)?(patient|subject|speaker)(id)?")
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index))|.*[a-z](Id|ID)")
 
 
@@ -26,6 +27,7 @@ class Columns(NamedTuple):
     inputs: list[int]
     labels: list[int]
     split: int | None
+    group: int | None = None
 
 
 def choose_columns(table: Table, options: ReadOptions) -> Columns:
@@ -34,9 +36,8 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns:
         table, as_list(options.label_column), options.inherited("label_columns"), Unlabelled
     )
     taken = {*inputs, *labels}
-    if options.group_column is not None:
-        taken.update(table.matches(options.group_column))
-    free = [i for i, name in enumerate(table.names) if name and i not in taken]
+    group = _stated_group(table, options, taken)
+    free = [i for i, name in enumerate(table.names) if name and i not in taken and i != group]
     split = next((i for i in free if _names_splits(table, i)), None)
     free = [i for i in free if i != split]
 
@@ -49,7 +50,12 @@ def choose_columns(table: Table, options: ReadOptions) -> Columns:
     labels = labels or _find_labels(table, sorted(set(free) - set(inputs)), options, False)
     if set(inputs) & set(labels):
         raise InputError(f"The inputs and the labels of {table.file} must be different columns.")
-    return Columns(inputs, labels, split)
+    if group is None and options.like is None and not options.by_row:
+        others = [i for i in free if i not in labels and [i] != inputs]
+        person = next((i for i in others if _names_people(table, i)), None)
+        inputs = [i for i in inputs if i != person]
+        group = None if options.group_column is False else person
+    return Columns(inputs, labels, split, group)
 
 
 def choose_inputs(table: Table, options: ReadOptions) -> list[int]:
@@ -97,6 +103,23 @@ def _stated(
     if asked and (not are_trained or all(map(table.matches, asked))):
         return [table.index(name, error) for name in asked]
     return [table.index(name) for name in names] if all(map(table.has, names)) else []
+
+
+def _stated_group(table: Table, options: ReadOptions, taken: set[int]) -> int | None:
+    """The column asked for, or else that of training, which a later split need not have."""
+    asked, trained = options.group_column, options.inherited("group_column")
+    if asked is None and trained and table.has(trained):
+        return next((i for i in table.matches(trained) if i not in taken), None)
+    if asked is None or asked is False or (options.like and not table.matches(asked)):
+        return None
+    return table.index(asked)
+
+
+def _names_people(table: Table, column: int) -> bool:
+    if not _PERSON_NAME.fullmatch(key(table.names[column])):
+        return False
+    names = list(filter(None, table.texts(column)))
+    return 1 < len(set(names)) < len(names)
 
 
 def _named(table: Table, columns: list[int], names: set[str]) -> list[int]:

@@ -35,15 +35,10 @@ def read_table(file: Path, grid: Grid, options: ReadOptions) -> Splits:
     columns = choose_columns(table, options)
     row_checks.refuse_swallowed_rows(table, columns, grid)
     table = row_checks.mend_spills(table, columns, grid)
-    if options.text_column is None and options.group_column is None and options.like is None:
+    if options.text_column is None and columns.group is None and options.like is None:
         row_checks.refuse_cut_texts(table, columns, grid)
     table = row_checks.without_totals(table, columns)
-    if columns.split is not None and not holds_numbers(table, columns.inputs, options):
-        warnings.warn(
-            f"The column {table.names[columns.split]!r} of {file} names splits, but is not used. "
-            "To keep them, save each as a file of its own.",
-            stacklevel=2,
-        )
+    if options.by_row and not holds_numbers(table, columns.inputs, options):
         columns = columns._replace(split=None)
     if columns.split is None:
         return Splits(_examples(table, columns, options))
@@ -66,11 +61,12 @@ def _examples(table: Table, columns: Columns, options: ReadOptions) -> Examples:
     if separator is None:
         separator = options.inherited("label_separator")
     labels, names = read_labels(table, columns.labels, separator, options)
-    groups = _read_groups(table, options)
+    groups = _read_groups(table, columns.group, options)
     reading = {
         "input_columns": [table.names[index] for index in columns.inputs],
         "label_columns": [table.names[index] for index in columns.labels],
-        "unused_columns": _unused(table, columns, options),
+        "unused_columns": _unused(table, columns),
+        "group_column": None if columns.group is None else table.names[columns.group],
         "label_separator": separator,
         "header": table.has_header,
     }
@@ -85,9 +81,8 @@ def _examples(table: Table, columns: Columns, options: ReadOptions) -> Examples:
     return Examples(kind, inputs, labels, names, groups, str(table.file), numbers, reading)
 
 
-def _unused(table: Table, columns: Columns, options: ReadOptions) -> list[str]:
-    used = {*columns.inputs, *columns.labels, columns.split}
-    used.update(() if options.group_column is None else table.matches(options.group_column))
+def _unused(table: Table, columns: Columns) -> list[str]:
+    used = {*columns.inputs, *columns.labels, columns.split, columns.group}
     return [
         name or str(index)
         for index, name in enumerate(table.names)
@@ -119,11 +114,12 @@ def _read_strings(table: Table, column: int, options: ReadOptions) -> tuple[str,
     return kind, inputs
 
 
-def _read_groups(table: Table, options: ReadOptions) -> np.ndarray | None:
-    name = options.group_column
-    if name is None or (options.like and not table.matches(name)):  # Only training needs them.
+def _read_groups(table: Table, column: int | None, options: ReadOptions) -> np.ndarray | None:
+    if column is None:
         return None
-    groups = table.texts(table.index(name))
-    if "" in groups:
-        raise InputError(f"{table.place(groups.index(''))} has no {name!r}. Fill it in.")
+    groups = table.texts(column)
+    if "" in groups and options.group_column is not None:
+        raise InputError(
+            f"{table.place(groups.index(''))} has no {options.group_column!r}. Fill it in."
+        )
     return np.array(groups, object)
