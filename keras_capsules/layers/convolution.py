@@ -10,7 +10,7 @@ from keras_capsules._errors import InputError, check_choice, check_integer, chec
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import copy_of
 from keras_capsules.layers.names import named_routing
-from keras_capsules.layers.observing import Sighting, report
+from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.routing import Routing, Window
 from keras_capsules.ops import windows
 from keras_capsules.ops.masks import window_mask
@@ -217,7 +217,7 @@ class ConvCapsule2D(_ConvCapsule):
         rows, columns = map(windows.keras_windows, sides, self.kernel_size, self.strides, padding)
         v, c = self._convolve(self.routing._cast_inputs(inputs, None), (rows, columns), training)
         v = ops.reshape(v, (batch, rows.count, columns.count, self.num_capsules, self.capsule_dim))
-        report(lambda: Sighting(self, v, None, c))
+        report(lambda: LayerOutput(self, v, None, c))
         return v
 
 
@@ -264,7 +264,7 @@ class ConvCapsule1D(_ConvCapsule):
             live_rows = ops.reshape(ops.transpose(live[:, :, 0]), (-1,))
             v, c = self._convolve(grid, cuts, training, ops.expand_dims(mask, 2), live_rows)
         v = ops.reshape(v, (batch, cut.count, self.num_capsules, self.capsule_dim))
-        report(lambda: Sighting(self, v, live, c))
+        report(lambda: LayerOutput(self, v, live, c))
         return v
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
@@ -337,5 +337,5 @@ class ConvCapsule2DTranspose(_ConvCapsule):
         if self.padding == "valid":
             v = v[:, : size[0], : size[1]]
         v = ops.reshape(v, (batch, *size, self.num_capsules, self.capsule_dim))
-        report(lambda: Sighting(self, v, None, c))
+        report(lambda: LayerOutput(self, v, None, c))
         return v

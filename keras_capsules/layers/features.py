@@ -9,7 +9,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.capsules import flat_mask
-from keras_capsules.layers.observing import Sighting, report
+from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import length, widen
 
@@ -81,7 +81,7 @@ class FeatureCapsules(keras.layers.Layer):
         learnt = [ops.relu(ops.matmul(x, widen(self.kernel)))] if self.learnt_dim else []
         one = present + 0 * mean[:, None, None]  # NaN stays NaN, so that training can see it.
         u = ops.cast(ops.concatenate([x, one, *learnt], axis=2), self.compute_dtype)
-        report(lambda: Sighting(self, u, mask))
+        report(lambda: LayerOutput(self, u, mask))
         return u
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:

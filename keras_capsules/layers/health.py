@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_capsules.layers.features import FeatureCapsules
 from keras_capsules.layers.inverted import InvertedAttentionRouting
-from keras_capsules.layers.observing import Sighting, observing
+from keras_capsules.layers.observing import LayerOutput, observing
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
 from keras_capsules.ops.numerics import length
 
@@ -32,7 +32,7 @@ def health_of(model: keras.Model, inputs: Any) -> list[Health]:
     found: list[Health] = []
     uses: Counter[str] = Counter()
 
-    def measure(seen: Sighting) -> None:
+    def measure(seen: LayerOutput) -> None:
         uses[name := seen.layer.name] += 1
         found.append(_measured(seen, name if uses[name] == 1 else f"{name}_{uses[name]}"))
 
@@ -57,7 +57,7 @@ def _as_tensors(inputs: Any) -> Any:
     return keras.tree.map_structure(convert, inputs)
 
 
-def _measured(seen: Sighting, name: str) -> Health:
+def _measured(seen: LayerOutput, name: str) -> Health:
     lengths = ops.convert_to_numpy(length(seen.capsules))
     lengths = lengths.reshape(len(lengths), -1)
     present = np.ones(lengths.shape, bool)

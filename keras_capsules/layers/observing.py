@@ -10,7 +10,7 @@ import keras
 from keras_capsules._types import Tensor
 
 
-class Sighting(NamedTuple):
+class LayerOutput(NamedTuple):
     layer: keras.Layer
     capsules: Tensor
     mask: Tensor | None = None
@@ -19,11 +19,11 @@ class Sighting(NamedTuple):
     """(rows, outputs, inputs), with zeros at padding."""
 
 
-_OBSERVER: ContextVar[Callable[[Sighting], None] | None] = ContextVar("observer", default=None)
+_OBSERVER: ContextVar[Callable[[LayerOutput], None] | None] = ContextVar("observer", default=None)
 
 
 @contextmanager
-def observing(observer: Callable[[Sighting], None]) -> Iterator[None]:
+def observing(observer: Callable[[LayerOutput], None]) -> Iterator[None]:
     token = _OBSERVER.set(observer)
     try:
         yield
@@ -31,7 +31,7 @@ def observing(observer: Callable[[Sighting], None]) -> Iterator[None]:
         _OBSERVER.reset(token)
 
 
-def report(sighting: Callable[[], Sighting]) -> None:
-    """Makes the sighting only if someone is watching."""
+def report(output: Callable[[], LayerOutput]) -> None:
+    """Calls `output` only if someone is watching."""
     if observer := _OBSERVER.get():
-        observer(sighting())
+        observer(output())

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.observing import Sighting, report
+from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops.convolution import convolved
 from keras_capsules.ops.masks import window_mask, zero_masked
 from keras_capsules.ops.numerics import SQUASHES
@@ -203,7 +203,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         else:
             features = convolved(*window, self.algorithm, bool(training))
         capsules = self._to_capsules(features, training)
-        report(lambda: Sighting(self, capsules))
+        report(lambda: LayerOutput(self, capsules))
         return capsules
 
     def get_config(self) -> dict[str, Any]:
@@ -292,7 +292,7 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         else:
             capsules = self._to_capsules(features, training, self._window_mask(mask))
             capsules = zero_masked(capsules, live)
-        report(lambda: Sighting(self, capsules, live))
+        report(lambda: LayerOutput(self, capsules, live))
         return capsules
 
     def _window_mask(self, mask: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import added_arguments
-from keras_capsules.layers.observing import Sighting, report
+from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.masks import zero_masked
@@ -268,7 +268,9 @@ class Routing(keras.layers.Layer):
         v, c, *apart = with_form(
             u, matrices, lambda form: self._routed(form, voters, matrices, training), bool(training)
         )
-        report(lambda: Sighting(self, direction(v) * apart[0][..., None] if apart else v, None, c))
+        report(
+            lambda: LayerOutput(self, direction(v) * apart[0][..., None] if apart else v, None, c)
+        )
         outputs = [v, *apart, *([ops.transpose(c, (0, 2, 1))] if self.return_coupling else [])]
         return tuple(ops.cast(x, self.compute_dtype) for x in outputs) if outputs[1:] else v
 

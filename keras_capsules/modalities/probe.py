@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.layers import CapsuleLength, FeatureCapsules, PrimaryCapsule1D, PrimaryCapsule2D
-from keras_capsules.layers.observing import Sighting, observing
+from keras_capsules.layers.observing import LayerOutput, observing
 from keras_capsules.ops.holding import holding_factors
 
 _FADING_STEPS = 16
@@ -48,7 +48,7 @@ class Probe:
             with holding_factors():
                 all_scores, seen = _run(self.model, x, tape)
             scores = [tf.cast(all_scores[0, j], tf.float32) for j in classes]
-        capsules = [sighting.capsules for sighting in seen]
+        capsules = [output.capsules for output in seen]
         by_class = [tape.gradient(s, capsules, unconnected_gradients="zero") for s in scores]
         pulls = [np.concatenate(each).astype("float32") for each in zip(*by_class, strict=True)]
         for index, earlier in enumerate(capsules[:-1]):  # Or it would be counted twice.
@@ -118,20 +118,20 @@ def _width(primary: keras.Layer) -> int:
     return primary.num_capsules * primary.capsule_dim
 
 
-def _run(model: keras.Model, x: tf.Tensor, tape: tf.GradientTape) -> tuple[Any, list[Sighting]]:
+def _run(model: keras.Model, x: tf.Tensor, tape: tf.GradientTape) -> tuple[Any, list[LayerOutput]]:
     """The model's outputs, and its primary capsules, which `tape` is made to watch."""
     seen = []
 
-    def watch(sighting: Sighting) -> None:
-        if _is_primary(sighting.layer):
-            tape.watch(sighting.capsules)
-            seen.append(sighting)
+    def watch(output: LayerOutput) -> None:
+        if _is_primary(output.layer):
+            tape.watch(output.capsules)
+            seen.append(output)
 
     with observing(watch):
         return model(x, training=False), seen
 
 
-def _supplied(seen: list[Sighting], pulls: Any) -> tf.Tensor:
+def _supplied(seen: list[LayerOutput], pulls: Any) -> tf.Tensor:
     pairs = zip(seen, pulls, strict=True)
     return sum(tf.reduce_sum(tf.cast(each.capsules, tf.float32) * pull) for each, pull in pairs)
 
