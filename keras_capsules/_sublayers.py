@@ -1,8 +1,20 @@
-"""Walking through a model."""
+"""Layers that hold other layers, and walking through them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import keras
+
+
+class ParentLayer(keras.Layer):
+    """A frozen one freezes each sublayer that it is given. Keras does so only on `.trainable =`,
+    not for the constructor's `trainable=False`, through which a layer is loaded and cloned."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        for child in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(child, keras.Layer) and not self.trainable:
+                child.trainable = False
 
 
 def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number, check_pair
+from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import copy_of
 from keras_capsules.layers.names import named_routing
@@ -20,7 +21,7 @@ from keras_capsules.ops.window_votes import routed_votes, summed_votes, transpos
 _SMALL_BATCH = 4
 
 
-class _ConvCapsule(keras.layers.Layer):
+class _ConvCapsule(ParentLayer):
     """The arguments, checks and routing, which do not depend on how the windows are cut."""
 
     _axes: ClassVar[tuple[str, ...]]
@@ -56,15 +57,14 @@ class _ConvCapsule(keras.layers.Layer):
         sizes = (self.num_capsules, self.capsule_dim)
         own = {"batch_norm": self.batch_norm, "dtype": self.dtype_policy, "name": "routing"}
         if not isinstance(routing, Routing):
-            make = named_routing(routing)
-            return make(*sizes, share_weights=False, trainable=self.trainable, **own)
+            return named_routing(routing)(*sizes, share_weights=False, **own)
         if (routing.num_capsules, routing.capsule_dim) != sizes:
             raise InputError(
                 f"`routing` makes {routing.num_capsules} capsules of width {routing.capsule_dim}, "
                 f"but this layer makes {sizes[0]} of width {sizes[1]}. Configure it as "
                 f"`{type(routing).__name__}({sizes[0]}, {sizes[1]}, ...)`."
             )
-        return copy_of(routing, trainable=self.trainable, **own)
+        return copy_of(routing, trainable=True, **own)
 
     @property
     def kernel(self) -> keras.Variable:

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
+from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops.convolution import convolved
@@ -19,7 +20,7 @@ _FLOAT16_MAX = 65504.0
 BATCH_NORM_MOMENTUM = 0.9
 
 
-class _PrimaryCapsule(keras.layers.Layer):
+class _PrimaryCapsule(ParentLayer):
     """The weights and the steps after the convolution, which do not depend on its rank."""
 
     def __init__(

@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer
+from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import added_arguments
 from keras_capsules.layers.observing import LayerOutput, report
@@ -36,7 +37,7 @@ class Window(NamedTuple):
     """How many capsules vote for one output."""
 
 
-class Routing(keras.layers.Layer):
+class Routing(ParentLayer):
     """The base of every routing. Subclass it and write `couple(votes)` to make your own.
 
     Input `i` votes `û_ij = u_i W_ij` for output `j`, and a routing is a rule for the coupling `c`:

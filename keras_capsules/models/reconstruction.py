@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_number
+from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleMask
 from keras_capsules.models.head import up_to_capsules
@@ -39,10 +40,12 @@ def with_reconstruction(
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class ReconstructingClassifier(keras.Model):
+class ReconstructingClassifier(ParentLayer, keras.Model):
     """What `with_reconstruction` returns. It holds the `classifier` and the `decoder`."""
 
-    def __init__(self, classifier: keras.Model, weight: float, **kwargs: Any) -> None:
+    def __init__(
+        self, classifier: keras.Model, weight: float, train_decoder: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         if isinstance(classifier, ReconstructingClassifier):
             raise InputError("`model` already has a decoder. Pass its `classifier`.")
@@ -56,6 +59,7 @@ class ReconstructingClassifier(keras.Model):
         self.weight = check_number("weight", weight)
         self.classifier = classifier
         self.decoder = _decoder(capsules.output_shape[1:], _drawn_shape(*image_shape))
+        self.decoder.trainable &= train_decoder
         self.encoder = capsules
         self.keep_class = CapsuleMask(dtype=self.dtype_policy, name="keep_class")
         self.keep_class.build(capsules.output_shape)
@@ -101,7 +105,9 @@ class ReconstructingClassifier(keras.Model):
         return {
             "classifier": keras.saving.serialize_keras_object(self.classifier),
             "weight": self.weight,
+            "train_decoder": self.decoder.trainable,
             "name": self.name,
+            "trainable": self.trainable,
         }
 
     @classmethod
