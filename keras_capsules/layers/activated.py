@@ -1,5 +1,6 @@
 """What EM routing and self-routing share: an activation beside each pose."""
 
+import math
 from typing import Any
 
 from keras import ops
@@ -11,6 +12,8 @@ from keras_capsules.layers.routing import Routing
 
 class ActivatedRouting(Routing):
     """Takes and returns activations as the capsules' lengths or, if asked, apart from them."""
+
+    sums_votes = False
 
     def __init__(
         self,
@@ -42,6 +45,12 @@ class ActivatedRouting(Routing):
                     f"Received: activations.shape={found}"
                 )
             activations = ops.cast(activations, self._wide_dtype)
+        if len(inputs.shape) > 3:  # A grid, for coordinate addition.
+            count = math.prod(inputs.shape[1:-1])
+            inputs, mask, activations = (
+                None if x is None else ops.reshape(x, (-1, count, *x.shape[4:]))
+                for x in (inputs, mask, activations)
+            )
         return self._call(inputs, mask, training, activations)
 
     def compute_output_shape(self, input_shape: Shape) -> Any:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
@@ -38,7 +39,8 @@ class AttentionRouting(Routing):
     """
 
     # Each vote attends to itself too, so a long one would win its own input's whole coupling.
-    _max_gain = 2.0
+    max_gain = 2.0
+    coupling_is_softmax = False
 
     def __init__(
         self,
@@ -55,9 +57,10 @@ class AttentionRouting(Routing):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self.bias = self._add_weight_of_pairs("bias", input_shape)
+        pairs = (*(() if self.share_weights else input_shape[1:2]), self.num_capsules)
+        self.bias = self.add_weight(name="bias", shape=pairs, initializer="zeros", autocast=False)
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         attention = votes.softmax(votes.agreement(votes.total() / math.sqrt(self.capsule_dim)))
-        c = attention + self._by_output(self.bias)
+        c = attention + ops.transpose(ops.reshape(self.bias, (-1, self.num_capsules)))
         return exponential_squash(votes.normalize(votes.weighted_sum(c))), c

@@ -37,7 +37,7 @@ class ConsistencyRouting(Routing):
     """
 
     # A window's summed votes are long, and the cosine in the update swings wildly for long votes.
-    _gain_of_normalized_window = 0.1
+    window_gain = 0.1
 
     def __init__(
         self,
@@ -68,9 +68,9 @@ class ConsistencyRouting(Routing):
         s, c = rule.sums(votes.values(), votes.scale, votes.training)
         return squash(votes.normalize(s)), c
 
-    def _stable_sum_length(self, divisor: int) -> float:
+    def stable_sum_length(self, divisor: int) -> float:
         if self.logits == "length":
-            return super()._stable_sum_length(divisor)
+            return super().stable_sum_length(divisor)
         # Signed logits favour positive components, which adds about `s² · divisor / √capsule_dim`.
         return math.sqrt(0.6 * math.sqrt(self.capsule_dim) / divisor)
 

@@ -9,14 +9,13 @@ from keras import ops
 from keras_capsules._errors import InputError, check_number
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.activated import ActivatedRouting
-from keras_capsules.layers.routing import TYPICAL_LENGTH, Window
+from keras_capsules.layers.routing import TYPICAL_LENGTH
 from keras_capsules.ops import em, poses
 from keras_capsules.ops.holding import held
-from keras_capsules.ops.numerics import sigmoid
+from keras_capsules.ops.numerics import dtype_of, sigmoid
 from keras_capsules.ops.vote_forms import BatchLastVotes
 from keras_capsules.ops.votes import Votes
 
-_GAIN = 0.5
 # `β_a` matters only in the thousands, which steps of the learning rate would never reach.
 _BETA_A_UNIT = 1000.0
 _FIRST_BETA_A, _FIRST_COST = -1.0, 0.0
@@ -60,6 +59,8 @@ class EMRouting(ActivatedRouting):
         [(2, 5, 16), (2, 5)]
     """
 
+    max_gain = 0.5
+
     def __init__(
         self,
         num_capsules: int,
@@ -96,10 +97,10 @@ class EMRouting(ActivatedRouting):
         return poses.pose_shape(*sizes) if self.matrix_pose else sizes
 
     def vote_matrices(self, kernel: Tensor) -> Tensor:
-        return poses.pose_matrices(kernel) if self.matrix_pose else kernel
-
-    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
-        return self._gain_of_a_mean(_GAIN, inputs, window)
+        matrices = poses.pose_matrices(kernel) if self.matrix_pose else kernel
+        if not self.coordinate_addition or self.share_weights:
+            return matrices
+        return ops.tile(matrices, (self._grid[0] * self._grid[1], 1, 1, 1))
 
     def build(self, input_shape: Shape) -> None:
         if self.coordinate_addition:
@@ -107,7 +108,7 @@ class EMRouting(ActivatedRouting):
         else:
             super().build(input_shape)
         # So that the first costs are alike at any `capsule_dim`.
-        log_deviation = math.log(_GAIN * TYPICAL_LENGTH / math.sqrt(self.capsule_dim))
+        log_deviation = math.log(self.max_gain * TYPICAL_LENGTH / math.sqrt(self.capsule_dim))
         firsts = {"beta_a": _FIRST_BETA_A, "beta_u": _FIRST_COST / self.capsule_dim - log_deviation}
         self.beta_a, self.beta_u = (
             self.add_weight(
@@ -130,29 +131,13 @@ class EMRouting(ActivatedRouting):
         self.input_spec = keras.InputSpec(shape=(None, *shape[1:]))
         self._grid = tuple(filter(None, shape[1:4]))
 
-    def _call(
-        self, inputs: Tensor, mask: Tensor | None, training: bool | None, activations: Tensor | None
-    ) -> Tensor:
-        if self.coordinate_addition:
-            inputs, mask, activations = (
-                None if x is None else ops.reshape(x, (-1, math.prod(self._grid), *x.shape[4:]))
-                for x in (inputs, mask, activations)
-            )
-        return super()._call(inputs, mask, training, activations)
-
-    def _matrices(self, width: int) -> Tensor:
-        matrices = super()._matrices(width)
-        if not self.coordinate_addition or self.share_weights:
-            return matrices
-        return ops.tile(matrices, (self._grid[0] * self._grid[1], 1, 1, 1))
-
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         values = held(votes.values())
         if self.coordinate_addition:
             offsets = poses.coordinates(
                 self._grid[0], self._grid[1], self._grid[2], self.capsule_dim
             )
-            values = values + ops.convert_to_tensor(offsets, self._wide_dtype)
+            values = values + ops.convert_to_tensor(offsets, dtype_of(values))
         stored = BatchLastVotes(ops.transpose(values, (2, 3, 1, 0)), votes.training)
         a_i = ops.transpose(votes.activations)[:, None]
         kappa = 100 * self.num_capsules / ops.maximum(ops.sum(votes.mask, axis=1), 1)

@@ -8,7 +8,6 @@ import numpy as np
 from keras import ops
 
 from keras_capsules.layers.features import FeatureCapsules
-from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.observing import LayerOutput, observing
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
 from keras_capsules.ops.numerics import length
@@ -86,8 +85,7 @@ def _fault(layer: keras.Layer, name: str, mean: float, longest: float) -> str | 
     if not np.isfinite(mean):
         return f"{capsules} are not finite. Check the inputs for NaN, or lower the learning rate."
     routing = getattr(layer, "routing", layer)
-    is_normalized = isinstance(routing, InvertedAttentionRouting) and not routing.readout
-    if is_normalized or isinstance(layer, FeatureCapsules):
+    if isinstance(layer, FeatureCapsules) or not getattr(routing, "lengths_are_scores", True):
         return None  # Its lengths say nothing.
     if longest >= _DEAD_LENGTH and mean <= _SATURATED_LENGTH:
         return None

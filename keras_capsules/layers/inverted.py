@@ -1,19 +1,17 @@
 """Inverted dot-product attention routing."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.routing import Routing, Window
+from keras_capsules.layers.routing import Routing
 from keras_capsules.ops.numerics import sigmoid, standardize
 from keras_capsules.ops.poses import pose_matrices, pose_shape
 from keras_capsules.ops.votes import Votes
 
-# Normalisation undoes the votes' length, but the logits grow with it.
-_GAIN = 0.5
 # Where the read-out starts: most classes are absent, and the margin loss wants those at 0.1.
 _FIRST_LOGIT = -1.5
 
@@ -49,7 +47,10 @@ class InvertedAttentionRouting(Routing):
         ((2, 10, 16), (72, 10, 4, 4))
     """
 
-    _for_scores = (("readout", True),)
+    sums_votes = False
+    score_arguments: ClassVar[dict[str, Any]] = {"readout": True}
+    # Normalisation undoes the votes' length, but the logits grow with it.
+    max_gain = 0.5
 
     def __init__(
         self,
@@ -74,9 +75,6 @@ class InvertedAttentionRouting(Routing):
 
     def vote_matrices(self, kernel: Tensor) -> Tensor:
         return pose_matrices(kernel) if self.matrix_pose else kernel
-
-    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
-        return self._gain_of_a_mean(_GAIN, inputs, window)
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)

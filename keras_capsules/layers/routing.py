@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 from keras import ops
@@ -46,7 +46,8 @@ class Routing(ParentLayer):
 
     Maps `(batch, num_inputs, width)` to `(batch, num_capsules, capsule_dim)`. Call it as
     `layer(x)` or `layer(x, mask=m)`, where `m` is `(batch, num_inputs)` and false at padding.
-    The hooks may be traced more than once, so they must keep no state.
+    The hooks may be traced more than once, so they must keep no state. The class attributes tell
+    the initialiser, the builders and `kc.train` how a routing differs from dynamic routing.
 
     Args:
         num_capsules: Number of outputs. For a classifier, one a class.
@@ -70,12 +71,16 @@ class Routing(ParentLayer):
         (2, 10, 16)
     """
 
-    # Normalisation undoes the kernel's scale, and a window's learns faster if it starts smaller.
-    _gain_of_normalized_window = 0.5
-    # The most that an untrained matrix lengthens a capsule. Longer votes make the coupling one-hot.
-    _max_gain = 10.0
-    # The arguments that make the outputs' lengths scores, which a builder sets for its classes.
-    _for_scores: tuple[tuple[str, Any], ...] = ()
+    sums_votes = True
+    """Whether longer sums of votes give longer outputs. Not so for a mean or a normalised sum."""
+    coupling_is_softmax = True
+    """Whether each input divides one vote among the outputs, so more outputs each get less."""
+    score_arguments: ClassVar[dict[str, Any]] = {}
+    """The arguments without which all outputs are about equally long. Class layers get them."""
+    max_gain = 10.0
+    """The most that an untrained matrix lengthens a capsule. Long votes make couplings one-hot."""
+    window_gain = 0.5
+    """Scales the first kernel of a window under batch normalisation, so that it learns faster."""
     return_activations = False
 
     def __init__(
@@ -151,6 +156,32 @@ class Routing(ParentLayer):
         """Turns `kernel` into the matrices `W`, `(..., num_capsules, width, capsule_dim)`."""
         return kernel
 
+    def stable_sum_length(self, divisor: int) -> float:
+        """The longest first sum `s`, at a coupling of `1 / divisor`, that will not saturate.
+
+        Even random votes agree with their own sum: a pass adds about `s⁴ · divisor / capsule_dim`.
+        """
+        return (self.capsule_dim / (2 * divisor)) ** (1 / 3)
+
+    def check_as_class_layer(self, multi_label: bool) -> None:
+        """Raises `InputError` if the outputs' lengths cannot be the scores of such labels."""
+        if not self.lengths_are_scores:
+            remedy = ", ".join(f"`{key}={value!r}`" for key, value in self.score_arguments.items())
+            raise InputError(
+                f"{type(self).__name__} makes all its capsules about equally long, so their "
+                f"lengths cannot be scores. Give the layer {self.name!r} {remedy}."
+            )
+
+    @property
+    def lengths_are_scores(self) -> bool:
+        """Whether the layer has its `score_arguments`."""
+        return all(getattr(self, key) == value for key, value in self.score_arguments.items())
+
+    @property
+    def in_convolution(self) -> bool:
+        """Whether a convolutional capsule layer holds this routing."""
+        return self._window is not None
+
     def build(self, input_shape: Shape) -> None:
         self._check_shape(input_shape)
         _, num_inputs, width = input_shape
@@ -201,36 +232,16 @@ class Routing(ParentLayer):
         N unrelated votes, each coupled by 1/J, sum to √N/J times a vote's length. That sum should
         be of middling length, where `squash` has a gradient.
         """
+        if not self.sums_votes:  # More votes give no longer output.
+            gain = min(1.0, self.max_gain)
+            return gain / math.sqrt(window.voters / inputs), gain / math.sqrt(inputs)
         divisor = inputs if self.scale_by_count else self.num_capsules
         growth = math.sqrt(window.voters) / divisor
-        most = _MAX_GAIN_OF_MEAN if self.scale_by_count else self._max_gain
-        gain = min(1.0, self._stable_sum_length(divisor)) / growth
+        most = min(self.max_gain, _MAX_GAIN_OF_MEAN if self.scale_by_count else math.inf)
+        gain = min(1.0, self.stable_sum_length(divisor)) / growth
         gain = min(gain, most / math.sqrt(math.prod(window.size)))
-        gain *= self._gain_of_normalized_window if self.batch_norm and window.size else 1
+        gain *= self.window_gain if self.batch_norm and window.size else 1
         return gain, gain * growth
-
-    def _gain_of_a_mean(self, gain: float, inputs: int, window: Window) -> tuple[float, float]:
-        """`_initial_gain` for votes of length `gain`, where more votes give no longer output."""
-        return gain / math.sqrt(window.voters / inputs), gain / math.sqrt(inputs)
-
-    def _add_weight_of_pairs(
-        self, name: str, input_shape: Shape, each: Shape = ()
-    ) -> keras.Variable:
-        """Zeros for each pair of an input and an output or, if weights are shared, each output."""
-        inputs = () if self.share_weights else (input_shape[1],)
-        shape = (*inputs, self.num_capsules, *each)
-        return self.add_weight(name=name, shape=shape, initializer="zeros", autocast=False)
-
-    def _by_output(self, pairs: keras.Variable) -> Tensor:
-        """Such a weight of single numbers, in the order of a coupling."""
-        return ops.transpose(ops.reshape(pairs, (-1, self.num_capsules)))
-
-    def _stable_sum_length(self, divisor: int) -> float:
-        """The longest first sum `s` that later passes do not drive to saturation.
-
-        Even random votes agree with their own sum: a pass adds about `s⁴ · divisor / capsule_dim`.
-        """
-        return (self.capsule_dim / (2 * divisor)) ** (1 / 3)
 
     @property
     def _wide_dtype(self) -> str:
@@ -244,7 +255,7 @@ class Routing(ParentLayer):
     def _matrices(self, width: int) -> Tensor:
         matrices = self.vote_matrices(ops.cast(self.kernel, self._wide_dtype))
         expected = (*self.kernel.shape[:-2], width, self.capsule_dim)
-        if tuple(matrices.shape) != expected:
+        if len(matrices.shape) != len(expected) or tuple(matrices.shape[-3:]) != expected[-3:]:
             raise InputError(
                 f"`vote_matrices` must turn the kernel, {tuple(self.kernel.shape)}, into matrices "
                 f"of shape {expected}. Received: {tuple(matrices.shape)}"

@@ -5,10 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules._errors import check_number
+from keras_capsules._errors import InputError, check_number
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.activated import ActivatedRouting
-from keras_capsules.layers.routing import Window
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.numerics import EMPTY_MASS
 from keras_capsules.ops.votes import Votes
@@ -63,18 +62,26 @@ class SelfRouting(ActivatedRouting):
         )
         self.gate_scale = check_number("gate_scale", gate_scale, 1e-12)
 
-    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
-        return self._gain_of_a_mean(1.0, inputs, window)
+    def check_as_class_layer(self, multi_label: bool) -> None:
+        if multi_label:
+            raise InputError(
+                "Self-routing's scores sum to 1, so it cannot give an example several labels, as "
+                "this data does. Choose another routing."
+            )
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self.gate_kernel = self._add_weight_of_pairs("gate_kernel", input_shape, input_shape[2:])
-        self.gate_bias = self._add_weight_of_pairs("gate_bias", input_shape)
+        pairs = (*(() if self.share_weights else input_shape[1:2]), self.num_capsules)
+        self.gate_kernel, self.gate_bias = (
+            self.add_weight(name=name, shape=shape, initializer="zeros", autocast=False)
+            for name, shape in (("gate_kernel", (*pairs, input_shape[2])), ("gate_bias", pairs))
+        )
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         subscripts = "bid,jd->bji" if self.share_weights else "bid,ijd->bji"
         gates = ops.einsum(subscripts, votes.inputs, self.gate_kernel * self.gate_scale)
-        c = votes.softmax(gates + self._by_output(self.gate_bias))
+        bias = ops.transpose(ops.reshape(self.gate_bias, (-1, self.num_capsules)))
+        c = votes.softmax(gates + bias)
         r = c * votes.activations[:, None]
         mass = ops.sum(r, axis=2)
         pose = votes.weighted_sum(r) / (votes.scale * held(mass[..., None] + EMPTY_MASS))

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.layers import CapsuleLength, ConsistencyRouting, DynamicRouting
+from keras_capsules.layers import CapsuleLength
 from keras_capsules.layers.configs import copy_of
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.text import FIRST_TOKEN_ID, Tokenizer
@@ -53,7 +53,7 @@ def for_classes(classifier: keras.Model, origins: Sequence[int]) -> Successors:
 
 def _shares_out_sums(routing: Routing) -> bool:
     """Whether each class's sum shrinks as the classes grow in number, with nothing to undo that."""
-    is_plain = isinstance(routing, DynamicRouting | ConsistencyRouting)
+    is_plain = routing.sums_votes and routing.coupling_is_softmax
     return is_plain and not (routing.scale_by_count or routing.batch_norm)
 
 

@@ -43,7 +43,7 @@ def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) ->
 
 def for_scores(routing: Routing, **changes: Any) -> Routing:
     """A copy whose outputs' lengths are scores."""
-    return copy_of(routing, **dict(routing._for_scores), **changes)
+    return copy_of(routing, **routing.score_arguments, **changes)
 
 
 def resized_routing(routing: str | Routing, num_capsules: int, capsule_dim: int) -> Routing:
