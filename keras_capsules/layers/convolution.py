@@ -14,7 +14,7 @@ from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.routing import Routing, Window
 from keras_capsules.ops import windows
-from keras_capsules.ops.masks import window_mask
+from keras_capsules.ops.masks import aligned, window_mask
 from keras_capsules.ops.window_votes import routed_votes, summed_votes, transposed_votes
 
 # What an unknown batch size counts as, against `max_vote_gb`. Large images train in small batches.
@@ -225,9 +225,9 @@ class ConvCapsule2D(_ConvCapsule):
 class ConvCapsule1D(_ConvCapsule):
     """Routes each window of a sequence of capsules to the capsules at one step of a new sequence.
 
-    Maps `(batch, steps, types, d)` to `(batch, windows, num_capsules, capsule_dim)`. Pad sequences
-    on the right. With a mask, `(batch, steps, types)`, the result does not depend on the padding,
-    is zero there, and carries a mask of its own.
+    Maps `(batch, steps, types, d)` to `(batch, windows, num_capsules, capsule_dim)`. With a mask,
+    `(batch, steps, types)`, the result does not depend on the padding at either end, is zero there,
+    and carries a mask of its own.
 
     Args:
         num_capsules: Capsule types at each output step. 4 to 16 is usual.
@@ -256,13 +256,13 @@ class ConvCapsule1D(_ConvCapsule):
         batch, steps, _, _ = ops.shape(inputs)
         cut = windows.centred_windows(steps, self.kernel_size, self.strides, self.padding)
         cuts = (cut, windows.Windows(1, 1, 0, 1))
-        grid = ops.expand_dims(self.routing._cast_inputs(inputs, mask), 2)
-        live = self.compute_mask(inputs, mask)
-        if mask is None or live is None:
-            v, c = self._convolve(grid, cuts, training)
-        else:
-            live_rows = ops.reshape(ops.transpose(live[:, :, 0]), (-1,))
-            v, c = self._convolve(grid, cuts, training, ops.expand_dims(mask, 2), live_rows)
+        x, live = self.routing._cast_inputs(inputs, mask), self.compute_mask(inputs, mask)
+        live_rows = None if live is None else ops.reshape(ops.transpose(live[:, :, 0]), (-1,))
+        if mask is not None:
+            mask = ops.cast(mask, "bool")
+            x, mask = (aligned(each, ops.any(mask, axis=2), self.strides) for each in (x, mask))
+            mask = ops.expand_dims(mask, 2)
+        v, c = self._convolve(ops.expand_dims(x, 2), cuts, training, mask, live_rows)
         v = ops.reshape(v, (batch, cut.count, self.num_capsules, self.capsule_dim))
         report(lambda: LayerOutput(self, v, live, c))
         return v
@@ -270,9 +270,9 @@ class ConvCapsule1D(_ConvCapsule):
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         if previous_mask is None:
             return None
-        steps = ops.any(ops.cast(previous_mask, "bool"), axis=2, keepdims=True)
+        steps = ops.any(ops.cast(previous_mask, "bool"), axis=2)
         live = window_mask(steps, self.kernel_size, self.strides, self.padding)
-        return ops.repeat(live, self.num_capsules, axis=2)
+        return ops.repeat(ops.expand_dims(live, 2), self.num_capsules, axis=2)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

@@ -1,7 +1,7 @@
 """The layers that turn feature maps into capsules."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
@@ -11,17 +11,22 @@ from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops.convolution import convolved
-from keras_capsules.ops.masks import window_mask, zero_masked
+from keras_capsules.ops.masks import aligned, window_mask, zero_masked
 from keras_capsules.ops.numerics import SQUASHES
 from keras_capsules.ops.windows import count_windows
 
 _FLOAT16_MAX = 65504.0
+_DATA_FORMATS = ("channels_last", "channels_first")
 # Keras's 0.99 leaves the moving statistics far behind during a short run.
 BATCH_NORM_MOMENTUM = 0.9
 
 
 class _PrimaryCapsule(ParentLayer):
-    """The weights and the steps after the convolution, which do not depend on its rank."""
+    """The weights, the checks and the steps round the convolution, whatever its rank."""
+
+    _axes: ClassVar[tuple[str, ...]]
+    _missing_axis_remedy: ClassVar[str]
+    depthwise = False
 
     def __init__(
         self,
@@ -32,6 +37,7 @@ class _PrimaryCapsule(ParentLayer):
         batch_norm: bool,
         flatten: bool,
         squash: str = "sabour",
+        data_format: str | None = None,
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         kernel_regularizer: Any = None,
@@ -45,6 +51,8 @@ class _PrimaryCapsule(ParentLayer):
         self.batch_norm = bool(batch_norm)
         self.flatten = bool(flatten)
         self.squash = check_choice("squash", squash, SQUASHES)
+        data_format = keras.config.image_data_format() if data_format is None else data_format
+        self.data_format = check_choice("data_format", data_format, _DATA_FORMATS)
         self.use_bias = bool(use_bias)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
@@ -54,13 +62,51 @@ class _PrimaryCapsule(ParentLayer):
                 momentum=BATCH_NORM_MOMENTUM, dtype=self.dtype_policy, name="batch_norm"
             )
 
-    def _add_weights(
-        self, window: tuple[int, ...], channels: int | None, depthwise: bool = False
-    ) -> None:
+    def _per_axis(self, size: Any) -> tuple[int, ...]:
+        return (size,) if len(self._axes) == 1 else tuple(size)
+
+    def _moved_last(self, axes: Any) -> tuple[Any, ...]:
+        """An input's axes or sizes, with the channels last."""
+        first = self.data_format == "channels_first"
+        return (*axes[:1], *axes[2:], *axes[1:2]) if first else tuple(axes)
+
+    def _check_shape(self, input_shape: Shape) -> None:
+        shape = self._moved_last(input_shape)
+        if len(shape) != len(self._axes) + 2 or shape[-1] is None:
+            axes = list(self._axes)
+            axes.insert(0 if self.data_format == "channels_first" else len(axes), "channels")
+            raise InputError(
+                f"With `data_format={self.data_format!r}`, {type(self).__name__} takes (batch, "
+                f"{', '.join(axes)}), with a known number of channels. {self._missing_axis_remedy} "
+                f"Received: input_shape={tuple(input_shape)}"
+            )
+        sizes = zip(shape[1:-1], self._per_axis(self.kernel_size), strict=True)
+        if self.padding == "valid" and any(s is not None and s < k for s, k in sizes):
+            found = f"{shape[1]} steps" if len(shape) == 3 else f"{shape[1]}×{shape[2]}"
+            raise InputError(
+                f"`kernel_size={self.kernel_size}` is larger than the input, {found}. "
+                'Use a smaller kernel or `padding="same"`.'
+            )
+
+    def _channels_last(self, inputs: Tensor) -> Tensor:
+        self._check_shape(inputs.shape)
+        order = self._moved_last(range(len(inputs.shape)))
+        return inputs if self.data_format == "channels_last" else ops.transpose(inputs, order)
+
+    def build(self, input_shape: Shape) -> None:
+        self._check_shape(input_shape)
+        axis = self._moved_last(range(len(input_shape)))[-1]
+        window, channels = self._per_axis(self.kernel_size), input_shape[axis]
         filters = self.num_capsules * self.capsule_dim
+        if self.depthwise and channels != filters:
+            raise InputError(
+                f"With `depthwise=True`, {self.num_capsules} capsules of width {self.capsule_dim} "
+                f"need {filters} input channels. Give the layer before that many filters. "
+                f"Received: input_shape={tuple(input_shape)}"
+            )
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(*window, channels, 1 if depthwise else filters),
+            shape=(*window, channels, 1 if self.depthwise else filters),
             initializer=self.kernel_initializer,
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
@@ -70,7 +116,7 @@ class _PrimaryCapsule(ParentLayer):
             self.bias = self.add_weight(name="bias", shape=(filters,), initializer="zeros")
         if self.batch_norm:
             self.normalization.build((None, *[None] * len(window), filters))
-        self.input_spec = keras.InputSpec(ndim=len(window) + 2, axes={-1: channels})
+        self.input_spec = keras.InputSpec(ndim=len(window) + 2, axes={axis: channels})
 
     def _to_capsules(
         self, features: Tensor, training: bool | None, mask: Tensor | None = None
@@ -87,9 +133,9 @@ class _PrimaryCapsule(ParentLayer):
         shape = (batch, *([math.prod(grid)] if self.flatten else grid), self.capsule_dim)
         return ops.cast(SQUASHES[self.squash](ops.reshape(features, shape)), self.compute_dtype)
 
-    def _output_shape(self, input_shape: Shape, *window: tuple[int, ...]) -> Shape:
-        """`window` is the sizes and the strides."""
-        axes = zip(input_shape[1:-1], *window, strict=True)
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        window = map(self._per_axis, (self.kernel_size, self.strides))
+        axes = zip(self._moved_last(input_shape)[1:-1], *window, strict=True)
         sides = [n and count_windows(n, size, stride, self.padding) for n, size, stride in axes]
         if not self.flatten:
             return input_shape[0], *sides, self.num_capsules, self.capsule_dim
@@ -107,11 +153,17 @@ class _PrimaryCapsule(ParentLayer):
             "batch_norm": self.batch_norm,
             "flatten": self.flatten,
             "squash": self.squash,
+            "data_format": self.data_format,
             "use_bias": self.use_bias,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
             "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "_PrimaryCapsule":
+        # A stored layer that names no format is channels-last, whatever Keras is set to.
+        return cls(**{"data_format": "channels_last", **config})
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -136,14 +188,17 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         depthwise: Make each component of a capsule from one input channel, as Efficient-CapsNet
             does. There must be `num_capsules * capsule_dim` channels.
         squash: `"sabour"` or `"exponential"`, as in `Squash`.
-        **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
-            `kernel_constraint`, as in `keras.layers.Conv2D`.
+        **kwargs: Also `data_format`, `use_bias`, `kernel_initializer`, `kernel_regularizer` and
+            `kernel_constraint`, as in `keras.layers.Conv2D`. The format is that of the input alone.
 
     Example:
         >>> layer = kc.layers.PrimaryCapsule2D(4, 8, kernel_size=9, strides=2)
         >>> tuple(layer(keras.ops.ones((2, 20, 20, 3))).shape)
         (2, 144, 8)
     """
+
+    _axes = ("height", "width")
+    _missing_axis_remedy = "Grey images need a channel axis."
 
     def __init__(
         self,
@@ -172,33 +227,8 @@ class PrimaryCapsule2D(_PrimaryCapsule):
                 f"Give one integer. Received: {strides=}"
             )
 
-    def build(self, input_shape: Shape) -> None:
-        self._check_shape(input_shape)
-        self._add_weights(self.kernel_size, input_shape[-1], self.depthwise)
-
-    def _check_shape(self, shape: Shape) -> None:
-        if len(shape) != 4 or shape[-1] is None:
-            raise InputError(
-                "PrimaryCapsule2D takes (batch, height, width, channels), with a known number of "
-                "channels. Grey images need a channel axis: `x[..., None]`. "
-                f"Received: input_shape={tuple(shape)}"
-            )
-        if self.depthwise and shape[-1] != self.num_capsules * self.capsule_dim:
-            raise InputError(
-                f"With `depthwise=True`, {self.num_capsules} capsules of width {self.capsule_dim} "
-                f"need {self.num_capsules * self.capsule_dim} input channels. Give the layer "
-                f"before that many filters. Received: input_shape={tuple(shape)}"
-            )
-        sizes = zip(shape[1:3], self.kernel_size, strict=True)
-        if self.padding == "valid" and any(s is not None and s < k for s, k in sizes):
-            raise InputError(
-                f"`kernel_size={self.kernel_size}` is larger than the input, "
-                f'{shape[1]}×{shape[2]}. Use a smaller kernel or `padding="same"`.'
-            )
-
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        self._check_shape(inputs.shape)
-        window = (inputs, self.kernel, self.strides, self.padding)
+        window = (self._channels_last(inputs), self.kernel, self.strides, self.padding)
         if self.depthwise:
             features = ops.depthwise_conv(*window, "channels_last")
         else:
@@ -210,17 +240,14 @@ class PrimaryCapsule2D(_PrimaryCapsule):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "algorithm": self.algorithm, "depthwise": self.depthwise}
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return self._output_shape(input_shape, self.kernel_size, self.strides)
-
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class PrimaryCapsule1D(_PrimaryCapsule):
     """Makes capsules of a sequence's n-grams: convolution, optional batch norm, then `squash`.
 
     Maps `(batch, steps, channels)` to `(batch, windows * num_capsules, capsule_dim)`, ordered by
-    position, then type. Pad sequences on the right and pass a mask, `(batch, steps)`. The result
-    then does not depend on the padding, and carries a mask for the routing layer.
+    position, then type. With a mask, `(batch, steps)`, the result does not depend on the padding
+    at either end, and carries a mask for the routing layer.
 
     Args:
         num_capsules: Capsule types at each step.
@@ -233,14 +260,17 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         flatten: If false, return a grid, `(batch, windows, num_capsules, capsule_dim)`, whose mask
             is `(batch, windows, num_capsules)`.
         squash: `"sabour"` or `"exponential"`, as in `Squash`.
-        **kwargs: Also `use_bias`, `kernel_initializer`, `kernel_regularizer` and
-            `kernel_constraint`, as in `keras.layers.Conv1D`.
+        **kwargs: Also `data_format`, `use_bias`, `kernel_initializer`, `kernel_regularizer` and
+            `kernel_constraint`, as in `keras.layers.Conv1D`. The format is that of the input alone.
 
     Example:
         >>> layer = kc.layers.PrimaryCapsule1D(4, 8, kernel_size=3)
         >>> tuple(layer(keras.ops.ones((2, 10, 32))).shape)
         (2, 40, 8)
     """
+
+    _axes = ("steps",)
+    _missing_axis_remedy = "Embed token ids first; a single signal needs a channel axis."
 
     def __init__(
         self,
@@ -260,29 +290,12 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         self.kernel_size = check_integer("kernel_size", kernel_size)
         self.strides = check_integer("strides", strides)
 
-    def build(self, input_shape: Shape) -> None:
-        self._check_shape(input_shape)
-        self._add_weights((self.kernel_size,), input_shape[-1])
-
-    def _check_shape(self, shape: Shape) -> None:
-        if len(shape) != 3 or shape[-1] is None:
-            raise InputError(
-                "PrimaryCapsule1D takes (batch, steps, channels), with a known number of channels. "
-                "Embed token ids first; a single signal needs a channel axis: `x[..., None]`. "
-                f"Received: input_shape={tuple(shape)}"
-            )
-        if self.padding == "valid" and shape[1] is not None and shape[1] < self.kernel_size:
-            raise InputError(
-                f"`kernel_size={self.kernel_size}` is larger than the input, {shape[1]} steps. "
-                'Use a smaller kernel or `padding="same"`.'
-            )
-
     def call(
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
-        self._check_shape(inputs.shape)
+        inputs = self._channels_last(inputs)
         if mask is not None:
-            inputs = zero_masked(inputs, mask)
+            inputs = aligned(zero_masked(inputs, mask), mask, self.strides)
         if self.padding == "same":
             sides = [(self.kernel_size - 1) // 2, self.kernel_size // 2]
             inputs = ops.pad(inputs, [[0, 0], sides, [0, 0]])
@@ -305,6 +318,3 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         live = self._window_mask(previous_mask)
         live = live if self.flatten else ops.expand_dims(live, -1)
         return ops.repeat(live, self.num_capsules, axis=-1)
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return self._output_shape(input_shape, (self.kernel_size,), (self.strides,))

@@ -9,6 +9,8 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 
+_MOST_USUAL_CHANNELS = 16
+
 
 def check_image_shape(input_shape: Any, any_size: bool = False) -> tuple[Any, ...]:
     """With `any_size`, the height and the width may be `None`."""
@@ -17,10 +19,26 @@ def check_image_shape(input_shape: Any, any_size: bool = False) -> tuple[Any, ..
             "`input_shape` must be (height, width, channels), with no batch axis. Grey images "
             f"have 1 channel. Received: input_shape={input_shape!r}"
         )
-    return tuple(
+    shape = tuple(
         size if any_size and size is None and i < 2 else check_integer(f"input_shape[{i}]", size)
         for i, size in enumerate(input_shape)
     )
+    check_channels_last(shape)
+    return shape
+
+
+def check_channels_last(shape: tuple[Any, ...]) -> None:
+    """Refuses a grey or colour image with its channels first and, where Keras is set to that
+    format, any shape that starts smaller than it ends."""
+    if None in shape:
+        return
+    is_image = len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > _MOST_USUAL_CHANNELS
+    if is_image or (keras.config.image_data_format() == "channels_first" and shape[0] < shape[-1]):
+        raise InputError(
+            f"`input_shape={shape}` looks channels-first, but the builders take channels last, "
+            f"whatever Keras's `image_data_format` is. Pass {(*shape[1:], shape[0])}, and move "
+            "the channels of your data: `np.moveaxis(x, 1, -1)`."
+        )
 
 
 def scaled_input(shape: Shape) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,8 @@ def primary_layer(
 ) -> keras.Layer:
     """Checks the sizes under the builders' names for them."""
     types, width = check_integer("primary_capsules", types), check_integer("primary_dim", width)
-    return layer_class(types, width, window, name="primary_capsules", **options)
+    options |= {"data_format": "channels_last", "name": "primary_capsules"}
+    return layer_class(types, width, window, **options)
 
 
 def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) -> Routing:

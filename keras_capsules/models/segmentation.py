@@ -10,7 +10,7 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers import ConvCapsule2D, ConvCapsule2DTranspose, PrimaryCapsule2D, Routing
 from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
-from keras_capsules.models.head import class_scores, for_scores, resized_routing
+from keras_capsules.models.head import class_scores, for_scores, primary_layer, resized_routing
 
 _CONVOLUTIONS, _FILTERS, _WIDTH = 3, 16, 8
 # Capsule types at full size and after enlarging, where each costs the most, and elsewhere.
@@ -28,8 +28,9 @@ def segmentation_capsnet(
     """A U-shaped network of convolutional capsules, after SegCaps (LaLonde and Bagci 2018).
 
     Takes pixels in 0..255 and returns `(batch, height, width, num_classes)` scores, for images of
-    any size. Train it with `model.fit` and `kc.losses.SparseMarginLoss`, on masks of class indices,
-    and export it with `model.export`.
+    any size. Compile it with `kc.losses.SparseMarginLoss`, whose `class_weights` make rare classes
+    count for more. Train it on masks of class indices, with `kc.train` on
+    `kc.data.from_batches(train, validation)` or with `model.fit`, and export it with `kc.export`.
 
     Args:
         input_shape: `(height, width, channels)`. With `None` for the height and width, it can
@@ -63,9 +64,7 @@ def segmentation_capsnet(
     image, x = scaled_input(shape)
     for index in range(1, _CONVOLUTIONS + 1):
         x = convolution(x, _FILTERS, f"conv{index}")
-    x = PrimaryCapsule2D(
-        _NARROW_TYPES, _WIDTH, 1, batch_norm=True, flatten=False, name="primary_capsules"
-    )(x)
+    x = primary_layer(PrimaryCapsule2D, _NARROW_TYPES, _WIDTH, 1, batch_norm=True, flatten=False)(x)
     skipped: list[Tensor] = []
     for level in range(1, check_integer("levels", levels) + 1):
         skipped.append(x)

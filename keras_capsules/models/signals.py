@@ -9,6 +9,7 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
+from keras_capsules.models.blocks import check_channels_last
 from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
 
 _FILTERS = (32, 64, 64)
@@ -51,6 +52,7 @@ def signal_capsnet(
             f"channel. Received: input_shape={input_shape!r}"
         )
     steps, channels = (check_integer("input_shape", size) for size in input_shape)
+    check_channels_last((steps, channels))
     head = class_routing(routing, num_classes, share_weights=True, scale_by_count=True)
     halvings = max(0, math.ceil(math.log2(steps / _MOST_STEPS)))
 

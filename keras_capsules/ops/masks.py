@@ -19,6 +19,32 @@ def zero_masked(x: Tensor, mask: Tensor) -> Tensor:
 
 
 def window_mask(mask: Tensor, size: int, stride: int, padding: str) -> Tensor:
-    """Of `centred_windows` along axis 1: a window counts if it would exist without the padding."""
-    deciding_step = 0 if padding == "same" else size - 1
-    return ops.cast(mask, "bool")[:, deciding_step::stride]
+    """Of `centred_windows` on `aligned` steps: those that would exist without the padding."""
+    mask = ops.cast(mask, "bool")
+    if stride > 1:
+        mask = ops.take_along_axis(mask, _aligning_steps(mask, stride), axis=1)
+    if padding == "same" or size == 1:
+        return mask[:, ::stride]
+    return ops.logical_and(mask[:, size - 1 :: stride], _has_begun(mask)[:, : 1 - size : stride])
+
+
+def aligned(x: Tensor, mask: Tensor, stride: int) -> Tensor:
+    """Rolls each sequence back until its left padding is a whole number of strides.
+
+    Its windows then hold the same steps as without padding. `mask` is (batch, steps).
+    """
+    if stride == 1:
+        return x
+    batch, steps, *rest = ops.shape(x)
+    sources = _aligning_steps(ops.cast(mask, "bool"), stride) + steps * ops.arange(batch)[:, None]
+    return ops.take(ops.reshape(x, (-1, *rest)), sources, axis=0)
+
+
+def _has_begun(mask: Tensor) -> Tensor:
+    return ops.cumsum(ops.cast(mask, "int32"), axis=1) > 0
+
+
+def _aligning_steps(mask: Tensor, stride: int) -> Tensor:
+    left = ops.sum(1 - ops.cast(_has_begun(mask), "int32"), axis=1, keepdims=True)
+    counts = ops.cumsum(ops.ones_like(mask, "int32"), axis=1)  # A symbolic mask has no length.
+    return ops.mod(counts - 1 + ops.mod(left, stride), counts[:, -1:])
