@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from keras_capsules.serving.export import export
     from keras_capsules.training.distribute.strategies import make_strategy
     from keras_capsules.api.train import train
+    from keras_capsules.tasks.classification.rivals import tf_idf_scores
     from keras_capsules.tuning.tune import tune
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "regularizers",
     "reports",
     "reuse_memory",
+    "tf_idf_scores",
     "train",
     "tune",
     "tuning",
@@ -48,6 +50,7 @@ _HOMES = {
     "export": "serving.export",
     "load_run": "api.run",
     "make_strategy": "training.distribute.strategies",
+    "tf_idf_scores": "tasks.classification.rivals",
     "train": "api.train",
     "tune": "tuning.tune",
 }

@@ -6,15 +6,12 @@ Otherwise every training row is trained on, and the last epoch is kept.
 
 import argparse
 import json
-import os
-import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import harness
 import numpy as np
-from few_texts import tf_idf_scores
 
 import keras_capsules as kc
 
@@ -89,9 +86,6 @@ def compare(args: argparse.Namespace) -> None:
     for seed in range(args.seeds):
         began, folder = time.monotonic(), out / f"seed-{seed}"
         is_whole_run = seed == 0 and not folder.exists()
-        if seed and not folder.exists():  # The features do not depend on the seed.
-            features = "backbone-features"
-            shutil.copytree(out / "seed-0" / features, folder / features, copy_function=os.link)
         data = read(Path(args.data_dir), seed)
         options = {"backbone": backbone, "fine_tune": args.fine_tune, "seed": seed}
         run = kc.train(data, folder, resume=True, **options)
@@ -102,7 +96,7 @@ def compare(args: argparse.Namespace) -> None:
         }
         if data.kind == "text":
             if (rows := "\0".join(data.train.inputs).encode()) not in tf_idf:
-                tf_idf[rows] = tf_idf_scores(data)[0]
+                tf_idf[rows] = kc.tf_idf_scores(data)["test"]["accuracy"]
             row["tf_idf"] = tf_idf[rows]
         harness.record(args.figures, f"{args.data}-backbone", variant, seed, row)
         found = (f"{name} {row[name]:.2%}" for name in ("test", "probe", "tf_idf") if name in row)

@@ -8,10 +8,6 @@ from pathlib import Path
 
 import harness
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import accuracy_score, f1_score
-from sklearn.pipeline import make_pipeline, make_union
-from sklearn.svm import LinearSVC
 
 import keras_capsules as kc
 
@@ -24,17 +20,6 @@ def chosen_rows(count: int, total: int, first: bool) -> np.ndarray:
     return np.isin(np.arange(total), order[:count])
 
 
-def tf_idf_scores(data: kc.data.Data) -> tuple[float, float]:
-    """The accuracy and macro F1 of a linear SVM on words and on runs of 2 to 5 characters."""
-    assert data.test is not None
-    words = TfidfVectorizer(sublinear_tf=True)
-    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    model = make_pipeline(make_union(words, characters), LinearSVC(random_state=0))
-    found = model.fit(data.train.inputs, data.train.labels).predict(data.test.inputs)
-    truth = data.test.labels
-    return accuracy_score(truth, found), f1_score(truth, found, average="macro")
-
-
 def compare(args: argparse.Namespace) -> None:
     table = kc.data.load(args.table, validation_split=0).train
     labels = np.array(table.class_names)[table.labels]
@@ -43,9 +28,9 @@ def compare(args: argparse.Namespace) -> None:
     for seed in range(args.seeds):
         data = kc.data.load((table.inputs[few], labels[few]), test=test, seed=seed)
         out = (args.out or Path("runs") / f"few-{args.table.stem}") / f"seed-{seed}"
-        report = kc.train(data, out, seed=seed, resume=True).reports["test"]
-        found = {"default": (report["accuracy"], report["macro_f1"]), "tf-idf": tf_idf_scores(data)}
-        for name, (accuracy, f1) in found.items():
+        run = kc.train(data, out, seed=seed, resume=True, rival=True)
+        for name, found in {"default": run.reports["test"], "tf-idf": run.rivals["test"]}.items():
+            accuracy, f1 = found["accuracy"], found["macro_f1"]
             print(f"Seed {seed}, {name}: accuracy {accuracy:.2%}, macro F1 {f1:.3f}", flush=True)
 
 

@@ -31,9 +31,12 @@ def launch(parser: argparse.ArgumentParser, recipe: Callable[[argparse.Namespace
 
 
 def figures_of(run: kc.Run) -> Row:
+    accuracies = {split: run.metrics[f"{split}_accuracy"] for split in ("validation", "test")}
+    return accuracies | cost_of(run)
+
+
+def cost_of(run: kc.Run) -> Row:
     return {
-        "validation": run.metrics["validation_accuracy"],
-        "test": run.metrics["test_accuracy"],
         "weights": sum(weight.numpy().size for weight in run.model.trainable_weights),
         "epochs": len(run.history),
         # The quickest epoch is the one that other work on the machine disturbed least.

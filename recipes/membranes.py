@@ -2,16 +2,16 @@
 
 `--data-dir` holds image/0.png to 29.png and label/0.png to 29.png, where 0 marks membrane. They are
 consecutive slices, so they are split in blocks: 20 train, 4 validate and the last 6 test. Both
-models get the same crops, optimiser and schedule, and keep their last weights.
+models get the same crops, optimiser and schedule, and keep the epoch that validates best.
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import harness
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 from matplotlib.figure import Figure
 
@@ -31,23 +31,44 @@ def read_slices(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     return read("image")[..., None].astype("float32"), (read("label") == 0).astype("int32")
 
 
-def crops(images: np.ndarray, masks: np.ndarray, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """An epoch of random squares, each turned and mirrored at random."""
-    rng, pairs = np.random.default_rng(seed), np.concatenate([images, masks[..., None]], axis=-1)
-    side, squares = min(CROP, *masks.shape[1:]), []
-    for _ in range(BATCH_SIZE * STEPS_AN_EPOCH):
+def crops(images: np.ndarray, masks: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """A batch of random squares, each turned and mirrored at random."""
+    rng, side, squares = np.random.default_rng(seed), min(CROP, *masks.shape[1:]), []
+    for _ in range(BATCH_SIZE):
         top, left = rng.integers(np.array(masks.shape[1:]) - side + 1)
-        square = pairs[rng.integers(len(pairs)), top : top + side, left : left + side]
+        place = rng.integers(len(masks)), slice(top, top + side), slice(left, left + side)
+        square = np.dstack([images[place], masks[place]])
         squares.append(np.rot90(square, int(rng.integers(4)))[:: rng.choice([1, -1])])
     batch = np.array(squares, "float32")
     return batch[..., :1], batch[..., 1].astype("int32")
 
 
-def relit(images: np.ndarray, seed: list[int]) -> np.ndarray:
+def relit(images: np.ndarray, seed: int) -> np.ndarray:
     """With random contrast and brightness, which differ from one slice to the next."""
-    rng, each = np.random.default_rng(seed), (len(images), 1, 1, 1)
+    rng, each = np.random.default_rng([seed, 1]), (len(images), 1, 1, 1)
     changed = (images - 128) * rng.uniform(0.8, 1.25, each) + 128 + rng.uniform(-25, 25, each)
     return changed.clip(0, 255).astype("float32")
+
+
+def batches(images: np.ndarray, masks: np.ndarray, seed: int) -> kc.data.Batches:
+    """Fresh crops of the training slices in each epoch, and the other slices whole."""
+
+    def draw(batch_seed: int) -> tuple[np.ndarray, np.ndarray]:
+        x, y = crops(images[SPLITS["train"]], masks[SPLITS["train"]], batch_seed)
+        return relit(x, batch_seed), y
+
+    def batch(batch_seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        x, y = tf.numpy_function(draw, [batch_seed], (tf.float32, tf.int32))
+        side = min(CROP, *masks.shape[1:])
+        return tf.ensure_shape(x, (None, side, side, 1)), tf.ensure_shape(y, (None, side, side))
+
+    def whole(split: str) -> tf.data.Dataset:
+        # Two at a time, because oneDNN can be very slow for a single image.
+        rows = SPLITS[split]
+        return tf.data.Dataset.from_tensor_slices((images[rows], masks[rows])).batch(2)
+
+    seeds = tf.data.Dataset.random(seed + 1, rerandomize_each_iteration=True).take(STEPS_AN_EPOCH)
+    return kc.data.from_batches(seeds.map(batch), whole("validation"), whole("test"))
 
 
 def u_net() -> keras.Model:
@@ -83,34 +104,14 @@ def compiled(name: str, steps: int) -> keras.Model:
         warmup_target=LEARNING_RATE,
         warmup_steps=steps // 10,
     )
-    model.compile(keras.optimizers.Adam(schedule), loss, jit_compile=False)
+    # Of the membrane, over all the pixels. It ranks the epochs as Dice would.
+    iou = keras.metrics.IoU(2, [1], name="iou", sparse_y_pred=False)
+    model.compile(keras.optimizers.Adam(schedule), loss, metrics=[iou], jit_compile=False)
     return model
 
 
-def trained(
-    name: str, images: np.ndarray, masks: np.ndarray, folder: Path, epochs: int, seed: int
-) -> tuple[keras.Model, float | None]:
-    """The model, and the time of its quickest epoch if any was left to run."""
-    keras.utils.set_random_seed(seed)
-    file, partial = folder / "model.keras", folder / "partial.keras"
-    model = (
-        keras.saving.load_model(file) if file.exists() else compiled(name, epochs * STEPS_AN_EPOCH)
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    seconds = []
-    for epoch in range(int(model.optimizer.iterations.numpy()) // STEPS_AN_EPOCH, epochs):
-        x, y = crops(images, masks, [seed, epoch])
-        x, began = relit(x, [seed, epoch, 1]), time.monotonic()
-        model.fit(x, y, BATCH_SIZE, epoch + 1, initial_epoch=epoch, shuffle=False, verbose=2)
-        seconds.append(time.monotonic() - began)
-        model.save(partial)
-        partial.replace(file)
-    return model, min(seconds, default=None)
-
-
-def dice(found: np.ndarray, masks: np.ndarray) -> float:
-    """Of the membrane, over all the pixels."""
-    return float(2 * (found * masks).sum() / (found.sum() + masks.sum()))
+def dice(iou: float) -> float:
+    return 2 * iou / (1 + iou)
 
 
 def picture(image: np.ndarray, masks: dict[str, np.ndarray]) -> Figure:
@@ -129,17 +130,17 @@ def compare(args: argparse.Namespace) -> None:
     out = (args.out or Path("runs") / "membranes") / f"{args.epochs}-epochs-seed-{args.seed}"
     shown = {"Labels": masks[-1]}
     for name in args.models:
-        train = images[SPLITS["train"]], masks[SPLITS["train"]]
-        model, seconds = trained(name, *train, out / name, args.epochs, args.seed)
-        figures = {"epochs": args.epochs, "epoch_seconds": seconds}
-        figures["weights"] = sum(weight.numpy().size for weight in model.trainable_weights)
+        keras.utils.set_random_seed(args.seed)
+        data, model = batches(images, masks, args.seed), compiled(name, args.epochs * STEPS_AN_EPOCH)
+        options = {"epochs": args.epochs, "monitor": "iou", "seed": args.seed}
+        run = kc.train(data, out / name, model=model, resume=True, **options)
+        figures = harness.cost_of(run)
         for split in ("validation", "test"):
-            # Two at a time, because oneDNN can be very slow for a single image.
-            found = model.predict(images[SPLITS[split]], batch_size=2, verbose=0).argmax(axis=-1)
-            figures[split] = dice(found, masks[SPLITS[split]])
+            figures[split] = dice(run.metrics[f"{split}_iou"])
             print(f"{name}: {split} Dice {figures[split]:.2%}")
         harness.record(args.figures, "membranes", name, args.seed, figures)
-        shown[name.capitalize().replace("-n", "-N")] = found[-1]
+        [scores] = run.predict(images[-2:]).values()
+        shown[name.capitalize().replace("-n", "-N")] = scores[-1].argmax(axis=-1)
     picture(images[-1], shown).savefig(out / "predictions.png", dpi=100)
     print(f"The predictions are drawn in {out / 'predictions.png'}")
 

@@ -1,11 +1,6 @@
-"""Classifiers without capsules, to compare with."""
-
-import time
-from typing import Any
+"""A classifier without capsules, to compare with."""
 
 import keras
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.svm import LinearSVC
 
 import keras_capsules as kc
 
@@ -33,23 +28,3 @@ def pooled(
     model = keras.Model(capsule_model.input, scores, name="pooled")
     model.compile(None, "binary_crossentropy" if multi_label else "sparse_categorical_crossentropy")
     return model
-
-
-def tf_idf_figures(data: kc.data.Data) -> dict[str, Any]:
-    """A linear SVM on words and pairs of words, its penalty chosen on validation data."""
-    assert data.test is not None
-    began = time.monotonic()
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", sublinear_tf=True)
-    train = vectorizer.fit_transform(data.train.inputs)
-    assert data.validation is not None
-    validation = vectorizer.transform(data.validation.inputs), data.validation.labels
-    models = [
-        LinearSVC(C=c, random_state=0).fit(train, data.train.labels) for c in (0.1, 0.3, 1, 3)
-    ]
-    best = max(models, key=lambda model: model.score(*validation))
-    return {
-        "validation": best.score(*validation),
-        "test": best.score(vectorizer.transform(data.test.inputs), data.test.labels),
-        "weights": best.coef_.size,
-        "seconds": time.monotonic() - began,
-    }

@@ -1,11 +1,11 @@
 """Trains the default text model once a seed, or once a fold, and reports the mean test accuracy."""
 
 import argparse
+import time
 from functools import partial
 from pathlib import Path
 
 import harness
-import ordinary
 
 import keras_capsules as kc
 
@@ -46,7 +46,9 @@ def reproduce(benchmark: str, cross_validate: bool, args: argparse.Namespace) ->
             seed=seed,
         )
         if args.tf_idf:
-            figures = ordinary.tf_idf_figures(data)
+            began = time.monotonic()
+            figures = {split: found["accuracy"] for split, found in kc.tf_idf_scores(data).items()}
+            figures["seconds"] = time.monotonic() - began
         else:
             run = kc.train(
                 data,

@@ -202,6 +202,12 @@ def train_tiny(out, *callbacks, **options):
     return kc.train(stripe_data(), out, callbacks=callbacks, **options)
 
 
+def default_settings(data, arguments):
+    from keras_capsules.tasks import task_for
+
+    return task_for(data, "kc.train")(data, arguments).default_settings(Path("unused"))
+
+
 def at_epoch(number, action):
     return keras.callbacks.LambdaCallback(on_epoch_begin=lambda e, _: e + 1 == number and action())
 

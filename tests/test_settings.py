@@ -7,8 +7,9 @@ import keras
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.settings import OPTIONS, Settings, augmentation_of, check_arguments
+from keras_capsules.settings import Settings, augmentation_of, check_arguments
 from keras_capsules_cli import flags
+from keras_capsules_options import OPTIONS
 from support import ROOT
 
 SETTINGS = Settings(model="compact_capsnet", epochs=1, batch_size=8, monitor="loss")
@@ -33,8 +34,8 @@ def test_train_takes_and_explains_each_option():
 
 def test_the_command_line_has_a_flag_for_each_option():
     own = {name for name in OPTIONS if OPTIONS[name].searched} | {"start_from"}
-    assert (flags.TRAIN_ONLY.keys(), flags.TRAINING.keys()) == (own, OPTIONS.keys() - own)
-    assert flags.LOADING.keys() == keywords(kc.data.load).keys() - {"class_names"}
+    assert (flags.TRAIN_ONLY.keys(), flags.TRAINING.keys()) == (own, OPTIONS.keys() - own - {"mode"})
+    assert flags.LOADING.keys() - {"no_groups"} == keywords(kc.data.load).keys() - {"class_names"}
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.tasks import OneLabel, SeveralLabels
-from keras_capsules.training.records import default_settings, new_record
-from keras_capsules.training.weighting import weighted
+from keras_capsules.tasks.classification.labelling import OneLabel, SeveralLabels
+from keras_capsules.tasks.classification.task import MultiLabel
+from keras_capsules.tasks.classification.weighting import weighted
 from support import (
     hums,
     normal,
@@ -43,4 +43,4 @@ def test_balanced_weights_give_each_class_the_same_total():
 
 def test_without_validation_data_the_thresholds_lie_between_the_margins():
     data = kc.data.load(hums(8, 0), validation_split=0)
-    assert new_record(data, default_settings(data, {}), 0).thresholds == [0.5, 0.5]
+    assert MultiLabel(data, {}).describe_data()["thresholds"] == [0.5, 0.5]

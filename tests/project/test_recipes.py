@@ -226,7 +226,8 @@ def test_few_texts_are_the_first_rows_or_one_fixed_draw_and_the_rival_learns_the
     assert drawn[:10].sum() < drawn.sum() == 10
     assert np.array_equal(drawn, few_texts.chosen_rows(10, 100, first=False))
     data = kc.data.load(sentences(40), test=(["so good", "so fine"], ["positif", "négatif"]))
-    assert few_texts.tf_idf_scores(data) == pytest.approx((1 / 2, 1 / 3))
+    found = kc.tf_idf_scores(data)["test"]
+    assert (found["accuracy"], found["macro_f1"]) == pytest.approx((1 / 2, 1 / 3))
 
 
 def test_muon_evens_out_a_capsule_kernel_as_it_does_the_same_convolution():
@@ -238,10 +239,10 @@ def test_muon_evens_out_a_capsule_kernel_as_it_does_the_same_convolution():
 
 def test_membrane_crops_keep_each_pixel_with_its_label():
     masks = np.random.default_rng(0).integers(0, 2, (2, 100, 110))
-    images, labels = membranes.crops(masks[..., None] * 200.0, masks, [0, 0])
-    assert images.shape == (800, 96, 96, 1)
+    images, labels = membranes.crops(masks[..., None] * 200.0, masks, 0)
+    assert images.shape == (8, 96, 96, 1)
     assert np.array_equal(images[..., 0], labels * 200)
-    assert membranes.dice(np.array([1, 1, 0, 0]), np.array([1, 0, 1, 1])) == 0.4
+    assert membranes.dice(1 / 4) == 0.4  # 1 pixel in both of 2 found and 3 true.
 
 
 def test_the_segmentation_model_has_a_fifth_of_the_u_nets_weights():

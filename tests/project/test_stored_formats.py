@@ -3,7 +3,6 @@
 import json
 import shutil
 import tarfile
-import warnings
 from pathlib import Path
 
 import keras
@@ -29,6 +28,7 @@ FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
     Path(__file__).parent / f"format-{n + 1}" for n in range(5)
 )
 RELEASE = FORMAT_2 / "release"
+FIRST_RELEASE = Path(__file__).parent / "release-0.1.0"
 TEXTS = ["a good film", "dull"]
 
 
@@ -100,7 +100,7 @@ def test_a_run_of_each_kind_scores_as_it_did_and_resumes_with_its_own_settings(k
     assert run.history[2]["loss"] < run.history[0]["loss"]
     after = record_of(tmp_path)
     assert after["settings"].items() >= (before["settings"] | {"epochs": 3}).items()
-    assert (after["format_version"], after["seed"]) == (5, before["seed"])
+    assert (after["format_version"], after["seed"]) == (6, before["seed"])
 
 
 def test_a_text_search_made_with_no_options_resumes_under_new_defaults(tmp_path, monkeypatch):
@@ -150,14 +150,38 @@ def test_a_run_of_format_5_keeps_its_calibration_and_resumes_without_its_start(t
 def test_an_earlier_run_is_calibrated_later_and_started_from(tmp_path):
     run = kc.load_run(unpacked("image", tmp_path / "old"))
     own = kc.data.load(stripes(90), class_names=STRIPE_NAMES, **kc.data_options(run.path))
+    new = kc.data.load(stripes(30, 7))
+    for use in (run.calibrate, lambda data: kc.train(data, tmp_path / "new", start_from=run)):
+        with pytest.raises(kc.InputError, match=r"does not record what it was trained on.*--resume"):
+            use(new)
+    run = kc.train(own, run.path, resume=True)
     with pytest.raises(kc.InputError, match=f"only {len(own.validation)} of these 90"):
         run.calibrate(own)
-    with warnings.catch_warnings(action="ignore"):  # It may do suspiciously well on them.
-        run.calibrate(stripes(45, 6))
+    run.calibrate(stripes(45, 6))
     found = kc.load_run(run.path).predict(stripes(2)[0])
     assert_close(found["scores"], stored_scores("image", RELEASE), 1e-4)
     served = tf.saved_model.load(kc.export(run.path, tmp_path / "served")).signatures
     outputs = served["serving_default"](image=stripes(2)[0].astype("float32"))
     assert_close(outputs["confidence"], found["confidence"], 1e-3)
-    with pytest.warns(UserWarning, match="does not record what it was trained on"):
-        kc.train(kc.data.load(stripes(30, 7)), tmp_path / "new", start_from=run, epochs=1)
+    assert kc.train(new, tmp_path / "new", start_from=run, epochs=1).history
+
+
+@pytest.mark.parametrize("name", ["text", "groups", "rows", "image"])
+def test_a_run_of_0_1_0_answers_as_it_did_and_resumes_with_its_split(name, tmp_path):
+    stored, before = kc.load_run(unpacked(name, tmp_path, FIRST_RELEASE)), record_of(tmp_path)
+    source, inputs = {
+        "text": (FIRST_RELEASE / "texts.csv", ["a good film", "quirky"]),
+        "image": (stripes(180), stripes(4, 3)[0]),
+    }.get(name, (FIRST_RELEASE / "signals.csv", hums(2, 1)[0][..., :1]))
+    found = stored.predict(inputs)
+    for field, values in json.loads((FIRST_RELEASE / "scores.json").read_text())[name].items():
+        assert_close(found[field], np.array(values), 1e-4)
+    assert kc.reports.plot_mistakes(stored).axes
+    data, model = kc.data.load(source, **kc.data_options(tmp_path)), stored.model
+    run = kc.train(data, tmp_path, model=model, epochs=3, resume=True, verbose=False)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+    assert record_of(tmp_path)["data_fingerprint"] == before["data_fingerprint"]
+    assert run.examples == before["examples"]
+    assert not (tmp_path / "specimens.npz").exists()
+    if name == "text":
+        assert "quirky" in run.model.get_layer("tokenizer").get_config()["vocabulary"]

@@ -10,10 +10,10 @@ from support import ROOT
 # A part may import those before it.
 ORDER = [
     *("ops", "regularizers", "layers", "losses", "callbacks", "models", "data"),
-    *("settings", "modalities", "tasks", "runs", "training", "tuning"),
+    *("settings", "modalities", "runs", "training", "tasks", "api", "tuning"),
 ]
 ALLOWED = {part: ORDER[:position] for position, part in enumerate(ORDER)}
-ALLOWED |= {"data": [], "serving": ALLOWED["training"], "reports": ALLOWED["training"]}
+ALLOWED |= {"data": [], "serving": ALLOWED["tuning"], "reports": ALLOWED["tuning"]}
 PACKAGE = ROOT / "keras_capsules"
 
 

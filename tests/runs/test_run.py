@@ -20,7 +20,7 @@ from support import (
 
 def test_the_record(image_run):
     record = record_of(image_run.path)
-    assert record["format_version"] == 5
+    assert record["format_version"] == 6
     assert record["class_names"] == STRIPE_NAMES
     assert record["examples"] == {"train": 72, "validation": 18, "test": 30}
     assert record["metrics"]["test_accuracy"] > 0.9
@@ -101,6 +101,8 @@ def test_each_missing_or_mistyped_key_of_the_record_is_named(image_run, tmp_path
 @pytest.mark.parametrize(
     ("change", "named"),
     [
+        ({"task": "guessing"}, "task"),
+        ({"task": "multi_label"}, "task"),
         ({"kind": "txt"}, "kind"),
         ({"kind": "text"}, "kind"),
         ({"class_names": None}, "class_names"),

@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression
 import keras_capsules as kc
 from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.layers.names import ROUTINGS
-from keras_capsules.training.features import FeatureStore
-from keras_capsules.training.records import default_settings
+from keras_capsules.tasks.classification.features import FeatureStore
 from support import (
     assert_close,
     at_epoch,
+    default_settings,
     hums,
     interrupt,
     record_of,
@@ -51,11 +51,11 @@ def test_a_frozen_backbone_runs_once_an_example_even_after_resuming(application,
     assert run.evaluate(data) == run.reports["test"]
     assert run.metrics["test_accuracy"] > 0.9
     store = FeatureStore(tmp_path / "backbone-features", run.model, False)
-    assert_close(store.traits(data.test, "test")["scores"], run.predict(data.test.inputs)["scores"])
+    assert_close(store.outputs(data.test, "test")["scores"], run.predict(data.test.inputs)["scores"])
     for file in store.folder.glob("*.bin"):
         file.write_bytes(file.read_bytes()[:-4])
     assert kc.train(data, tmp_path, resume=True, **QUIET).reports == run.reports
-    assert len(encoded) == 6
+    assert encoded[4:] == [72, 18, 30]
 
 
 def test_the_probe_is_logistic_regression_on_the_same_rows(application, tmp_path):

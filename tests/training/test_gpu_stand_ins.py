@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager.context import LogicalDevice, PhysicalDevice
 
 import keras_capsules as kc
+from keras_capsules.api.run import opened
 from keras_capsules.serving.checks import op_names
 from processes import python
 from support import assert_close
@@ -53,7 +54,7 @@ def test_a_loaded_run_does_not_predict_under_xla(image_run, seeming_gpu):
     assert keras.saving.load_model(run.path / "model.keras").jit_compile
     run.predict([])
     assert not run.model.jit_compile
-    assert not run._described[1].jit_compile
+    assert not opened(run)._with_capsules[1].jit_compile
 
 
 def test_data_stays_on_the_host_and_exports_are_checked_there(tmp_path):

@@ -1,13 +1,13 @@
 """TF-IDF beside a text run, and the advice that follows."""
 
-import shlex
 from dataclasses import replace
 
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.training import rivals
-from keras_capsules.training.advice import advice
+from keras_capsules.api.run import opened
+from keras_capsules.tasks.classification import rivals
+from keras_capsules.tasks.classification.task import Classification
 from support import sentences, stripe_data, stripes
 
 
@@ -28,28 +28,27 @@ def test_tf_idf_is_left_out_where_it_would_be_slow_unless_it_is_asked_for(tmp_pa
 
 
 @pytest.mark.parametrize("texts", [["", " "] * 5, ["a", "?"] * 5])
-def test_texts_without_words_do_not_fail_a_finished_run(text_run, texts):
+def test_texts_without_words_do_not_fail_a_finished_run(texts):
     data = kc.data.load(sentences(10), validation_split=0, test=sentences(4, 1))
     data = replace(data, train=replace(data.train, inputs=texts))
-    assert bool(rivals.tf_idf_scores(data, text_run._record.settings)) == bool(texts[0])
+    assert bool(kc.tf_idf_scores(data)) == bool(texts[0])
 
 
-def test_a_defeat_is_told_with_a_command_that_reads_the_same_data(text_run, tmp_path):
-    table = tmp_path / "my rows.csv"
-    table.write_text("a,b\n" + "".join(f"{x},{y}\n" for x, y in zip(*sentences(40), strict=True)))
-    data = kc.data.load(table, text_column="a", header=True, seed=3)
+def advice(run, data, capsys):
+    capsys.readouterr()
+    Classification(data, {}, verbose=True).review(opened(run))
+    return capsys.readouterr().err
+
+
+def test_a_defeat_is_told_with_what_to_try(text_run, capsys):
     run = kc.load_run(text_run.path)
     run.reports["validation"]["accuracy"] = 0.5
-    defeat, remedy = advice(run, data).splitlines()
+    defeat, remedy = advice(run, kc.data.load(sentences(40)), capsys).splitlines()
     assert defeat.endswith("higher validation accuracy: 100.00% against 50.00%.")
-    assert shlex.split(remedy.partition("run: ")[2]) == [
-        *("keras-capsules", "train", str(table), "--text-column=a", "--header", "--seed=3"),
-        *("--out", f"{run.path}-pretrained"),
-        *("--backbone", "hf://sentence-transformers/all-MiniLM-L6-v2"),
-    ]
+    assert "--backbone hf://sentence-transformers/all-MiniLM-L6-v2" in remedy
 
 
-def test_few_photographs_get_advice_and_tiny_images_none(image_run):
-    assert advice(image_run, stripe_data()) == ""
+def test_few_photographs_get_advice_and_tiny_images_none(image_run, capsys):
+    assert advice(image_run, stripe_data(), capsys) == ""
     photographs = kc.data.load(stripes(15, shape=(64, 64, 3)))
-    assert advice(image_run, photographs).endswith("backbone='hf://facebook/dinov2-small')")
+    assert "--backbone hf://facebook/dinov2-small" in advice(image_run, photographs, capsys)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data.examples import marks
+from keras_capsules.api.run import opened
+from keras_capsules.data.examples import input_hashes
 from keras_capsules.data.splitting import validating_on_others
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models import growing
@@ -47,10 +48,9 @@ def test_every_weight_of_a_class_follows_it(name):
 def test_classes_are_kept_added_and_dropped_and_the_run_resumes(calibrated_run, tmp_path, capsys):
     before, data = contents(calibrated_run.path), kc.data.load(with_bright(), seed=3)
     options = {"start_from": calibrated_run, "epochs": 4, "learning_rate": 0.03}
-    whole = kc.train(data, tmp_path / "whole", **options)
-    notes = capsys.readouterr().err
-    assert "2 classes keep their capsules, and 1 are new: 'bright'" in notes
-    assert "no examples of 'columns'" in notes
+    with pytest.warns(UserWarning, match="no examples of 'columns'"):
+        whole = kc.train(data, tmp_path / "whole", **options)
+    assert "2 classes keep their capsules, and 1 are new: 'bright'" in capsys.readouterr().err
     assert whole.class_names == data.class_names
     assert whole.metrics["validation_accuracy"] == 1
     assert contents(calibrated_run.path) == before
@@ -63,13 +63,13 @@ def test_classes_are_kept_added_and_dropped_and_the_run_resumes(calibrated_run, 
 
 
 def test_nothing_that_the_old_run_learnt_is_validated_on():
-    learnt = marks(kc.data.load(stripes(90)).train)
+    learnt = input_hashes(kc.data.load(stripes(90)).train)
     given = kc.data.load(stripes(120), seed=1)
-    assert np.isin(marks(given.validation), learnt).any()
+    assert np.isin(input_hashes(given.validation), learnt).any()
     data = validating_on_others(given, learnt)
-    assert not np.isin(marks(data.validation), learnt).any()
+    assert not np.isin(input_hashes(data.validation), learnt).any()
     assert np.bincount(data.validation.labels).tolist() == [8, 8, 8]
-    assert len({*marks(data.train), *marks(data.validation)}) == 120
+    assert len({*input_hashes(data.train), *input_hashes(data.validation)}) == 120
     stated = kc.data.load(stripes(9, 5), validation=stripes(90))
     assert len(validating_on_others(stated, learnt).validation) == 18
 
@@ -90,16 +90,14 @@ def test_new_words_extend_the_vocabulary_and_old_ones_keep_their_rows(text_run, 
     assert run.predict(["why", "good film"])["label"].tolist() == ["question", "positif"]
 
 
-def test_a_backbone_runs_only_on_what_is_new(application, tmp_path, capsys, monkeypatch):
+def test_a_run_on_a_backbone_gains_a_class(application, tmp_path, monkeypatch):
     old = kc.train(
         kc.data.load(named(*stripes(180))), tmp_path / "a", backbone=application, epochs=1
     )
     monkeypatch.undo()  # The run is whole, so its backbone need not be found again.
-    capsys.readouterr()
     run = kc.train(kc.data.load(with_bright()), tmp_path / "b", start_from=old, epochs=2)
-    assert "Running the backbone on 24 training examples" in capsys.readouterr().err
     assert run.evaluate(with_bright())["by_class"]["bright"]["recall"] > 0.9
-    validation = validating_on_others(kc.data.load(with_bright()), old._folder.read_seen().own)
+    validation = validating_on_others(kc.data.load(with_bright()), opened(old).learnt)
     live, stored = run.evaluate(validation), run.reports["validation"]
     assert live["calibration_error"] == pytest.approx(stored["calibration_error"], abs=1e-4)
     assert record_of(run.path)["settings"]["backbone"] == application

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.training.validation import Validation
+from keras_capsules.tasks.classification.stage import ClassifierStage
 from support import (
     STRIPE_NAMES,
     assert_close,
@@ -26,10 +26,11 @@ from support import (
 def script_validation(monkeypatch, *results):
     """Makes the epochs' (accuracy, macro F1, loss) these."""
 
-    def on_epoch_end(self, epoch, logs):
-        logs.update(zip(("val_accuracy", "val_macro_f1", "val_loss"), results[epoch], strict=True))
+    def validate(stage):
+        found = results[len(stage.record.history)]
+        return dict(zip(("accuracy", "macro_f1", "loss"), found, strict=True))
 
-    monkeypatch.setattr(Validation, "on_epoch_end", on_epoch_end)
+    monkeypatch.setattr(ClassifierStage, "validate", validate)
 
 
 @pytest.mark.parametrize(("monitor", "best"), [(None, 3), ("macro_f1", 4), ("loss", 1)])

@@ -12,7 +12,7 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.training.job import Job
-from keras_capsules.training.keeper import Keeper
+from keras_capsules.training.checkpoint import Checkpoint
 from keras_capsules_cli.inputs import parse_space
 from processes import together
 from support import (
@@ -166,7 +166,7 @@ def test_an_interrupted_search_ends_as_an_unbroken_one(unbroken, tmp_path, monke
         if len(epochs) == 4:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Keeper, "on_epoch_begin", count)
+    monkeypatch.setattr(Checkpoint, "on_epoch_begin", count)
     with pytest.raises(KeyboardInterrupt):
         tiny_search(tmp_path / "cut", trials=2)
     resumed = kc.tune(

@@ -90,7 +90,10 @@ class Plan:
         if not self.modality.has_terms:
             return {}
         if is_asked_for or rivals.is_quick_for_tf_idf(self.data.train):
-            return rivals.tf_idf_scores(self.data, run.record.settings)
+            settings = run.record.settings
+            return rivals.tf_idf_scores(
+                self.data, class_weight=settings.class_weight, monitor=settings.monitor
+            )
         if self.verbose:
             say("TF-IDF would take long on this data. To compare with it, add --resume --rival.")
         return {}

@@ -4,6 +4,7 @@ import hashlib
 import warnings
 import zipfile
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +14,21 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules.modalities import MODALITIES
 from keras_capsules.data.examples import Data, Examples, subset
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.settings import Settings
 from keras_capsules.tasks.classification.features import FeatureStore
 from keras_capsules.tasks.classification.labelling import labelling_for
-from keras_capsules.tasks.classification.measures import RivalScore, measures
-from keras_capsules.tasks.classification.weighting import example_weights
+from keras_capsules.tasks.classification.measures import MONITORS, RivalScore, measures
+from keras_capsules.tasks.classification.weighting import ClassWeight, example_weights
 
 PROBE, TF_IDF = "linear probe", "TF-IDF"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
+_SVM_INVERSE_PENALTIES = (1.0, 0.3, 3.0)
 _QUICK_EXAMPLES_A_CLASS = 20
 # The logit of a class that the training data never shows, or with the sign turned, always does.
 _UNSEEN = -5.0
@@ -53,7 +57,7 @@ def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
             return Linear(**arrays)
 
     def fit(c: float) -> Linear:
-        return _fitted(LogisticRegression(C=c, max_iter=300), features.pooled, train, settings)
+        return _fitted(LogisticRegression(C=c, max_iter=300), features.pooled, train, settings.class_weight)
 
     if validation and held_out:
         truth = multi_hot(validation.labels, len(train.class_names))
@@ -75,14 +79,14 @@ def quick_probe(store: FeatureStore, train: Examples, settings: Settings) -> Lin
     rows = balanced_sample(train, _QUICK_EXAMPLES_A_CLASS * len(train.class_names))
     model = LogisticRegression(C=_USUAL_INVERSE_PENALTY, max_iter=300)
     return _fitted(
-        model, store.features(train, "training").pooled[rows], subset(train, rows), settings
+        model, store.features(train, "training").pooled[rows], subset(train, rows), settings.class_weight
     )
 
 
 def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[str, RivalScore]:
     probe = linear_probe(store, data, settings)
     return _scores(
-        PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings
+        PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings.monitor
     )
 
 
@@ -93,21 +97,42 @@ def is_quick_for_tf_idf(train: Examples) -> bool:
     )
 
 
-def tf_idf_scores(data: Data, settings: Settings) -> dict[str, RivalScore]:
-    """A linear SVM on words, and on runs of 2 to 5 characters."""
+def tf_idf_scores(
+    data: Data, *, class_weight: ClassWeight = "", monitor: str = "accuracy"
+) -> dict[str, RivalScore]:
+    """Scores the ordinary model that a run on texts is judged against, as `run.rivals` holds it.
+
+    It is a linear SVM on the TF-IDF of words, pairs of words, and runs of 2 to 5 characters. Its
+    penalty is the best of three on the validation data, if there is any.
+
+    Args:
+        data: Texts, from `kc.data.load`.
+        class_weight: `"balanced"`, or weights by class name.
+        monitor: The measure that chooses the penalty, as in `kc.train`.
+    """
+    if not isinstance(data, Data) or not MODALITIES[data.kind].has_terms:
+        raise InputError("TF-IDF reads texts. Give it what `kc.data.load` returned for some.")
+    measure = "accuracy" if check_choice("monitor", monitor, MONITORS) == "loss" else monitor
     if not any(map(str.strip, data.train.inputs)):
         return {}
     terms = make_union(
-        TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True),
+        TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
     )
     x = terms.fit_transform(data.train.inputs)
-    model = _fitted(LinearSVC(random_state=0), x, data.train, settings)
-    return _scores(TF_IDF, lambda x, _: model.logits(terms.transform(x.inputs)), data, settings)
+    terms_of = lru_cache(lambda split: terms.transform(split.inputs))
+
+    def scores(c: float) -> dict[str, Any]:
+        model = _fitted(LinearSVC(C=c, random_state=0), x, data.train, class_weight)
+        return _scores(TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor)
+
+    if not data.validation:
+        return scores(_SVM_INVERSE_PENALTIES[0])
+    return max(map(scores, _SVM_INVERSE_PENALTIES), key=lambda found: found["validation"][measure])
 
 
-def _fitted(estimator: Any, x: Any, train: Examples, settings: Settings) -> Linear:
-    classes, weights = len(train.class_names), example_weights(settings.class_weight, train)
+def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) -> Linear:
+    classes, weights = len(train.class_names), example_weights(class_weight, train)
     kernel, bias = np.zeros((x.shape[1], classes), "float32"), np.full(classes, _UNSEEN, "float32")
     for targets, columns in labelling_for(train.multi_label).linear_problems(train.labels):
         found = np.unique(targets)
@@ -126,7 +151,7 @@ def _fitted(estimator: Any, x: Any, train: Examples, settings: Settings) -> Line
 
 
 def _scores(
-    name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, settings: Settings
+    name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, monitor: str
 ) -> dict[str, RivalScore]:
     """With several labels a row, its thresholds are fitted as a run's are."""
     labelling, found = labelling_for(data.train.multi_label), {}
@@ -135,7 +160,7 @@ def _scores(
         if split:
             scores = labelling.probabilities(logits(split, role))
             if role == "validation":
-                thresholds = labelling.fit_thresholds(split.labels, scores, settings.monitor)
+                thresholds = labelling.fit_thresholds(split.labels, scores, monitor)
             predicted = labelling.decide(scores, thresholds).numpy()
             found[role] = RivalScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
     return found

@@ -3,14 +3,17 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._errors import InputError
+from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.examples import Examples, abridged, class_counts
 from keras_capsules.data.labels import positions_in
 from keras_capsules.tasks.classification.labelling import labelling_for
 
+# Empty for none, `"balanced"`, or weights by class name.
+ClassWeight = str | dict[str, float]
+
 
 def weighted(
-    batches: tf.data.Dataset, class_weight: str | dict[str, float], train: Examples
+    batches: tf.data.Dataset, class_weight: ClassWeight, train: Examples
 ) -> tf.data.Dataset:
     """Adds each example's weight."""
     if not class_weight:
@@ -20,16 +23,17 @@ def weighted(
     return batches.map(lambda x, y: (x, y, labelling.example_weights(y, weights)))
 
 
-def example_weights(class_weight: str | dict[str, float], train: Examples) -> np.ndarray | None:
+def example_weights(class_weight: ClassWeight, train: Examples) -> np.ndarray | None:
     if not class_weight:
         return None
     weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
     return labelling_for(train.multi_label).example_weights(tf.constant(train.labels), weights).numpy()
 
 
-def _weight_of_each_class(class_weight: str | dict[str, float], train: Examples) -> np.ndarray:
+def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> np.ndarray:
     names = train.class_names
     if isinstance(class_weight, str):
+        check_choice("class_weight", class_weight, ["balanced"])
         counts = class_counts(train)
         return counts.sum() / (len(names) * np.maximum(counts, 1))
     positions = positions_in(names, class_weight)

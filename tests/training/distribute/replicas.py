@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_capsules as kc
-from support import sentences, stripe_data, stripes
+from support import normal, sentences, stripe_data, stripes
 
 
 def image_case():
@@ -53,6 +54,39 @@ def ten_sgd_steps(case, out, strategy=None):
     return run, before, flat(model)
 
 
+def ten_steps_on_batches(out, strategy=None):
+    """Strings and numbers in, a target for each step and one for each row, and a last row alone."""
+    with strategy.scope() if strategy else nullcontext():
+        word, signal = keras.Input((), dtype="string"), keras.Input((4, 2))
+        hot = keras.layers.StringLookup(vocabulary=["a", "b"], output_mode="one_hot")(word)
+        x = keras.layers.BatchNormalization()(kc.layers.PrimaryCapsule1D(1, 4, 3)(signal))
+        routed = keras.layers.Flatten()(kc.layers.DynamicRouting(2, 4, iterations=1)(x))
+        size = keras.layers.Dense(1)(keras.layers.Concatenate()([routed, hot]))
+        model = keras.Model([word, signal], {"steps": keras.layers.Dense(3)(x), "size": size})
+        tags = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        losses = {"steps": tags, "size": "mse"}
+        model.compile(keras.optimizers.SGD(0.1), losses, metrics={"size": ["mae"]})
+    for number, weight in enumerate(model.trainable_weights):
+        weight.assign(normal(*weight.shape, seed=number) / 3)
+
+    def batches(count):
+        x, words = normal(count, 4, 2, seed=count), np.resize(["a", "b", "c"], count)
+        y = {"steps": (x > 0).sum(axis=2), "size": x[:, :1, 0]}
+        return tf.data.Dataset.from_tensor_slices(((words, x), y)).batch(8)
+
+    before, data = flat(model), kc.data.from_batches(batches(73), batches(17), batches(11))
+    run = kc.train(data, out, model=model, epochs=1, verbose=False)
+    assert model.optimizer.iterations.numpy() == 10
+    return run, before, flat(model)
+
+
+CASES = {
+    "image": partial(ten_sgd_steps, image_case),
+    "text": partial(ten_sgd_steps, text_case),
+    "batches": ten_steps_on_batches,
+}
+
+
 def flat(model):
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
@@ -61,7 +95,7 @@ def stock_fit_works(strategy):
     with strategy.scope():
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
         model.compile("sgd", "mse")
-    # A step of its own leaves only the building that `building_from_one_replica` replaces.
+    # A step of its own leaves only the building that `_building_from_one_replica` replaces.
     model.train_function = lambda iterator: {}
     try:
         model.fit(tf.data.Dataset.from_tensors((tf.ones((4, 2)), tf.ones((4, 1)))), verbose=0)
@@ -77,10 +111,10 @@ def main(name, out):
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
     strategy = kc.make_strategy(name)
     found = {"replicas": strategy.num_replicas_in_sync}
-    for case in (image_case, text_case):
-        run, _, after = ten_sgd_steps(case, out / "runs" / case.__name__, strategy)
-        np.save(out / f"{case.__name__}.npy", after)
-        found[case.__name__] = run.history[0]
+    for case, train in CASES.items():
+        run, _, after = train(out / "runs" / case, strategy)
+        np.save(out / f"{case}.npy", after)
+        found[case] = run.metrics
     if name == "mirrored":
         options = {"precision": "mixed_float16", "strategy": name, "verbose": False}
         kc.train(stripe_data(), out / "runs" / "default", epochs=2, **options)

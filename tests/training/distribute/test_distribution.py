@@ -11,8 +11,6 @@ import keras_capsules as kc
 from processes import together
 from support import assert_close, free_ports, stripe_data, stripes, tiny_image_model
 
-CASES = [replicas.image_case, replicas.text_case]
-
 
 def tf_config(ports, index):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
@@ -29,7 +27,7 @@ def in_a_cluster(*commands):
 @pytest.fixture(scope="module")
 def on_one_device(tmp_path_factory):
     out = tmp_path_factory.mktemp("one")
-    return {case.__name__: replicas.ten_sgd_steps(case, out / case.__name__) for case in CASES}
+    return {name: train(out / name) for name, train in replicas.CASES.items()}
 
 
 def check_against_one_device(result, out, on_one_device):
@@ -41,8 +39,7 @@ def check_against_one_device(result, out, on_one_device):
         assert np.abs(after - before).max() > 0.01
         assert_close(np.load(out / f"{name}.npy"), after, 1e-4)
         # 17 examples in batches of 8 end in a batch of one.
-        for measure in ("validation_loss", "validation_accuracy"):
-            assert found[name][measure] == pytest.approx(run.history[0][measure], abs=1e-5)
+        assert found[name] == pytest.approx(run.metrics, abs=1e-5)
     return found
 
 
@@ -62,9 +59,9 @@ def test_two_workers_match_one_device_and_only_the_chief_writes(tmp_path, on_one
     results = in_a_cluster(*([replicas.__file__, "multi-worker", folder] for folder in folders))
     for result, folder in zip(results, folders, strict=True):
         found = check_against_one_device(result, folder, on_one_device)
-    assert (folders[0] / "runs" / "text_case" / "model.keras").exists()
+    assert (folders[0] / "runs" / "text" / "model.keras").exists()
     assert not (folders[1] / "runs").exists()
-    assert not found["stock_fit_works"], "Keras is mended: remove `building_from_one_replica`."
+    assert not found["stock_fit_works"], "Keras is mended: remove `_building_from_one_replica`."
 
 
 def train_command(tmp_path, *flags):
