@@ -1,5 +1,6 @@
 """A progress bar on standard error."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,14 +8,14 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from keras_capsules._console import say
+from keras_capsules._console import logger, say
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def new_bar(*last_columns: TextColumn | TimeRemainingColumn, shown: bool = True) -> Progress:
-    """It is disabled unless a person is watching."""
-    console = Console(stderr=True)
+    """It is disabled unless a person is watching, and wants notes."""
+    console, shown = Console(stderr=True), shown and logger.isEnabledFor(logging.INFO)
     return Progress(
         TextColumn("{task.description}"),
         BarColumn(),
