@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
 
@@ -29,20 +29,26 @@ class Labels(list[str]):
         self.separator = separator
 
 
-def check_writable(file: Path) -> None:
+def check_format(file: Path) -> None:
     if file.suffix.lower() not in _WRITERS:
         raise InputError(
             f"The answers' file must end in one of {', '.join(_WRITERS)}. A spreadsheet opens the "
             f"first. Received: {file}"
         )
-    if file.is_dir():
-        raise FileExistsError(f"{file} is a folder. Give a file for the answers.")
 
 
-def write_table(file: Path, names: list[str], types: Types, blocks: Iterable[Rows]) -> None:
-    """Writes the file wholly or not at all."""
-    with writing_whole(file) as partial:
-        _WRITERS[file.suffix.lower()](partial, names, types, blocks)
+def write_table(
+    out: Path | TextIO,
+    names: list[str],
+    types: Types,
+    blocks: Iterable[Rows],
+    overwrite: bool = False,
+) -> None:
+    """Writes a file wholly or not at all. A stream gets CSV."""
+    if not isinstance(out, Path):
+        return _stream_csv(out, names, blocks)
+    with writing_whole(out, overwrite) as partial:
+        _WRITERS[out.suffix.lower()](partial, names, types, blocks)
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
@@ -61,10 +67,14 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 def _write_csv(file: Path, names: list[str], _: Types, blocks: Iterable[Rows]) -> None:
     # Without a byte-order mark, Excel would read the file in the system's own encoding.
     with file.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as opened:
-        writer = csv.writer(opened)
-        writer.writerow(map(_inert, names))
-        for rows in blocks:
-            writer.writerows([_inert(_as_text(cell) or "") for cell in row] for row in rows)
+        _stream_csv(opened, names, blocks)
+
+
+def _stream_csv(stream: TextIO, names: list[str], blocks: Iterable[Rows]) -> None:
+    writer = csv.writer(stream)
+    writer.writerow(map(_inert, names))
+    for rows in blocks:
+        writer.writerows([_inert(_as_text(cell) or "") for cell in row] for row in rows)
 
 
 def _inert(text: str) -> str:
@@ -129,9 +139,12 @@ def _widened(kind: Any, cells: Sequence[Any]) -> Any:
     """The type that holds these cells too, or `None` if only their texts can be stored."""
     import pyarrow as arrow
 
+    # Given several types, Arrow would force the cells into the first, as a time of day into a date.
+    samples = ([cell] for cell in {type(cell): cell for cell in cells}.values())
     try:
-        both = [arrow.schema([("", each)]) for each in (kind, arrow.array(cells).type)]
-        wider = arrow.unify_schemas(both, promote_options="permissive").types[0]
+        kinds = [kind, *(arrow.array(some).type for some in (cells, *samples))]
+        schemas = [arrow.schema([("", each)]) for each in kinds]
+        wider = arrow.unify_schemas(schemas, promote_options="permissive").types[0]
     except (arrow.ArrowException, OverflowError, UnicodeError):
         return None
     return None if "struct<>" in str(wider) else wider  # Parquet has no empty objects.

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
+from keras_capsules._files import check_replaceable
 from keras_capsules._progress import counting
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.image_files import faults_of
-from keras_capsules.data.readers.questions import Block, Questions
-from keras_capsules.data.writers import Labels, Rows, check_writable, distinct, write_table
+from keras_capsules.data.readers.inputs import Block, InputStream
+from keras_capsules.data.writers import Labels, Rows, check_format, distinct, write_table
 from keras_capsules.modalities.text import CutTexts
 from keras_capsules.runs.decision import Decision
 
@@ -25,10 +26,11 @@ _DIGITS = 6
 
 @dataclass(frozen=True)
 class Answering:
-    """`predict` is `Run.predict`, with the threshold filled in, and `reading` the record's."""
+    """`predict` is `Run.predict`, and `reading` the record's."""
 
-    questions: Questions
-    predict: Callable[[Any], Answer]
+    stream: InputStream
+    predict: Callable[..., Answer]
+    min_confidence: float | None
     decision: Decision
     reading: dict[str, Any]
 
@@ -45,39 +47,44 @@ class Answering:
                     answer["confidence"] = dict(zip(names, confidence, strict=True))
                 yield {"input": name, "label": "", **answer}
 
-    def write(self, file: Path, verbose: bool) -> dict[str, int]:
-        """Returns the counts of `rows`, of those `labelled`, and of those that `failed`."""
-        own, schema = self.questions.columns, self.questions.schema
-        added = self._added_columns()
+    def write(self, out: Path | TextIO, overwrite: bool, verbose: bool) -> dict[str, int]:
+        """Returns the counts that `Run.predict_table` does."""
+        own, schema, added = self.stream.columns, self.stream.schema, self._added_columns()
         names = distinct(added, own)
         if verbose and (moved := [new for new in names if new not in added]):
             say(f"The table has columns of the answers' names, so those are in {abridged(moved)}.")
         types = dict(enumerate(schema.types if schema else ()))
-        types |= {len(own) + index: "double" for index in range(1, len(self._numbers()) + 1)}
+        types |= {index: kind for index, kind in enumerate(added.values(), len(own)) if kind}
         counts = Counter(rows=0, labelled=0, failed=0)
+        if "doubtful" in added:
+            counts["doubtful"] = 0
 
         def blocks(update: Callable[[int], None]) -> Iterator[Rows]:
             first_error = None
             for block, answers in self._answered():
                 errors = [answer["error"] for answer in answers if "error" in answer]
                 first_error = first_error or next(iter(errors), None)
-                labelled = sum(bool(answer.get("label")) for answer in answers)
+                cells = list(map(self._cells, answers))
+                labelled = sum(bool(label) for label, *_ in cells)
                 counts.update(rows=len(answers), labelled=labelled, failed=len(errors))
-                pairs = zip(block.cells, answers, strict=True)
-                yield [[*cells, *self._cells(answer)] for cells, answer in pairs]
+                counts.update("doubtful" for answer in answers if answer.get("doubtful"))
+                yield [[*old, *new] for old, new in zip(block.cells, cells, strict=True)]
                 update(counts["rows"])
             if first_error and counts["failed"] == counts["rows"]:
                 raise InputError(f"None of the images can be read. {first_error}")
 
-        with counting("Answered", self.questions.size, verbose) as update:
-            write_table(file, [*own, *names], types, blocks(update))
+        with counting("Answered", self.stream.size, verbose) as update:
+            write_table(out, [*own, *names], types, blocks(update), overwrite)
         return dict(counts)
 
     def _numbers(self) -> list[str]:
         return [*self.decision.task.confidence_names(self.decision.class_names), "unfamiliar"]
 
-    def _added_columns(self) -> list[str]:
-        return ["predicted_label", *self._numbers(), *["error"] * self.questions.are_files]
+    def _added_columns(self) -> dict[str, str | None]:
+        """Each with its Arrow type, where empty cells would leave that open."""
+        columns = {"predicted_label": None, **dict.fromkeys(self._numbers(), "double")}
+        columns |= {} if self.min_confidence is None else {"doubtful": "bool"}
+        return columns | ({"error": None} if self.stream.are_files else {})
 
     def _cells(self, answer: Answer) -> list[Any]:
         separator = self.reading.get("label_separator") or ", "
@@ -88,12 +95,13 @@ class Answering:
             numbers: list[Any] = [round(number, _DIGITS) for number in found]
         else:
             numbers = [None] * len(self._numbers())
-        return [label, *numbers, *[answer.get("error", "")] * self.questions.are_files]
+        doubtful = [] if self.min_confidence is None else [answer.get("doubtful")]
+        return [label, *numbers, *doubtful, *[answer.get("error", "")] * self.stream.are_files]
 
     def _answered(self) -> Iterator[tuple[Block, list[Answer]]]:
         cuts: list[CutTexts] = []
         scored = empty = 0
-        for block in self.questions.blocks:
+        for block in self.stream.blocks:
             answers: list[Answer] = [{} for _ in block.names]
             with _gathering(cuts):
                 for row, answer in zip(block.asked, self._answers(block.inputs), strict=True):
@@ -107,7 +115,7 @@ class Answering:
             warnings.warn(f"{empty:,} rows have no input, and so no answer.", stacklevel=2)
 
     def _answers(self, inputs: Any) -> list[Answer]:
-        if not self.questions.are_files:
+        if not self.stream.are_files:
             return self._rows(inputs)
         if all(isinstance(x, Path) for x in inputs):
             with suppress(InputError, FileNotFoundError):  # Most blocks need no second look.
@@ -117,18 +125,25 @@ class Answering:
         return [{"error": fault} if fault else next(found) for fault in faults]
 
     def _rows(self, inputs: Any) -> list[Answer]:
-        fields = self.predict(inputs) if len(inputs) else {}
+        fields = self.predict(inputs, min_confidence=self.min_confidence) if len(inputs) else {}
         columns = (x if isinstance(x, list) else x.tolist() for x in fields.values())
         return [dict(zip(fields, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def check_out(source: Any, file: Path) -> None:
-    check_writable(file)
+def checked_out(
+    source: Any, out: str | os.PathLike[str] | TextIO, overwrite: bool
+) -> Path | TextIO:
+    """Refuses a file before any row is read."""
+    if not isinstance(out, str | os.PathLike):
+        return out
+    check_format(file := Path(out).expanduser())
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and path.exists() and file.exists() and file.samefile(path):
         raise InputError(
             f"The answers would replace {path}, which they are for. Choose another file."
         )
+    check_replaceable(file, overwrite)
+    return file
 
 
 @contextmanager

@@ -63,6 +63,7 @@ class Decision:
             is_doubtful = self.task.sureness(found["confidence"], predicted) < min_confidence
             for name in found.keys() & {"label", "labels"}:
                 found[name][is_doubtful] = b""
+            found["doubtful"] = is_doubtful
         return {name: _in_python(field) for name, field in found.items()}
 
     def labels(self, scores: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import keras
 import numpy as np
@@ -17,10 +17,10 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_number
 from keras_capsules.data.examples import Data, Examples, Splits
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.questions import read_questions
+from keras_capsules.data.readers.inputs import open_inputs
 from keras_capsules.data.sources import read
 from keras_capsules.modalities import MODALITIES, modality_of
-from keras_capsules.runs.answering import Answering, check_out
+from keras_capsules.runs.answering import Answering, checked_out
 from keras_capsules.runs.assessment import assess, held_out, matched
 from keras_capsules.runs.calibrating import calibrate_later, uncalibrated
 from keras_capsules.runs.calibration import Calibration
@@ -117,6 +117,7 @@ class Run:
                 For a signal model, an array, or the path of an `.npy` or `.npz` file.
             min_confidence: An input that is less sure than this gets `""` as its label. With
                 several labels, it gets none unless the decision on every class is this sure.
+                A further field, `doubtful`, is true for those inputs.
         """
         self._check_threshold(min_confidence)
         traits = self._traits(self._modality.read_inputs(self.model, inputs))
@@ -142,28 +143,32 @@ class Run:
     def predict_table(
         self,
         source: Any,
-        out: str | os.PathLike[str],
+        out: str | os.PathLike[str] | TextIO,
         *,
         min_confidence: float | None = None,
+        overwrite: bool = False,
         verbose: bool = True,
         **options: Any,
     ) -> dict[str, int]:
         """Writes a source's own columns to `out`, and then each row's answer.
 
         Returns the counts of `rows`, of those that were `labelled`, and of images that `failed`.
+        With `min_confidence`, it also counts the `doubtful` rows.
 
         Args:
             source: As in `predict_rows`.
-            out: A `.csv`, `.jsonl` or `.parquet` file, which is replaced once it is whole.
-            min_confidence: As in `predict`.
+            out: A `.csv`, `.jsonl` or `.parquet` file, which appears once it is whole; or an open
+                text stream, which gets CSV.
+            min_confidence: As in `predict`. It adds the column `doubtful`.
+            overwrite: Replace `out` if it exists.
             verbose: Show progress on standard error.
             **options: As in `predict_rows`.
         """
-        check_out(source, file := Path(out).expanduser())
+        target = checked_out(source, out, overwrite)
         answering = self._answering(source, min_confidence, options)
         if verbose and not self.calibrated:
             say(f"`confidence` and `unfamiliar` stay empty. {self._not_calibrated}")
-        return answering.write(file, verbose)
+        return answering.write(target, overwrite, verbose)
 
     def _answering(self, source: Any, least: float | None, options: dict[str, Any]) -> Answering:
         self._check_threshold(least)
@@ -173,11 +178,8 @@ class Run:
                 f"{', '.join(_ANSWERING_OPTIONS)}."
             )
         reading, as_batch = self._record.reading, partial(self._modality.read_inputs, self.model)
-        questions = read_questions(
-            source, ReadOptions(self.kind, **options, like=reading), as_batch
-        )
-        predict = partial(self.predict, min_confidence=least)
-        return Answering(questions, predict, self._decision, reading)
+        stream = open_inputs(source, ReadOptions(self.kind, **options, like=reading), as_batch)
+        return Answering(stream, self.predict, least, self._decision, reading)
 
     def _check_threshold(self, min_confidence: float | None) -> None:
         if min_confidence is not None:

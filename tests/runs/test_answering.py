@@ -1,8 +1,10 @@
 import csv
 import datetime
 import json
+import stat
 import tracemalloc
 
+import keras
 import numpy as np
 import openpyxl
 import pyarrow as arrow
@@ -12,9 +14,9 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.questions import read_questions
+from keras_capsules.data.readers.inputs import open_inputs
 from keras_capsules.data.writers import write_table
-from support import STRIPE_NAMES, files_limited_to, sentences, stripes
+from support import STRIPE_NAMES, files_limited_to, hums, sentences, stripes
 
 ANSWERS = ["predicted_label", "confidence", "unfamiliar"]
 TRAINED = {"input_columns": ["Body"], "label_columns": ["Team"], "header": True}
@@ -41,7 +43,7 @@ def rows_of(file):
 def read(file, content, like=TRAINED, encoding="utf-8", **options):
     """(the columns, each row's cells, each row's input)."""
     file.write_bytes(content.encode(encoding))
-    found = read_questions(file, ReadOptions("text", like=like, **options))
+    found = open_inputs(file, ReadOptions("text", like=like, **options))
     blocks = list(found.blocks)
     return found.columns, *([x for block in blocks for x in block[part]] for part in (0, 1))
 
@@ -92,6 +94,107 @@ def test_typed_cells_keep_their_types(ticket_run, tmp_path, source):
     first = json.loads((tmp_path / "out.jsonl").read_text("utf-8").splitlines()[0])
     assert list(first.values())[:4] == [7, "good", "2020-01-02", "positif"]
     assert rows_of(tmp_path / "out.csv")[2][:4] == ["", "dull", "2020-01-02", "négatif"]
+
+
+def test_a_workbook_s_cells_keep_their_values(ticket_run, tmp_path):
+    times = [datetime.datetime(2020, 1, 2), datetime.datetime(2020, 1, 3, 14, 30)]
+    book = openpyxl.Workbook()
+    book.active.title = "Empty"
+    sheet = book.create_sheet()
+    sheet.append([])
+    sheet.append(["Body", "When", "Zip", "Found", "Size", "Due"])
+    sheet.append(["good", times[0], 501, "#N/A", 1e300, times[0].date()])
+    sheet.append(["dull", times[1], 21341234, 7, 0.5, 5])
+    sheet["C3"].number_format, sheet["C4"].number_format = "00000", r"00000\-0000"
+    book.save(table := tmp_path / "in.xlsx")
+    for suffix in ("csv", "parquet"):
+        ticket_run.predict_table(table, tmp_path / f"out.{suffix}")
+    assert parquet.read_table(tmp_path / "out.parquet").select(range(1, 6)).to_pydict() == {
+        "When": times,
+        "Zip": ["00501", "02134-1234"],
+        "Found": ["#N/A", "7"],
+        "Size": [1e300, 0.5],
+        "Due": ["2020-01-02", "5"],
+    }
+    assert rows_of(tmp_path / "out.csv")[1][1:5] == [str(times[0]), "00501", "#N/A", "1e+300"]
+
+
+def test_a_workbook_s_formats_change_no_input_and_no_label(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "label"])
+    for number, text in enumerate(sentences(20)[0]):
+        book.active.append([f"{text} {number}", number % 2])
+        book.active.cell(number + 2, 2).number_format = "000"
+    book.active.append([501, 1])
+    book.active["A22"].number_format = "00000"
+    book.save(table := tmp_path / "in.xlsx")
+    assert kc.data.load(table).class_names == ["0", "1"]
+    [block] = open_inputs(table, ReadOptions("text", text_column="text")).blocks
+    assert (block.inputs[-1], block.cells[-1][0]) == ("501", "00501")
+
+
+def test_a_workbook_whose_formats_cannot_be_read_is_answered(ticket_run, tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    for row in (["Id", "Body"], [1, "good"]):
+        book.active.append(row)
+    book.save(table := tmp_path / "in.xlsx")
+    monkeypatch.setattr(openpyxl, "load_workbook", lambda *_, **__: {})
+    with pytest.warns(UserWarning, match="leading zeros"):
+        assert [row["label"] for row in ticket_run.predict_rows(table)] == ["positif"]
+
+
+def test_a_file_is_replaced_only_when_that_is_asked_for(ticket_run, tmp_path):
+    (out := tmp_path / "tickets.csv").write_text("earlier")
+    out.chmod(0o600)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        ticket_run.predict_table(["good"], out)
+    assert out.read_text() == "earlier"
+    ticket_run.predict_table(["good"], out, overwrite=True)
+    assert (rows_of(out)[1][1], stat.S_IMODE(out.stat().st_mode)) == ("positif", 0o600)
+
+    def texts():
+        yield "good"
+        out.write_text("meanwhile")
+
+    out.unlink()
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        ticket_run.predict_table(texts(), out)
+    assert out.read_text() == "meanwhile"
+
+
+def test_doubtful_rows_are_marked_and_rows_without_an_input_are_not(ticket_run, tmp_path):
+    texts = ["good", "the film"]
+    least = float(ticket_run.predict(texts)["confidence"].mean())
+    assert ticket_run.predict(texts, min_confidence=least)["doubtful"].tolist() == [False, True]
+    (table := tmp_path / "in.csv").write_text("Id,Body\n1,good\n2,the film\n3,\n")
+    with pytest.warns(UserWarning, match="1 rows have no input"):
+        counts = ticket_run.predict_table(table, tmp_path / "out.parquet", min_confidence=least)
+    assert counts == {"rows": 3, "labelled": 1, "doubtful": 1, "failed": 0}
+    found = parquet.read_table(tmp_path / "out.parquet").to_pydict()
+    assert found["predicted_label"] == ["positif", "", ""]
+    assert found["doubtful"] == [False, True, None]
+
+
+def test_with_several_labels_surely_none_differs_from_doubtful(tmp_path):
+    inputs = keras.Input((16, 2))
+    x = keras.layers.Flatten()(keras.layers.Rescaling(1, -1000)(inputs))
+    model = keras.Model(inputs, keras.layers.Dense(2, "sigmoid")(x))
+    data = kc.data.load(hums(200, 0), class_names=["slow", "fast"])
+    run = kc.train(data, tmp_path / "run", model=model, epochs=4, learning_rate=0.05, verbose=False)
+    none, slow, *_ = hums(4, 1)[0]
+    between = np.linspace(none, slow, 101)
+    unsure = between[np.abs(run.predict(between)["confidence"][:, 0] - 0.5).argmin()]
+    np.save(file := tmp_path / "new.npy", [none, slow, unsure])
+    counts = run.predict_table(file, tmp_path / "out.csv", min_confidence=0.7)
+    assert counts == {"rows": 3, "labelled": 1, "doubtful": 1, "failed": 0}
+    assert [(row[1], row[-1]) for row in rows_of(tmp_path / "out.csv")] == [
+        ("predicted_label", "doubtful"),
+        ("", "False"),
+        ("slow", "False"),
+        ("", "True"),
+    ]
+    records = run.predict_rows(file, min_confidence=0.7)
+    assert [row["doubtful"] for row in records] == [False, False, True]
 
 
 def test_a_column_s_type_may_change_late_and_any_value_can_be_written(tmp_path):
@@ -161,7 +264,7 @@ def test_reading_takes_no_more_memory_for_more_rows(tmp_path, suffix):
         }[suffix]
         (file := tmp_path / f"{count}.{suffix}").write_text(head + row * count)
         tracemalloc.start()
-        blocks = read_questions(file, ReadOptions("text", like=TRAINED)).blocks
+        blocks = open_inputs(file, ReadOptions("text", like=TRAINED)).blocks
         assert sum(len(block.cells) for block in blocks) == count
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
@@ -180,11 +283,11 @@ def test_a_failure_leaves_the_earlier_file(ticket_run, tmp_path):
     (out := tmp_path / "out.csv").write_text("earlier")
     (table := tmp_path / "in.csv").write_text("Body,Id\n" + "good,1\n" * 5000 + '"open,2\n')
     with pytest.raises(kc.InputError, match="Row 5002"):
-        ticket_run.predict_table(table, out)
+        ticket_run.predict_table(table, out, overwrite=True)
     with files_limited_to(100), pytest.raises(OSError, match="Could not write"):
-        ticket_run.predict_table(["good"] * 99, out)
+        ticket_run.predict_table(["good"] * 99, out, overwrite=True)
     with pytest.raises(kc.InputError, match="would replace"):
-        ticket_run.predict_table(table, table)
+        ticket_run.predict_table(table, table, overwrite=True)
     with pytest.raises(kc.InputError, match=r"must end in one of \.csv"):
         ticket_run.predict_table(table, tmp_path / "out.xlsx")
     assert (out.read_text(), sorted(tmp_path.iterdir())) == ("earlier", [table, out])
@@ -211,7 +314,7 @@ def test_images_come_from_a_folder_a_list_or_pixels_and_a_bad_one_costs_its_row(
     assert [row["label"] for row in found] == ["", *labels]
     assert "no such image" in found[0]["error"]
     with pytest.raises(kc.InputError, match="None of the images"):
-        calibrated_run.predict_table(table, out, data_dir=tmp_path / "photos" / "a")
+        calibrated_run.predict_table(table, out, overwrite=True, data_dir=tmp_path / "photos" / "a")
 
     np.savez(tmp_path / "pixels.npz", images=images, labels=[0, 1, 2])
     found = calibrated_run.predict_rows(tmp_path / "pixels.npz")
@@ -230,5 +333,5 @@ def test_a_table_of_numbers_is_read_with_its_label_or_without(tmp_path, has_head
     for label in (["3"], []):
         lines = [["y"] * len(label) + steps] * has_header + [[*label, *row] for row in values]
         (file := tmp_path / "a.csv").write_text("\n".join(",".join(map(str, x)) for x in lines))
-        [block] = read_questions(file, ReadOptions("signal", like=like)).blocks
+        [block] = open_inputs(file, ReadOptions("signal", like=like)).blocks
         np.testing.assert_allclose(block.inputs[..., 0], values, atol=1e-6)

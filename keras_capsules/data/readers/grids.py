@@ -51,6 +51,7 @@ class Grid(NamedTuple):
         size: About how many rows there are.
         schema: The columns' Arrow types, where the format has them.
         unpacked_bytes: What all the rows would take, where the file is compressed.
+        rows_to_copy: The rows again, where their `values` cost too much to read for training.
     """
 
     rows: Iterable[Row]
@@ -59,6 +60,7 @@ class Grid(NamedTuple):
     size: int | None = None
     schema: Any = None
     unpacked_bytes: int = 0
+    rows_to_copy: Iterable[Row] | None = None
 
 
 def record_row(file: Path, number: int, record: dict[str, Any], columns: list[str]) -> Row:

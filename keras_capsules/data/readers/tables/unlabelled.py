@@ -31,7 +31,7 @@ class OpenTable(NamedTuple):
 
 
 def open_table(file: Path, grid: Grid, options: ReadOptions) -> OpenTable:
-    rows = iter(grid.rows)
+    rows = iter(grid.rows_to_copy or grid.rows)
     first = list(islice(rows, _ROWS_TO_JUDGE))
     table, title = _first_table(file, grid._replace(rows=first), options)
     columns = Columns(choose_inputs(table, options), [], None)

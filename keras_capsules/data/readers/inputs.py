@@ -44,7 +44,7 @@ class Block(NamedTuple):
     asked: Sequence[int]
 
 
-class Questions(NamedTuple):
+class InputStream(NamedTuple):
     """`size` may be an estimate, and `schema` holds the columns' types in a Parquet file."""
 
     columns: list[str]
@@ -54,9 +54,9 @@ class Questions(NamedTuple):
     schema: Any = None
 
 
-def read_questions(
+def open_inputs(
     source: Any, options: ReadOptions, as_batch: Callable[[np.ndarray], Any] = np.asarray
-) -> Questions:
+) -> InputStream:
     """`options.kind` is that of the model. What is not a path is the inputs themselves.
 
     `as_batch` settles whether a file's array of one or two axes is one input or several.
@@ -104,7 +104,7 @@ def _named(names: list[str], inputs: Any) -> Block:
     return Block([[name] for name in names], names, inputs, range(len(names)))
 
 
-def _listed(inputs: Iterable[Any], options: ReadOptions) -> Questions:
+def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
     if options.kind == "signal" or getattr(inputs, "ndim", 1) > 1:
         return _in_array(np.asarray(inputs), "")
     are_files = options.kind == "image"
@@ -112,20 +112,20 @@ def _listed(inputs: Iterable[Any], options: ReadOptions) -> Questions:
         _named(list(map(str, block)), [Path(x).expanduser() for x in block] if are_files else block)
         for block in _blocks(inputs, _FILES_BLOCK if are_files else _BLOCK)
     )
-    return Questions(
+    return InputStream(
         ["input"], blocks, len(inputs) if isinstance(inputs, Sized) else None, are_files
     )
 
 
-def _in_array(inputs: np.ndarray, name: str) -> Questions:
+def _in_array(inputs: np.ndarray, name: str) -> InputStream:
     blocks = (
         _named([f"{name}[{row}]" for row in rows], inputs[rows])
         for rows in _blocks(range(len(inputs)), _BLOCK)
     )
-    return Questions(["input"], blocks, len(inputs))
+    return InputStream(["input"], blocks, len(inputs))
 
 
-def _in_folder(folder: Path, options: ReadOptions) -> Questions:
+def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
     if options.kind == "signal":
         raise InputError(f"{folder} is a folder. Give signals as a table, or an .npy or .npz file.")
     are_images = options.kind == "image"
@@ -138,10 +138,10 @@ def _in_folder(folder: Path, options: ReadOptions) -> Questions:
         return Block(paths, list(map(str, files)), inputs, range(len(files)))
 
     files = _blocks(walking.files_ending_in(folder, suffixes), _FILES_BLOCK)
-    return Questions(["path"], map(block, files), count, are_images)
+    return InputStream(["path"], map(block, files), count, are_images)
 
 
-def _in_table(file: Path, grid: Grid, options: ReadOptions) -> Questions:
+def _in_table(file: Path, grid: Grid, options: ReadOptions) -> InputStream:
     names, columns, tables, first = open_table(file, grid, options)
     are_numbers = options.kind == "signal" or holds_numbers(first, columns, options)
     are_files = options.kind == "image" and not are_numbers
@@ -159,7 +159,7 @@ def _in_table(file: Path, grid: Grid, options: ReadOptions) -> Questions:
         inputs = [find(texts[row]) if find else texts[row] for row in asked]
         return Block(cells, texts, inputs, asked)
 
-    return Questions(names, map(block, tables), grid.size, are_files, grid.schema)
+    return InputStream(names, map(block, tables), grid.size, are_files, grid.schema)
 
 
 def _padded(cells: Sequence[Any], width: int) -> list[Any]:
