@@ -1,20 +1,23 @@
-"""The commands and their flags."""
+"""The commands and their flags. Each imports the library itself, so that --help need not."""
 
-import os
 import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from keras_capsules_cli import flags, printing
-from keras_capsules_cli.inputs import gather_sources, parse_class_weight, parse_space
+from keras_capsules_cli.inputs import gather_sources, parse_class_weight, parse_space, read_example
 from keras_capsules_cli.predictions import inputs_to_explain, print_answers, write_answers
 from keras_capsules_cli.process import keep_a_chief_off_the_gpu, library, native_stderr_silenced
 
+if TYPE_CHECKING:
+    import keras_capsules as kc
+
 _SOME_ROWS_FAILED = 1
+_Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file that --out names.")]
 
 app = typer.Typer(
     add_completion=False,
@@ -39,20 +42,22 @@ def _common(
     """Train, explain and export capsule networks. Try: keras-capsules train sample --out run"""
 
 
-def _load(source: str, out: Path, resume: bool, options: dict[str, Any], kc: Any) -> Any:
+def _load(source: str, out: Path, resume: bool, options: dict[str, Any]) -> "kc.data.Data":
+    import keras_capsules as kc
+
     loading = (kc.data_options(out) if resume else {}) | flags.given(options, flags.LOADING)
     if options["model"] not in (None, "backbone_capsnet"):
         loading.setdefault("kind", kc.models.input_kind(options["model"]))
     return kc.data.load(source, **loading)
 
 
-def _settings(options: dict[str, Any], kc: Any) -> dict[str, Any]:
+def _settings(options: dict[str, Any]) -> dict[str, Any]:
     augment, layers = options["augment"], options["fine_tune"]
     if layers is not None:
         layers = int(layers) if layers.isdecimal() else layers == flags.ALL_LAYERS or layers
     return flags.given(options, flags.TRAINING) | {
         "augment": None if augment is None else augment.replace(",", " ").split(),
-        "class_weight": parse_class_weight(options["class_weight"], kc),
+        "class_weight": parse_class_weight(options["class_weight"]),
         "fine_tune": layers,
         "seed": options["seed"],
     }
@@ -62,7 +67,9 @@ def _settings(options: dict[str, Any], kc: Any) -> dict[str, Any]:
 @flags.taking(flags.LOADING)
 def inspect(source: flags.Source, **options: Any) -> None:
     """Show how SOURCE is read, without training on it."""
-    with library() as kc:
+    with library():
+        import keras_capsules as kc
+
         print(kc.data.load(source, **flags.given(options, flags.LOADING)))
 
 
@@ -91,9 +98,11 @@ def train(
     **options: Any,
 ) -> None:
     """Train a classifier, and keep its best epoch."""
-    with library(modules, training=True, strategy=strategy) as kc:
+    with library(modules, training=True, strategy=strategy):
+        import keras_capsules as kc
+
         run = kc.train(
-            _load(source, out, resume, options, kc),
+            _load(source, out, resume, options),
             out,
             resume=resume,
             overwrite=overwrite,
@@ -101,7 +110,7 @@ def train(
             strategy=strategy,
             tensorboard=tensorboard,
             **flags.given(options, flags.TRAIN_ONLY),
-            **_settings(options, kc),
+            **_settings(options),
         )
         printing.print_run(run)
         place = run.path if run.path.exists() else "the chief's folder"
@@ -135,17 +144,19 @@ def tune(
 ) -> None:
     """Search for the best model on validation data, and keep it as a run."""
     keep_a_chief_off_the_gpu()
-    with library(training=True) as kc:
-        changes = parse_space(space or [], kc)
+    with library(training=True):
+        import keras_capsules as kc
+
+        changes = parse_space(space or [])
         run = kc.tune(
-            _load(source, out, resume, options, kc),
+            _load(source, out, resume, options),
             out,
             trials=trials,
             algorithm=algorithm,
             space=changes,
             rival=rival,
             resume=resume,
-            **_settings(options, kc),
+            **_settings(options),
         )
         print()
         printing.print_run(run)
@@ -165,11 +176,14 @@ def evaluate(
 
     Without SOURCE, print the scores that training recorded.
     """
-    with library(modules) as kc:
+    with library(modules):
+        import keras_capsules as kc
+
         opened = kc.load_run(run)
         if source is not None:
-            show = printing.print_json if as_json else printing.print_report
-            show(opened.evaluate(source, **reading))
+            report = opened.evaluate(source, **flags.given(reading, flags.READING))
+            show = printing.print_metrics if opened.kind is None else printing.print_report
+            (printing.print_json if as_json else show)(report)
         elif as_json:
             printing.print_json(opened.metrics | opened.reports | {"rivals": opened.rivals})
         else:
@@ -185,7 +199,9 @@ def calibrate(
 
     SOURCE's test split is left out, and so is every example that the run was trained on.
     """
-    with library(modules) as kc:
+    with library(modules):
+        import keras_capsules as kc
+
         printing.print_calibration(kc.load_run(run).calibrate(source, **reading))
 
 
@@ -201,14 +217,15 @@ def predict(
             help="Write the table's columns and the answers to a .csv, .jsonl or .parquet file.",
         ),
     ] = None,
+    overwrite: _Overwrite = False,
     min_confidence: Annotated[
         float | None,
-        Option(metavar="P", help="Leave a row without a label if its confidence is below this."),
+        Option(metavar="P", help="Mark a row that is less sure as doubtful, and give it no label."),
     ] = None,
     literal: flags.Literal = False,
     as_json: flags.AsJson = False,
     as_csv: Annotated[
-        bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")
+        bool, Option("--csv", help="Print the table that --out FILE.csv would write.")
     ] = False,
     modules: flags.Modules = None,
     **reading: Any,
@@ -218,18 +235,20 @@ def predict(
     The scores are capsule lengths from 0 to 1, and do not sum to 1. The confidence is a
     probability. The exit status is 1 if some images could not be read, and the others were.
     """
-    with library(modules) as kc:
+    with library(modules):
+        import keras_capsules as kc
+
         if out and (as_json or as_csv):
             raise kc.InputError("The name of --out chooses the format. Leave out --json and --csv.")
         opened = kc.load_run(run)
-        sources = gather_sources(inputs or [], opened.kind, literal, out is not None, kc)
+        as_table = out is not None or (as_csv and not as_json)
+        sources = gather_sources(inputs or [], opened.kind, literal, as_table)
         options = {"min_confidence": min_confidence, **reading}
-        if out:
-            failed = write_answers(opened, sources, out, options, kc)
+        if as_table:
+            failed = write_answers(opened, sources, out, overwrite, options)
         else:
-            show = printing.print_csv if as_csv else printing.print_table
-            show = printing.print_json_lines if as_json else show
-            failed = print_answers(opened, sources, show, options, kc)
+            show = printing.print_json_lines if as_json else printing.print_table
+            failed = print_answers(opened, sources, show, options)
     if failed:
         raise typer.Exit(_SOME_ROWS_FAILED)
 
@@ -240,6 +259,7 @@ def explain(
     run: flags.Run,
     out: Annotated[Path, Option(metavar="FILE", help="The .html file to write.")],
     inputs: flags.Inputs = None,
+    overwrite: _Overwrite = False,
     literal: flags.Literal = False,
     data: Annotated[
         str | None,
@@ -252,15 +272,17 @@ def explain(
     **reading: Any,
 ) -> None:
     """Write a web page on what the model learnt, and on what fed its scores for each INPUT."""
-    with library(modules) as kc:
+    with library(modules):
+        import keras_capsules as kc
+
         opened = kc.load_run(run)
         items = None
         if inputs:
-            sources = gather_sources(inputs, opened.kind, literal, False, kc)
+            sources = gather_sources(inputs, opened.kind, literal, False)
             how = {name: reading[name] for name in flags.UNLABELLED}
             items = inputs_to_explain(opened, sources, how)
             reading = reading if data else {k: v for k, v in reading.items() if k not in how}
-        print(kc.explain(opened, items, out, data=data, **reading))
+        print(kc.explain(opened, items, out, data=data, overwrite=overwrite, **reading))
 
 
 @app.command()
@@ -278,15 +300,37 @@ def export(
     format: Annotated[
         str, Option(help="The format to write: saved_model, litert or onnx.")
     ] = "saved_model",
+    model_list: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also add the model to this list of TF Serving's models."),
+    ] = None,
+    example: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A batch of inputs to check the export on, where none can be made up: an .npz "
+            "file of arrays by name, or an .npy file for one input.",
+        ),
+    ] = None,
     modules: flags.Modules = None,
 ) -> None:
     """Write the model's next version, for TF Serving or another runtime, and print its folder."""
-    with library(modules) as kc:
+    with library(modules):
+        import keras_capsules as kc
+
+        batch = None if example is None else read_example(example)
         with native_stderr_silenced():  # The converters log whatever the level.
-            folder = kc.export(kc.load_run(run), to, version=version, format=format)
+            folder = kc.export(
+                kc.load_run(run),
+                to,
+                version=version,
+                format=format,
+                model_list=model_list,
+                example=batch,
+            )
         print(folder)
         if format == "saved_model":
-            printing.print_serving_command(Path(os.path.abspath(to)).parent)  # noqa: PTH100
+            printing.print_serving_command(to, model_list)
 
 
 def main() -> None:

@@ -3,22 +3,28 @@
 import os
 import re
 import sys
+import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_NAME_OF_A_FILE = re.compile(r"\S+\.(txt|csv|tsv|jsonl|json|xlsx?|ods|parquet)", re.I)
-_IMAGE_LISTS = re.compile(
-    r".*\.(txt|[ct]sv|tab|(nd)?jsonl?|xls[xm]?|ods|parquet|np[yz])", re.I | re.S
+_DATA_FILE = re.compile(
+    r".*\.(txt|[ct]sv|tab|train|valid|test|(nd)?jsonl?|xls[xm]?|ods|parquet|np[yz])", re.I
 )
+_FOLDER = re.compile(r"[^\s:]+/")
 # A path to read, or the inputs themselves.
 Source = str | list[str]
 
 
 def gather_sources(
-    arguments: list[str], kind: str, literal: bool, folders: bool, kc: Any
+    arguments: list[str], kind: str | None, literal: bool, folders: bool
 ) -> list[Source]:
     """Standard input gives one input a line. `folders` lets a folder's name stand for its texts."""
+    import keras_capsules as kc
+
+    if kind is None:  # Such a run classifies nothing, and will say so itself.
+        return [arguments]
     if not arguments and sys.stdin.isatty():
         raise kc.InputError("There is nothing to classify. Give inputs, or pipe them in.")
     sources: list[Source] = []
@@ -27,17 +33,17 @@ def gather_sources(
         if argument == "-" and not (literal and arguments):
             found = kc.data.read_lines(sys.stdin.buffer)
         elif kind != "text":
-            is_one_image = not (Path(argument).is_dir() or _IMAGE_LISTS.fullmatch(argument))
+            is_one_image = not (Path(argument).is_dir() or _DATA_FILE.fullmatch(argument))
             found = found if kind == "image" and is_one_image else argument
         elif literal:
             pass
-        # Path's own methods raise on a long text.
-        elif os.path.isfile(argument) or (folders and os.path.isdir(argument)):  # noqa: PTH112, PTH113
+        elif _names_texts(argument, folders):
             print(f"Reading the texts in {argument}", file=sys.stderr)
             found = argument
-        elif _NAME_OF_A_FILE.fullmatch(argument):
+        elif _DATA_FILE.fullmatch(argument) or _FOLDER.fullmatch(argument):
             raise FileNotFoundError(
-                f"There is no file {argument}. Check the path, or pass --text to classify the name."
+                f"There is no file or folder {argument}. Check the path, or pass --text to "
+                "classify the name."
             )
         if isinstance(found, list) and kind == "signal":
             sources += found
@@ -48,7 +54,33 @@ def gather_sources(
     return sources
 
 
-def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | None:
+def _names_texts(argument: str, folders: bool) -> bool:
+    # Path's own methods raise on a long text.
+    path = os.path.expanduser(argument)  # noqa: PTH111
+    is_folder = (folders or argument.endswith("/")) and os.path.isdir(path)  # noqa: PTH112
+    return is_folder or os.path.isfile(path)  # noqa: PTH113
+
+
+def read_example(file: Path) -> Any:
+    """An .npz file's arrays by name, or an .npy file's array."""
+    import numpy as np
+
+    import keras_capsules as kc
+
+    with file.expanduser().open("rb") as opened:
+        try:
+            loaded = np.load(opened, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+            raise kc.InputError(
+                f"--example {file} holds no arrays of numbers or strings. Save it with "
+                "`np.savez(file, NAME=array)`, or with `np.save` for one input."
+            ) from None
+
+
+def parse_class_weight(text: str | None) -> str | dict[str, float] | None:
+    import keras_capsules as kc
+
     if text is None or "=" not in text:
         return text
     try:
@@ -60,7 +92,9 @@ def parse_class_weight(text: str | None, kc: Any) -> str | dict[str, float] | No
         ) from None
 
 
-def parse_space(entries: list[str], kc: Any) -> dict[str, Any]:
+def parse_space(entries: list[str]) -> dict[str, Any]:
+    import keras_capsules as kc
+
     space: dict[str, Any] = {}
     for entry in entries:
         name, _, text = (part.strip() for part in entry.partition("="))

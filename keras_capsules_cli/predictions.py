@@ -1,40 +1,55 @@
 """A run's answers for the sources on a command line."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keras_capsules_cli.inputs import Source
 from keras_capsules_cli.printing import Record
+
+if TYPE_CHECKING:
+    import keras_capsules as kc
 
 # One more than a report takes, so that it can refuse them.
 _MOST_TO_EXPLAIN = 101
 
 
 def write_answers(
-    run: Any, sources: list[Source], out: Path, options: dict[str, Any], kc: Any
+    run: "kc.Run", sources: list[Source], out: Path | None, overwrite: bool, options: dict[str, Any]
 ) -> int:
-    """Returns the number of images that could not be read."""
+    """Without a file, it prints CSV. Returns the number of images that could not be read."""
+    import keras_capsules as kc
+
     if len(sources) != 1:
-        raise kc.InputError("--out writes one table. Give it one table, folder or file at a time.")
-    counts = run.predict_table(sources[0], out, **options)
-    print(
-        f"{counts['labelled']:,} of {counts['rows']:,} rows have a label, in {out}", file=sys.stderr
+        raise kc.InputError(
+            "--out and --csv write one table. Give one table, folder or file at a time."
+        )
+    verbose = bool(out) or not sys.stdout.isatty()  # A progress bar would overwrite the rows.
+    counts = run.predict_table(
+        sources[0], out or sys.stdout, overwrite=overwrite, verbose=verbose, **options
     )
+    summary = f"{counts['labelled']:,} of {counts['rows']:,} rows have a label"
+    summary += f" and {counts['doubtful']:,} are doubtful" if "doubtful" in counts else ""
+    print(f"{summary}, in {out}" if out else summary, file=sys.stderr)
     if failed := counts["failed"]:
         print(
             f"Error: {failed:,} images could not be read. The column `error` says why.",
             file=sys.stderr,
         )
-    return int(failed)
+    return failed
 
 
 def print_answers(
-    run: Any, sources: list[Source], show: Callable[..., None], options: dict[str, Any], kc: Any
+    run: "kc.Run",
+    sources: list[Source],
+    show: Callable[[Iterable[Record]], None],
+    options: dict[str, Any],
 ) -> int:
     """Returns the number of images that could not be read."""
+    import keras_capsules as kc
+
     rows = chain.from_iterable(run.predict_rows(source, **options) for source in sources)
     first, failed = [], 0
     for record in rows:  # Nothing is printed before something has been answered.
@@ -52,11 +67,11 @@ def print_answers(
                 print(f"Error: {record['error']}", file=sys.stderr)
             yield record
 
-    show(reporting(), run.class_names)
+    show(reporting())
     return failed
 
 
-def inputs_to_explain(run: Any, sources: list[Source], options: dict[str, Any]) -> list[str]:
+def inputs_to_explain(run: "kc.Run", sources: list[Source], options: dict[str, Any]) -> list[str]:
     """A file of texts gives its rows. Other paths go to the report as they are."""
     found: list[str] = []
     for source in sources:

@@ -1,17 +1,20 @@
 """Results on standard output."""
 
-import csv
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    import keras_capsules as kc
 
 Record = dict[str, Any]
 _MOST_CLASSES_IN_A_MATRIX = 12
@@ -20,20 +23,41 @@ _ROWS_AT_ONCE = 1000
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, allow_nan=False))
+    """JSON has no NaN or infinity, so those are null."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)))
 
 
-def print_serving_command(models: Path) -> None:
-    ports = "-p 127.0.0.1:8500:8500 -p 127.0.0.1:8501:8501"
-    print(
-        f"To serve the models that {models / 'models.config'} lists, run:\n"
-        f"  docker run --rm {ports} -v {shlex.quote(f'{models}:/models:ro')} tensorflow/serving "
-        "--model_config_file=/models/models.config",
-        file=sys.stderr,
+def print_serving_command(folder: Path, model_list: Path | None) -> None:
+    def mount(path: Path, name: str) -> list[str]:
+        return ["-v", f"{_absolute(path)}:/models/{name}:ro"]
+
+    name, image = _absolute(folder).name, "tensorflow/serving"
+    ports = ["-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
+    command = ["docker", "run", "--rm", *ports, *mount(folder, name)]
+    if model_list is None:
+        lead = "To serve the model, run:"
+        command += ["-e", f"MODEL_NAME={name}", image]
+    else:
+        lead = f"To serve the models in {model_list}, add a -v for each of the others, and run:"
+        config = "models.config"
+        command += [*mount(model_list, config), image, f"--model_config_file=/models/{config}"]
+    print(f"{lead}\n  {shlex.join(command)}", file=sys.stderr)
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 - A link keeps its own name.
+
+
+def print_metrics(metrics: Record) -> None:
+    _print_grid(
+        ["Metric", "Value"],
+        ([name, f"{x:.6g}" if isinstance(x, float) else str(x)] for name, x in metrics.items()),
     )
 
 
-def print_run(run: Any, in_full: bool = False) -> None:
+def print_run(run: "kc.Run", in_full: bool = False) -> None:
+    if run.kind is None:
+        return print_metrics(run.metrics)
     if not run.reports and "validation_accuracy" in run.metrics:
         print(f"Validation accuracy so far: {run.metrics['validation_accuracy']:.2%}")
     elif not run.reports:
@@ -105,29 +129,12 @@ def _print_coverage(report: Record) -> None:
     )
 
 
-def print_json_lines(records: Iterable[Record], class_names: list[str]) -> None:
+def print_json_lines(records: Iterable[Record]) -> None:
     for record in records:
         print_json(record)
 
 
-def print_csv(records: Iterable[Record], class_names: list[str]) -> None:
-    def inert(text: str) -> str:
-        """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-    writer = csv.writer(sys.stdout)
-    writer.writerow(["input", "label", *map(inert, class_names)])
-    for record in records:
-        writer.writerow(
-            [
-                inert(record["input"]),
-                inert(_labels(record)),
-                *record.get("scores", dict.fromkeys(class_names)).values(),
-            ]
-        )
-
-
-def print_table(records: Iterable[Record], class_names: list[str]) -> None:
+def print_table(records: Iterable[Record]) -> None:
     def cells(record: Record) -> list[str]:
         if "scores" not in record:
             return [record["input"], "(unreadable)" * ("error" in record)]
@@ -153,7 +160,8 @@ def print_table(records: Iterable[Record], class_names: list[str]) -> None:
 
 
 def _labels(record: Record) -> str:
-    return ", ".join(record.get("labels", [record["label"]]))
+    names = record.get("labels", [record["label"]])
+    return "(doubtful)" if record.get("doubtful") else ", ".join(names)
 
 
 def _print_grid(

@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import typer
 
@@ -26,8 +25,8 @@ _OUT_OF_MEMORY = (
 @contextmanager
 def library(
     modules: list[str] | None = None, training: bool = False, strategy: str | None = None
-) -> Iterator[Any]:
-    """Yields `keras_capsules`, imported quietly, and reports a user's mistake in a line or two."""
+) -> Iterator[None]:
+    """Imports `keras_capsules` quietly, and reports a user's mistake in a line or two."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # TensorFlow would reserve nearly all of every GPU, and leave none for another process.
@@ -42,8 +41,8 @@ def library(
     with native_stderr_silenced():
         import tensorflow as tf
 
-        import keras_capsules
-    keras_capsules.reuse_memory()
+        import keras_capsules as kc
+    kc.reuse_memory()
     gc.freeze()
     gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
@@ -52,14 +51,14 @@ def library(
     try:
         with native_stderr_silenced():
             if strategy == "multi-worker":
-                keras_capsules.make_strategy(strategy)  # It must come before any other work.
+                kc.make_strategy(strategy)  # It must come before any other work.
             tf.function(lambda: tf.zeros(()), autograph=False)()  # The first graph logs once more.
         for module in modules or ():
-            _import_users(module, keras_capsules)
-        yield keras_capsules
+            _import_users(module)
+        yield
     except BrokenPipeError:
         raise  # The reader has left, as `head` does. Typer ends quietly.
-    except (keras_capsules.InputError, OSError, ModuleNotFoundError) as error:
+    except (kc.InputError, OSError, ModuleNotFoundError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(_USER_ERROR) from None
     except (MemoryError, tf.errors.ResourceExhaustedError):
@@ -79,8 +78,10 @@ def keep_a_chief_off_the_gpu() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
-def _import_users(module: str, kc: Any) -> None:
+def _import_users(module: str) -> None:
     """Takes a module's name, which may be of a file in the working folder, or a file's path."""
+    import keras_capsules as kc
+
     folder, name = Path.cwd(), module
     if module.endswith(".py"):
         file = Path(module).expanduser().resolve()

@@ -2,9 +2,11 @@ import csv
 import json
 import re
 import runpy
+import shlex
 import shutil
 from collections import namedtuple
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -28,7 +30,7 @@ def command(*arguments, fresh=False):
 @pytest.fixture
 def invoke(monkeypatch):
     """Runs a command in this process, which is quicker, and returns its standard output."""
-    monkeypatch.setattr(commands, "library", lambda *_, **__: nullcontext(kc))
+    monkeypatch.setattr(commands, "library", lambda *_, **__: nullcontext())
 
     def run(*arguments, **options):
         result = CliRunner().invoke(
@@ -96,8 +98,31 @@ def test_predict_takes_texts_as_arguments_from_a_file_or_from_stdin(text_run, tm
     assert invoke(*predict, input="\n".join(texts) + "\n") == expected
     assert json.loads(invoke(*predict, "--text", file))["input"] == str(file)
     assert "\x1b" not in invoke("predict", text_run.path, "\x1b[2J good")
+
+
+@pytest.mark.parametrize("name", ["missing.txt", "new tickets.csv", "a b/c.XLSM", "a.tab", "new/"])
+def test_a_missing_file_is_not_classified(text_run, invoke, name):
     with pytest.raises(FileNotFoundError, match="--text"):
-        invoke(*predict, "missing.txt")
+        invoke("predict", text_run.path, name)
+    assert json.loads(invoke("predict", text_run.path, name, "--text", "--json"))["input"] == name
+
+
+def test_a_folder_of_texts_is_read_if_its_name_ends_in_a_slash(text_run, tmp_path, invoke):
+    (tmp_path / "a.txt").write_text("good")
+    record = json.loads(invoke("predict", text_run.path, f"{tmp_path}/", "--json"))
+    assert (record["input"], record["label"]) == (str(tmp_path / "a.txt"), "positif")
+
+
+def test_predict_needs_overwrite_and_counts_the_doubtful(calibrated_run, tmp_path, invoke):
+    np.save(source := tmp_path / "new.npy", stripes(3)[0])
+    (out := tmp_path / "out.csv").write_text("earlier")
+    predict = ("predict", calibrated_run.path, source, "--min-confidence", 1)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        invoke(*predict, "--out", out)
+    result = CliRunner().invoke(commands.app, [*map(str, [*predict, "--out", out]), "--overwrite"])
+    assert result.stderr == f"0 of 3 rows have a label and 3 are doubtful, in {out}\n"
+    assert invoke(*predict, "--csv") == out.read_text("utf-8-sig")
+    assert invoke(*predict).count("(doubtful)") == 3
 
 
 def test_predict_answers_a_table_row_for_row(text_run, tmp_path, invoke):
@@ -133,8 +158,73 @@ def test_calibrate_and_evaluate_print_the_thresholds(image_run, tmp_path, invoke
 def test_csv_output_holds_no_formula(text_run, invoke):
     texts = ["=1+1", " @SUM(A1)", "+good", 'good, "fine"']
     rows = list(csv.reader(invoke("predict", text_run.path, "--csv", *texts).splitlines()))
-    assert rows[0] == ["input", "label", "négatif", "positif"]
+    assert rows[0] == ["input", "predicted_label", "confidence", "unfamiliar"]
     assert [row[0] for row in rows[1:]] == ["'=1+1", "' @SUM(A1)", "'+good", texts[3]]
+
+
+@pytest.fixture
+def custom_run(monkeypatch):
+    """What the commands see of a run that is no classifier."""
+
+    def refuse(*_, **__):
+        raise kc.InputError("This run has no classes.")
+
+    run = SimpleNamespace(
+        kind=None,
+        class_names=None,
+        metrics={"validation_loss": 0.25, "test_dice": float("nan")},
+        reports={"validation": {"loss": 0.25}},
+        rivals={},
+        evaluate=lambda source: {"loss": 0.5, "dice": float("nan")},
+        **dict.fromkeys(("predict_rows", "predict_table", "calibrate"), refuse),
+    )
+    monkeypatch.setattr(kc, "load_run", lambda _: run, raising=False)
+
+
+def test_evaluate_prints_any_metrics(custom_run, invoke):
+    assert invoke("evaluate", "run").split()[2:] == ["validation_loss", "0.25", "test_dice", "nan"]
+    assert json.loads(invoke("evaluate", "run", "--json"))["test_dice"] is None
+    assert invoke("evaluate", "run", "saved").split()[2:] == ["loss", "0.5", "dice", "nan"]
+    assert invoke("evaluate", "run", "saved", "--json") == '{"loss": 0.5, "dice": null}\n'
+
+
+@pytest.mark.parametrize(
+    "line", ["predict r", "predict r a b --csv", "predict r - --out a.csv", "calibrate r a"]
+)
+def test_a_run_without_classes_refuses_first(custom_run, invoke, monkeypatch, line):
+    monkeypatch.setattr(kc.data, "read_lines", lambda _: pytest.fail("It read standard input."))
+    result = CliRunner().invoke(commands.app, line.split())
+    assert (str(result.exception), result.output) == ("This run has no classes.", "")
+
+
+def test_export_passes_on_its_files_and_mounts_nothing_else(
+    custom_run, invoke, tmp_path, monkeypatch
+):
+    def export(*flags):
+        result = CliRunner().invoke(commands.app, ["export", "r", "--to", "my model", *flags])
+        return shlex.split(result.stderr.splitlines()[-1])[7:]
+
+    given = {}
+    monkeypatch.setattr(kc, "export", lambda *_, **options: given.update(options), raising=False)
+    monkeypatch.chdir(tmp_path)
+    np.save("one.npy", [1])
+    np.savez("two.npz", Left=[1], right=["a"])
+    model, image = ["-v", f"{tmp_path}/my model:/models/my model:ro"], "tensorflow/serving"
+    assert export("--example", "one.npy") == [*model, "-e", "MODEL_NAME=my model", image]
+    assert (given["example"].tolist(), given["model_list"]) == ([1], None)
+    assert export("--example", "two.npz", "--model-list", "list") == [
+        *model,
+        *("-v", f"{tmp_path}/list:/models/models.config:ro"),
+        *(image, "--model_config_file=/models/models.config"),
+    ]
+    assert {name: x.tolist() for name, x in given["example"].items()} == {
+        "Left": [1],
+        "right": ["a"],
+    }
+    assert str(given["model_list"]) == "list"
+    np.savez("pickled.npz", x=np.array([None]))
+    with pytest.raises(kc.InputError, match=r"np\.savez"):
+        invoke("export", "r", "--to", "model", "--example", "pickled.npz")
 
 
 def test_evaluate_reads_a_table(text_run, tmp_path, invoke):
