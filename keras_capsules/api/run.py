@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import keras
 
@@ -15,7 +15,7 @@ from keras_capsules.runs.record import Record
 from keras_capsules.runs.search_record import read_search
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.tasks import TASKS
-from keras_capsules.tasks.classification.answering import check_out
+from keras_capsules.tasks.classification.answering import checked_out
 from keras_capsules.tasks.classification.classifier import NOT_CALIBRATED, Classifier
 
 
@@ -85,6 +85,7 @@ class Run:
                 For a signal model, an array, or the path of an `.npy` or `.npz` file.
             min_confidence: An input that is less sure than this gets `""` as its label. With
                 several labels, it gets none unless the decision on every class is this sure.
+                A further field, `doubtful`, is true for those inputs.
         """
         if min_confidence is None:
             return opened(self).predict(inputs)
@@ -110,29 +111,33 @@ class Run:
     def predict_table(
         self,
         source: Any,
-        out: str | os.PathLike[str],
+        out: str | os.PathLike[str] | TextIO,
         *,
         min_confidence: float | None = None,
+        overwrite: bool = False,
         verbose: bool = True,
         **options: Any,
     ) -> dict[str, int]:
         """Writes a source's own columns to `out`, and then each row's answer.
 
         Returns the counts of `rows`, of those that were `labelled`, and of images that `failed`.
+        With `min_confidence`, it also counts the `doubtful` rows.
 
         Args:
             source: As in `predict_rows`.
-            out: A `.csv`, `.jsonl` or `.parquet` file, which is replaced once it is whole.
-            min_confidence: As in `predict`.
+            out: A `.csv`, `.jsonl` or `.parquet` file, which appears once it is whole; or an open
+                text stream, which gets CSV.
+            min_confidence: As in `predict`. It adds the column `doubtful`.
+            overwrite: Replace `out` if it exists.
             verbose: Show progress on standard error.
             **options: As in `predict_rows`.
         """
         classifier = classifier_in(self, "Answering rows")
-        check_out(source, file := Path(out).expanduser())
+        target = checked_out(source, out, overwrite)
         answering = classifier.answering(source, min_confidence, options)
         if verbose and not self.calibrated:
             say(f"`confidence` and `unfamiliar` stay empty. {NOT_CALIBRATED}")
-        return answering.write(file, verbose)
+        return answering.write(target, overwrite, verbose)
 
     def calibrate(self, data: Any, **options: Any) -> dict[str, Any]:
         """Fits `confidence` and `unfamiliar` anew, and stores them. The model does not change.

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError, check_number
 from keras_capsules.data.examples import Data, Examples, Splits, joined, subset
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.questions import read_questions
+from keras_capsules.data.readers.inputs import open_inputs
 from keras_capsules.data.seen import is_seen, without_copies
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import balanced_sample
@@ -128,11 +128,8 @@ class Classifier(StoredRun):
                 f"{', '.join(_ANSWERING_OPTIONS)}."
             )
         reading, as_batch = self.record.reading, partial(self.modality.read_inputs, self.model)
-        questions = read_questions(
-            source, ReadOptions(self.record.kind, **options, like=reading), as_batch
-        )
-        predict = partial(self.predict, min_confidence=least)
-        return Answering(questions, predict, self.decision, reading)
+        stream = open_inputs(source, ReadOptions(self.record.kind, **options, like=reading), as_batch)
+        return Answering(stream, self.predict, least, self.decision, reading)
 
     def _check_threshold(self, min_confidence: float | None) -> None:
         if min_confidence is not None:
