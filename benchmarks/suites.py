@@ -82,7 +82,7 @@ def shared(options: Options) -> Table:
     """Shared-kernel hyperplane routing, 1,600×16 to 20×16, batch 64."""
     rivals = {
         "baseline": PlainRouting(20, 16, on_hyperplanes=True),
-        "hyperplane": kc.layers.HyperplaneRouting(20, 16),
+        "hyperplane": kc.layers.HyperplaneRouting(20, 16, scale_by_count=False),
     }
     return _compare({name: _alone(layer, 1600, 16) for name, layer in rivals.items()}, 64, options)
 
@@ -105,7 +105,8 @@ def scaling(options: Options) -> Table:
         "10× batch": (576, 10, 320),
     }
     table = {}
-    for name, make in {**ROUTINGS, "hyperplane, shared": kc.layers.HyperplaneRouting}.items():
+    one_kernel = partial(kc.layers.HyperplaneRouting, scale_by_count=False)
+    for name, make in {**ROUTINGS, "hyperplane, shared": one_kernel}.items():
         jobs = {
             column: measuring.training_step(_alone(make(classes, 16), inputs, 8), batch)
             for column, (inputs, classes, batch) in sizes.items()

@@ -26,6 +26,8 @@ class HyperplaneRouting(DynamicRouting):
     default, as suits text.
 
     Args:
+        scale_by_count: By default it is on for a shared kernel, whose sums would otherwise
+            saturate on a long sequence.
         project: What to project. `"vote"` keeps `v_j ⊥ n_j`, which equals dynamic routing in one
             dimension fewer.
         normal_regularizer: The penalty on `normals`, or `None`.
@@ -42,10 +44,12 @@ class HyperplaneRouting(DynamicRouting):
         capsule_dim: int,
         *,
         share_weights: bool = True,
+        scale_by_count: bool | None = None,
         project: str = "input",
         normal_regularizer: Any = _ORTHOGONALITY,
         **kwargs: Any,
     ) -> None:
+        kwargs["scale_by_count"] = share_weights if scale_by_count is None else scale_by_count
         super().__init__(num_capsules, capsule_dim, share_weights=share_weights, **kwargs)
         self.project = check_choice("project", project, ("input", "vote"))
         if normal_regularizer is _ORTHOGONALITY:

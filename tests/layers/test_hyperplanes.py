@@ -62,3 +62,21 @@ def test_the_penalty_joins_the_losses_unless_switched_off():
     assert float(to_numpy(layer.losses[0])) > 0
     config = kc.layers.HyperplaneRouting(3, 5, normal_regularizer=None).get_config()
     assert kc.layers.HyperplaneRouting.from_config(config).normal_regularizer is None
+
+
+@pytest.mark.parametrize(("inputs", "examples"), [(8, 24), (20_000, 3)])
+def test_the_defaults_learn_from_few_inputs_and_from_many(inputs, examples):
+    layers = [kc.layers.Squash(), kc.layers.HyperplaneRouting(3, 8), kc.layers.CapsuleLength()]
+    model, y = keras.Sequential([keras.Input((None, 4)), *layers]), np.arange(examples) % 3
+    seen, unseen = (normal(examples, inputs, 4, seed=n) + 2 * np.eye(4)[y, None] for n in (0, 1))
+    model.compile(keras.optimizers.Adam(0.03), kc.losses.SparseMarginLoss())
+    for _ in range(30):
+        model.train_on_batch(seen, y)
+    assert model.predict_on_batch(unseen).argmax(axis=1).tolist() == y.tolist()
+    assert model.test_on_batch(unseen, y) < 0.1
+
+
+def test_only_a_shared_kernel_is_scaled_unasked_and_a_config_keeps_its_choice():
+    assert not kc.layers.HyperplaneRouting(3, 5, share_weights=False).scale_by_count
+    config = kc.layers.HyperplaneRouting(3, 5, scale_by_count=False).get_config()
+    assert not kc.layers.HyperplaneRouting.from_config(config).scale_by_count

@@ -68,7 +68,8 @@ def test_the_papers_network_exports_both_paths_and_equals_the_baseline(tmp_path)
 
 
 def test_the_hyperplane_baseline_computes_what_our_layer_does():
-    ours, plain = kc.layers.HyperplaneRouting(3, 5), PlainRouting(3, 5, on_hyperplanes=True)
+    ours = kc.layers.HyperplaneRouting(3, 5, scale_by_count=False)
+    plain = PlainRouting(3, 5, on_hyperplanes=True)
     x = normal(2, 7, 4)
     expected = ours(x)
     plain.build(x.shape)
