@@ -1,9 +1,11 @@
 """Losses for scores that are capsule lengths."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
@@ -35,12 +37,15 @@ class MarginLoss(_LossByPosition):
 
     Classes are on the last axis. Scores for each pixel or token, such as `(batch, height, width,
     classes)`, give the mean over positions, leaving out those that a Keras mask hides. Sample
-    weights may be for each example, `(batch,)`, or for each position.
+    weights may be for each example, `(batch,)`, or for each position. A target outside 0..1 gives
+    a loss of NaN, since a compiled step cannot raise.
 
     Args:
         positive_margin: `m⁺`, the score that a present class should reach.
         negative_margin: `m⁻`, the score that an absent class should stay under.
         negative_weight: `λ`. Below 1, it keeps the absent classes from shrinking every capsule.
+        class_weights: One for each class, such as `[1, 30]`. A row, pixel or token counts by the
+            mean weight of its labels, or by 1 if it has none.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
     Example:
@@ -53,6 +58,8 @@ class MarginLoss(_LossByPosition):
         positive_margin: float = 0.9,
         negative_margin: float = 0.1,
         negative_weight: float = 0.5,
+        *,
+        class_weights: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -64,12 +71,23 @@ class MarginLoss(_LossByPosition):
                 "`negative_margin` must be below `positive_margin`. "
                 f"Received: {negative_margin=}, {positive_margin=}"
             )
+        self.class_weights = None if class_weights is None else _check_weights(class_weights)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         targets = self._targets(y_true, y_pred)
         present = ops.square(ops.relu(self.positive_margin - y_pred))
         absent = ops.square(ops.relu(y_pred - self.negative_margin))
-        return ops.sum(targets * present + self.negative_weight * (1 - targets) * absent, axis=-1)
+        losses = ops.sum(targets * present + self.negative_weight * (1 - targets) * absent, axis=-1)
+        if self.class_weights is None:
+            return losses
+        if len(self.class_weights) != y_pred.shape[-1]:
+            raise InputError(
+                f"`class_weights` has {len(self.class_weights)} weights, but the scores have "
+                f"{y_pred.shape[-1]} classes. Give one for each class, counting any background."
+            )
+        count = ops.sum(targets, axis=-1)
+        total = ops.sum(targets * ops.convert_to_tensor(self.class_weights, self.dtype), axis=-1)
+        return losses * ops.where(count > 0, ops.divide_no_nan(total, count), 1.0)
 
     def _targets(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         true, predicted = tuple(y_true.shape), tuple(y_pred.shape)
@@ -79,7 +97,7 @@ class MarginLoss(_LossByPosition):
                 "integer labels use SparseMarginLoss; to turn capsules into scores, CapsuleLength. "
                 f"Received: y_true.shape={true}, y_pred.shape={predicted}"
             )
-        return y_true
+        return _within_0_and_1(y_true)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -87,6 +105,7 @@ class MarginLoss(_LossByPosition):
             "positive_margin": self.positive_margin,
             "negative_margin": self.negative_margin,
             "negative_weight": self.negative_weight,
+            "class_weights": self.class_weights,
         }
 
 
@@ -101,6 +120,7 @@ class SparseMarginLoss(MarginLoss):
         positive_margin: `m⁺`, the score that a present class should reach.
         negative_margin: `m⁻`, the score that an absent class should stay under.
         negative_weight: `λ`, the weight of the absent classes.
+        class_weights: What a row, pixel or token of each class counts for, such as `[1, 30]`.
         ignore_class: The label of pixels or tokens to leave out, such as 255 or -1.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
@@ -115,10 +135,12 @@ class SparseMarginLoss(MarginLoss):
         negative_margin: float = 0.1,
         negative_weight: float = 0.5,
         *,
+        class_weights: Sequence[float] | None = None,
         ignore_class: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(positive_margin, negative_margin, negative_weight, **kwargs)
+        margins = (positive_margin, negative_margin, negative_weight)
+        super().__init__(*margins, class_weights=class_weights, **kwargs)
         self.ignore_class = ignore_class
         if ignore_class is not None:
             self.ignore_class = check_integer("ignore_class", ignore_class, minimum=-(2**24))
@@ -212,9 +234,23 @@ class LengthCrossentropy(_LossByPosition):
         return {**super().get_config(), "scale": self.scale}
 
 
+def _check_weights(class_weights: Any) -> list[float]:
+    if np.ndim(class_weights) != 1:
+        raise InputError(
+            "`class_weights` must be a list in the order of the classes, such as [1, 30]. "
+            f"Received: {class_weights=}"
+        )
+    return [check_number("class_weights", weight) for weight in np.asarray(class_weights).tolist()]
+
+
+def _within_0_and_1(targets: Tensor) -> Tensor:
+    # The slack is for the rounding of mixed labels.
+    return ops.where(ops.abs(targets - 0.5) < 0.501, targets, math.nan)
+
+
 def _hot(loss: keras.losses.Loss, y_true: Tensor, y_pred: Tensor) -> Tensor:
     if len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] == y_pred.shape[-1]:
-        return y_true
+        return _within_0_and_1(y_true)
     advice = f"{type(loss).__name__} takes class indices, or rows that are shaped like the scores"
     return _one_hot(y_true, y_pred, advice)
 

@@ -32,6 +32,7 @@ def safe_sqrt(square: Tensor) -> Tensor:
     return ops.where(vanishes, zero, ops.sqrt(ops.where(vanishes, one, square)))
 
 
+@keras.saving.register_keras_serializable(package="keras_capsules")
 def length(x: Tensor, axis: int = -1) -> Tensor:
     """The Euclidean length along `axis`, in at least float32. Its gradient at 0 is 0.
 
@@ -42,6 +43,7 @@ def length(x: Tensor, axis: int = -1) -> Tensor:
     return safe_sqrt(ops.sum(ops.square(widen(x)), axis=axis))
 
 
+@keras.saving.register_keras_serializable(package="keras_capsules")
 def squash(s: Tensor, axis: int = -1) -> Tensor:
     """Shrinks each vector along `axis` to a length below 1: `s |s| / (1 + |s|²)`.
 

@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -126,3 +128,47 @@ def test_padding_changes_no_loss_or_accuracy_of_tokens(filler):
 def test_labels_that_do_not_match_the_pixels_are_refused(labels):
     with pytest.raises(kc.InputError, match="one class index for each row, pixel or token"):
         kc.losses.SparseMarginLoss()(np.zeros(labels), PIXELS)
+
+
+def test_a_model_that_uses_the_functions_loads(tmp_path):
+    layers = [
+        keras.layers.Dense(4, activation=kc.ops.squash),
+        keras.layers.Lambda(kc.ops.squash),
+        keras.layers.Lambda(kc.ops.length),
+    ]
+    model, x = keras.Sequential([keras.Input((3, 2)), *layers]), normal(2, 3, 2)
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.saving.load_model(tmp_path / "model.keras")(x), model(x))
+
+
+@pytest.mark.parametrize("name", ["MarginLoss", "SpreadLoss", "LengthCrossentropy"])
+def test_targets_outside_0_and_1_give_nan_and_soft_ones_do_not(name):
+    targets = np.array([[1, -1, -1], [0, 255, 0], [0.3, 0.7, 0]])
+    losses = to_numpy(getattr(kc.losses, name)(reduction=None)(targets, SCORES))
+    assert np.isnan(losses).tolist() == [True, True, False]
+
+
+def test_class_weights_weigh_each_pixel_by_its_label_and_are_saved():
+    weights = np.array([1, 30, 0, 2.5])
+    weighted = loss_of_each(PIXEL_LABELS, PIXELS) * weights[PIXEL_LABELS]
+    dense = kc.losses.MarginLoss(class_weights=weights)
+    assert_close(dense(np.eye(4)[PIXEL_LABELS], PIXELS), weighted.mean())
+    config = kc.losses.SparseMarginLoss(class_weights=weights, ignore_class=3).get_config()
+    sparse = kc.losses.SparseMarginLoss.from_config(json.loads(json.dumps(config)))
+    assert_close(sparse(PIXEL_LABELS, PIXELS), weighted[PIXEL_LABELS != 3].mean())
+
+
+def test_a_row_counts_by_the_mean_weight_of_its_labels():
+    targets = np.array([[0, 1, 0], [1, 0, 1], [0, 0, 0]])
+    plain = to_numpy(kc.losses.MarginLoss(reduction=None)(targets, SCORES))
+    loss = kc.losses.MarginLoss(class_weights=[2, 3, 6], reduction=None)
+    assert_close(loss(targets, SCORES), plain * [3, 4, 1])
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [({0: 1, 1: 2, 2: 3}, "must be a list"), ([1, -1, 1], "at least 0"), ([2], "have 3 classes")],
+)
+def test_bad_class_weights_are_refused(weights, message):
+    with pytest.raises(kc.InputError, match=message):
+        kc.losses.SparseMarginLoss(class_weights=weights)(np.arange(3), SCORES)
