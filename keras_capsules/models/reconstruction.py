@@ -15,6 +15,8 @@ from keras_capsules.ops.resizing import resize
 
 # A dense decoder has 1,024 weights for each value it draws, so larger images are drawn smaller.
 _MAX_DRAWN_VALUES = 4096
+# Bytes this small are black to the eye, and standardised pixels are no larger.
+_LARGEST_SCALED_PIXEL = 8
 
 
 def with_reconstruction(
@@ -26,8 +28,11 @@ def with_reconstruction(
     error of redrawing each image (in 0..1) from its true class's capsule. `predict` and `evaluate`
     give the classifier's own scores and loss.
 
+    Pixels are taken to lie in 0..255, or in 0..1 if none in the batch is above 8. That range is
+    widened to hold the batch, so pixels in -1..1 are redrawn too.
+
     Args:
-        model: An image classifier that takes pixels in 0..255 and ends in `CapsuleLength`.
+        model: An image classifier that ends in `CapsuleLength`.
         weight: The reconstruction error's share of the loss.
         name: The new model's name.
 
@@ -72,10 +77,11 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         return {"scores": scores, "capsules": capsules} if training else scores
 
     def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
-        """Redraws `images`, in 0..255, from the labelled or else the longest class capsule."""
-        capsules = self.encoder(ops.cast(images, "float32"))
+        """Redraws `images`, in their range, from the labelled or else the longest class capsule."""
+        images = ops.cast(images, "float32")
         labels = None if labels is None else ops.convert_to_tensor(labels)
-        return self.decoder(self.keep_class(capsules, labels)) * 255
+        low, span = _pixel_range(images)
+        return low + span * self.decoder(self.keep_class(self.encoder(images), labels))
 
     def compute_loss(
         self,
@@ -89,7 +95,9 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         if not isinstance(y_pred, dict):
             return loss
         drawn = self.decoder(self.keep_class(y_pred["capsules"], y))
-        target = ops.reshape(ops.cast(x, "float32"), (-1, *self.encoder.input_shape[1:])) / 255
+        target = ops.reshape(ops.cast(x, "float32"), (-1, *self.encoder.input_shape[1:]))
+        low, span = _pixel_range(target)
+        target = (target - low) * (1 / span)
         if tuple(target.shape[1:]) != tuple(drawn.shape[1:]):
             target = resize(target, *drawn.shape[1:3])
         # A Loss object applies the sample weights and divides among replicas; a raw mean does not.
@@ -123,6 +131,12 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
 class _SummedSquaredError(keras.losses.Loss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return ops.sum(ops.square(y_true - y_pred), axis=(1, 2, 3))
+
+
+def _pixel_range(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Its start and its width."""
+    low, high = ops.minimum(ops.min(images), 0.0), ops.max(images)
+    return low, ops.maximum(high, ops.where(high > _LARGEST_SCALED_PIXEL, 255.0, 1.0)) - low
 
 
 def _scores(outputs: Tensor) -> Tensor:

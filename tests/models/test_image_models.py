@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -129,3 +131,52 @@ def test_hyperplane_routing_keeps_a_matrix_for_each_position_of_an_image():
     model = kc.models.compact_capsnet((8, 11, 3), 3, routing="hyperplane")
     assert model.get_layer("class_capsules").kernel.shape == (8, 3, 8, 16)
     assert np.isfinite(to_numpy(model(IMAGES))).all()
+
+
+@pytest.mark.parametrize(("low", "span"), [(0, 1), (-1, 2), (0, 65535)])
+def test_the_decoder_draws_the_same_picture_in_any_range_of_pixels(low, span):
+    fractions, found = IMAGES / IMAGES.max(), []
+    for start, width in ((0, 255), (low, span)):
+        keras.utils.set_random_seed(0)
+        classifier = tiny_image_model()
+        scaling, dropout = classifier.layers[:2]
+        scaling.scale, scaling.offset, dropout.rate = 1 / width, -start / width, 0
+        model, x = kc.models.with_reconstruction(classifier), start + width * fractions
+        model.compile(keras.optimizers.SGD(10.0), kc.losses.SparseMarginLoss())
+        loss = model.train_on_batch(x, LABELS)
+        found.append(np.append((to_numpy(model.reconstruct(x)) - start) / width, loss))
+    assert_close(*found, 1e-4)
+
+
+@pytest.fixture
+def channels_first():
+    keras.config.set_image_data_format("channels_first")
+    yield
+    keras.config.set_image_data_format("channels_last")
+
+
+@pytest.mark.usefixtures("channels_first")
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("capsnet", (17, 18, 1)),
+        ("compact_capsnet", (8, 11, 3)),
+        ("deep_capsnet", (8, 11, 3)),
+        ("efficient_capsnet", (12, 13, 4)),
+        ("segmentation_capsnet", (8, 11, 3)),
+        ("signal_capsnet", (20, 6)),
+    ],
+)
+def test_builders_stay_channels_last_and_refuse_the_other_order(name, shape):
+    build = getattr(kc.models, name)
+    with pytest.raises(kc.InputError, match=re.escape(f"Pass {shape}")):
+        build((shape[-1], *shape[:-1]), 3)
+    shapes = [layer.output.shape for layer in build(shape, 3).layers]
+    keras.config.set_image_data_format("channels_last")
+    assert shapes == [layer.output.shape for layer in build(shape, 3).layers]
+
+
+def test_a_plainly_channels_first_image_is_refused_under_any_setting():
+    with pytest.raises(kc.InputError, match="looks channels-first"):
+        kc.models.compact_capsnet((1, 28, 28), 10)
+    assert kc.models.compact_capsnet((3, 3, 200), 2).input_shape == (None, 3, 3, 200)
