@@ -51,6 +51,8 @@ CASES = {
         {"padding": "valid", **PRIMARY},
         CAPSULES,
     ),
+    "primary 1d, strided": ("PrimaryCapsule1D", (2, 4, 3), {"strides": 3}, CAPSULES),
+    "primary 1d, valid": ("PrimaryCapsule1D", (2, 4, 3), {"padding": "valid"}, CAPSULES),
     "features": ("FeatureCapsules", (), {}, CAPSULES),
     "features, changed": ("FeatureCapsules", (0,), {"dropout": 0.0}, IMAGE),
     "flatten": ("FlattenCapsules", (), {}, GRID),
@@ -63,6 +65,7 @@ CASES = {
     ),
     "convolution 1d": ("ConvCapsule1D", (3, 5, 3), {}, IMAGE),
     "convolution 1d, changed": ("ConvCapsule1D", (3, 5, 2), {"window": "routed", **WINDOWS}, IMAGE),
+    "convolution 1d, strided": ("ConvCapsule1D", (3, 5, 3), {"strides": 3}, IMAGE),
     "transposed": ("ConvCapsule2DTranspose", (3, 5, 2), {}, GRID),
     "transposed, changed": ("ConvCapsule2DTranspose", (3, 5, (3, 2)), WINDOWS, GRID),
     "hyperplane": ("HyperplaneRouting", (3, 5), {}, CAPSULES),
@@ -115,6 +118,13 @@ CASES = {
     ),
 }
 each_case = pytest.mark.parametrize("case", CASES)
+# The cases that take a masked sequence of any length.
+SEQUENCES = [
+    case
+    for case, (name, _, keywords, shape) in CASES.items()
+    if name.endswith("1D")
+    or (len(shape) == 2 and (name == "FeatureCapsules" or keywords.get("share_weights")))
+]
 
 
 @pytest.fixture(autouse=True)
@@ -126,9 +136,15 @@ def _many_votes(request, monkeypatch):
         monkeypatch.setattr(consistency, "_FEWEST_CHUNKS", 0)
 
 
-def make(case):
+@pytest.fixture
+def channels_first():
+    yield lambda: keras.config.set_image_data_format("channels_first")
+    keras.config.set_image_data_format("channels_last")
+
+
+def make(case, **changes):
     name, arguments, keywords, shape = CASES[case]
-    return getattr(kc.layers, name)(*arguments, **keywords), shape
+    return getattr(kc.layers, name)(*arguments, **keywords | changes), shape
 
 
 def test_every_public_layer_is_a_case():
@@ -207,6 +223,57 @@ def test_the_config_holds_every_argument(case):
     clone = type(layer).from_config(layer.get_config())
     assert clone.get_config() == layer.get_config()
     assert CASES[case][2].keys() <= layer.get_config().keys()
+
+
+@each_case
+def test_a_frozen_layer_stays_frozen(case):
+    thawed, shape = make(case)
+    thawed.trainable = False
+    x = normal(3, *shape)
+    # Loading and cloning both go through the config.
+    for layer in (make(case, trainable=False)[0], type(thawed).from_config(thawed.get_config())):
+        model = keras.Sequential([keras.Input(shape), layer])
+        before = model.get_weights()
+        model(x, training=True)
+        assert not model.trainable_weights
+        assert all(map(np.array_equal, before, model.get_weights()))
+    layer.trainable = True
+    moving = [weight for weight in layer.weights if weight.name.startswith("moving_")]
+    assert len(layer.trainable_weights) == len(layer.weights) - len(moving)
+
+
+@pytest.mark.parametrize("case", SEQUENCES)
+def test_padding_at_either_end_changes_nothing(case):
+    layer, (steps, *step) = make(case, **({"dropout": 0} if "features" in case else {}))
+    # Each row has its own amount on the left.
+    present = np.array([np.roll(np.arange(steps + 5) < steps, left) for left in (0, 1, 2, 5)])
+    x = normal(len(present), steps, *step) / 2
+    padded = np.full((*present.shape, *step), np.nan, "float32")
+    padded[present] = x.reshape(-1, *step)
+    mask = keras.ops.convert_to_tensor(~np.isnan(padded[..., 0]))
+    layer.build((None, None, *step))
+    kept = layer.compute_mask(padded, mask)
+    for training in (False, True):
+        found, expected = layer(padded, mask=mask, training=training), layer(x, training=training)
+        if kept is not None:
+            found = to_numpy(found)[to_numpy(kept) == 1].reshape(tuple(expected.shape))
+        assert_close(found, expected, 1e-4)
+
+
+@each_case
+def test_only_primary_layers_follow_keras_to_channels_first(case, channels_first):
+    last, shape = make(case)
+    x = normal(3, *shape)
+    expected, stored = last(x), last.get_config()
+    stored.pop("data_format", None)
+    channels_first()
+    first, _ = make(case)
+    moved = np.moveaxis(x, -1, 1) if type(first).__name__.startswith("Primary") else x
+    clone = type(first).from_config(first.get_config())
+    for layer, inputs in ((first, moved), (clone, moved), (type(last).from_config(stored), x)):
+        assert layer(keras.Input(inputs.shape[1:])).shape[1:] == tuple(expected.shape[1:])
+        layer.set_weights(last.get_weights())
+        assert_close(layer(inputs), expected)
 
 
 def test_a_compiled_model_of_every_layer_loads_in_a_new_process(tmp_path):

@@ -1,5 +1,7 @@
 """Routings that users write on `kc.layers.Routing`."""
 
+from typing import ClassVar
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,9 @@ from keras import ops
 
 import keras_capsules as kc
 import reference
+from keras_capsules.layers.health import health_of
+from keras_capsules.layers.names import ROUTINGS
+from keras_capsules.models import growing
 from keras_capsules.ops import vote_forms
 from support import Tempered, assert_close, normal, to_numpy
 
@@ -177,3 +182,87 @@ def uniform(self, votes):
 def test_a_wrong_hook_is_told_what_it_should_do(hooks, message):
     with pytest.raises(kc.InputError, match=message):
         routing_with(**hooks)(3, 5, batch_norm=True)(X)
+
+
+@pytest.mark.parametrize("name", ROUTINGS)
+def test_our_routings_override_nothing_private(name):
+    own = [each for each in ROUTINGS[name].__mro__ if each not in kc.layers.Routing.__mro__]
+    overridden = {key for each in own for key in vars(each) if key in vars(kc.layers.Routing)}
+    assert not [key for key in overridden if key.startswith("_") and not key.endswith("__")]
+
+
+def first_kernels(routing_class):
+    """Alone, and in a window."""
+    keras.utils.set_random_seed(0)
+    flat = routing_class(200, 4)
+    window = kc.layers.ConvCapsule1D(3, 4, 2, routing=routing_class(3, 4))
+    flat.build((None, 7, 4))
+    window.build((None, 7, 2, 4))
+    assert (flat.in_convolution, window.routing.in_convolution) == (False, True)
+    return np.append(flat.kernel.numpy(), window.kernel.numpy())
+
+
+def kernel_kept_for_twice_the_classes(routing_class):
+    layer = routing_class(2, 4, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((7, 4)), layer, kc.layers.CapsuleLength()])
+    [(_, [kernel, *_])] = growing.for_classes(model, [0, 1, -1, -1]).values()
+    return kernel[:, :2].mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "growth"),
+    [
+        ("dynamic", {}, 2),
+        ("consistency", {"window_gain": 0.1}, 2),
+        ("attention", {"max_gain": 2.0, "coupling_is_softmax": False}, 1),
+        ("em", {"max_gain": 0.5, "sums_votes": False}, 1),
+        ("self", {"sums_votes": False}, 1),
+    ],
+)
+def test_with_the_same_attributes_it_starts_and_grows_as_ours(name, attributes, growth):
+    own = routing_with(couple=uniform, **attributes)
+    np.testing.assert_array_equal(first_kernels(own), first_kernels(ROUTINGS[name]))
+    for routing_class in (own, ROUTINGS[name]):
+        assert kernel_kept_for_twice_the_classes(routing_class) == growth
+
+
+def test_the_stable_sum_length_sizes_the_first_kernel():
+    short, long = (
+        routing_with(couple=uniform, stable_sum_length=lambda *_, length=length: length)
+        for length in (0.01, 0.02)
+    )
+    assert_close(2 * first_kernels(short), first_kernels(long))
+
+
+class UnitLength(kc.layers.Routing):
+    score_arguments: ClassVar = {"readout": True}
+
+    def __init__(self, num_capsules, capsule_dim, readout=False, **kwargs):
+        super().__init__(num_capsules, capsule_dim, **kwargs)
+        self.readout = readout
+
+    def route(self, votes):
+        s = votes.total()
+        return (
+            s,
+            votes.zeros(),
+            ops.sigmoid(s[..., 0]) if self.readout else ops.ones_like(s[..., 0]),
+        )
+
+
+@pytest.mark.parametrize("routing_class", [UnitLength, kc.layers.InvertedAttentionRouting])
+def test_score_arguments_reach_the_builders_the_check_and_the_monitor(routing_class):
+    layer = routing_class(3, 4, name="last")
+    with pytest.raises(kc.InputError, match="Give the layer 'last' `readout=True`"):
+        layer.check_as_class_layer(multi_label=False)
+    [health] = health_of(keras.Sequential([keras.Input((7, 4)), layer]), X)
+    assert (health.length > 0.99, health.fault) == (True, None)
+    head = kc.models.compact_capsnet((8, 8, 1), 3, routing=layer).get_layer("class_capsules")
+    assert head.readout
+    head.check_as_class_layer(multi_label=True)
+
+
+def test_self_routing_is_a_class_layer_for_one_label_only():
+    kc.layers.SelfRouting(3, 4).check_as_class_layer(multi_label=False)
+    with pytest.raises(kc.InputError, match="scores sum to 1"):
+        kc.layers.SelfRouting(3, 4).check_as_class_layer(multi_label=True)

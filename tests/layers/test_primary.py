@@ -91,3 +91,42 @@ def test_1d_names_the_remedy_for_a_bad_shape():
         kc.layers.PrimaryCapsule1D(2, 4, 3)(normal(1, 8))
     with pytest.raises(ValueError, match="larger than the input, 2 steps"):
         kc.layers.PrimaryCapsule1D(2, 4, 3, padding="valid")(normal(1, 2, 4))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(("strides", "padding"), [(2, "same"), (2, "valid")])
+def test_a_stack_trains_and_scores_alike_on_sentences_padded_on_either_side(strides, padding):
+    layers = [
+        keras.Input((None,), dtype="int32"),
+        keras.layers.Embedding(13, 4, keras.initializers.RandomNormal(stddev=1), mask_zero=True),
+        kc.layers.PrimaryCapsule1D(2, 4, 3, strides=strides, padding=padding, flatten=False),
+        kc.layers.ConvCapsule1D(2, 4, 2, strides=strides, padding=padding),
+        kc.layers.FlattenCapsules(),
+        kc.layers.HyperplaneRouting(2, 5, scale_by_count=True),
+        kc.layers.CapsuleLength(),
+    ]
+    model, sentences = keras.Sequential(layers), [list(range(1, n)) for n in (7, 8, 10, 13)]
+    model.compile("sgd", kc.losses.SparseMarginLoss())
+    start, found = model.get_weights(), []
+    for side in ("post", "pre"):
+        ids = keras.utils.pad_sequences(sentences, 13, padding=side)
+        model.set_weights(start)
+        model.train_on_batch(ids, np.arange(4) % 2)
+        found.append(model.predict_on_batch(ids))
+    assert_close(*found)
+    assert_close(found[1][:1], model(np.array(sentences[:1])))
+
+
+def test_each_tag_stays_at_its_token_under_left_padding():
+    layer, x = kc.layers.PrimaryCapsule1D(2, 4, 3, flatten=False), normal(1, 7, 4)
+    assert_close(layer(x, mask=np.arange(7)[None] >= 3)[:, 3:], layer(x[:, 3:]))
+
+
+def test_an_explicit_data_format_wins_and_is_named_in_errors():
+    layer = kc.layers.PrimaryCapsule1D(2, 4, 3, strides=2, data_format="channels_first")
+    x, mask = normal(1, 5, 7), np.arange(7)[None] >= 1
+    assert_close(layer(x, mask=mask)[0, :6], reference.primary_1d(layer, x[0].T[1:]))
+    with pytest.raises(kc.InputError, match=r"takes \(batch, channels, height, width\)"):
+        kc.layers.PrimaryCapsule2D(2, 4, 3, data_format="channels_first")(x)
+    with pytest.raises(kc.InputError, match="`data_format` must be one of"):
+        kc.layers.PrimaryCapsule2D(2, 4, 3, data_format="NCHW")
