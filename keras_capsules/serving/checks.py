@@ -1,72 +1,67 @@
-"""Looking into a model and its graph before an export, and at the export's scores after."""
+"""Looking into a graph before an export, and at the export's outputs after."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.layers.encoders import PieceTokenizer
-from keras_capsules.serving.signatures import call, trial_inputs
+from keras_capsules.serving.servable import HALF_PRECISION
+from keras_capsules.serving.trials import Trial, on_cpu
 
-# A graph may take another path for a lone request than for a batch.
-BATCH_SIZES = (1, 16)
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-4, 0.05
-_LOOKUPS = (keras.layers.TextVectorization, keras.layers.StringLookup, keras.layers.IntegerLookup)
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
-def lookup_layers(model: keras.Model) -> list[keras.Layer]:
-    # TextVectorization never builds the lookup inside it, which is tracked along with it.
-    found = [layer for layer in sublayers(model) if isinstance(layer, _LOOKUPS) and layer.built]
-    return found + [x.pieces for x in sublayers(model) if isinstance(x, PieceTokenizer)]
+def _nodes(function: Any) -> list[Any]:
+    graph = function.graph.as_graph_def()
+    return [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
 
 
 def op_names(function: Any) -> set[str]:
-    graph = function.graph.as_graph_def()
-    nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
-    return {node.op for node in nodes}
+    return {node.op for node in _nodes(function)}
 
 
 def check_portable(function: Any) -> None:
-    """Refuses a graph that a server without a GPU, or without Python, could not run."""
-    for op in op_names(function):
-        if op.startswith("Cudnn"):
+    """Refuses a graph that a server without a GPU, Python or XLA could not run."""
+    for node in _nodes(function):
+        if node.op.startswith("Cudnn"):
             raise InputError(
-                f"The model's RNN traces to {op}, which a server without a GPU cannot run. Export "
-                "it from a process that sees no GPU: CUDA_VISIBLE_DEVICES=-1."
+                f"The model's RNN traces to {node.op}, which a server without a GPU cannot run. "
+                "Export it from a process that sees no GPU: CUDA_VISIBLE_DEVICES=-1."
             )
-        if op in _PYTHON_OPS:
+        if node.op in _PYTHON_OPS:
             raise InputError(
-                f"The model calls back into Python ({op}), which an export cannot hold. "
+                f"The model calls back into Python ({node.op}), which an export cannot hold. "
                 "Write that step with `keras.ops`."
             )
-
-
-def on_cpu() -> Any:
-    """A recent GPU multiplies in TF32, whose errors of 1e-3 would fail a good export."""
-    return tf.device("CPU:0")
-
-
-def check_scores(model: keras.Model, exported: Callable[[tf.Tensor], Iterable[Any]]) -> None:
-    """`exported` gives the scores of each of the reloaded export's signatures."""
-    is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in sublayers(model))
-    tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
-    for count in BATCH_SIZES:
-        with on_cpu():
-            inputs = trial_inputs(model, count)
-            expected, found = call(model, inputs).numpy(), list(exported(inputs))
-        if not np.isfinite(expected).all():
+        if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:
             raise InputError(
-                "The model's scores are not finite, so it is not exported. Retrain it."
+                f"The step {node.name} demands XLA, which TF Serving has switched off. Write it "
+                "without `jit_compile`, in float32, and with Keras's own layers for any grouped "
+                "or channels-first convolution."
             )
-        for scores in map(np.asarray, found):
-            if not np.allclose(scores, expected, tolerance, tolerance):
+
+
+def check_outputs(
+    model: keras.Model, trials: list[Trial], exported: Callable[..., Mapping[str, Any]]
+) -> None:
+    is_half = any(layer.compute_dtype in HALF_PRECISION for layer in sublayers(model))
+    tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
+    for inputs, outputs in trials:
+        with on_cpu():
+            found = exported(**inputs)
+        for name, expected in outputs.items():
+            if not _agree(np.asarray(found[name]), np.asarray(expected), tolerance):
                 raise InputError(
-                    f"The export's scores differ from the model's by up to "
-                    f"{np.abs(scores - expected).max():.2g}, so no version was written. Look for a "
-                    "layer that is random, or that keeps state, outside training."
+                    f"The export's values of `{name}` differ from the model's, so no version was "
+                    "written. Look for a layer that is random, or keeps state, outside training."
                 )
+
+
+def _agree(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    if expected.dtype.kind != "f" or found.shape != expected.shape:
+        return np.array_equal(found, expected)
+    return np.allclose(found, expected, tolerance, tolerance * np.abs(expected).max(initial=1))

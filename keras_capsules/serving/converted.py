@@ -1,85 +1,58 @@
-"""The LiteRT and ONNX formats, which take images or signals and return `scores`."""
+"""The LiteRT and ONNX formats, which hold the model alone, and no strings."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, import_extra
-from keras_capsules._sublayers import sublayers
 from keras_capsules.ops.dispatch import single_path
-from keras_capsules.runs.decision import Decision
-from keras_capsules.serving.checks import check_scores
+from keras_capsules.serving.checks import check_outputs
+from keras_capsules.serving.saved_model import write_signatures
 from keras_capsules.serving.servable import Servable
-from keras_capsules.serving.signatures import call, input_spec
 
 _ONNX_OPSET = 17
 
 
 def write_litert(servable: Servable, folder: Path) -> None:
     runtime = import_extra("ai_edge_litert.interpreter", "litert", "Checking a LiteRT export")
-    model, spec = _prepared(servable.model, "litert")
-    archive = keras.export.ExportArchive()
-    with tempfile.TemporaryDirectory() as scratch, single_path():
-        archive.add_endpoint("serving_default", _scorer(model), [spec])
-        archive.write_out(scratch, verbose=False)
+    with _converting(servable, "LiteRT"), tempfile.TemporaryDirectory() as scratch:
+        write_signatures(servable.model, {"serving_default": servable.plain}, Path(scratch))
         # Its default is built-in ops alone, where Keras's own export allows TensorFlow's too.
-        converter = tf.lite.TFLiteConverter.from_saved_model(scratch)
-        file = _write(
-            folder / "model.tflite", _converted(converter.convert, "LiteRT"), servable.decision
-        )
-        run = runtime.Interpreter(str(file)).get_signature_runner()
-        check_scores(model, lambda x: [run(**{spec.name: x.numpy()})["scores"]])
+        content = tf.lite.TFLiteConverter.from_saved_model(scratch).convert()
+        run = runtime.Interpreter(model_content=content).get_signature_runner()
+        _check_and_write(servable, run, content, folder / "model.tflite")
 
 
 def write_onnx(servable: Servable, folder: Path) -> None:
     tf2onnx = import_extra("tf2onnx", "onnx", "Exporting to ONNX")
     runtime = import_extra("onnxruntime", "onnx", "Checking an ONNX export")
-    model, spec = _prepared(servable.model, "onnx")
-
-    def convert() -> Any:
-        function = tf.function(_scorer(model), autograph=False)
-        with single_path():
-            proto, _ = tf2onnx.convert.from_function(function, [spec], opset=_ONNX_OPSET)
-        _inline_captures(proto, function.get_concrete_function(spec))
-        content = proto.SerializeToString()
-        return content, runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-
-    content, session = _converted(convert, "ONNX")
-    _write(folder / "model.onnx", content, servable.decision)
-    check_scores(model, lambda x: session.run(["scores"], {spec.name: x.numpy()}))
-
-
-def _prepared(model: keras.Model, format: str) -> tuple[keras.Model, tf.TensorSpec]:
-    spec = input_spec(model)
-    if spec.dtype == tf.string:
-        raise InputError(
-            f"The {format} format lacks the string ops of a text model. Export a SavedModel."
+    function, specs = tf.function(servable.plain.function, autograph=False), servable.plain.specs
+    with _converting(servable, "ONNX"):
+        proto, _ = tf2onnx.convert.from_function(
+            function, specs, opset=_ONNX_OPSET, custom_op_handlers={"Erfc": (_convert_erfc, [])}
         )
-    return _in_float32(model), spec
+        _inline_captures(proto, function.get_concrete_function(*specs))
+        content = proto.SerializeToString()
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        names = [output.name for output in session.get_outputs()]
+
+        def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+            return dict(zip(names, session.run(names, inputs), strict=True))
+
+        _check_and_write(servable, run, content, folder / "model.onnx")
 
 
-def _in_float32(model: keras.Model) -> keras.Model:
-    """These runtimes lack most half-precision ops. The weights are float32 already."""
-    if all(layer.compute_dtype == "float32" for layer in sublayers(model)):
-        return model
-    config = keras.tree.map_structure(
-        lambda x: "float32" if isinstance(x, str) and x.startswith("mixed_") else x,
-        model.get_config(),
-    )
-    twin = type(model).from_config(config)
-    twin.set_weights(model.get_weights())
-    for layer in sublayers(twin):
-        if isinstance(layer, keras.layers.Normalization):
-            layer.finalize_state()
-    return twin
-
-
-def _scorer(model: keras.Model) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
-    return lambda inputs: {"scores": call(model, inputs)}
+def _convert_erfc(graph: Any, node: Any, name: str, _: Any) -> None:
+    """An exact GELU needs erfc, which ONNX lacks. It is 1 - erf."""
+    erf = graph.make_node("Erf", node.input).output[0]
+    one = graph.make_const(f"{name}/one", np.float32(1)).output[0]
+    node.type = "Sub"
+    graph.replace_inputs(node, [one, erf])
 
 
 def _inline_captures(proto: Any, function: Any) -> None:
@@ -93,10 +66,14 @@ def _inline_captures(proto: Any, function: Any) -> None:
         proto.graph.initializer.append(value)
 
 
-def _converted(convert: Callable[[], Any], format: str) -> Any:
+@contextmanager
+def _converting(servable: Servable, format: str) -> Iterator[None]:
+    if any(spec.dtype == tf.string for spec in servable.plain.specs):
+        raise InputError(f"{format} lacks the string ops of a text model. Export a SavedModel.")
     try:
-        return convert()
-    except OSError:
+        with single_path():
+            yield
+    except (OSError, InputError):
         raise  # A full disk is no fault of the model.
     except Exception as error:  # The converters and runtimes share no narrower class.
         raise InputError(
@@ -105,8 +82,11 @@ def _converted(convert: Callable[[], Any], format: str) -> Any:
         ) from error
 
 
-def _write(file: Path, content: bytes, decision: Decision) -> Path:
-    file.parent.mkdir()
-    file.write_bytes(content)
-    decision.write(file.parent)
-    return file
+def _check_and_write(servable: Servable, run: Callable[..., Any], content: bytes, to: Path) -> None:
+    def exported(**inputs: tf.Tensor) -> Any:
+        return run(**{name: x.numpy() for name, x in inputs.items()})
+
+    check_outputs(servable.model, servable.plain.trials, exported)
+    to.parent.mkdir()
+    to.write_bytes(content)
+    servable.write_assets(to.parent)

@@ -1,25 +1,24 @@
 """`kc.export`: numbered versions, in TF Serving's layout."""
 
-import errno
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import keras
-import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_choice, check_integer
-from keras_capsules._files import naming_failure
-from keras_capsules.modalities import modality_of
+from keras_capsules._files import naming_failure, staging
+from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
-from keras_capsules.runs.decision import decision_for
 from keras_capsules.runs.run import Run
+from keras_capsules.serving.classifier import is_classifier, servable_classifier
 from keras_capsules.serving.converted import write_litert, write_onnx
-from keras_capsules.serving.model_list import list_model
+from keras_capsules.serving.model_list import list_model, with_model
+from keras_capsules.serving.portable import in_float32, plain_convolutions
 from keras_capsules.serving.saved_model import write_saved_model
-from keras_capsules.serving.servable import Servable
+from keras_capsules.serving.servable import Servable, servable_model
 
 # Each format's writer, and the file by which a version in that format is known.
 _FORMATS = {
@@ -27,7 +26,6 @@ _FORMATS = {
     "litert": (write_litert, "model.tflite"),
     "onnx": (write_onnx, "model.onnx"),
 }
-_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 _ADVICE = "Earlier versions are intact. Free some space or mend the cause, and export again."
 
 
@@ -35,68 +33,83 @@ def export(
     run_or_model: Run | keras.Model | str | os.PathLike[str],
     to: str | os.PathLike[str],
     *,
+    example: Any = None,
     class_names: Sequence[str] | None = None,
     thresholds: Sequence[float] | None = None,
     version: int | None = None,
     format: str = "saved_model",
+    model_list: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Writes a version of the model that runs without this package, and returns `to/VERSION`.
 
-    The version appears only once it has been reloaded and has given the model's scores. A
-    SavedModel's `serving_default` takes `image` (0..255), `signal` or `text`, and returns `scores`
-    and `label`, the best class's name, with `confidence` and `unfamiliar` if the run is calibrated.
-    `capsules` and `encoded_image` are further signatures.
+    The version appears only once it has been reloaded and has given the model's outputs. It takes
+    and returns tensors under their Keras names. Unnamed ones are `input` and `output`, or
+    `output_0` and so on.
+
+    A classifier takes `image` (0..255), `signal` or `text`, and returns `scores` and `label`, the
+    best class's name, with `confidence` and `unfamiliar` if the run is calibrated. Beside
+    `serving_default`, it may have the signatures `capsules` and `encoded_image`.
 
     Args:
-        run_or_model: A run, a run folder, or a Keras model from raw inputs to scores.
-        to: The model's folder, TF Serving's `model_base_path`. A SavedModel is also added to the
-            server's list, `models.config`, in the folder above.
-        class_names: In the order of the scores. The default is the run's, or `"0"`, `"1"`, ...
-        thresholds: For multi-label models, the score above which each class is in the further
+        run_or_model: A run, a run folder, or a functional or sequential Keras model.
+        to: The model's folder, TF Serving's `model_base_path`.
+        example: A batch of inputs for the check and the warm-up, if made-up ones will not do. A
+            SavedModel keeps its first 16 rows in the warm-up file.
+        class_names: In the order of the scores. They make any model with one row of scores a
+            classifier. A classifier's default is its run's, or `"0"`, `"1"`, ...
+        thresholds: For multi-label classifiers, the score above which each class is in the further
             output `labels`. The default is the run's.
         version: The default is one above the highest so far. A version is never overwritten.
-        format: `"saved_model"` or, for images and signals, `"litert"` or `"onnx"`.
+        format: `"saved_model"` or, for models that take no strings, `"litert"` or `"onnx"`.
+        model_list: A file for TF Serving's `--model_config_file`, to add the model to.
     """
     if keras.config.backend() != "tensorflow":
         raise InputError("kc.export needs the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
     write, _ = _FORMATS[check_choice("format", format, _FORMATS)]
     source = Run(run_or_model) if isinstance(run_or_model, str | os.PathLike) else run_or_model
-    if isinstance(source, Run):
-        model, modality = source.model, source._modality
-        class_names = source.class_names if class_names is None else class_names
-        thresholds = source.thresholds if thresholds is None else thresholds
-        decision = decision_for(model, class_names, thresholds)
-        decision = decision.with_calibration_of(source._decision)
-    else:
-        model = classifier_of(source)
-        modality, decision = modality_of(model), decision_for(model, class_names, thresholds)
-    servable = Servable(model, decision, modality)
-    base = Path(to).expanduser()
-    _version_folder(base, version, format)  # Refuses before the slow part.
+    model = classifier_of(source.model if isinstance(source, Run) else source)
+    if not is_functional(model):
+        raise InputError(
+            "An export needs a model that starts with `keras.Input`. Wrap a subclassed model, or a "
+            "run's `model`: `x = keras.Input(shape)`, then `keras.Model(x, model(x))`. "
+            f"Received: {model!r}"
+        )
+    base, listing = Path(to).expanduser(), model_list and Path(model_list).expanduser()
+    # These refuse before the slow part.
+    _version_folder(base, version, format)
+    if listing and write is not write_saved_model:
+        raise InputError(f"TF Serving does not read the {format} format. Leave out `model_list`.")
+    if listing:
+        with_model(listing, base)
 
-    with ExitStack() as stack:
-        with naming_failure(base, _ADVICE), _raising_os_errors():
+    with in_float32(model), ExitStack() as stack:
+        servable = _servable(source, model, example, class_names, thresholds)
+        with naming_failure(base, _ADVICE), plain_convolutions(model):
             base.mkdir(parents=True, exist_ok=True)
             # The server loads any folder with an integer name at once, so it gets that name last.
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=base))
-            write(servable, partial := Path(scratch) / "model")
+            write(servable, partial := stack.enter_context(staging(base)) / "model")
         # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
         folder = partial.rename(_version_folder(base, version, format))
-    if write is write_saved_model:
-        list_model(base)
+    if listing:
+        list_model(listing, base)
     return folder
 
 
-@contextmanager
-def _raising_os_errors() -> Iterator[None]:
-    """TensorFlow reports a failed write in classes of its own, ending with the system's words."""
-    try:
-        yield
-    except tf.errors.OpError as error:
-        for code in _WRITE_ERRORS:
-            if os.strerror(code) in error.message:
-                raise OSError(code, os.strerror(code)) from None
-        raise
+def _servable(
+    source: Run | keras.Model,
+    model: keras.Model,
+    example: Any,
+    class_names: Sequence[str] | None,
+    thresholds: Sequence[float] | None,
+) -> Servable:
+    given = model, example, class_names, thresholds
+    if isinstance(source, Run) and source.class_names is not None:
+        return servable_classifier(*given, source._decision, source._modality)
+    if class_names is not None or (not isinstance(source, Run) and is_classifier(model)):
+        return servable_classifier(*given)
+    if thresholds is not None:
+        raise InputError("`thresholds` are for a classifier. If this is one, pass `class_names`.")
+    return servable_model(model, example)
 
 
 def _version_folder(base: Path, version: int | None, format: str) -> Path:

@@ -1,52 +1,56 @@
 """The SavedModel format, for TF Serving."""
 
+import errno
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import keras
 import tensorflow as tf
 
-from keras_capsules.serving.checks import (
-    BATCH_SIZES,
-    check_portable,
-    check_scores,
-    lookup_layers,
-    on_cpu,
-)
-from keras_capsules.serving.servable import Servable
-from keras_capsules.serving.signatures import Signature, signatures_of, trial_inputs
+from keras_capsules._sublayers import sublayers
+from keras_capsules.serving.checks import check_outputs, check_portable
+from keras_capsules.serving.servable import Servable, Signature
+from keras_capsules.serving.trials import on_cpu
 from keras_capsules.serving.warmup import write_warmup
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 def write_saved_model(servable: Servable, folder: Path) -> None:
-    model, signatures = servable.model, signatures_of(servable)
-    archive = keras.export.ExportArchive()
-    # Weights are found by tracing, but lookup tables are not. Tracking the whole model would
-    # store each weight twice on Keras 3.15.
-    for layer in lookup_layers(model):
-        archive.track(layer)
-    for name, signature in signatures.items():
-        endpoint = archive.add_endpoint(name, signature.function, [signature.spec])
-        check_portable(endpoint.get_concrete_function())
-    archive.write_out(str(folder), verbose=False)
+    write_signatures(servable.model, servable.signatures, folder)
     (extra := folder / "assets.extra").mkdir()
-    servable.decision.write(extra)
-    write_warmup(extra, _requests(signatures, model))
-
+    servable.write_assets(extra)
+    with _raising_os_errors():
+        write_warmup(extra, servable.signatures)
     with on_cpu():
         loaded = tf.saved_model.load(str(folder))
-
-    def scores(inputs: tf.Tensor) -> Iterator[tf.Tensor]:
-        for name, signature in signatures.items():
-            request = {signature.spec.name: signature.encode(inputs)}
-            yield loaded.signatures[name](**request)["scores"]
-
-    check_scores(model, scores)
+    for name, signature in servable.signatures.items():
+        check_outputs(servable.model, signature.trials, loaded.signatures[name])
 
 
-def _requests(
-    signatures: dict[str, Signature], model: keras.Model
-) -> Iterator[tuple[str, str, tf.Tensor]]:
+def write_signatures(model: keras.Model, signatures: dict[str, Signature], folder: Path) -> None:
+    archive = keras.export.ExportArchive()
+    # Weights are found by tracing, but lookup tables are not. Tracking a layer with weights would
+    # store each twice on Keras 3.15.
+    for layer in sublayers(model):
+        if layer.built and not layer.variables:
+            archive.track(layer)
     for name, signature in signatures.items():
-        for count in BATCH_SIZES:
-            yield name, signature.spec.name, signature.encode(trial_inputs(model, count))
+        endpoint = archive.add_endpoint(name, signature.function, signature.specs)
+        check_portable(endpoint.get_concrete_function())
+    with _raising_os_errors():
+        archive.write_out(str(folder), verbose=False)
+
+
+@contextmanager
+def _raising_os_errors() -> Iterator[None]:
+    """TensorFlow reports a failed write in classes of its own, ending with the system's words."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        for code in _WRITE_ERRORS:
+            if os.strerror(code) in error.message:
+                raise OSError(code, os.strerror(code)) from None
+        raise

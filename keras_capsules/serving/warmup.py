@@ -4,23 +4,25 @@ Their messages are defined in tensorflow-serving-api, which pins TensorFlow's ve
 few fields that writing them here spares users that package.
 """
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import tensorflow as tf
+
+from keras_capsules.serving.servable import Signature
 
 # Field numbers, from prediction_log.proto, predict.proto and model.proto.
 _PREDICT_LOG, _REQUEST, _MODEL_SPEC, _SIGNATURE_NAME, _INPUTS, _KEY, _VALUE = 6, 1, 1, 3, 2, 1, 2
 
 
-def write_warmup(folder: Path, requests: Iterable[tuple[str, str, tf.Tensor]]) -> None:
-    """Each request is (signature, input's name, input)."""
+def write_warmup(folder: Path, signatures: dict[str, Signature]) -> None:
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
-        for signature, name, inputs in requests:
-            tensor = tf.make_tensor_proto(inputs.numpy(), inputs.dtype).SerializeToString()
-            request = _field(_MODEL_SPEC, _field(_SIGNATURE_NAME, signature.encode()))
-            request += _field(_INPUTS, _field(_KEY, name.encode()) + _field(_VALUE, tensor))
-            writer.write(_field(_PREDICT_LOG, _field(_REQUEST, request)))
+        for name, signature in signatures.items():
+            for inputs, _ in signature.trials:
+                request = _field(_MODEL_SPEC, _field(_SIGNATURE_NAME, name.encode()))
+                for key, x in inputs.items():
+                    tensor = tf.make_tensor_proto(x.numpy(), x.dtype).SerializeToString()
+                    request += _field(_INPUTS, _field(_KEY, key.encode()) + _field(_VALUE, tensor))
+                writer.write(_field(_PREDICT_LOG, _field(_REQUEST, request)))
 
 
 def _field(number: int, content: bytes) -> bytes:

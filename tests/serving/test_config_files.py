@@ -2,10 +2,12 @@
 
 import re
 
+import keras
 import pytest
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
+import keras_capsules as kc
 from keras_capsules.serving.model_list import list_model
 from support import ROOT
 
@@ -21,16 +23,21 @@ def listed(text):
 
 def test_the_list_is_the_one_that_the_docs_show(tmp_path):
     for name in ("clothes", "questions", "clothes"):
-        list_model(tmp_path / name)
+        list_model(tmp_path / "models.config", tmp_path / name)
     assert (tmp_path / "models.config").read_text() == MODELS
     assert listed(MODELS) == [("clothes", "/models/clothes"), ("questions", "/models/questions")]
 
 
-def test_an_export_lists_itself(image_run, exported):
-    folder = exported(image_run).parent
-    assert (folder.name, f"/models/{folder.name}") in listed(
-        (folder.parent / "models.config").read_text()
-    )
+def small_classifier():
+    layers = [keras.Input((2, 1)), keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+    return keras.Sequential(layers)
+
+
+def test_an_export_writes_nothing_outside_its_folder_unasked(tmp_path):
+    kc.export(small_classifier(), tmp_path / "a")
+    assert [entry.name for entry in tmp_path.iterdir()] == ["a"]
+    kc.export(small_classifier(), tmp_path / "b", model_list=(file := tmp_path / "new" / "list"))
+    assert listed(file.read_text()) == [("b", "/models/b")]
 
 
 def test_what_the_user_wrote_stays(tmp_path):
@@ -41,13 +48,18 @@ model_config_list: { config { name: 'a' base_path: "/x}" model_platform: "tensor
     (file := tmp_path / "models.config").write_text(own)
     odd = 'é "\\'
     for name in ("a", "b", odd, odd):
-        list_model(tmp_path / name)
+        list_model(file, tmp_path / name)
     assert listed(file.read_text()) == [("a", "/x}"), ("b", "/models/b"), (odd, f"/models/{odd}")]
     assert re.sub(r"  config .*\n", "", file.read_text()) == own
 
-    file.write_text("Something else")
-    with pytest.warns(UserWarning, match="add it to .* yourself"):
-        list_model(tmp_path / "c")
+
+def test_a_list_that_cannot_take_the_model_is_refused_first(tmp_path):
+    (file := tmp_path / "notes").write_text("Something else")
+    with pytest.raises(kc.InputError, match="not one `model_config_list"):
+        kc.export(small_classifier(), tmp_path / "a", model_list=file)
+    with pytest.raises(kc.InputError, match="does not read the onnx format"):
+        kc.export(small_classifier(), tmp_path / "a", model_list=tmp_path / "new", format="onnx")
+    assert list(tmp_path.iterdir()) == [file]
     assert file.read_text() == "Something else"
 
 

@@ -1,0 +1,97 @@
+"""All that an export knows of classes: which models have them, and their signatures."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules.layers import CapsuleLength
+from keras_capsules.modalities import modality_of
+from keras_capsules.modalities.base import Encoding, Modality
+from keras_capsules.models.endpoints import is_functional
+from keras_capsules.models.parts import classifier_of
+from keras_capsules.runs.decision import Decision, decision_for
+from keras_capsules.runs.traits import with_traits
+from keras_capsules.serving.servable import Servable, Signature, call, input_specs
+from keras_capsules.serving.trials import Tensors, Trial, trials_of
+
+
+def is_classifier(model: keras.Model) -> bool:
+    """Whether it plainly scores an image, a signal or a text for each of several classes."""
+    shape = model.outputs[0].shape
+    has_row = len(model.outputs) == 1 and len(shape) == 2 and (shape[1] or 0) > 1
+    return has_row and _modality_if_any(model) is not None and _ends_in_scores(model)
+
+
+def servable_classifier(
+    model: keras.Model,
+    example: Any,
+    class_names: Sequence[str] | None,
+    thresholds: Sequence[float] | None,
+    stored: Decision | None = None,
+    modality: Modality | None = None,
+) -> Servable:
+    """A run gives its `stored` decision, and its `modality`, which reads files as training did."""
+    if stored:
+        class_names = stored.class_names if class_names is None else class_names
+        thresholds = stored.thresholds if thresholds is None else thresholds
+    decision = decision_for(model, class_names, thresholds)
+    decision = decision.with_calibration_of(stored) if stored else decision
+    modality = modality or _modality_if_any(model)
+    specs = [modality.input_spec(model)] if modality else input_specs(model)
+    described = with_traits(model) if len(specs) == 1 else None
+
+    def scores(*inputs: tf.Tensor) -> Tensors:
+        return {"scores": tf.cast(keras.tree.flatten(call(model, *inputs))[0], tf.float32)}
+
+    @tf.function(input_signature=specs, autograph=False)  # One trace serves every signature.
+    def run(*inputs: tf.Tensor) -> Tensors:
+        traits = call(described, *inputs) if described else scores(*inputs)
+        capsules = {name: tf.cast(traits[name], tf.float32) for name in {"capsules"} & {*traits}}
+        return decision.answer(traits) | capsules
+
+    def classify(*inputs: tf.Tensor) -> Tensors:
+        return {name: value for name, value in run(*inputs).items() if name != "capsules"}
+
+    draw = modality and partial(modality.trial_inputs, model)
+    trials = trials_of(model, scores, specs, example, draw)
+
+    def taking(encoding: Encoding) -> Signature:
+        # An encoding may round a user's example, but it holds the made-up inputs exactly.
+        exact = trials if example is None else trials_of(model, scores, specs, None, draw)
+        encoded = [
+            Trial({encoding.spec.name: encoding.encode(*inputs.values())}, outputs)
+            for inputs, outputs in exact
+        ]
+        return Signature(lambda x: classify(encoding.decode(x)), [encoding.spec], encoded)
+
+    signatures = {"serving_default": Signature(classify, specs, trials)}
+    if described and "capsules" in described.output:
+        signatures["capsules"] = Signature(lambda x: run(x), specs, trials)
+    if modality:
+        signatures |= {name: taking(each) for name, each in modality.encodings(model).items()}
+    return Servable(model, Signature(scores, specs, trials), signatures, decision.write)
+
+
+def _modality_if_any(model: keras.Model) -> Modality | None:
+    try:
+        return modality_of(model)
+    except InputError:
+        return None
+
+
+def _ends_in_scores(last: keras.Operation) -> bool:
+    last = classifier_of(last)
+    if isinstance(last, keras.Sequential):
+        return _ends_in_scores(last.layers[-1])
+    if is_functional(last):
+        final = last.operations[-1]
+        if isinstance(final, keras.layers.Average):
+            return all(_ends_in_scores(keras.Model(last.input, x)) for x in final.input)
+        return _ends_in_scores(final)
+    # The operations that `keras.ops` adds to a model have no public classes.
+    name = getattr(getattr(last, "activation", None), "__name__", type(last).__name__)
+    return isinstance(last, CapsuleLength) or name.lower() in ("softmax", "sigmoid")

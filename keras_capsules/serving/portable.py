@@ -1,0 +1,63 @@
+"""Making a model's layers, for a while, compute in ways that any runtime can follow.
+
+For grouped and channels-first convolutions, and for a mean in float16, Keras demands XLA. TF
+Serving has that switched off, and would not start.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_capsules._sublayers import sublayers
+from keras_capsules._types import Tensor
+
+_CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
+
+
+@contextmanager
+def in_float32(model: keras.Model) -> Iterator[None]:
+    """Under mixed precision the weights are float32 already."""
+    with ExitStack() as stack:
+        for layer in (model, *sublayers(model)):
+            if layer.dtype_policy.name.startswith("mixed_"):
+                stack.callback(_set_policy, layer, layer.dtype_policy)
+                _set_policy(layer, "float32")
+        yield
+
+
+def _set_policy(layer: keras.Layer, policy: Any) -> None:
+    layer.dtype_policy = policy
+    if isinstance(layer, keras.layers.Normalization):
+        layer.finalize_state()
+
+
+@contextmanager
+def plain_convolutions(model: keras.Model) -> Iterator[None]:
+    with ExitStack() as stack:
+        for layer in sublayers(model):
+            is_stock = type(layer) in _CONVOLUTIONS
+            if is_stock and (layer.groups > 1 or layer.data_format == "channels_first"):
+                layer.call = partial(_convolve, layer)
+                stack.callback(delattr, layer, "call")
+        yield
+
+
+def _convolve(layer: Any, inputs: Tensor) -> Tensor:
+    """What the layer computes, with the channels last and each group apart."""
+    axis = 1 if layer.data_format == "channels_first" else -1
+    x, kernel, padding = ops.moveaxis(inputs, axis, -1), layer.kernel, layer.padding
+    if padding == "causal":
+        reach = layer.dilation_rate[0] * (layer.kernel_size[0] - 1)
+        x, padding = ops.pad(x, [[0, 0], [reach, 0], [0, 0]]), "valid"
+    options = layer.strides, padding, "channels_last", layer.dilation_rate
+    if layer.groups == x.shape[-1] and layer.rank < 3 and len(set(layer.strides)) == 1:
+        kernel = ops.reshape(kernel, (*layer.kernel_size, layer.groups, -1))
+        y = ops.depthwise_conv(x, kernel, *options)
+    else:
+        parts = zip(*(ops.split(each, layer.groups, -1) for each in (x, kernel)), strict=True)
+        y = ops.concatenate([ops.conv(*part, *options) for part in parts], -1)
+    return layer.activation(ops.moveaxis(y + layer.bias if layer.use_bias else y, -1, axis))

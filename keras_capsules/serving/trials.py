@@ -1,0 +1,114 @@
+"""Requests with the model's own answers, by which an export is checked and a server warmed up."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules.models.endpoints import nested_inputs
+
+Tensors = dict[str, tf.Tensor]
+Specs = list[tf.TensorSpec]
+
+# A graph may take another path for a lone request than for a batch.
+_BATCH_SIZES = (1, 16)
+# Tried in turn for a size that the model leaves open.
+_OPEN_SIZES = (32, 4)
+_TEXTS = np.array(["What is this?", "a good film", "Été 2020"], object)
+_FAILURES = (ValueError, TypeError, LookupError, tf.errors.OpError)
+
+
+class Trial(NamedTuple):
+    inputs: Tensors
+    outputs: Tensors
+
+
+def on_cpu() -> Any:
+    """A recent GPU multiplies in TF32, whose errors of 1e-3 would fail a good export."""
+    return tf.device("CPU:0")
+
+
+def fitted(x: tf.Tensor, shape: Sequence[int | None]) -> tf.Tensor:
+    """Adds or drops a last axis of size 1, as Keras does in training."""
+    if len(x.shape) == len(shape) - 1 and shape[-1] == 1:
+        return x[..., None]
+    return x[..., 0] if len(x.shape) == len(shape) + 1 and x.shape[-1] == 1 else x
+
+
+def trials_of(
+    model: keras.Model,
+    function: Callable[..., Tensors],
+    specs: Specs,
+    example: Any,
+    draw: Callable[[int], tf.Tensor] | None = None,
+) -> list[Trial]:
+    """From `example`, or else from `draw(count)` for a lone input, or else from made-up inputs."""
+    sources: list[Callable[[], list[tf.Tensor]]]
+    if example is not None:
+        given = _read_example(model, specs, example)
+        sources, advice = [lambda: given], "Check `example`, and that the model has trained well."
+    else:
+        sources = [partial(_made_up, specs, size) for size in _OPEN_SIZES]
+        sources = [lambda: [draw(_BATCH_SIZES[-1])]] if draw else sources
+        advice = "They were made up, so pass a batch of real ones as `example`."
+    for source in sources:
+        try:
+            with on_cpu():
+                batch = {spec.name: x for spec, x in zip(specs, source(), strict=True)}
+                return [_trial(function, batch, count) for count in _BATCH_SIZES]
+        except _FAILURES as error:
+            failure = error
+    raise InputError(
+        f"The model failed on the inputs that check an export. {advice} The cause: {failure}"
+    ) from failure
+
+
+def _trial(function: Callable[..., Tensors], batch: Tensors, count: int) -> Trial:
+    inputs = {name: x[:count] for name, x in batch.items()}
+    outputs = function(*inputs.values())
+    for name, y in outputs.items():
+        if y.dtype.is_floating and not np.isfinite(y).all():
+            raise ValueError(f"`{name}` is not finite. If it is so for real inputs, retrain.")
+    return Trial(inputs, outputs)
+
+
+def _made_up(specs: Specs, open_size: int) -> list[tf.Tensor]:
+    rng, found = np.random.default_rng(0), []
+    for spec in specs:
+        shape = [_BATCH_SIZES[-1], *(size or open_size for size in spec.shape[1:])]
+        if spec.dtype == tf.string:
+            values = rng.choice(_TEXTS, shape)
+        elif spec.dtype.is_floating:
+            values = rng.random(shape)
+        else:
+            # Ones, padded with zeros, are valid as token ids, as labels and as a mask.
+            size = math.prod(shape[1:])
+            values = np.arange(size) <= rng.integers(0, size, (shape[0], 1))
+        found.append(tf.cast(values.reshape(shape), spec.dtype))
+    return found
+
+
+def _read_example(model: keras.Model, specs: Specs, example: Any) -> list[tf.Tensor]:
+    """It is nested as the model's inputs are, or is a mapping from their names."""
+    is_named = isinstance(example, Mapping) and all(spec.name in example for spec in specs)
+    found, paths = [], keras.tree.flatten_with_path(nested_inputs(model))
+    for spec, (path, _) in zip(specs, paths, strict=True):
+        try:
+            value = example
+            for key in [spec.name] if is_named else path:
+                value = value[key] if isinstance(value, Mapping | list | tuple) else value
+            x = fitted(tf.cast(np.asarray(value), spec.dtype), spec.shape)
+            if not spec.is_compatible_with(x) or not len(x):
+                raise ValueError(f"its shape is {x.shape}")
+        except _FAILURES as error:
+            raise InputError(
+                "`example` must be one batch of the model's inputs, without targets, in which "
+                f"`{spec.name}` is {spec.dtype.name} of shape {spec.shape}. The cause: {error!r}"
+            ) from None
+        found.append(x)
+    return found
