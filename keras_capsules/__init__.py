@@ -10,12 +10,12 @@ from keras_capsules._version import __version__
 
 if TYPE_CHECKING:
     from keras_capsules import data, reports, tuning
-    from keras_capsules.reports.page import explain
     from keras_capsules.api.run import Run, data_options, load_run
-    from keras_capsules.serving.export import export
-    from keras_capsules.training.distribute.strategies import make_strategy
     from keras_capsules.api.train import train
+    from keras_capsules.reports.page import explain
+    from keras_capsules.serving.export import export
     from keras_capsules.tasks.classification.rivals import tf_idf_scores
+    from keras_capsules.training.distribute.strategies import make_strategy
     from keras_capsules.tuning.tune import tune
 
 __all__ = [

@@ -129,7 +129,7 @@ def _check_backbone(name: str, backbone: Any) -> str:
     if not isinstance(backbone, str | os.PathLike) or not os.fspath(backbone):
         raise InputError(
             f"`{name}` must be a name or a folder. For a Keras model, pass `model=kc.models."
-            f'backbone_capsnet(base, classes)`. Received: {name}={backbone!r}'
+            f"backbone_capsnet(base, classes)`. Received: {name}={backbone!r}"
         )
     folder = Path(backbone).expanduser()
     return str(folder.absolute()) if folder.is_dir() else os.fspath(backbone)

@@ -133,7 +133,9 @@ LOADING: Group = {
 
 _SETTINGS: Group = {
     # A switch that is named here has no --no- form.
-    name: _flag(o.flag, o.help, *[f"--{name.replace('_', '-')}"] * (o.flag is bool), metavar=o.metavar)
+    name: _flag(
+        o.flag, o.help, *[f"--{name.replace('_', '-')}"] * (o.flag is bool), metavar=o.metavar
+    )
     for name, o in OPTIONS.items()
     if o.flag
 }

@@ -131,7 +131,10 @@ def compare(args: argparse.Namespace) -> None:
     shown = {"Labels": masks[-1]}
     for name in args.models:
         keras.utils.set_random_seed(args.seed)
-        data, model = batches(images, masks, args.seed), compiled(name, args.epochs * STEPS_AN_EPOCH)
+        data, model = (
+            batches(images, masks, args.seed),
+            compiled(name, args.epochs * STEPS_AN_EPOCH),
+        )
         options = {"epochs": args.epochs, "monitor": "iou", "seed": args.seed}
         run = kc.train(data, out / name, model=model, resume=True, **options)
         figures = harness.cost_of(run)

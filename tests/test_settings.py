@@ -34,7 +34,10 @@ def test_train_takes_and_explains_each_option():
 
 def test_the_command_line_has_a_flag_for_each_option():
     own = {name for name in OPTIONS if OPTIONS[name].searched} | {"start_from"}
-    assert (flags.TRAIN_ONLY.keys(), flags.TRAINING.keys()) == (own, OPTIONS.keys() - own - {"mode"})
+    assert (flags.TRAIN_ONLY.keys(), flags.TRAINING.keys()) == (
+        own,
+        OPTIONS.keys() - own - {"mode"},
+    )
     assert flags.LOADING.keys() - {"no_groups"} == keywords(kc.data.load).keys() - {"class_names"}
 
 

@@ -106,7 +106,11 @@ class Run:
             min_confidence: As in `predict`.
             **options: `text_column`, `header`, `encoding` or `data_dir`, as in `kc.data.load`.
         """
-        return classifier_in(self, "Answering rows").answering(source, min_confidence, options).records()
+        return (
+            classifier_in(self, "Answering rows")
+            .answering(source, min_confidence, options)
+            .records()
+        )
 
     def predict_table(
         self,

@@ -78,8 +78,8 @@ def train(
     from the run.
 
     Args:
-        data: What `kc.data.load` returned, for a classifier. Or what `kc.data.from_batches` did, for
-            any compiled `model`, with no other settings than `epochs`, `monitor`, `mode` and
+        data: What `kc.data.load` returned, for a classifier. Or what `kc.data.from_batches` did,
+            for any compiled `model`, with no other settings than `epochs`, `monitor`, `mode` and
             `patience`.
         out: The run folder.
         {options}

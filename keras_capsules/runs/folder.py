@@ -42,7 +42,11 @@ class RunFolder:
         self.model_file = path / "model.keras"
         self.history_file = path / "history.csv"
         self.record_file = path / "run.json"
-        self.weight_files = (self.checkpoint_file, *map(path.joinpath, _TASK_FILES), self.model_file)
+        self.weight_files = (
+            self.checkpoint_file,
+            *map(path.joinpath, _TASK_FILES),
+            self.model_file,
+        )
         self.files = (*self.weight_files, self.history_file, self.record_file)
         # What a task computes from the data. It could give the data away, so it goes at the end.
         self.cache = path / "backbone-features"

@@ -59,7 +59,9 @@ class CustomRun(StoredRun):
 class CustomStage(Stage):
     def __init__(self, model: keras.Model, data: Batches, epochs: int, strategy: Strategy) -> None:
         self.model, self.data, self.epochs = model, data, range(epochs)
-        self._validate = data.validation is not None and evaluation(model, data.validation, strategy)
+        self._validate = data.validation is not None and evaluation(
+            model, data.validation, strategy
+        )
         with strategy.scope():
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
@@ -147,7 +149,9 @@ class Custom(Task):
 
     def _score(self, run: CustomRun) -> None:
         record, prefix = run.record, "validation_"
-        validated = {k.removeprefix(prefix): v for k, v in record.metrics.items() if k.startswith(prefix)}
+        validated = {
+            k.removeprefix(prefix): v for k, v in record.metrics.items() if k.startswith(prefix)
+        }
         record.reports |= {"validation": validated} if validated else {}
         if self.data.test is not None:
             record.reports["test"] = run.evaluate(self.data.test, {})
@@ -174,17 +178,24 @@ def _first_logs(model: keras.Model, batches: tf.data.Dataset, role: str) -> dict
                     model(batch[0])
             return _logs(model, batch)
     except (ValueError, TypeError, KeyError, UserWarning, tf.errors.InvalidArgumentError) as error:
-        cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0].split())
+        cause = " ".join(
+            re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0].split()
+        )
         raise InputError(
-            f"The batches of `{role}` do not fit the model. They hold {shapes_of(batches.element_spec)}"
-            f"{_describe(model)}. Yield `(x, y)` in the model's structure. Keras says: {cause[:400]}"
+            f"The batches of `{role}` do not fit the model. They hold "
+            f"{shapes_of(batches.element_spec)}{_describe(model)}. Yield `(x, y)` in the model's "
+            f"structure. Keras says: {cause[:400]}"
         ) from error
 
 
 def _describe(model: keras.Model) -> str:
     if not getattr(model, "inputs", None):
         return ""
-    ends = (model.inputs, model.outputs) if isinstance(model, keras.Sequential) else (model.input, model.output)
+    ends = (
+        (model.inputs, model.outputs)
+        if isinstance(model, keras.Sequential)
+        else (model.input, model.output)
+    )
     return ", and it takes {} and returns {}".format(*map(shapes_of, ends))
 
 
@@ -194,7 +205,9 @@ def _check_twin(model: keras.Model, batch: Any) -> None:
     with keras.StatelessScope():
         outputs = [keras.tree.flatten(each(batch[0])) for each in (model, twin)]
     ours, theirs = _logs(model, batch), _logs(twin, batch)
-    differing = [k for k in ours if not np.isclose(ours[k], theirs.get(k, np.inf), 1e-3, equal_nan=True)]
+    differing = [
+        k for k in ours if not np.isclose(ours[k], theirs.get(k, np.inf), 1e-3, equal_nan=True)
+    ]
     if differing and all(map(np.array_equal, *outputs)):  # Or the model is random.
         raise InputError(
             f"Once saved and loaded, the model gives another {differing[0]}. Give each loss and "

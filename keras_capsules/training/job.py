@@ -55,14 +55,18 @@ class Job:
     def run(self, resume: bool, overwrite: bool = False) -> StoredRun:
         task = self.task
         with strategies.reporting_lost_workers(self.strategy), self._workplace() as folder:
-            values = folder.read_checkpoint() if _is_resuming(self.folder, resume, overwrite) else None
+            values = (
+                folder.read_checkpoint() if _is_resuming(self.folder, resume, overwrite) else None
+            )
             record = self._new_record() if values is None else self._resumed_record(folder)
             self._check_workers_agree(record)
             task.introduce()
             keras.utils.set_random_seed(record.seed)
             model = self._model(folder, record, is_new=values is None)
             cache = self.cache or folder.cache
-            record.status = "finished" if self._fit(model, folder, record, values, cache) else "diverged"
+            record.status = (
+                "finished" if self._fit(model, folder, record, values, cache) else "diverged"
+            )
             run = finished(task, folder, record, cache)
             with folder.updating() as staged:
                 run.write_results(staged)
@@ -119,16 +123,20 @@ class Job:
         """The stored record, perhaps with more epochs. Any other difference is refused."""
         task, path = self.task, self.folder.path
         other_data = InputError(
-            f"Cannot resume {path}: the data or its split differs from the run's. {OTHER_DATA_ADVICE}"
+            f"Cannot resume {path}: the data or its split differs. {OTHER_DATA_ADVICE}"
         )
         if (record := folder.record_to_resume(Record)) is None or record.task != task.name:
             raise other_data
         record = folder.record_to_resume(task.run_type.record_type) or record
-        if record.settings.model == OWN_MODEL and not (record.settings.start_from or task.own_model):
+        if record.settings.model == OWN_MODEL and not (
+            record.settings.start_from or task.own_model
+        ):
             raise InputError(f"{path} has a model of your own. Pass it as `model`.")
         settings = record.settings.with_arguments(task.arguments, record.kind)
         then = record.settings.as_json(record.kind) | {"seed": record.seed}
-        now = settings.as_json(record.kind) | {"seed": record.seed if self.seed is None else self.seed}
+        now = settings.as_json(record.kind) | {
+            "seed": record.seed if self.seed is None else self.seed
+        }
         then["epochs"] = max(then["epochs"], now["epochs"])
         if changes := [f"{k} was {then[k]!r} and is {now[k]!r}" for k in then if then[k] != now[k]]:
             raise InputError(

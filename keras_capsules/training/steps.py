@@ -50,9 +50,7 @@ def prediction_step(
     return tf.function(predict, [spec], autograph=False)
 
 
-def statistics_step(
-    model: keras.Model, spec: Any, strategy: Strategy
-) -> Callable[[Any], None]:
+def statistics_step(model: keras.Model, spec: Any, strategy: Strategy) -> Callable[[Any], None]:
     """A forward pass as in training. It returns nothing, so only the statistics are computed."""
 
     def observe(x: Any) -> None:

@@ -98,7 +98,9 @@ def _resumed_space(stored: SearchRecord, given: Any) -> Any:
     return spans | dict(given or {}) if isinstance(given, Mapping | None) else given
 
 
-def check_same_search(stored: SearchRecord, planned: SearchRecord, kind: str | None, path: Path) -> None:
+def check_same_search(
+    stored: SearchRecord, planned: SearchRecord, kind: str | None, path: Path
+) -> None:
     def identity(search: SearchRecord) -> dict[str, Any]:
         # A hyperparameter's default decides only the first trial, which the state holds.
         space = [{**entry["config"], "default": None} for entry in search.space]

@@ -18,8 +18,8 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.runs.search_record import SearchRecord
 from keras_capsules.runs.stored import StoredRun
-from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.distribute.cluster import wait_for
+from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.job import Job, finished
 from keras_capsules.training.progress import describe_score
 from keras_capsules.tuning import leaderboard, oracles
@@ -35,7 +35,9 @@ class Search:
         self.trials, self.record, self.folder = trials, record, folder
         self.verbose, self.kind = trials.task.verbose, trials.task.describe_data()["kind"]
         self.monitor, self.epochs = record.settings.monitor, record.settings.epochs
-        self.objective = keras_tuner.Objective(f"validation_{self.monitor}", record.settings.direction)
+        self.objective = keras_tuner.Objective(
+            f"validation_{self.monitor}", record.settings.direction
+        )
 
     def run(self, resume: bool) -> StoredRun:
         name, host, port = _parallel_role()

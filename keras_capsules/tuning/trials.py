@@ -39,7 +39,9 @@ class Trials:
             "learning_rate": values["learning_rate"],
             "sizes": hypermodel._space.sizes(values),
         }
-        return replace(self.task, arguments=arguments, builder=lambda: hypermodel._classifier(values))
+        return replace(
+            self.task, arguments=arguments, builder=lambda: hypermodel._classifier(values)
+        )
 
 
 def is_stock(hypermodel: Any, task: Task) -> bool:

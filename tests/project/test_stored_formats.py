@@ -152,7 +152,9 @@ def test_an_earlier_run_is_calibrated_later_and_started_from(tmp_path):
     own = kc.data.load(stripes(90), class_names=STRIPE_NAMES, **kc.data_options(run.path))
     new = kc.data.load(stripes(30, 7))
     for use in (run.calibrate, lambda data: kc.train(data, tmp_path / "new", start_from=run)):
-        with pytest.raises(kc.InputError, match=r"does not record what it was trained on.*--resume"):
+        with pytest.raises(
+            kc.InputError, match=r"does not record what it was trained on.*--resume"
+        ):
             use(new)
     run = kc.train(own, run.path, resume=True)
     with pytest.raises(kc.InputError, match=f"only {len(own.validation)} of these 90"):

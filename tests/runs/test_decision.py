@@ -10,7 +10,9 @@ SCORES = np.array([[0.2, 0.7], [np.nan, 0.9], [0.6, 0.5]], "float32")
 
 
 def test_an_export_gives_no_label_to_scores_that_are_not_finite():
-    answer = Decision(["a", "b"], SeveralLabels(), [0.4, 0.4]).answer({"scores": tf.constant(SCORES)})
+    answer = Decision(["a", "b"], SeveralLabels(), [0.4, 0.4]).answer(
+        {"scores": tf.constant(SCORES)}
+    )
     assert answer["label"].numpy().tolist() == [b"b", b"", b"a"]
     assert answer["labels"].numpy().tolist() == [[b"", b"b"], [b"", b""], [b"a", b"b"]]
 
@@ -24,5 +26,7 @@ def test_predicting_and_evaluating_refuse_them():
 
 def test_any_class_name_comes_back_as_it_was():
     names = ["été \udc80", "nul\0"]
-    answer = Decision(names, SeveralLabels(), [0.4, 0.4]).answer_in_python({"scores": SCORES[[0, 2]]})
+    answer = Decision(names, SeveralLabels(), [0.4, 0.4]).answer_in_python(
+        {"scores": SCORES[[0, 2]]}
+    )
     assert (answer["label"].tolist(), answer["labels"]) == (names[::-1], [names[1:], names])

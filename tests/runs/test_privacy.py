@@ -41,7 +41,9 @@ def test_a_private_row_is_in_no_file_of_a_run_a_search_or_an_export(tmp_path, pr
         # Twice, and once with the wrong label, so that it is a mistake worth showing.
         private = [(PRIVATE, "positif"), (PRIVATE.upper(), "négatif")] * (role == private_split)
         with (tmp_path / f"{role}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=True), *private])
+            csv.writer(file).writerows(
+                [("text", "label"), *zip(texts, labels, strict=True), *private]
+            )
     data = kc.data.load(tmp_path / "train.csv", validation=tmp_path / "validation.csv")
     out = tmp_path / "shared"
     if private_split == "train":

@@ -21,7 +21,9 @@ from support import (
 )
 
 
-def test_a_run_whose_folder_was_overwritten_gives_its_old_answers_or_an_error(calibrated_run, tmp_path):
+def test_a_run_whose_folder_was_overwritten_gives_its_old_answers_or_an_error(
+    calibrated_run, tmp_path
+):
     folder, images = shutil.copytree(calibrated_run.path, tmp_path / "run"), stripes(3)[0]
     used, unused = kc.load_run(folder), kc.load_run(folder)
     before = used.predict(images)
@@ -37,7 +39,11 @@ def test_a_blank_text_gets_no_label_from_a_run_or_its_export(text_run, exported)
     texts = ["", " \u200b\n", "good"]
     assert text_run.predict(texts)["label"].tolist() == ["", "", "positif"]
     for signature in tf.saved_model.load(exported(text_run)).signatures.values():
-        assert signature(text=tf.constant(texts))["label"].numpy().tolist() == [b"", b"", b"positif"]
+        assert signature(text=tf.constant(texts))["label"].numpy().tolist() == [
+            b"",
+            b"",
+            b"positif",
+        ]
 
 
 def test_evaluate_counts_the_rows_that_were_trained_on(image_run, text_run, recwarn):
@@ -78,7 +84,9 @@ def visits(file, sites, seed):
     with file.open("w", newline="") as opened:
         writer = csv.writer(opened)
         writer.writerow([*(f"t{step}" for step in range(16)), "site", "label"])
-        writer.writerows([*x, *row] for x, row in zip(normal(len(rows), 16, seed=seed), rows, strict=True))
+        writer.writerows(
+            [*x, *row] for x, row in zip(normal(len(rows), 16, seed=seed), rows, strict=True)
+        )
     return file
 
 
@@ -101,7 +109,9 @@ def test_a_group_that_a_run_learnt_never_validates_or_calibrates_it(tmp_path):
     assert len(kc.train(kc.data.load(later), run.path, epochs=2, resume=True).history) == 2
 
 
-def test_starting_from_a_run_warns_of_a_lost_class_and_refuses_another_size(calibrated_run, tmp_path):
+def test_starting_from_a_run_warns_of_a_lost_class_and_refuses_another_size(
+    calibrated_run, tmp_path
+):
     images, labels = stripes(60, 3)
     two = images[labels > 0], np.array(STRIPE_NAMES)[labels[labels > 0]]
     options = {"start_from": calibrated_run, "epochs": 1, "verbose": False}
@@ -118,7 +128,9 @@ def test_an_export_of_a_thousand_classes_follows_the_models_size(tmp_path):
     layers = [keras.Input((2, 4)), kc.layers.DynamicRouting(1000, 16, iterations=1)]
     model = keras.Sequential([*layers, kc.layers.CapsuleLength()])
     x, labels = normal(3000, 2, 4), np.arange(3000) % 1000
-    data = kc.data.load((x[:2000], labels[:2000]), validation=(x[2000:2100], labels[2000:2100]), kind="signal")
+    data = kc.data.load(
+        (x[:2000], labels[:2000]), validation=(x[2000:2100], labels[2000:2100]), kind="signal"
+    )
     run = kc.train(data, tmp_path / "run", model=model, epochs=1, batch_size=500, verbose=False)
     version = kc.export(run, tmp_path / "served")
     assert sum(file.stat().st_size for file in version.rglob("*")) < 3e6

@@ -51,7 +51,9 @@ def test_a_frozen_backbone_runs_once_an_example_even_after_resuming(application,
     assert run.evaluate(data) == run.reports["test"]
     assert run.metrics["test_accuracy"] > 0.9
     store = FeatureStore(tmp_path / "backbone-features", run.model, False)
-    assert_close(store.outputs(data.test, "test")["scores"], run.predict(data.test.inputs)["scores"])
+    assert_close(
+        store.outputs(data.test, "test")["scores"], run.predict(data.test.inputs)["scores"]
+    )
     for file in store.folder.glob("*.bin"):
         file.write_bytes(file.read_bytes()[:-4])
     assert kc.train(data, tmp_path, resume=True, **QUIET).reports == run.reports

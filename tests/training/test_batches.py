@@ -25,7 +25,8 @@ case = CASES[name]
 keras.utils.set_random_seed(0)
 data = kc.data.from_batches(*map(case.batches, range(3)))
 kill = at_epoch(2, lambda: os.kill(os.getpid(), signal.SIGKILL))
-kc.train(data, out, model=case.build(), epochs=3, monitor=case.monitor, mode=case.mode, callbacks=[kill])
+options = {"monitor": case.monitor, "mode": case.mode, "callbacks": [kill]}
+kc.train(data, out, model=case.build(), epochs=3, **options)
 """
 
 
@@ -120,12 +121,14 @@ def line_run(made_once):
 @pytest.mark.parametrize(("mode", "epochs", "best"), [("min", 3, 3), ("max", 2, 1)])
 def test_the_mode_chooses_the_epoch_and_patience_follows_it(tmp_path, mode, epochs, best):
     data, logged = kc.data.from_batches(rows(), rows(), rows()), []
-    note = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logged.append(logs["val_gap"]))
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda _, logs: logged.append(logs["val_gap"])
+    )
     options = {"epochs": 3, "monitor": "val_gap", "mode": mode, "patience": 1, "callbacks": [note]}
     run = kc.train(data, tmp_path, model=line(metrics=[gap]), **options)
     assert (len(run.history), record_of(tmp_path)["best_epoch"]) == (epochs, best)
     assert run.metrics["test_gap"] == run.evaluate(rows())["gap"] == pytest.approx(logged[best - 1])
-    with pytest.raises(kc.InputError, match="gap.*register_keras_serializable"):
+    with pytest.raises(kc.InputError, match=r"gap.*register_keras_serializable"):
         kc.load_run(tmp_path).evaluate(rows())
 
 
@@ -153,7 +156,9 @@ def test_a_stream_of_unknown_length_is_read_as_it_is_needed(tmp_path, capsys, re
 def test_batch_statistics_are_those_of_the_kept_weights(tmp_path):
     layers = [keras.Input((3,)), keras.layers.Dense(2), keras.layers.BatchNormalization()]
     (model := keras.Sequential([*layers, keras.layers.Dense(1)])).compile("sgd", "mse")
-    dense, normalization, _ = kc.train(kc.data.from_batches(rows()), tmp_path, model=model).model.layers
+    dense, normalization, _ = kc.train(
+        kc.data.from_batches(rows()), tmp_path, model=model
+    ).model.layers
     assert_close(normalization.moving_mean, np.mean(dense(normal(8, 3)), axis=0))
 
 
@@ -188,7 +193,9 @@ class Within(keras.metrics.Mean):
 
 def two_inputs():
     inputs = {name: keras.Input((3,), name=name) for name in "ab"}
-    (model := keras.Model(inputs, keras.layers.Dense(1)(inputs["a"] - inputs["b"]))).compile("sgd", "mse")
+    (model := keras.Model(inputs, keras.layers.Dense(1)(inputs["a"] - inputs["b"]))).compile(
+        "sgd", "mse"
+    )
     return model
 
 
@@ -196,7 +203,12 @@ def two_inputs():
 @pytest.mark.parametrize(
     ("build", "change", "options", "message"),
     [
-        (lambda: keras.models.clone_model(keras.Sequential(line().layers)), None, {}, "not compiled"),
+        (
+            lambda: keras.models.clone_model(keras.Sequential(line().layers)),
+            None,
+            {},
+            "not compiled",
+        ),
         (line, None, {"monitor": "dice", "mode": "max"}, "the model logs loss. Choose"),
         (lambda: line(metrics=[gap]), None, {"monitor": "gap"}, 'higher gap is better.*mode="max"'),
         (line, None, {"mode": "best"}, "`mode` must be one of"),
@@ -252,12 +264,17 @@ def test_each_kind_of_data_asks_for_what_it_needs(line_run, tmp_path):
         (lambda: kc.tune(data, tmp_path), "needs a `hypermodel`"),
         (lambda: kc.train(rows(), tmp_path), "kc.data.from_batches"),
         (lambda: kc.train(loaded, tmp_path, model=two_inputs()), "one input.*from_batches"),
-        (lambda: kc.train(loaded, tmp_path, mode="max"), "only to data from `kc.data.from_batches`"),
+        (
+            lambda: kc.train(loaded, tmp_path, mode="max"),
+            "only to data from `kc.data.from_batches`",
+        ),
         (lambda: kc.train(loaded, tmp_path, start_from=folder), "is no classifier"),
         (lambda: kc.train(loaded, folder, resume=True), "the data or its split differs"),
         (lambda: kc.train(data, folder, resume=True), "Pass it as `model`"),
         (
-            lambda: kc.train(kc.data.from_batches(rows(count=12), rows()), folder, model=line(), resume=True),
+            lambda: kc.train(
+                kc.data.from_batches(rows(count=12), rows()), folder, model=line(), resume=True
+            ),
             "the data or its split differs",
         ),
         (lambda: line_run.predict(normal(1, 3), min_confidence=0.5), "needs classes"),

@@ -36,7 +36,10 @@ class Assessment:
         report = labelling.report(labels, predicted, decision.class_names)
         if decision.calibration:
             confidence = labelling.confidence(self.scores, decision.calibration.weights).numpy()
-            outcomes, is_right = labelling.outcomes(labels, predicted), rows_right(labels, predicted)
+            outcomes, is_right = (
+                labelling.outcomes(labels, predicted),
+                rows_right(labels, predicted),
+            )
             sureness = labelling.sureness(confidence, predicted)
             report.update(reliability_report(confidence, outcomes, sureness, is_right))  # type: ignore[typeddict-item]
         return report

@@ -15,7 +15,8 @@ from keras_capsules.modalities.base import Builder, default_epochs
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.names import BACKBONE_MODEL
 from keras_capsules.models.pretrained.head import parts_of, set_trainable, start_as_linear
-from keras_capsules.models.pretrained.loading import load_backbone, pinned
+from keras_capsules.models.pretrained.loading import load_backbone
+from keras_capsules.models.pretrained.presets import pinned
 from keras_capsules.settings import Arguments, Settings
 from keras_capsules.tasks.classification import rivals
 from keras_capsules.tasks.classification.classifier import Classifier
@@ -93,17 +94,23 @@ class BackbonePlan(Plan):
             feed = self._raw_feed(model, settings) if settings.augment else stored
             yield Phase(range(head_epochs), rate, feed, stored)
         if settings.fine_tune:
-            _free(parts.backbone, settings.fine_tune == "all" or int(settings.fine_tune), record.seed)
+            _free(
+                parts.backbone, settings.fine_tune == "all" or int(settings.fine_tune), record.seed
+            )
             feed = self._raw_feed(model, settings)
             rate *= _SHARE_OF_RATE * min(1, _AT_WIDTH / parts.primary.width)
             count = sum(math.prod(weight.shape) for weight in feed.model.trainable_weights)
             opening = f"Fine-tuning {count:,} weights, at a learning rate of {rate:.2g}."
-            yield Phase(range(head_epochs, head_epochs + settings.epochs), rate, feed, feed, opening)
+            yield Phase(
+                range(head_epochs, head_epochs + settings.epochs), rate, feed, feed, opening
+            )
 
     def _frozen(self, run: Classifier) -> FeatureStore | None:
         """The features of the stored model's backbone, unless fine-tuning has changed that."""
         settings = run.record.settings
-        if not self._store and not (settings.fine_tune and run.record.best_epoch > settings.head_epochs):
+        if not self._store and not (
+            settings.fine_tune and run.record.best_epoch > settings.head_epochs
+        ):
             self._store = FeatureStore(self.cache, run.model, self.verbose)
         return self._store
 
@@ -125,7 +132,9 @@ class BackbonePlan(Plan):
                 with precision_of(settings.precision):
                     untuned = self.builder(replace(settings, backbone=name))()
             except (InputError, FileNotFoundError) as error:
-                warnings.warn(f"The run is whole, but has no probe beside it. {error}", stacklevel=2)
+                warnings.warn(
+                    f"The run is whole, but has no probe beside it. {error}", stacklevel=2
+                )
                 return {}
             store = FeatureStore(self.cache, untuned, self.verbose)
         return rivals.probe_scores(store, self.data, settings)

@@ -128,7 +128,9 @@ class Classifier(StoredRun):
                 f"{', '.join(_ANSWERING_OPTIONS)}."
             )
         reading, as_batch = self.record.reading, partial(self.modality.read_inputs, self.model)
-        stream = open_inputs(source, ReadOptions(self.record.kind, **options, like=reading), as_batch)
+        stream = open_inputs(
+            source, ReadOptions(self.record.kind, **options, like=reading), as_batch
+        )
         return Answering(stream, self.predict, least, self.decision, reading)
 
     def _check_threshold(self, min_confidence: float | None) -> None:
@@ -157,7 +159,7 @@ class Classifier(StoredRun):
     def references(self, train: Examples) -> familiarity.References:
         """Runs the model on no more of the training data than is needed."""
         sample = subset(train, balanced_sample(train, familiarity.MOST_REFERENCES))
-        with warnings.catch_warnings(action="ignore"):  # Training has counted the texts that are cut.
+        with warnings.catch_warnings(action="ignore"):  # Training has counted the cut texts.
             return familiarity.references_of(self.outputs_of(sample), sample)
 
     def calibrate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -165,7 +167,9 @@ class Classifier(StoredRun):
         decision = Decision(record.class_names, record.labelling, record.thresholds)
         with self.folder.locked():
             if self.folder.read_record(Record).history != record.history:
-                raise InputError(f"{self.folder.path} has changed since it was opened. Load it again.")
+                raise InputError(
+                    f"{self.folder.path} has changed since it was opened. Load it again."
+                )
             learnt, splits = self.learnt, self._splits_in(data, options)[:2]
             examples = joined([matched(each, record.kind, decision) for each in splits if each])
             is_learnt = is_seen(examples, learnt)
@@ -173,7 +177,7 @@ class Classifier(StoredRun):
             if len(new) < FEWEST_EXAMPLES:
                 raise InputError(
                     f"Calibrating needs {FEWEST_EXAMPLES} different labelled examples that the run "
-                    f"was not trained on, but only {len(new):,} of these {len(examples):,} are such. "
+                    f"was not trained on, but only {len(new):,} of these {len(examples):,} are. "
                     "Give other data. A test split is not used unless it is a source of its own."
                 )
             references = None

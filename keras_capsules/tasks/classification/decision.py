@@ -14,8 +14,13 @@ from keras_capsules._errors import InputError, check_number
 from keras_capsules.data.labels import check_class_names
 from keras_capsules.tasks.classification.calibration import Calibration
 from keras_capsules.tasks.classification.familiarity import in_parts
+from keras_capsules.tasks.classification.labelling import (
+    Labelling,
+    OneLabel,
+    SeveralLabels,
+    Thresholds,
+)
 from keras_capsules.tasks.classification.outputs import Outputs
-from keras_capsules.tasks.classification.labelling import Labelling, OneLabel, SeveralLabels, Thresholds
 
 # A class named after a folder may hold bytes that are not UTF-8.
 _ANY_STRING = "surrogatepass"
@@ -58,7 +63,9 @@ class Decision:
         has_answer = tf.reduce_all(tf.math.is_finite(scores), axis=1)
         has_answer &= tf.logical_not(outputs.get("blank", False))
         best = tf.where(has_answer, tf.gather(names, tf.argmax(scores, axis=1)), "")
-        decided = self.labelling.decide(tf.where(has_answer[:, None], scores, -np.inf), self.thresholds)
+        decided = self.labelling.decide(
+            tf.where(has_answer[:, None], scores, -np.inf), self.thresholds
+        )
         found = {"scores": scores, "label": best, **self.labelling.further_answers(decided, names)}
         if self.calibration:
             confidence = self.labelling.confidence(scores, self.calibration.weights)

@@ -26,7 +26,7 @@ References = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Familiarity:
-    """An input's distance is the sum, over outputs, of its cosine distance to the nearest reference.
+    """An input's distance is the sum, over outputs, of its cosine distance to the nearest one.
 
     Attributes:
         spreads: Each output's deviation among the validation inputs, which its distance is divided

@@ -105,7 +105,7 @@ class Plan:
             return None
         return (
             f"A pretrained backbone {'may do' if is_beaten else 'usually does much'} better on "
-            f"{len(data.train):,} {data.kind}s{self.modality.backbone_proviso}. To try one, install "
-            f"the `pretrained` extra, and train again with --backbone {RECOMMENDED[data.kind]} "
-            "(`backbone=`)."
+            f"{len(data.train):,} {data.kind}s{self.modality.backbone_proviso}. To try one, "
+            "install the `pretrained` extra, and train again with "
+            f"--backbone {RECOMMENDED[data.kind]} (`backbone=`)."
         )

@@ -15,10 +15,10 @@ from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.modalities import MODALITIES
 from keras_capsules.data.examples import Data, Examples, subset
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.data.splitting import balanced_sample
+from keras_capsules.modalities import MODALITIES
 from keras_capsules.settings import Settings
 from keras_capsules.tasks.classification.features import FeatureStore
 from keras_capsules.tasks.classification.labelling import labelling_for
@@ -57,7 +57,9 @@ def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
             return Linear(**arrays)
 
     def fit(c: float) -> Linear:
-        return _fitted(LogisticRegression(C=c, max_iter=300), features.pooled, train, settings.class_weight)
+        return _fitted(
+            LogisticRegression(C=c, max_iter=300), features.pooled, train, settings.class_weight
+        )
 
     if validation and held_out:
         truth = multi_hot(validation.labels, len(train.class_names))
@@ -79,7 +81,10 @@ def quick_probe(store: FeatureStore, train: Examples, settings: Settings) -> Lin
     rows = balanced_sample(train, _QUICK_EXAMPLES_A_CLASS * len(train.class_names))
     model = LogisticRegression(C=_USUAL_INVERSE_PENALTY, max_iter=300)
     return _fitted(
-        model, store.features(train, "training").pooled[rows], subset(train, rows), settings.class_weight
+        model,
+        store.features(train, "training").pooled[rows],
+        subset(train, rows),
+        settings.class_weight,
     )
 
 

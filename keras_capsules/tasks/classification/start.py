@@ -56,7 +56,9 @@ class Start:
         record = (folder := RunFolder(path)).read_record(Record)
         if record.task not in LABELLINGS or record.kind != data.kind:
             does = f"classifies {record.kind}s" if record.task in LABELLINGS else "is no classifier"
-            raise InputError(f"{path} {does}, but the data holds {data.kind}s. Start from another run.")
+            raise InputError(
+                f"{path} {does}, but the data holds {data.kind}s. Start from another run."
+            )
         self.path, self.old, self.arguments = path, Classifier(folder), arguments
         self.origins = positions_in(self.old.class_names, data.class_names)
         self.kept = [origin >= 0 for origin in self.origins]
@@ -86,13 +88,18 @@ class Start:
     def _warn(self, given: Data) -> None:
         data, notes = self.data, []
         if gone := [name for at, name in enumerate(self.old.class_names) if at not in self.origins]:
-            notes.append(f"The data has no examples of {abridged(gone)}, so the new run drops that.")
+            notes.append(
+                f"The data has no examples of {abridged(gone)}, so the new run drops that."
+            )
         if (left := len(data.validation or ())) < 0.9 * len(given.validation or ()):
             notes.append(
                 f"Only {left:,} of {len(given.validation or ()):,} validation examples are left, "
                 f"since {self.path} was trained on the others."
             )
-        if data.test and (seen := is_seen(data.test, self.old.learnt, False).sum()) > data.duplicates["test"]:
+        if (
+            data.test
+            and (seen := is_seen(data.test, self.old.learnt, False).sum()) > data.duplicates["test"]
+        ):
             notes.append(
                 f"{self.path} was trained on {seen:,} of the {len(data.test):,} test examples, "
                 "which flatters their score."
@@ -101,7 +108,9 @@ class Start:
             warnings.warn(note, stacklevel=2)
 
     def __str__(self) -> str:
-        new = [name for name, kept in zip(self.data.class_names, self.kept, strict=True) if not kept]
+        new = [
+            name for name, kept in zip(self.data.class_names, self.kept, strict=True) if not kept
+        ]
         return f"Starting from {self.path}: {sum(self.kept)} classes keep their capsules" + (
             f", and {len(new)} are new: {abridged(new)}." if new else "."
         )

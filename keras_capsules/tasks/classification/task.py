@@ -74,12 +74,18 @@ class Classification(Task):
         monitor = check_choice("monitor", given.get("monitor", self.labelling.monitor), MONITORS)
         plan = self.plan(given.get("backbone"))
         suited = plan.defaults(given)
-        named = None if suited["model"] == OWN_MODEL else named_model(suited["model"], self.data.kind)
+        named = (
+            None if suited["model"] == OWN_MODEL else named_model(suited["model"], self.data.kind)
+        )
         takes = named.defaults if named else {}
-        suited.setdefault("learning_rate", (named and named.learning_rate) or plan.modality.learning_rate)
+        suited.setdefault(
+            "learning_rate", (named and named.learning_rate) or plan.modality.learning_rate
+        )
         suited["sizes"] = {k: v for k, v in suited.get("sizes", {}).items() if k in takes}
         precision = keras.config.dtype_policy().name
-        return Settings(routing=takes.get("routing"), monitor=monitor, precision=precision, **suited)
+        return Settings(
+            routing=takes.get("routing"), monitor=monitor, precision=precision, **suited
+        )
 
     def describe_data(self) -> dict[str, Any]:
         data = self.data
@@ -125,14 +131,21 @@ class Classification(Task):
     def check(self, model: keras.Model, settings: Settings) -> None:
         classifier = classifier_of(model)
         data, other_way = self.data, "To train it as it is, use `kc.data.from_batches`."
-        if len(getattr(classifier, "inputs", ())) > 1 or len(getattr(classifier, "outputs", ())) > 1:
-            raise InputError(f"A classifier has one input and one output, unlike this model. {other_way}")
+        if (
+            len(getattr(classifier, "inputs", ())) > 1
+            or len(getattr(classifier, "outputs", ())) > 1
+        ):
+            raise InputError(
+                f"A classifier has one input and one output, unlike this model. {other_way}"
+            )
         takes = input_shape(classifier)
-        holds = self.plan(settings.backbone).sized(classifier, settings, data.train).inputs.shape[1:]
+        holds = (
+            self.plan(settings.backbone).sized(classifier, settings, data.train).inputs.shape[1:]
+        )
         if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
             raise InputError(
-                f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of shape "
-                f"{holds}. Build it for this data, or bring the data to that shape."
+                f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of "
+                f"shape {holds}. Build it for this data, or bring the data to that shape."
             )
         if classifier.output_shape[1:] != (len(data.class_names),):
             raise InputError(
@@ -184,7 +197,9 @@ class Classification(Task):
         if run.calibration is None and held and len(held) >= FEWEST_EXAMPLES:
             found = rows_of(outputs(run, "validation"), held.rows)
             run.decision.labels(found["scores"])  # They must be finite.
-            run.calibration = Calibration.fit(run.record.best_epoch, held, found, plan.references(run))
+            run.calibration = Calibration.fit(
+                run.record.best_epoch, held, found, plan.references(run)
+            )
         elif run.calibration is None and self.verbose:
             say(
                 f"With {len(held or ())} different validation examples, the run cannot be "

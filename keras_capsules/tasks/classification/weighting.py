@@ -27,7 +27,9 @@ def example_weights(class_weight: ClassWeight, train: Examples) -> np.ndarray | 
     if not class_weight:
         return None
     weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
-    return labelling_for(train.multi_label).example_weights(tf.constant(train.labels), weights).numpy()
+    return (
+        labelling_for(train.multi_label).example_weights(tf.constant(train.labels), weights).numpy()
+    )
 
 
 def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> np.ndarray:

@@ -121,7 +121,9 @@ def _weighted_share(batch: Any, replicas: int, replica: tf.Tensor) -> tuple[Any,
 
     if given is None:  # A loss has its target's axes, or one fewer, and Keras adds one to weights.
         return x, y, keras.tree.map_structure(lambda part: with_axes(part.shape.rank - 1), y)
-    scaled = keras.tree.map_structure(lambda w: tf.cast(w, "float32") * with_axes(w.shape.rank), given)
+    scaled = keras.tree.map_structure(
+        lambda w: tf.cast(w, "float32") * with_axes(w.shape.rank), given
+    )
     return x, y, scaled
 
 
