@@ -13,7 +13,7 @@ import numpy as np
 from keras_capsules._console import say
 from keras_capsules._drawing import Figure, rendered
 from keras_capsules._errors import InputError, import_extra
-from keras_capsules._files import writing_whole
+from keras_capsules._files import check_replaceable, writing_whole
 from keras_capsules.api.run import Run, opened
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.reports import capsule_plots
@@ -24,6 +24,7 @@ from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
 
 _MOST_INPUTS = 100
 _MOST_BARS = 5
+_END_OF_TITLE = b": what the capsules learnt</title>"
 _MOST_TRUE_CLASSES = 3
 
 
@@ -34,6 +35,7 @@ def explain(
     *,
     data: Any = None,
     class_names: Sequence[str] | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> Path:
     """Writes a report on a model as one HTML file that fetches nothing, and returns its path.
@@ -44,10 +46,11 @@ def explain(
         run: A run, its folder, or a Keras model from raw inputs to scores.
         inputs: Up to 100 inputs to explain, as `Run.predict` takes them or as a folder of images,
             or `None` for a few labelled examples.
-        out: The file, which is replaced if it exists.
+        out: The file. An earlier report there is replaced.
         data: Labelled examples, as `Run.evaluate` takes them, for the confusion matrix and the
             mistakes. The default is the run's validation data, read from its source again.
         class_names: For a bare model.
+        overwrite: Replace `out` even if it is no report.
         **options: How to read `data`, as in `Run.evaluate`.
     """
     jinja2 = import_extra("jinja2", "reports", "Writing a report")
@@ -57,6 +60,8 @@ def explain(
         raise InputError(
             f"The report is a web page, so its name must end in .html. Received: {out}"
         )
+    overwrite = overwrite or (file.is_file() and _END_OF_TITLE in file.read_bytes())
+    check_replaceable(file, overwrite)
     if data is None and (given := [name for name, value in options.items() if value is not None]):
         raise InputError(f"`{given[0]}` says how to read `data` (--data). Give that too.")
     run = Run(run) if isinstance(run, str | os.PathLike) else run
@@ -72,7 +77,7 @@ def explain(
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(template).render(content)
-    with writing_whole(file) as partial:
+    with writing_whole(file, overwrite) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
     return file
 

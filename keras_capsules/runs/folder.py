@@ -90,6 +90,8 @@ class RunFolder:
             try:
                 self._leaving.mkdir()
                 for file in filter(Path.exists, reversed(self.files)):
+                    with suppress(OSError):  # The new run may have no such file.
+                        shutil.copymode(file, staged / file.name)
                     file.rename(self._leaving / file.name)
                 self._leaving.rename(self._left)
                 move_in(staged, (file.name for file in self.files))

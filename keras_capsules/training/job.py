@@ -205,7 +205,13 @@ def finished(task: Task, folder: RunFolder, record: Record, cache: Path) -> Stor
 def _is_resuming(folder: RunFolder, resume: bool, overwrite: bool) -> bool:
     if resume and overwrite:
         raise InputError("A run cannot be both resumed and overwritten. Choose one.")
-    if not (resume or overwrite) and any(file.exists() for file in folder.files):
+    taken = next(filter(Path.exists, folder.files), None)
+    if taken and not overwrite and not (folder.checkpoint_file.exists() or folder.can_resume):
+        raise FileExistsError(
+            f"A run would replace {taken}. Choose another folder, or pass --overwrite "
+            "(`overwrite=True`)."
+        )
+    if taken and not (resume or overwrite):
         raise FileExistsError(
             f"{folder.path} already holds a run. Choose another folder, or pass --resume to "
             "continue it or --overwrite to replace it (`resume=True`, `overwrite=True`)."

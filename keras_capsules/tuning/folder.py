@@ -30,9 +30,10 @@ class SearchFolder:
             raise FileExistsError(
                 f"{self.path} holds a run that no search chose. Choose another folder."
             )
-        if not has_search and (self.path / "trials").exists():
+        own = (self.path / "trials", self.path / _LEADERBOARD_FILE, *self.best.files)
+        if not has_search and (taken := next(filter(Path.exists, own), None)):
             raise FileExistsError(
-                f"{self.path} has a `trials` folder, but no search.json. Choose another folder."
+                f"{self.path} has `{taken.name}`, but no search.json. Choose another folder."
             )
         if has_search and not resume:
             raise FileExistsError(
@@ -44,7 +45,7 @@ class SearchFolder:
     def write(self, search: SearchRecord, kind: str | None, rows: list[TrialRow]) -> None:
         flat = [{k: v for k, v in row.items() if k != "values"} | row["values"] for row in rows]
         columns = list(dict.fromkeys(name for row in flat for name in row))
-        with naming_failure(self.path, RESUME_ADVICE), staging(self.path, ".search") as staged:
+        with naming_failure(self.path, RESUME_ADVICE), staging(self.path) as staged:
             (staged / SEARCH_FILE).write_text(json.dumps(search.as_json(kind)) + "\n", "ascii")
             with (staged / _LEADERBOARD_FILE).open("w", newline="", encoding="utf-8") as file:
                 writer = csv.DictWriter(file, columns)

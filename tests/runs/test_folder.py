@@ -91,3 +91,24 @@ def test_overwriting_replaces_only_the_run(image_run, tmp_path):
     assert_close(run.model.layers[-2].kernel, before, 0)  # It kept the compiled optimiser.
     assert record_of(tmp_path)["settings"]["learning_rate"] == 0
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_no_file_of_the_users_is_replaced_unasked_and_a_replaced_one_keeps_its_mode(
+    image_run, tmp_path
+):
+    data = stripe_data()
+    for name, write in {
+        "history.csv": lambda out: train_tiny(out, resume=True),
+        "leaderboard.csv": lambda out: kc.tune(data, out, trials=1),
+        "model.keras": lambda out: kc.tune(data, out, trials=1, resume=True),
+        "index.html": lambda out: kc.explain(image_run, None, out / "index.html"),
+    }.items():
+        (folder := tmp_path / name).mkdir()
+        (folder / name).write_text("mine")
+        with pytest.raises(FileExistsError, match=name):
+            write(folder)
+        assert contents(folder) == {name: b"mine"}
+    run = shutil.copytree(image_run.path, tmp_path / "run")
+    (run / "model.keras").chmod(0o600)
+    train_tiny(run, epochs=1, overwrite=True)
+    assert (run / "model.keras").stat().st_mode & 0o777 == 0o600

@@ -143,7 +143,7 @@ def test_a_stream_of_unknown_length_is_read_as_it_is_needed(tmp_path, capsys, re
     train = tf.data.Dataset.from_generator(stream, output_signature=rows().element_spec)
     watch = keras.callbacks.LambdaCallback(
         on_epoch_begin=lambda *_: made.clear(),
-        on_train_batch_end=lambda step, _: ahead.append(len(made) - step),
+        on_train_batch_end=lambda step, logs: ahead.append(len(made) - step),
     )
     run = kc.train(kc.data.from_batches(train), tmp_path, model=line(), epochs=2, callbacks=[watch])
     assert len(ahead) == 80
@@ -302,7 +302,7 @@ for line in sys.argv[1:]:
     lines += [f"predict|{run}|x.npy", f"calibrate|{run}|x.csv", f"evaluate|{run}|x.csv"]
     [(_, output, errors)] = together((["-c", code, *lines], {}))
     recorded, scored, *_ = output.split("status 0\n")
-    assert f"{line_run.metrics['test_mae']:.4f}" in recorded
+    assert f"{line_run.metrics['test_mae']:.6g}" in recorded
     assert json.loads(scored) == pytest.approx(line_run.reports["test"])
     assert output.count("status 0") == 4
     assert "test_mae" in page.read_text()

@@ -218,13 +218,13 @@ def test_options_that_would_be_ignored_are_refused(tmp_path):
 
 def test_the_command_line_s_space():
     entries = ["routing=dynamic, hyperplane", "learning-rate=1e-4:0.01", "leaky=True"]
-    assert parse_space(entries, kc) == {
+    assert parse_space(entries) == {
         "routing": ["dynamic", "hyperplane"],
         "learning_rate": (1e-4, 0.01),
         "leaky": [True],
     }
     with pytest.raises(kc.InputError, match="once for each"):
-        parse_space(["dropout=0", "dropout=0.1"], kc)
+        parse_space(["dropout=0", "dropout=0.1"])
 
 
 def role(name, port):
