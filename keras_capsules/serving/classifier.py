@@ -56,7 +56,7 @@ def servable_classifier(
     def classify(*inputs: tf.Tensor) -> Tensors:
         return {name: value for name, value in run(*inputs).items() if name != "capsules"}
 
-    draw = modality and partial(modality.trial_inputs, model)
+    draw = partial(modality.trial_inputs, model) if modality else None
     trials = trials_of(model, scores, specs, example, draw)
 
     def taking(encoding: Encoding) -> Signature:
@@ -90,7 +90,8 @@ def _ends_in_scores(last: keras.Operation) -> bool:
     if is_functional(last):
         final = last.operations[-1]
         if isinstance(final, keras.layers.Average):
-            return all(_ends_in_scores(keras.Model(last.input, x)) for x in final.input)
+            members = keras.tree.flatten(final.input)
+            return all(_ends_in_scores(keras.Model(last.input, scores)) for scores in members)
         return _ends_in_scores(final)
     # The operations that `keras.ops` adds to a model have no public classes.
     name = getattr(getattr(last, "activation", None), "__name__", type(last).__name__)

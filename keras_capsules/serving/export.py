@@ -74,7 +74,8 @@ def export(
             "run's `model`: `x = keras.Input(shape)`, then `keras.Model(x, model(x))`. "
             f"Received: {model!r}"
         )
-    base, listing = Path(to).expanduser(), model_list and Path(model_list).expanduser()
+    base = Path(to).expanduser()
+    listing = Path(model_list).expanduser() if model_list else None
     # These refuse before the slow part.
     _version_folder(base, version, format)
     if listing and write is not write_saved_model:

@@ -39,8 +39,6 @@ def servable_model(model: keras.Model, example: Any) -> Servable:
     def function(*inputs: tf.Tensor) -> Tensors:
         return named_outputs(model, call(model, *inputs))
 
-    if any(y.ragged or y.sparse for y in model.outputs):
-        raise InputError("An export cannot return a ragged or sparse tensor. Make it dense.")
     specs = input_specs(model)
     plain = Signature(function, specs, trials_of(model, function, specs, example))
     return Servable(model, plain, {"serving_default": plain})

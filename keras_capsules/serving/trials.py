@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -48,33 +47,40 @@ def trials_of(
     draw: Callable[[int], tf.Tensor] | None = None,
 ) -> list[Trial]:
     """From `example`, or else from `draw(count)` for a lone input, or else from made-up inputs."""
-    sources: list[Callable[[], list[tf.Tensor]]]
+    advice = "They were made up, so pass a batch of real ones as `example`"
     if example is not None:
-        given = _read_example(model, specs, example)
-        sources, advice = [lambda: given], "Check `example`, and that the model has trained well."
+        batches, advice = [_read_example(model, specs, example)], "Check `example`"
+    elif draw:
+        batches = [[draw(_BATCH_SIZES[-1])]]
     else:
-        sources = [partial(_made_up, specs, size) for size in _OPEN_SIZES]
-        sources = [lambda: [draw(_BATCH_SIZES[-1])]] if draw else sources
-        advice = "They were made up, so pass a batch of real ones as `example`."
-    for source in sources:
+        batches = [_made_up(specs, size) for size in _OPEN_SIZES]
+    for batch in batches:
         try:
-            with on_cpu():
-                batch = {spec.name: x for spec, x in zip(specs, source(), strict=True)}
-                return [_trial(function, batch, count) for count in _BATCH_SIZES]
+            trials = [_trial(function, specs, batch, count) for count in _BATCH_SIZES]
+            break
         except _FAILURES as error:
             failure = error
-    raise InputError(
-        f"The model failed on the inputs that check an export. {advice} The cause: {failure}"
-    ) from failure
-
-
-def _trial(function: Callable[..., Tensors], batch: Tensors, count: int) -> Trial:
-    inputs = {name: x[:count] for name, x in batch.items()}
-    outputs = function(*inputs.values())
-    for name, y in outputs.items():
+    else:
+        raise InputError(
+            f"The model failed on the inputs that check an export. {advice}. The cause: {failure}"
+        ) from failure
+    for name, y in trials[-1].outputs.items():
+        if not isinstance(y, tf.Tensor):
+            raise InputError(f"An export cannot return `{name}` ragged or sparse. Make it dense.")
         if y.dtype.is_floating and not np.isfinite(y).all():
-            raise ValueError(f"`{name}` is not finite. If it is so for real inputs, retrain.")
-    return Trial(inputs, outputs)
+            raise InputError(
+                f"The model's `{name}` is not finite for the inputs that check an export. "
+                f"{advice}, or retrain the model."
+            )
+    return trials
+
+
+def _trial(
+    function: Callable[..., Tensors], specs: Specs, batch: list[tf.Tensor], count: int
+) -> Trial:
+    with on_cpu():
+        inputs = {spec.name: x[:count] for spec, x in zip(specs, batch, strict=True)}
+        return Trial(inputs, function(*inputs.values()))
 
 
 def _made_up(specs: Specs, open_size: int) -> list[tf.Tensor]:

@@ -65,8 +65,8 @@ def test_signals(format, routing, precision, tolerance, policy, tmp_path):
 def test_what_a_format_cannot_hold_is_refused(format, text_run, tmp_path):
     with pytest.raises(kc.InputError, match="string ops"):
         kc.export(text_run, tmp_path, format=format)
-    odd = keras.Sequential([keras.Input((8, 11, 3)), keras.layers.Lambda(keras.ops.i0)])
-    odd.add(tiny_image_model())
+    odd = tiny_image_model()
+    odd.add(keras.layers.Lambda(keras.ops.i0))
     with pytest.raises(kc.InputError, match="cannot hold"):
         kc.export(odd, tmp_path, format=format)
     assert not list(tmp_path.iterdir())
