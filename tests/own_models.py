@@ -72,7 +72,10 @@ def text_and_numbers(hp=None):
 def _reviews(rng, _):
     labels = rng.integers(0, 2, ROWS, "int32")
     texts = [f"{WORDS[label]} {rng.choice(WORDS[2:])}" for label in labels]
-    return {"text": np.array(texts), "numbers": rng.normal(size=(ROWS, 2)).astype("float32")}, labels
+    return {
+        "text": np.array(texts),
+        "numbers": rng.normal(size=(ROWS, 2)).astype("float32"),
+    }, labels
 
 
 def regression(hp=None):
