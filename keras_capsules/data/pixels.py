@@ -13,13 +13,15 @@ FULL_DEPTH = 16
 def check_pixels(images: Any, what: str = "The images", bits: int | None = None) -> np.ndarray:
     """Returns `(n, height, width, channels)` pixels in 0..255, as uint8 or float32.
 
-    `bits` is how many bits of uint16 pixels are in use. Without it, that is 16 if any value is
-    above 255, and otherwise 8.
+    `bits` is how many bits of uint16 pixels are in use. Without it, that is 16 for an image with a
+    value above 255, and 8 for any other.
     """
     images = check_image_shape(images, what)
     if not is_deep(images):
         return _in_byte_range(images, what)
-    bits = bits or (FULL_DEPTH if images.max() > 255 else 8)
+    if bits is None and (are_deep := images.max(axis=(1, 2, 3), keepdims=True) > 255).any():
+        return np.where(are_deep, from_deep(images, FULL_DEPTH, what), images)
+    bits = bits or 8
     return from_deep(images, bits, what).astype("uint8" if bits == 8 else "float32", copy=False)
 
 

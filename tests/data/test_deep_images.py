@@ -102,6 +102,12 @@ def test_a_run_without_a_scale_reads_as_it_was_trained(tmp_path):
     np.testing.assert_array_equal(as_stored((deep(200), LABELS)), deep(200))
 
 
+def test_without_a_scale_an_image_is_read_alike_in_any_batch():
+    images = np.concatenate([deep(200), deep(4095)])
+    alone = np.concatenate([check_pixels(image[None]) for image in images])
+    np.testing.assert_array_equal(check_pixels(images), alone)
+
+
 def test_only_another_scale_changes_the_fingerprint(tmp_path):
     images = deep(65535)
     digest = hashlib.sha256((images[0] / np.float32(257)).tobytes()).digest()
