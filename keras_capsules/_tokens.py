@@ -1,10 +1,12 @@
 """Splitting text into tokens, in stock TensorFlow ops so that an export can do it too.
 
-Stored models depend on these rules: a change needs a new name for the kind of token.
+Stored models depend on these rules: a change needs a new name or a new key in the config.
 """
 
 import re
+import unicodedata
 
+from keras_capsules._accents import composed
 from keras_capsules._errors import InputError
 from keras_capsules._types import Tensor
 
@@ -14,6 +16,7 @@ _K_MERS = re.compile(r"([1-9][0-9]?)-mers")
 _WORD = r"n't\b|'(?:s|re|ve|ll|d|m)\b|[\p{L}\p{M}\p{N}]+|\S"
 # Marks that do not show: byte-order marks, joiners, soft hyphens and emoji variation selectors.
 _INVISIBLE = r"[\p{Cf}\x{FE0E}\x{FE0F}]"
+_SPACE = r"[\p{Z}\p{Cc}]"
 
 
 def check_tokens(tokens: str) -> str:
@@ -25,13 +28,14 @@ def check_tokens(tokens: str) -> str:
     return tokens
 
 
-def split(texts: Tensor, tokens: str) -> Tensor:
+def split(texts: Tensor, tokens: str, compose: bool = True) -> Tensor:
     """Turns `(batch,)` strings into a ragged `(batch, None)` tensor of lower-case tokens."""
     import tensorflow as tf  # Here, since the package imports without TensorFlow.
 
     replace = tf.strings.regex_replace
     texts = replace(tf.strings.lower(valid(texts), encoding="utf-8"), _INVISIBLE, "")
-    texts = replace(replace(texts, r"[\p{Z}\p{Cc}]+", " "), "[‘’]", "'")
+    texts = replace(replace(texts, f"{_SPACE}+", " "), "[‘’]", "'")
+    texts = composed(texts) if compose else texts
     if tokens == "words":
         return tf.strings.split(replace(replace(texts, r"n't\b", " n't"), _WORD, r" \0 "))
     if tokens == "characters":
@@ -39,6 +43,13 @@ def split(texts: Tensor, tokens: str) -> Tensor:
     letters = tf.strings.unicode_split(replace(texts, " ", ""), "UTF-8")
     width = int(tokens.removesuffix("-mers"))
     return tf.strings.ngrams(letters, width, separator="", preserve_short_sequences=True)
+
+
+def is_blank(texts: Tensor) -> Tensor:
+    """Whether each text has nothing but white space and marks that do not show."""
+    import tensorflow as tf
+
+    return tf.strings.regex_full_match(valid(texts), f"(?:{_SPACE}|{_INVISIBLE})*")
 
 
 def valid(texts: Tensor) -> Tensor:
@@ -71,5 +82,7 @@ def vector_rows(vectors: Tensor) -> dict[str, int]:
     keys = {key: row for key, row in vectors.key_to_index.items() if isinstance(key, str)}
     rows: dict[str, int] = {}
     for key, row in keys.items():
+        word = unicodedata.normalize("NFC", key.lower())
+        rows.setdefault(word, keys.get(word, row))
         rows.setdefault(key.lower(), keys.get(key.lower(), row))
     return rows

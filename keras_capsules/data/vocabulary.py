@@ -3,18 +3,28 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from keras_capsules._errors import check_integer
 from keras_capsules._tokens import check_tokens, split, vector_rows
-from keras_capsules.data.texts import check_texts
+from keras_capsules.data.texts import canonical, check_texts
 
 DEFAULT_LIMIT = 50_000
 _CHUNK = 4096
 _FEWEST_TOKENS_TO_JUDGE = 50
 _MOSTLY_UNIQUE = 0.5
+# A vocabulary cannot be empty, although a model can learn from hashed tokens alone.
+_PLACEHOLDER = "[unk]"
+
+
+class TokenCounts(NamedTuple):
+    """How often each token occurs, and those that two or more different texts have."""
+
+    counts: Counter[str]
+    shared: set[str]
 
 
 def build_vocabulary(
@@ -22,46 +32,54 @@ def build_vocabulary(
 ) -> list[str]:
     """Returns the tokens for `kc.models.hcapsnet`, commonest first.
 
+    A model's files hold its vocabulary, so that must give no text away. A token that only one text
+    has is left out, unless it has a vector, and tokens that are equally common are sorted.
+
     Args:
         texts: The training texts, and no others.
         tokens: `"words"`, `"characters"`, or k-mers such as `"6-mers"`.
         vectors: Gensim `KeyedVectors`. The words of their first rows are added, so that words
-            absent from training still count at prediction time. Tokens seen once that have no
-            vector are left out.
+            absent from training still count at prediction time.
         limit: The most tokens to take from the texts, and the most rows to take from `vectors`.
 
     Example:
-        >>> kc.data.build_vocabulary(["It isn't bad.", "Bad!"])
-        ['bad', 'it', 'is', "n't", '.', '!']
+        >>> kc.data.build_vocabulary(["It isn't bad.", "Bad, bad!", "It is good."])
+        ['bad', '.', 'is', 'it']
     """
     return choose_vocabulary(count_tokens(texts, tokens), tokens, vectors, limit)
 
 
-def count_tokens(texts: Sequence[str], tokens: str) -> Counter[str]:
-    counts: Counter[bytes] = Counter()
-    for pieces in _split_in_chunks(check_texts(texts), check_tokens(tokens)):
-        counts.update(pieces.flat_values.numpy())
-    found = Counter({token.decode(): count for token, count in counts.items()})
-    _warn_if_mostly_unique(found, tokens)
-    return found
+def count_tokens(texts: Sequence[str], tokens: str, compose: bool = True) -> TokenCounts:
+    """Copies of a text count once, however they are spaced."""
+    distinct = {canonical(text).replace(" ", ""): text for text in check_texts(texts)}
+    counts: Counter[str] = Counter()
+    shared: set[str] = set()
+    for pieces in _split_each(list(distinct.values()), check_tokens(tokens), compose):
+        shared.update(token for token in pieces if token in counts)
+        counts.update(pieces)
+    _warn_if_mostly_unique(counts, tokens)
+    return TokenCounts(counts, shared)
 
 
-def choose_vocabulary(counts: Counter[str], tokens: str, vectors: Any, limit: int) -> list[str]:
-    seen = [token for token, _ in counts.most_common(check_integer("limit", limit))]
-    if vectors is None:
-        return seen
-    rows = vector_rows(vectors)
+def choose_vocabulary(found: TokenCounts, tokens: str, vectors: Any, limit: int) -> list[str]:
+    ranked = sorted(found.counts, key=lambda token: (-found.counts[token], token))
+    rows = {} if vectors is None else vector_rows(vectors)
+    own = [token for token in ranked if token in found.shared or token in rows]
+    own = own[: check_integer("limit", limit)]
     first = [word for word, row in rows.items() if row < limit and word.isprintable()]
-    pieces = [row for chunk in _split_in_chunks(first, tokens) for row in chunk.to_list()]
     # The tokeniser never yields an entry such as "e-mail" or "new_york" whole.
-    whole = [word for word, parts in zip(first, pieces, strict=True) if parts == [word.encode()]]
-    useful = [token for token in seen if token in rows or counts[token] > 1]
-    return list(dict.fromkeys(useful + whole))
+    whole = [w for w, parts in zip(first, _split_each(first, tokens), strict=True) if parts == [w]]
+    # One text's words stand among the others of the vectors, where they do not stand out.
+    public = sorted({*own, *whole} - found.shared, key=lambda word: (rows[word], word))
+    chosen = dict.fromkeys([token for token in own + whole if token in found.shared] + public)
+    return list(chosen) or [_PLACEHOLDER] * bool(ranked)
 
 
-def _split_in_chunks(texts: Any, tokens: str) -> Iterator[tf.RaggedTensor]:
+def _split_each(texts: list[str], tokens: str, compose: bool = True) -> Iterator[list[str]]:
     for start in range(0, len(texts), _CHUNK):
-        yield split(tf.constant(texts[start : start + _CHUNK], tf.string), tokens)
+        pieces = split(tf.constant(texts[start : start + _CHUNK], tf.string), tokens, compose)
+        flat = [token.decode() for token in pieces.flat_values.numpy()]
+        yield from (flat[begin:end] for begin, end in pairwise(pieces.row_splits.numpy()))
 
 
 def _warn_if_mostly_unique(counts: Counter[str], tokens: str) -> None:

@@ -9,7 +9,7 @@ from keras_capsules._errors import check_integer
 from keras_capsules._tokens import check_tokens, padded, split
 from keras_capsules._types import Shape, Tensor
 
-# Id 0 is padding, and 1 any unknown token.
+# Id 0 is padding, and 1 an unknown token. Further buckets for those come before the known ones.
 FIRST_TOKEN_ID = 2
 
 
@@ -19,6 +19,10 @@ class TokenIds(keras.layers.Layer):
     max_length: int
     # The most that `max_length` could be.
     limit: int | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_jit = False  # XLA has no strings.
 
     def token_ids(self, texts: Tensor) -> Tensor:
         """All the ids, ragged."""
@@ -33,25 +37,35 @@ class TokenIds(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class Tokenizer(TokenIds):
-    """Splits texts by our own rules, and looks the tokens up in `vocabulary`."""
+    """Splits texts by our own rules, and looks the tokens up in `vocabulary`.
+
+    Other tokens are hashed into `buckets` ids. With `compose`, a letter and its accents are one
+    character however they were typed.
+    """
 
     def __init__(
-        self, vocabulary: Sequence[str], tokens: str, max_length: int, **kwargs: Any
+        self,
+        vocabulary: Sequence[str],
+        tokens: str,
+        max_length: int,
+        buckets: int = 1,
+        compose: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.tokens = check_tokens(tokens)
+        self.tokens, self.buckets, self.compose = check_tokens(tokens), buckets, compose
         self.max_length = check_integer("max_length", max_length)
         # Given to the constructor, a vocabulary is saved in the config. Otherwise Keras would
         # write it to a file in the locale's encoding, and split it at characters such as U+0085.
         self.lookup = keras.layers.StringLookup(
-            vocabulary=list(vocabulary), mask_token="", name="lookup"
+            vocabulary=list(vocabulary), mask_token="", num_oov_indices=buckets, name="lookup"
         )
 
     def build(self, input_shape: Shape) -> None:
         self.lookup.build((None,))
 
     def token_ids(self, texts: Tensor) -> Tensor:
-        pieces = split(texts, self.tokens)
+        pieces = split(texts, self.tokens, self.compose)
         return pieces.with_flat_values(keras.ops.cast(self.lookup(pieces.flat_values), "int32"))
 
     def get_config(self) -> dict[str, Any]:
@@ -60,6 +74,8 @@ class Tokenizer(TokenIds):
             "vocabulary": self.lookup.get_config()["vocabulary"],
             "tokens": self.tokens,
             "max_length": self.max_length,
+            "buckets": self.buckets,
+            "compose": self.compose,
         }
 
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules._tokens import padded, vector_rows
+from keras_capsules._tokens import is_blank, padded, vector_rows
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data, Examples, class_counts
 from keras_capsules.data.pipelines import Batcher, SequenceBatcher
@@ -79,12 +79,12 @@ class Texts(Modality):
 
     def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
         build, vectors = named_model(settings.model, self.kind).build, _vectors_in(arguments)
-        counts = count_tokens(data.train.inputs, settings.tokens)
+        found = count_tokens(data.train.inputs, settings.tokens)
         if vectors is not None:
-            _report_coverage(counts, vectors)
+            _report_coverage(found.counts, vectors)
         return partial(
             build,
-            choose_vocabulary(counts, settings.tokens, vectors, settings.vocabulary_size),
+            choose_vocabulary(found, settings.tokens, vectors, settings.vocabulary_size),
             len(data.class_names),
             embeddings=vectors,
             train_embeddings=settings.train_vectors,
@@ -97,11 +97,11 @@ class Texts(Modality):
     ) -> Successors:
         if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
             return {}
-        counts, vectors = count_tokens(train.inputs, tokenizer.tokens), _vectors_in(arguments)
+        found = count_tokens(train.inputs, tokenizer.tokens, tokenizer.compose)
+        vectors = _vectors_in(arguments)
         if settings.vectors and vectors is None:
             say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
-            counts -= Counter(counts.keys())  # As in a new run, a word seen once needs a vector.
-        words = choose_vocabulary(counts, tokenizer.tokens, vectors, settings.vocabulary_size)
+        words = choose_vocabulary(found, tokenizer.tokens, vectors, settings.vocabulary_size)
         return for_words(classifier, tokenizer, words, vectors)
 
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
@@ -138,6 +138,9 @@ class Texts(Modality):
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         return check_texts(inputs)
+
+    def is_blank(self, inputs: tf.Tensor) -> tf.Tensor:
+        return is_blank(tf.reshape(inputs, (-1,)))
 
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         if (tokenizer := _tokenizer_of(classifier)) and len(inputs):

@@ -8,17 +8,20 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsules._accents import composed
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.routing import Routing
-from keras_capsules.layers.text import FIRST_TOKEN_ID, BidirectionalGRU, Tokenizer
+from keras_capsules.layers.text import BidirectionalGRU, Tokenizer
 from keras_capsules.models.head import class_routing, class_scores, primary_layer
 
 _KERAS_SPECIAL_TOKENS = ("", "[UNK]")
 _LEARNT_WIDTH = 128
 _LEARNT_DEVIATION = 0.1
 _TOKEN_DROPOUT = 0.1
+# Enough to tell rare tokens apart, and so few that a bucket in use does not give its token away.
+_BUCKETS_A_TOKEN, _BUCKETS = 4, (64, 4096)
 
 
 def hcapsnet(
@@ -43,7 +46,7 @@ def hcapsnet(
 
     Args:
         vocabulary: Distinct lower-case tokens, as `kc.data.build_vocabulary` returns. All others
-            share one embedding.
+            are hashed into at most 4,096 rows or, with `embeddings`, share one.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
         embeddings: Pretrained vectors: gensim `KeyedVectors`, or a matrix with one row for each
@@ -69,16 +72,24 @@ def hcapsnet(
         raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
     dropout = check_number("dropout", dropout, 0, 0.99)
     given = _check_vocabulary(vocabulary)
-    kept = [row for row, token in enumerate(given) if token not in _KERAS_SPECIAL_TOKENS]
+    # Of tokens that are two ways to type one word, the first counts.
+    forms = [form.decode() for form in composed(np.array(given, object)).numpy()] if given else []
+    rows = {form: row for row, form in reversed(list(enumerate(forms)))}
+    kept = sorted(row for form, row in rows.items() if form not in _KERAS_SPECIAL_TOKENS)
     if not kept:
         raise InputError("`vocabulary` has no tokens. Check that the texts are not all empty.")
+    buckets = int(np.clip(_BUCKETS_A_TOKEN * len(kept), *_BUCKETS)) if embeddings is None else 1
     table = embedding_table(given, embeddings)[kept]
     # Padding and unknown tokens start at zero, which is what dropping a token trains for.
-    table = np.pad(table, [(FIRST_TOKEN_ID, 0), (0, 0)])
+    table = np.pad(table, [(1 + buckets, 0), (0, 0)])
+    if buckets > 1:  # A text of nothing but zeros has no gradient, so it would never be learnt.
+        table[1 : 1 + buckets] = embedding_table([""] * buckets, None) / 10
     trainable = embeddings is None if train_embeddings is None else train_embeddings
 
     text = keras.Input((), dtype="string", name="text")
-    ids = Tokenizer([given[row] for row in kept], tokens, max_length, name="tokenizer")(text)
+    ids = Tokenizer(
+        [forms[row] for row in kept], tokens, max_length, buckets, compose=True, name="tokenizer"
+    )(text)
     embedding = keras.layers.Embedding(
         *table.shape, "zeros", mask_zero=True, trainable=trainable, name="embedding"
     )

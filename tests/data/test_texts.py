@@ -1,3 +1,4 @@
+import unicodedata
 from io import BytesIO
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
+from keras_capsules._accents import composed
 from keras_capsules._tokens import split
 from support import word_vectors
 
@@ -30,12 +32,31 @@ def test_tokens(text, tokens, expected):
 
 def test_the_vocabulary_is_the_training_words_and_the_first_vectors():
     texts = ["dull dull zzz zzz", "dull awful typo"]
-    assert kc.data.build_vocabulary(texts, limit=2) == ["dull", "zzz"]
+    assert kc.data.build_vocabulary(texts, limit=2) == ["dull"]
     few = kc.data.build_vocabulary(texts, vectors=word_vectors(), limit=4)
-    assert few == ["dull", "zzz", "awful", "the", "film", "was", "good"]
+    assert few == ["dull", "the", "film", "was", "good", "awful"]
     every = kc.data.build_vocabulary(texts, vectors=word_vectors())
     assert "superb" in every
     assert "e-mail" not in every
+
+
+@pytest.mark.parametrize(
+    ("tokens", "expected"),
+    [("words", ["ab", "ba"]), ("characters", [" ", "a", "b"]), ("2-mers", ["ab", "ba"])],
+)
+def test_the_vocabulary_gives_no_text_away(tokens, expected):
+    texts = ["ba xy xy ab", " BA  xy XY ab", "ab z ba"]
+    for order in (texts, texts[::-1]):
+        found = kc.data.build_vocabulary([" ".join(t.split()) for t in order], tokens=tokens)
+        assert found == expected
+
+
+def test_every_character_is_composed_as_unicode_says():
+    letters = [c for c in map(chr, range(0x10000)) if unicodedata.normalize("NFD", c) != c]
+    texts = [*letters, *(unicodedata.normalize("NFD", c) for c in letters)]
+    texts += ["", "e", "\u0301", "Vie\u0302\u0323t e\u0323\u0301 😀", "\u0958\u093e", ""]
+    found = [text.decode() for text in composed(tf.constant(texts)).numpy()]
+    assert found == [unicodedata.normalize("NFC", text) for text in texts]
 
 
 def test_unbroken_texts_are_warned_about(recwarn):

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsules as kc
+from keras_capsules.layers.text import Tokenizer
+from keras_capsules.modalities import MODALITIES
 from keras_capsules.training.records import default_settings
 from processes import python
 from support import assert_close, normal, sentences, word_vectors
@@ -114,6 +116,48 @@ def test_characters_and_a_learnt_embedding(tmp_path, recwarn):
     run = kc.train(data, tmp_path, tokens="characters", epochs=5, verbose=False)
     assert run.metrics["validation_accuracy"] == 1
     assert not [warning for warning in recwarn if "mask" in str(warning.message)]
+
+
+def test_no_file_holds_the_words_of_one_text_and_accents_match_in_the_export(tmp_path):
+    texts, labels = sentences(40)
+    rows = ["Refund for Nella Quarnby", "refund  for nella quarnby", "café good", "cafe\u0301 fine"]
+    data = kc.data.load(
+        (texts + rows, labels + ["positif"] * 4), validation=(["so bad"], labels[:1])
+    )
+    run = kc.train(data, tmp_path / "run", epochs=1, verbose=False)
+    folder = kc.export(run, tmp_path / "export")
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert not [file for file in files if b"quarnby" in file.read_bytes().lower()]
+    assert "café" in run.model.get_layer("tokenizer").get_config()["vocabulary"]
+    serve = tf.saved_model.load(str(folder)).signatures["serving_default"]
+    one, two, other = serve(text=tf.constant(["café", "CAFE\u0301", "cafe"]))["scores"].numpy()
+    assert_close(one, two)
+    assert not np.allclose(one, other)
+
+
+def test_texts_that_share_no_word_are_still_learnt(tmp_path):
+    data = kc.data.load((["good", "bad", "fine", "dull"] * 8, [1, 0] * 16), validation_split=0)
+    run = kc.train(data, tmp_path, epochs=8, verbose=False)
+    assert run.predict(["good", "bad", "fine", "dull"])["label"].tolist() == ["1", "0", "1", "0"]
+
+
+def test_a_stored_tokeniser_keeps_its_rules_and_ids():
+    config = {"vocabulary": ["é", "e\u0301"], "tokens": "words", "max_length": 9}
+    tokenizer = Tokenizer.from_config(config)
+    assert tokenizer(tf.constant(["e\u0301 é x y"])).numpy().tolist() == [[3, 2, 1, 1]]
+    assert not tokenizer.supports_jit
+
+
+def test_a_given_vocabulary_may_hold_either_form_of_an_accent():
+    matrix = normal(3, 2)
+    model = kc.models.hcapsnet(["e\u0301", "é", "a\u0300"], 2, embeddings=matrix)
+    ids = model.get_layer("tokenizer")(tf.constant(["é à"]))
+    assert_close(model.get_layer("embedding")(ids)[0], matrix[[0, 2]])
+
+
+def test_blank_texts():
+    texts = tf.constant(["", " \t\n", "\u200b\u00a0\ufe0f", " a\n", ".", b"\xff"])
+    assert MODALITIES["text"].is_blank(texts).numpy().tolist() == [True] * 3 + [False] * 3
 
 
 def test_an_own_text_model_trains_and_exports(tmp_path):
