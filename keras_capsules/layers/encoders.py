@@ -1,11 +1,13 @@
-"""The private layers that run a pretrained text encoder. They are stored in users' files."""
+"""The private layers that run a pretrained encoder. They are stored in users' files."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_capsules._errors import check_integer
+from keras_capsules._errors import InputError, check_integer
+from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._tokens import as_bert_reads, valid
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.text import TokenIds
@@ -17,17 +19,28 @@ class PieceTokenizer(TokenIds):
 
     Args:
         pieces: KerasHub's tokeniser.
-        max_length: The most pieces to read of a text.
+        max_length: The most pieces to read, those of the prefix included.
         limit: The most that the encoder could read.
         bert_lowercase: For BERT's tokenisers, whether to lower the case. Otherwise `None`.
+        prefix: What is put before every text.
     """
 
     def __init__(
-        self, pieces: Any, max_length: int, limit: int, bert_lowercase: bool | None, **kwargs: Any
+        self,
+        pieces: Any,
+        max_length: int,
+        limit: int,
+        bert_lowercase: bool | None,
+        prefix: str = "",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if not isinstance(prefix, str):
+            raise InputError(f"`prefix` must be a string. Received: prefix={prefix!r}")
         self.pieces, self.limit, self.bert_lowercase = pieces, limit, bert_lowercase
         self.max_length = min(check_integer("max_length", max_length), limit)
+        self.prefix = prefix
+        self.supports_jit = False  # XLA has no strings.
 
     def build(self, input_shape: Shape) -> None:
         import tensorflow as tf
@@ -41,7 +54,7 @@ class PieceTokenizer(TokenIds):
         return self._traced(texts)
 
     def _ids(self, texts: Tensor) -> Tensor:
-        texts = valid(texts)
+        texts = self.prefix + valid(texts)
         if self.bert_lowercase is not None:
             texts = as_bert_reads(texts, self.bert_lowercase)
         return self.pieces.tokenize(texts) + 1
@@ -53,6 +66,7 @@ class PieceTokenizer(TokenIds):
             "max_length": self.max_length,
             "limit": self.limit,
             "bert_lowercase": self.bert_lowercase,
+            "prefix": self.prefix,
         }
 
     @classmethod
@@ -65,11 +79,16 @@ class TextEncoder(keras.layers.Layer):
     """What `PieceTokenizer` returns, `(batch, steps)`, to features `(batch, steps + 2, width)`.
 
     It puts each text between the tokens `start` and `end`. Padding is masked, and holds zeros.
+    With a `pooling` of `"cls"` or `"max"`, a text's features are all shifted by one vector, so that
+    their mean is that pooled feature. The head and the linear probe both start from the mean.
     """
 
-    def __init__(self, body: keras.Model, start: int, end: int, **kwargs: Any) -> None:
+    def __init__(
+        self, body: keras.Model, start: int, end: int, pooling: str = "mean", **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.body, self.start, self.end = body, start, end
+        self.body, self.start, self.end, self.pooling = body, start, end, pooling
+        set_flags(body, [layer.trainable for layer in flat_layers(body)])
 
     def build(self, input_shape: Shape) -> None:
         """The body is built already."""
@@ -84,7 +103,14 @@ class TextEncoder(keras.layers.Layer):
             "segment_ids": ops.zeros_like(ids),
         }
         features = self.body({name: given[name] for name in self.body.input}, training=training)
-        return features * ops.cast(present, features.dtype)[..., None]
+        kept = ops.cast(present, features.dtype)[..., None]
+        if self.pooling != "mean":
+            pooled = features[:, :1]
+            if self.pooling == "max":
+                pooled = ops.max(ops.where(kept > 0, features, pooled), axis=1, keepdims=True)
+            shares = kept / ops.sum(kept, axis=1, keepdims=True)
+            features += pooled - ops.sum(features * shares, axis=1, keepdims=True)
+        return features * kept
 
     def compute_mask(self, ids: Tensor, previous_mask: Tensor | None) -> Tensor:
         return ops.pad(ops.sign(ids), [[0, 0], [2, 0]], constant_values=1) > 0
@@ -93,9 +119,54 @@ class TextEncoder(keras.layers.Layer):
         return input_shape[0], None, self.body.output_shape[-1]
 
     def get_config(self) -> dict[str, Any]:
-        body = keras.saving.serialize_keras_object(self.body)
-        return {**super().get_config(), "body": body, "start": self.start, "end": self.end}
+        return {
+            **super().get_config(),
+            "body": keras.saving.serialize_keras_object(self.body),
+            "start": self.start,
+            "end": self.end,
+            "pooling": self.pooling,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TextEncoder":
         return cls(**config | {"body": keras.saving.deserialize_keras_object(config["body"])})
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class ImageEncoder(keras.Model):
+    """Holds a KerasHub backbone, whose own config does not say which of its layers are frozen."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "flags": [layer.trainable for layer in flat_layers(self)]}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ImageEncoder":
+        graph = {key: value for key, value in config.items() if key != "flags"}
+        model = super().from_config(graph, custom_objects)
+        set_flags(model, config["flags"])
+        return model
+
+
+def set_flags(model: keras.Model, trainable: Iterable[bool]) -> None:
+    """Frees or freezes each of a model's flat layers, with all that it holds."""
+    for layer, flag in zip(flat_layers(model), trainable, strict=True):
+        # A reloaded block may be frozen while its parts are not, and on TensorFlow a flag that does
+        # not change is not passed down.
+        for part in (layer, *sublayers(layer)):
+            part.trainable = flag
+        for weight in layer.weights:
+            if weight.name == "interpolated_position_embeddings":
+                weight.constraint = _Unchanged(weight.numpy())
+
+
+class _Unchanged(keras.constraints.Constraint):
+    """Holds DINOv2's position embeddings, which KerasHub cannot save once they have been trained.
+
+    Unlike freezing, this leaves the optimiser the variables that stored checkpoints have.
+    """
+
+    def __init__(self, value: Tensor) -> None:
+        self.value = value
+
+    def __call__(self, weight: Tensor) -> Tensor:
+        return ops.convert_to_tensor(self.value)

@@ -49,11 +49,15 @@ def by_word(tokenizer: PieceTokenizer, text: str, shares: np.ndarray) -> tuple[A
     words = list(islice(_WORD.finditer(text), tokenizer.max_length))
     if not words:
         return [], pieces[:, :0]
-    ends = tokenizer.token_ids(tf.constant([text[: word.end()] for word in words])).row_lengths()
+    beginnings = ["", *(text[: word.end()] for word in words)]
+    prefix, *ids = tokenizer.token_ids(tf.constant(beginnings)).to_list()
+    # The space that ends a prefix may join the first word's piece.
+    start = sum(a == b for a, b in zip(prefix, ids[0], strict=False))
+    ends = np.array([len(each) for each in ids])
     ends = np.minimum(np.maximum.accumulate(ends), pieces.shape[1])
     count = min(len(words), int(np.sum(ends < pieces.shape[1])) + 1)
     running = np.pad(np.cumsum(pieces, axis=1), [(0, 0), (1, 0)])
-    joined = np.diff(running[:, [0, *ends[:count]]], axis=1)
-    # The start and end tokens speak for the whole text.
+    joined = np.diff(running[:, [start, *ends[:count]]], axis=1)
+    # The prefix and the start and end tokens speak for the whole text.
     rest = (shares.sum(axis=1) - joined.sum(axis=1))[:, None] / count
     return [word[0] for word in words[:count]], joined + rest

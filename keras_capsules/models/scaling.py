@@ -21,7 +21,7 @@ class Scaling(NamedTuple):
     is_bgr: bool = False
 
 
-_SCALINGS = {
+SCALINGS = {
     "none": Scaling(0.0, 1.0),
     "unit": Scaling(0.0, 255.0),
     "symmetric": Scaling(127.5, 127.5),
@@ -37,8 +37,8 @@ _APPLICATIONS = {
 
 
 def scaling_of(backbone: keras.Model, name: str) -> Scaling:
-    is_given = check_choice("scaling", name, ["auto", *_SCALINGS]) != "auto"
-    return _SCALINGS[name if is_given else _find_scaling(backbone)]
+    is_given = check_choice("scaling", name, ["auto", *SCALINGS]) != "auto"
+    return SCALINGS[name if is_given else _find_scaling(backbone)]
 
 
 def _find_scaling(backbone: keras.Model) -> str:

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
+from keras_capsules.models.pretrained.head import parts_of
 from keras_capsules.models.scaling import _find_scaling
 from support import assert_close, normal, stripes, tiny_application, to_numpy
 
@@ -83,6 +84,30 @@ def test_a_backbone_of_a_fixed_size_may_end_in_a_vector_or_in_patches(last):
     base = backbone(last=[last()], size=12)
     model = kc.models.backbone_capsnet(base, 2, input_shape=(8, 8, 1), scaling="unit")
     assert to_numpy(model(GREY)).shape == (6, 2)
+
+
+def test_a_model_of_your_own_gets_the_head_of_a_named_one():
+    base = tiny_application()
+    parts = parts_of(kc.models.backbone_capsnet(base, 3))
+    assert (parts.backbone, parts.tokenizer) == (base, None)
+    assert [type(part) for part in parts[2:]] == [
+        kc.layers.FeatureCapsules,
+        kc.layers.DynamicRouting,
+        kc.layers.CapsuleLength,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"head": "primary"}, "leave `head` out"),
+        ({"prefix": "query: "}, "apply to texts"),
+        ({"max_length": 9}, "apply to texts"),
+    ],
+)
+def test_options_that_do_not_suit_an_image_model(options, message):
+    with pytest.raises(kc.InputError, match=message):
+        kc.models.backbone_capsnet(tiny_application(), 3, **options)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (100, 6), (5000, 2)])

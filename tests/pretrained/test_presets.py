@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
+from keras_capsules.models.pretrained.head import parts_of
 from processes import together
 from support import ROOT, assert_close, sentences, stripes
 
@@ -102,8 +103,13 @@ def test_an_image_preset_brings_its_size_and_scaling(tmp_path):
     for part in (backbone, converter):
         part.save_to_preset(str(tmp_path))
     model, images = kc.models.backbone_capsnet(tmp_path, 3), stripes(2, shape=(16, 16, 3))[0]
-    front = keras.Model(model.input, model.layers[-3].input)
+    front = keras.Model(model.input, parts_of(model).primary.input)
     assert_close(front(images), backbone(converter(images.astype("float32"))), 1e-4)
+
+    model = kc.models.backbone_capsnet(tmp_path, 3, fine_tune=True)
+    model.save(tmp_path / "model.keras")
+    free = keras.saving.load_model(tmp_path / "model.keras").trainable_weights
+    assert {weight.name for weight in free} == {"kernel"}  # Batch normalisation stays frozen.
 
 
 def test_a_folder_without_its_weights(bert, tmp_path):
@@ -150,5 +156,8 @@ def test_a_hub_that_lacks_the_model_and_one_that_does_not_answer(tmp_path):
 
 def test_a_stored_text_model_scores_as_it_did():
     folder = ROOT / "tests" / "project" / "format-4"
-    scores = keras.saving.load_model(folder / "text.keras")(tf.constant(["Good films!", "CAFÉ"]))
+    model = keras.saving.load_model(folder / "text.keras")
+    names = [part.name for part in parts_of(model)]
+    assert names == ["body", "tokenizer", "primary_capsules", "class_capsules", "scores"]
+    scores = model(tf.constant(["Good films!", "CAFÉ"]))
     assert_close(scores, np.array(json.loads((folder / "scores.json").read_text())["text"]))

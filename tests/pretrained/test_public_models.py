@@ -9,6 +9,9 @@ import tensorflow as tf
 from sklearn.datasets import load_sample_images
 
 import keras_capsules as kc
+from keras_capsules.models.pretrained.head import parts_of
+from keras_capsules.models.pretrained.loading import load_backbone
+from keras_capsules.models.pretrained.presets import pinned
 from support import assert_close
 
 pytestmark = pytest.mark.skipif(
@@ -69,7 +72,7 @@ def test_an_image_backbone_tells_photographs_apart_and_reloads(name, tmp_path):
     crops = np.stack(
         [x[100:324, left : left + 224] for x in (temple, flower) for left in (160, 220)]
     )
-    features = keras.Model(model.input, model.layers[-3].input)(crops).numpy()
+    features = keras.Model(model.input, parts_of(model).primary.input)(crops).numpy()
     pooled = features.reshape(4, -1, features.shape[-1]).mean(axis=1)
     alike = np.corrcoef(pooled)
     assert min(alike[0, 1], alike[2, 3]) > alike[:2, 2:].max() + 0.3
@@ -77,3 +80,10 @@ def test_an_image_backbone_tells_photographs_apart_and_reloads(name, tmp_path):
     assert_close(keras.saving.load_model(tmp_path / "model.keras")(crops[:2]), model(crops[:2]))
     found = kc.reports.highlights(model, crops[0])
     assert_close(found.shares.sum(axis=(1, 2)), found.scores, 1e-4)
+
+
+def test_the_hub_gives_a_revision_that_loads_again():
+    name = "hf://timm/resnet18.a1_in1k"
+    revision = load_backbone(name, None).revision
+    assert len(revision) == 40
+    assert load_backbone(pinned(name, revision), None).revision == revision

@@ -1,6 +1,6 @@
 """The capsule head for pretrained features, and taking a model that has one apart."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from keras_capsules._errors import check_integer
 from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._types import Tensor
-from keras_capsules.layers import FeatureCapsules, InvertedAttentionRouting
+from keras_capsules.layers import CapsuleLength, FeatureCapsules, InvertedAttentionRouting
 from keras_capsules.layers.activated import ActivatedRouting
+from keras_capsules.layers.encoders import PieceTokenizer, set_flags
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 from keras_capsules.losses import LengthCrossentropy
@@ -43,6 +44,21 @@ def feature_head(
     return class_scores(class_routing(routing, num_classes)(capsules))
 
 
+class Parts(NamedTuple):
+    backbone: keras.Model
+    tokenizer: PieceTokenizer | None
+    primary: FeatureCapsules
+    routing: Routing
+    scores: CapsuleLength
+
+
+def parts_of(classifier: keras.Model) -> Parts:
+    """Of a model that `feature_capsnet` built."""
+    tokenizer = next((x for x in classifier.layers if isinstance(x, PieceTokenizer)), None)
+    head = map(classifier.get_layer, ("primary_capsules", "class_capsules", "scores"))
+    return Parts(backbone_of(classifier), tokenizer, *head)
+
+
 def has_feature_head(model: keras.Model) -> bool:
     return any(isinstance(layer, FeatureCapsules) for layer in model.layers)
 
@@ -60,10 +76,9 @@ def set_trainable(backbone: keras.Model, fine_tune: bool | int) -> None:
         else check_integer("fine_tune", fine_tune, 0)
     )
     backbone.trainable = count > 0
-    for position, layer in enumerate(reversed(layers)):
-        layer.trainable = position < count and not any(
-            weight.name == "moving_mean" for weight in layer.weights
-        )
+    has_statistics = [any(w.name == "moving_mean" for w in layer.weights) for layer in layers]
+    first = len(layers) - count
+    set_flags(backbone, [at >= first and not has for at, has in enumerate(has_statistics)])
 
 
 def start_as_linear(

@@ -1,7 +1,7 @@
 """From the name of a KerasHub preset to a local folder, of a family that we can run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,8 @@ class Family(NamedTuple):
     backbone: str
 
 
-# By Hugging Face's `model_type`. KerasHub reads ResNets only as timm stores them.
+# By Hugging Face's `model_type`. KerasHub reads only these ResNets, and only as timm stores them.
+_RESNETS = [f"resnet{n}" for n in (18, 26, 34, 50, 101, 152, "v2_50", "v2_101", "v2_152")]
 _FAMILIES = {
     "bert": Family("text", "BertBackbone"),
     "distilbert": Family("text", "DistilBertBackbone"),
@@ -26,11 +27,13 @@ _FAMILIES = {
     "dinov2": Family("image", "DINOV2Backbone"),
 }
 _SUPPORTED = (
-    "Choose a BERT, DistilBERT, RoBERTa, XLM-RoBERTa, ViT, DINOv2 or one of timm's ResNets."
+    "Choose a BERT, DistilBERT, RoBERTa, XLM-RoBERTa, ViT or DINOv2, or one of timm's "
+    f"{', '.join(_RESNETS)}."
 )
 _CONFIG = "config.json"
 # Neither code nor pickled weights.
-_FILES = ["*.json", "*.txt", "model*.safetensors", "*.bpe.model", "*.weights.h5", "assets/*"]
+_SMALL_FILES = ["*.json", "*.txt", "*.bpe.model"]
+_FILES = [*_SMALL_FILES, "model*.safetensors", "*.weights.h5", "assets/*"]
 _UNKNOWN = (
     "There is no backbone {!r}. Give hf://OWNER/MODEL for a model on Hugging Face, the name of a "
     "KerasHub preset or of a model in `keras.applications`, or the path of a folder."
@@ -38,8 +41,12 @@ _UNKNOWN = (
 
 
 class Preset(NamedTuple):
+    name: str
     folder: Path
     family: Family
+    revision: str | None = None
+    # Adds the weights to the folder. It is called last, once nothing is left to refuse.
+    download: Callable[[], object] = lambda: None
 
     def read(self, file: str) -> dict[str, Any]:
         """One of its JSON files, or nothing if it lacks that."""
@@ -50,24 +57,41 @@ class Preset(NamedTuple):
         """Whether KerasHub itself saved it."""
         return "registered_name" in self.read(_CONFIG)
 
+    def unsupported(self, what: str) -> InputError:
+        return InputError(
+            f"The backbone {self.name!r} has {what}, which is not supported. Choose another, such "
+            f"as {RECOMMENDED[self.family.kind]}."
+        )
+
 
 def find_preset(name: str, kind: str | None) -> Preset:
-    """Downloads the weights only once the family is known to suit `kind`."""
+    """Downloads no weights before the family is known to suit `kind`."""
     if (folder := Path(name).expanduser()).is_dir():
-        return Preset(folder, _family(name, folder / _CONFIG, kind))
+        return Preset(name, folder, _family(name, folder / _CONFIG, kind))
     if name.startswith("hf://"):
         hub = import_extra("huggingface_hub", "pretrained", "A backbone from Hugging Face")
         import_keras_hub()
+        repository, _, revision = name.removeprefix("hf://").partition("@")
         with downloading(name):
-            config = hub.hf_hub_download(name.removeprefix("hf://"), _CONFIG)
-            family = _family(name, Path(config), kind)
-            found = hub.snapshot_download(name.removeprefix("hf://"), allow_patterns=_FILES)
-        return Preset(Path(found), family)
+            config = Path(hub.hf_hub_download(repository, _CONFIG, revision=revision or None))
+        family, commit = _family(name, config, kind), config.parent.name
+
+        def download(files: list[str] = _FILES) -> None:
+            with downloading(name):
+                hub.snapshot_download(repository, revision=commit, allow_patterns=files)
+
+        download(_FILES if "registered_name" in _read(config) else _SMALL_FILES)
+        return Preset(name, config.parent, family, commit, download)
     handle = _kaggle_handle(name).removeprefix("kaggle://")
     hub = import_extra("kagglehub", "pretrained", "A KerasHub preset")
     with downloading(name):
         family = _family(name, Path(hub.model_download(handle, _CONFIG)), kind)
-        return Preset(Path(hub.model_download(handle)), family)
+        return Preset(name, Path(hub.model_download(handle)), family)
+
+
+def pinned(name: str, revision: str | None) -> str:
+    """The name of the backbone that `load_backbone(name)` found at `revision`."""
+    return f"{name.partition('@')[0]}@{revision}" if revision else name
 
 
 def _kaggle_handle(name: str) -> str:
@@ -89,8 +113,8 @@ def downloading(name: str) -> Iterator[None]:
     except Exception as error:
         if getattr(getattr(error, "response", None), "status_code", 0) in (401, 403, 404):
             raise InputError(
-                f"The hub has no model {name!r} that you may download. Check the spelling and, if "
-                "the model is private or gated, log in to the hub."
+                f"The hub has no model {name!r} that you may download. Check its spelling and any "
+                "revision. If it is private or gated, log in to the hub."
             ) from None
         raise InputError(
             f"Could not download the backbone {name!r} ({first_line(error)}). Check the name and "
@@ -122,7 +146,7 @@ def _family(name: str, config_file: Path, kind: str | None) -> Family:
         family = _FAMILIES.get(found.removesuffix("_with_registers"))
     else:
         found = f"timm's {config['architecture']}" if "architecture" in config else "unknown"
-        family = _FAMILIES["timm's resnet"] if found.startswith("timm's resnet") else None
+        family = _FAMILIES["timm's resnet"] if config.get("architecture") in _RESNETS else None
     if family is None or "auto_map" in config:
         why = f"is of the family {found!r}" if family is None else "needs code of its own"
         raise InputError(f"The backbone {name!r} {why}, which is not supported. {_SUPPORTED}")
