@@ -31,6 +31,7 @@ def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
 
 def _held_by(layer: keras.Layer) -> Iterator[object]:
     for value in vars(layer).values():
+        value = list(value.values()) if isinstance(value, dict) else value
         yield from value if isinstance(value, list | tuple) else [value]
 
 

@@ -34,6 +34,9 @@ class Images(Modality):
     kind, default_model, learning_rate = "image", "compact_capsnet", 4e-3
     view, is_sequence = ImageView(), False
 
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        return len(shape) == 3
+
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         batch_size = given.get("batch_size", int(np.clip(len(train) // 8, 8, 64)))
         steps = max(1, len(train) // batch_size)

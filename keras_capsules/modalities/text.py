@@ -57,6 +57,9 @@ class Texts(Modality):
     view, is_sequence, has_few_votes, has_terms = TextView(), True, False, True
     backbone_proviso = " (this one reads English; docs/pretrained.md names a multilingual one)"
 
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        return dtype == "string" and shape in ((), (1,))
+
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         size = len(train)
         usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
@@ -105,7 +108,7 @@ class Texts(Modality):
         return for_words(classifier, tokenizer, words, vectors)
 
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
-        return {"max_length": settings.max_length}
+        return {"max_length": settings.max_length or None, "prefix": settings.prefix}
 
     def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
         return (is_beaten or len(train) < _FEW_TEXTS) and settings.tokens == "words"

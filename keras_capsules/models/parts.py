@@ -32,7 +32,9 @@ def decoder_of(model: keras.Model) -> keras.Model | None:
 def input_shape(model: keras.Model) -> tuple[int, ...]:
     """The shape of one example."""
     inputs = getattr(model, "inputs", None)
-    if not inputs or len(inputs) != 1:
+    if inputs and len(inputs) > 1:
+        raise InputError(f"This needs a model with one input, but this one has {len(inputs)}.")
+    if not inputs:
         raise InputError(
             "The model must be functional or sequential, and start with one `keras.Input`. Wrap a "
             "subclassed model: `keras.Sequential([keras.Input(shape), model])`."

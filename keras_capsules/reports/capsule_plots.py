@@ -80,7 +80,7 @@ def hyperplane_layer(subject: Subject) -> HyperplaneRouting | None:
         for layer in sublayers(subject.model)
         if isinstance(layer, HyperplaneRouting)
         and layer.num_capsules == len(subject.class_names)
-        and layer._window is None  # A grid's capsules are types, not classes.
+        and not layer.in_convolution  # A grid's capsules are types, not classes.
     ]
     return layers[0] if len(layers) == 1 else None
 

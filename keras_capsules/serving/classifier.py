@@ -13,10 +13,11 @@ from keras_capsules.modalities import modality_of
 from keras_capsules.modalities.base import Encoding, Modality
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
-from keras_capsules.runs.decision import Decision, decision_for
-from keras_capsules.runs.traits import with_traits
 from keras_capsules.serving.servable import Servable, Signature, call, input_specs
 from keras_capsules.serving.trials import Tensors, Trial, trials_of
+from keras_capsules.tasks.classification.classifier import Classifier
+from keras_capsules.tasks.classification.decision import decision_for
+from keras_capsules.tasks.classification.outputs import with_capsules
 
 
 def is_classifier(model: keras.Model) -> bool:
@@ -31,27 +32,27 @@ def servable_classifier(
     example: Any,
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
-    stored: Decision | None = None,
-    modality: Modality | None = None,
+    stored: Classifier | None = None,
 ) -> Servable:
-    """A run gives its `stored` decision, and its `modality`, which reads files as training did."""
+    """A `stored` run has its own decision, and a modality that reads files as training did."""
     if stored:
-        class_names = stored.class_names if class_names is None else class_names
-        thresholds = stored.thresholds if thresholds is None else thresholds
-    decision = decision_for(model, class_names, thresholds)
-    decision = decision.with_calibration_of(stored) if stored else decision
-    modality = modality or _modality_if_any(model)
+        decision = stored.decision.changed(class_names, thresholds)
+    else:
+        decision = decision_for(model, class_names, thresholds)
+    modality = stored.modality if stored else _modality_if_any(model)
     specs = [modality.input_spec(model)] if modality else input_specs(model)
-    described = with_traits(model) if len(specs) == 1 else None
+    described = with_capsules(model) if len(specs) == 1 else None
 
     def scores(*inputs: tf.Tensor) -> Tensors:
         return {"scores": tf.cast(keras.tree.flatten(call(model, *inputs))[0], tf.float32)}
 
     @tf.function(input_signature=specs, autograph=False)  # One trace serves every signature.
     def run(*inputs: tf.Tensor) -> Tensors:
-        traits = call(described, *inputs) if described else scores(*inputs)
-        capsules = {name: tf.cast(traits[name], tf.float32) for name in {"capsules"} & {*traits}}
-        return decision.answer(traits) | capsules
+        outputs = call(described, *inputs) if described else scores(*inputs)
+        capsules = {name: tf.cast(outputs[name], tf.float32) for name in {"capsules"} & {*outputs}}
+        if modality and (blank := modality.is_blank(*inputs)) is not None:
+            outputs["blank"] = blank
+        return decision.answer(outputs) | capsules
 
     def classify(*inputs: tf.Tensor) -> Tensors:
         return {name: value for name, value in run(*inputs).items() if name != "capsules"}

@@ -10,9 +10,9 @@ import keras
 
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._files import naming_failure, staging
+from keras_capsules.api.run import Run, classifier_in
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
-from keras_capsules.runs.run import Run
 from keras_capsules.serving.classifier import is_classifier, servable_classifier
 from keras_capsules.serving.converted import write_litert, write_onnx
 from keras_capsules.serving.model_list import list_model, with_model
@@ -105,7 +105,7 @@ def _servable(
 ) -> Servable:
     given = model, example, class_names, thresholds
     if isinstance(source, Run) and source.class_names is not None:
-        return servable_classifier(*given, source._decision, source._modality)
+        return servable_classifier(*given, classifier_in(source, "A label"))
     if class_names is not None or (not isinstance(source, Run) and is_classifier(model)):
         return servable_classifier(*given)
     if thresholds is not None:

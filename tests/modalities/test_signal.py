@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from keras_capsules.modalities import MODALITIES
-from keras_capsules.tasks import SeveralLabels
+from keras_capsules.tasks.classification.labelling import SeveralLabels
 from support import (
     assert_close,
     hums,

@@ -10,9 +10,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import keras_capsules as kc
 from keras_capsules.layers.text import Tokenizer
 from keras_capsules.modalities import MODALITIES
-from keras_capsules.training.records import default_settings
 from processes import python
-from support import assert_close, normal, sentences, word_vectors
+from support import assert_close, default_settings, normal, sentences, word_vectors
 
 TEXTS = ["the film was GOOD", "", "zzz qqq", "dull", "a story " * 8 + "bad"]
 

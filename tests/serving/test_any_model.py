@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from keras import Input, layers
-from own_models import CASES, served
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import keras_capsules as kc
 from keras_capsules.serving.classifier import is_classifier
+from own_models import CASES, served
 from support import assert_close, normal
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.layers.names import ROUTINGS
-from keras_capsules.training.job import Job
 from keras_capsules.training.checkpoint import Checkpoint
+from keras_capsules.training.job import Job
 from keras_capsules_cli.inputs import parse_space
 from processes import together
 from support import (

@@ -8,8 +8,7 @@ import numpy as np
 from keras_capsules._errors import check_integer
 from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._types import Tensor
-from keras_capsules.layers import CapsuleLength, FeatureCapsules, InvertedAttentionRouting
-from keras_capsules.layers.activated import ActivatedRouting
+from keras_capsules.layers import CapsuleLength, FeatureCapsules
 from keras_capsules.layers.encoders import PieceTokenizer, set_flags
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
@@ -91,7 +90,7 @@ def start_as_linear(
     are true in `kept` keep their matrices.
     """
     is_mean = routing.share_weights and routing.scale_by_count and not routing.batch_norm
-    if not is_mean or isinstance(routing, ActivatedRouting | InvertedAttentionRouting):
+    if not (is_mean and routing.sums_votes):
         return
     width, classes = kernel.shape
     slope = LengthCrossentropy().scale * 2 * neutral_sum / (1 + neutral_sum**2) ** 2
