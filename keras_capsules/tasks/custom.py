@@ -105,8 +105,8 @@ class Custom(Task):
         return Settings(model=OWN_MODEL, epochs=_DEFAULT_EPOCHS, monitor=monitor, mode=mode)
 
     def describe_data(self) -> dict[str, Any]:
-        found = {"kind": None, "source": "batches", "loading": {}, "examples": {}}
-        return found | {"data_fingerprint": fingerprint(self.data)}
+        found = {"kind": None, "source": "batches", "data_fingerprint": fingerprint(self.data)}
+        return {**found, "loading": {}, "examples": {}}
 
     def prepare(self, model: keras.Model, record: Record) -> None:
         super().prepare(model, record)

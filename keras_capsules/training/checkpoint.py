@@ -106,7 +106,7 @@ class Checkpoint(keras.callbacks.Callback):
 
 def as_numbers(logs: Mapping[str, Any]) -> dict[str, float]:
     """The loss first. A metric with a value for each class becomes `NAME_0`, `NAME_1` and so on."""
-    found = {}
+    found: dict[str, float] = {}
     for name in sorted(logs, key=lambda name: name != "loss"):
         values = np.asarray(logs[name], "float64")
         names = [f"{name}_{index}" for index in range(values.size)] if values.ndim else [name]

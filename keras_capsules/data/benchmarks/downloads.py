@@ -4,12 +4,13 @@ import contextlib
 import os
 import socket
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
+
+from keras_capsules._files import staging
 
 _TIMEOUT_SECONDS = 30
 
@@ -29,11 +30,11 @@ def fetch(downloads: Sequence[Download], folder: Path) -> Path:
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         # Keras writes in place, so a kill would leave half a file in the cache itself.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-            partial = Path(scratch) / "files"
+        with staging(folder.parent) as scratch:
+            partial = scratch / "files"
             partial.mkdir()
             for download in downloads:
-                for file in _files_of(download, scratch):
+                for file in _files_of(download, str(scratch)):
                     file.replace(partial / file.name)
             partial.rename(folder)
     return folder

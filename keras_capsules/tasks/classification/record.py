@@ -40,7 +40,7 @@ class ClassifierRecord(Record):
         classes = len(self.class_names)
         if len(set(self.class_names)) < max(classes, 2):
             return "`class_names` must be two or more distinct names"
-        if np.shape(self.thresholds) != np.shape(self.labelling.neutral_thresholds(classes)):
+        if len(self.thresholds or ()) != len(self.labelling.neutral_thresholds(classes) or ()):
             return "`thresholds` does not suit `task` and `class_names`"
         if self.settings.batch_size < 1 or self.settings.monitor not in MONITORS:
             return "`settings` lacks a classifier's `batch_size` or `monitor`"

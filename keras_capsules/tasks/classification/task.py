@@ -153,7 +153,7 @@ class Classification(Task):
                 f"but its output has shape {classifier.output_shape}. End it with that many "
                 f"capsules and CapsuleLength. {other_way}"
             )
-        *_, before, last = None, *classifier.layers
+        before, last = [None, *classifier.layers][-2:]
         if isinstance(before, Routing) and isinstance(last, CapsuleLength):
             before.check_as_class_layer(self.labelling.multi_label)
 
