@@ -45,6 +45,13 @@ def split(texts: Tensor, tokens: str, compose: bool = True) -> Tensor:
     return tf.strings.ngrams(letters, width, separator="", preserve_short_sequences=True)
 
 
+def stems(tokens: Tensor) -> Tensor:
+    """The first four characters, which the forms of a word often share."""
+    import tensorflow as tf
+
+    return tf.strings.substr(tokens, 0, 4, unit="UTF8_CHAR")
+
+
 def is_blank(texts: Tensor) -> Tensor:
     """Whether each text has nothing but white space and marks that do not show."""
     import tensorflow as tf

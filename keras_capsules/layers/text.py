@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_capsules._errors import check_integer
-from keras_capsules._tokens import check_tokens, padded, split
+from keras_capsules._tokens import check_tokens, padded, split, stems
 from keras_capsules._types import Shape, Tensor
 
 # Id 0 is padding, and 1 an unknown token. Further buckets for those come before the known ones.
@@ -39,8 +39,8 @@ class TokenIds(keras.layers.Layer):
 class Tokenizer(TokenIds):
     """Splits texts by our own rules, and looks the tokens up in `vocabulary`.
 
-    Other tokens are hashed into `buckets` ids. With `compose`, a letter and its accents are one
-    character however they were typed.
+    With several `buckets`, another token is read as its stem, which is hashed into them unless it
+    is known. With `compose`, a letter and its accents are one character however they were typed.
     """
 
     def __init__(
@@ -66,7 +66,10 @@ class Tokenizer(TokenIds):
 
     def token_ids(self, texts: Tensor) -> Tensor:
         pieces = split(texts, self.tokens, self.compose)
-        return pieces.with_flat_values(keras.ops.cast(self.lookup(pieces.flat_values), "int32"))
+        ids = self.lookup(pieces.flat_values)
+        if self.buckets > 1:
+            ids = keras.ops.where(ids > self.buckets, ids, self.lookup(stems(pieces.flat_values)))
+        return pieces.with_flat_values(keras.ops.cast(ids, "int32"))
 
     def get_config(self) -> dict[str, Any]:
         return {

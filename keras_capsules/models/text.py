@@ -45,8 +45,9 @@ def hcapsnet(
     capsules. Takes raw strings, `(batch,)`, and returns `(batch, num_classes)` scores.
 
     Args:
-        vocabulary: Distinct lower-case tokens, as `kc.data.build_vocabulary` returns. All others
-            are hashed into at most 4,096 rows or, with `embeddings`, share one.
+        vocabulary: Distinct lower-case tokens, as `kc.data.build_vocabulary` returns. Any other
+            is read as its first four characters, which are hashed unless they are a token. With
+            `embeddings`, all others share one row instead.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
         embeddings: Pretrained vectors: gensim `KeyedVectors`, or a matrix with one row for each

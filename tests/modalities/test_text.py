@@ -141,6 +141,14 @@ def test_texts_that_share_no_word_are_still_learnt(tmp_path):
     assert run.predict(["good", "bad", "fine", "dull"])["label"].tolist() == ["1", "0", "1", "0"]
 
 
+def test_an_unknown_word_is_read_as_its_stem():
+    tokenizer = Tokenizer(["card", "cards"], "words", 9, buckets=64)
+    ids = tokenizer(tf.constant(["card carded cards élève élèves zebra"]))[0].numpy().tolist()
+    assert ids[:3] == [65, 65, 66]
+    assert ids[3] == ids[4] != ids[5]
+    assert all(0 < bucket <= 64 for bucket in ids[3:])
+
+
 def test_a_stored_tokeniser_keeps_its_rules_and_ids():
     config = {"vocabulary": ["é", "e\u0301"], "tokens": "words", "max_length": 9}
     tokenizer = Tokenizer.from_config(config)
