@@ -51,7 +51,8 @@ class PieceTokenizer(TokenIds):
         self._traced = tf.function(self._ids, [spec], autograph=False)
 
     def token_ids(self, texts: Tensor) -> Tensor:
-        return self._traced(texts)
+        # Called plainly, it would warn of retracing once a search had made five tokenisers.
+        return self._traced.get_concrete_function()(texts)
 
     def _ids(self, texts: Tensor) -> Tensor:
         texts = self.prefix + valid(texts)
@@ -155,16 +156,16 @@ def set_flags(model: keras.Model, trainable: Iterable[bool]) -> None:
         for part in (layer, *sublayers(layer)):
             part.trainable = flag
         for weight in layer.weights:
-            if weight.name == "interpolated_position_embeddings":
+            # KerasHub cannot save DINOv2's once they have been trained.
+            if weight.name != "interpolated_position_embeddings":
+                continue
+            if isinstance(model, ImageEncoder):
+                weight.trainable = False
+            else:  # Stored checkpoints of such models hold the optimiser's state for them.
                 weight.constraint = _Unchanged(weight.numpy())
 
 
 class _Unchanged(keras.constraints.Constraint):
-    """Holds DINOv2's position embeddings, which KerasHub cannot save once they have been trained.
-
-    Unlike freezing, this leaves the optimiser the variables that stored checkpoints have.
-    """
-
     def __init__(self, value: Tensor) -> None:
         self.value = value
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 import keras_capsules as kc
 from keras_capsules.modalities.backbone_shares import by_word
 from keras_capsules.models.pretrained import presets
+from keras_capsules.models.pretrained.head import parts_of
 from keras_capsules.models.pretrained.loading import load_backbone
 from support import assert_close, at_epoch, interrupt, sentences, stripes
 
@@ -41,6 +42,10 @@ def edited(name, folder, changes):
 def features(model, x):
     given = keras.tree.flatten(model.get_layer("primary_capsules").input)[0]
     return keras.Model(model.input, given)(x).numpy()
+
+
+def positions_of(model):
+    return next(w for w in model.weights if w.name == "interpolated_position_embeddings")
 
 
 def reloaded(model, folder):
@@ -217,6 +222,7 @@ def test_a_fine_tuned_dinov2_is_stored_as_it_was_trained(tmp_path):
     model = kc.models.backbone_capsnet(
         CHECKPOINTS / "dinov2", 3, input_shape=images.shape[1:], fine_tune=True
     )
+    positions = positions_of(model).numpy()
     for _ in range(2):  # The second time, it is the reloaded one that trains.
         before = features(model, images)
         model.compile(keras.optimizers.AdamW(0.01), kc.losses.LengthCrossentropy())
@@ -224,3 +230,17 @@ def test_a_fine_tuned_dinov2_is_stored_as_it_was_trained(tmp_path):
         trained, model = features(model, images), reloaded(model, tmp_path)
         assert not np.allclose(trained, before, atol=1e-3)
         assert_close(features(model, images), trained)
+        assert_close(positions_of(model), positions, 0)
+
+
+def test_dinov2_in_a_plain_model_keeps_its_positions_and_the_optimisers_variables():
+    images, labels = stripes(6)
+    named = parts_of(kc.models.backbone_capsnet(CHECKPOINTS / "dinov2", 3)).backbone
+    plain = keras.Model(named.input, named.output)
+    options = {"input_shape": images.shape[1:], "scaling": "unit", "fine_tune": True}
+    model = kc.models.backbone_capsnet(plain, 3, **options)
+    before = positions_of(model).numpy()
+    model.compile(keras.optimizers.AdamW(0.01), kc.losses.LengthCrossentropy())
+    model.train_on_batch(images, labels)
+    assert positions_of(model).trainable
+    assert_close(positions_of(model), before, 0)
