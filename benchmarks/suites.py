@@ -105,8 +105,10 @@ def scaling(options: Options) -> Table:
         "10× batch": (576, 10, 320),
     }
     table = {}
-    one_kernel = partial(kc.layers.HyperplaneRouting, scale_by_count=False)
-    for name, make in {**ROUTINGS, "hyperplane, shared": one_kernel}.items():
+    more: Factories = {
+        "hyperplane, shared": partial(kc.layers.HyperplaneRouting, scale_by_count=False)
+    }
+    for name, make in (ROUTINGS | more).items():
         jobs = {
             column: measuring.training_step(_alone(make(classes, 16), inputs, 8), batch)
             for column, (inputs, classes, batch) in sizes.items()
