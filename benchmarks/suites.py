@@ -108,7 +108,7 @@ def scaling(options: Options) -> Table:
     more: Factories = {
         "hyperplane, shared": partial(kc.layers.HyperplaneRouting, scale_by_count=False)
     }
-    for name, make in (ROUTINGS | more).items():
+    for name, make in {**ROUTINGS, **more}.items():
         jobs = {
             column: measuring.training_step(_alone(make(classes, 16), inputs, 8), batch)
             for column, (inputs, classes, batch) in sizes.items()

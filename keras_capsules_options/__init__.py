@@ -52,8 +52,8 @@ OPTIONS = {
     ),
     "backbone": Option(
         str,
-        "A pretrained model to put capsules on, for texts or images: hf://OWNER/MODEL, a KerasHub "
-        "preset, the folder of either, or a name in keras.applications.",
+        "A pretrained model to put capsules on, for texts or images: hf://OWNER/MODEL[@REVISION], "
+        "a KerasHub preset, the folder of either, or a name in keras.applications.",
         "NAME",
         builds=True,
     ),

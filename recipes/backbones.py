@@ -88,6 +88,7 @@ def compare(args: argparse.Namespace) -> None:
         is_whole_run = seed == 0 and not folder.exists()
         data = read(Path(args.data_dir), seed)
         options = {"backbone": backbone, "fine_tune": args.fine_tune, "seed": seed}
+        options["prefix"] = "query: " if "e5-" in backbone else None  # Its files do not say so.
         run = kc.train(data, folder, resume=True, **options)
         row: harness.Row = {
             "test": run.metrics["test_accuracy"],

@@ -200,9 +200,6 @@ def input_hashes(examples: Examples) -> np.ndarray:
     return np.frombuffer(b"".join(digest[:8] for digest in digests(examples)), "<u8")
 
 
-marks = input_hashes
-
-
 def fingerprint(*splits: Examples | None) -> str:
     """Changes when any input, label or class name does."""
     digest = hashlib.sha256()

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from keras_capsules._errors import check_integer
+from keras_capsules._sublayers import ParentLayer
 from keras_capsules._tokens import check_tokens, padded, split, stems
 from keras_capsules._types import Shape, Tensor
 
@@ -13,7 +14,7 @@ from keras_capsules._types import Shape, Tensor
 FIRST_TOKEN_ID = 2
 
 
-class TokenIds(keras.layers.Layer):
+class TokenIds(ParentLayer):
     """Strings, `(batch,)`, to the ids of their first `max_length` tokens, padded on the right."""
 
     max_length: int
@@ -83,7 +84,7 @@ class Tokenizer(TokenIds):
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class BidirectionalGRU(keras.layers.Layer):
+class BidirectionalGRU(ParentLayer):
     """Keras's own, wrapped because Keras 3.16 drops the mask after an RNN.
 
     On a GPU it trains with cuDNN, and Keras then leaves XLA off. It never predicts with cuDNN,

@@ -92,7 +92,7 @@ def _made_up(specs: Specs, open_size: int) -> list[tf.Tensor]:
         elif spec.dtype.is_floating:
             values = rng.random(shape)
         else:
-            # Ones, padded with zeros, are valid as token ids, as labels and as a mask.
+            # Ones, padded with zeros, are valid as token ids, as indices and as a mask.
             size = math.prod(shape[1:])
             values = np.arange(size) <= rng.integers(0, size, (shape[0], 1))
         found.append(tf.cast(values.reshape(shape), spec.dtype))

@@ -18,8 +18,8 @@ def from_ids():
     return keras.Model(model.get_layer("tokenizer").output, model.output)
 
 
-def on_backbone(head):
-    return kc.models.backbone_capsnet(tiny_application(), 3, input_shape=(17, 20, 1), head=head)
+def on_backbone():
+    return kc.models.backbone_capsnet(tiny_application(), 3, input_shape=(17, 20, 1))
 
 
 SMALL = {"primary_capsules": 2, "primary_dim": 4}
@@ -40,8 +40,7 @@ BUILDERS = [
     ),
     ("signal_capsnet", lambda: kc.models.signal_capsnet((20, 2), 3), (20, 2)),
     ("hcapsnet", from_ids, (5,)),
-    ("backbone_capsnet", lambda: on_backbone("primary"), (17, 20, 1)),
-    ("backbone_capsnet", lambda: on_backbone("features"), (17, 20, 1)),
+    ("backbone_capsnet", on_backbone, (17, 20, 1)),
     (
         "with_reconstruction",
         lambda: kc.models.with_reconstruction(tiny_image_model((42, 42, 3))),

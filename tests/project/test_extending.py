@@ -34,9 +34,7 @@ def test_a_task_is_its_class_and_a_line(examples, tmp_path, monkeypatch):
     assert run.rivals["validation"]["loss"] == pytest.approx(normal(8, 1).var())
 
 
-def test_a_kind_of_input_is_its_modality_its_builder_and_their_lines(
-    examples, tmp_path, monkeypatch
-):
+def test_a_kind_of_input_is_a_modality_a_builder_and_their_lines(examples, tmp_path, monkeypatch):
     monkeypatch.setitem(MODALITIES, "volume", examples["Volumes"]())
     monkeypatch.setitem(MODELS, "volume_capsnet", NamedModel("volume", examples["volume_capsnet"]))
     train, validation = (

@@ -94,7 +94,8 @@ def test_distribution_lies_beneath_the_rest_of_training():
 def test_above_the_data_only_modalities_and_tasks_ask_what_kind_it_is():
     asking = r"""[=!]= "(image|signal|text)"|\b(if|not|and|or) [\w.]*multi_label|labels\.ndim"""
     for part, file in files_by_part():
-        if part not in ("data", "modalities", "tasks"):
+        # A routing may answer the question that `check_as_class_layer` puts to it.
+        if part not in ("data", "modalities", "tasks") and file.name != "self_routing.py":
             assert not re.search(asking, file.read_text(encoding="utf-8")), file
 
 

@@ -25,7 +25,7 @@ TRAINED = {"input_columns": ["Body"], "label_columns": ["Team"], "header": True}
 @pytest.fixture(scope="module")
 def ticket_run(made_once):
     def train(out):
-        rows = zip(*sentences(160), strict=True)
+        rows = zip(*sentences(400), strict=True)
         (file := out.with_suffix(".csv")).write_text(
             "Id,Body,Team\n" + "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate(rows)), "utf-8"
         )

@@ -102,7 +102,7 @@ def test_several_labels_have_a_confidence_each(tmp_path):
 
 def test_too_little_data_is_said_and_calibrating_mends_it(tmp_path, capsys):
     run = kc.train(stripe_data(), tmp_path, model=tiny_image_model(), epochs=2)
-    assert "With 18 validation examples, the run cannot be calibrated" in capsys.readouterr().err
+    assert "With 18 different validation examples, the run cannot" in capsys.readouterr().err
     assert run.predict(stripes(1)[0]).keys() == {"scores", "label"}
     with pytest.raises(kc.InputError, match="keras-capsules calibrate"):
         run.predict(stripes(1)[0], min_confidence=0.5)

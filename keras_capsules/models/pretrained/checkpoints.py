@@ -59,7 +59,7 @@ def read_backbone(preset: Preset, hub: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         _write_for_keras_hub(preset, config, Path(folder))
         backbone = load(folder, **options)
-    if preset.family.kind == "text":
+    if "activation" in _ALLOWED[family]:
         activation = _ACTIVATIONS[config.get("hidden_act", config.get("activation", "gelu"))]
         _configure_blocks(backbone, activation, epsilon)
     return backbone

@@ -97,8 +97,8 @@ def _image(preset: Preset, hub: Any) -> ImageBackbone:
 def _processed(processor: dict[str, Any], usual: Scaling) -> tuple[np.ndarray, np.ndarray]:
     """What Hugging Face's image processor takes from pixels in 0..255, and divides them by."""
     factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
-    mean = processor.get("image_mean", np.divide(usual.mean, 255))
-    deviation = processor.get("image_std", np.divide(usual.divisor, 255))
+    mean: Any = processor.get("image_mean", np.divide(usual.mean, 255))
+    deviation: Any = processor.get("image_std", np.divide(usual.divisor, 255))
     if not processor.get("do_normalize", True):
         mean, deviation = 0, 1
     return np.divide(mean, factor), np.divide(deviation, factor)

@@ -48,6 +48,7 @@ def _from_one_file(preset: Preset, hub: Any, config: dict[str, Any]) -> tuple[An
         cleaner.handle_chinese_chars = config.get("tokenize_chinese_chars", True)
     parts = json.loads(theirs.to_str())
     model, vocabulary = parts["model"], parts["model"]["vocab"]
+    lowercase: bool | None
     if model["type"] == "WordPiece":
         pieces, lowercase = _word_pieces(hub, sorted(vocabulary, key=vocabulary.get), config)
     elif model["type"] == "BPE":
@@ -89,7 +90,7 @@ def _byte_pairs(hub: Any, vocabulary: Any, merges: Any, config: dict[str, Any]) 
 
 def _sentencepiece_proto(vocabulary: list[Any], normalizer: dict[str, Any]) -> bytes:
     """XLM-RoBERTa's vocabulary is SentencePiece's with other special tokens first, and a mask."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
     proto = ModelProto()
     for piece, kind in (("<unk>", "UNKNOWN"), ("<s>", "CONTROL"), ("</s>", "CONTROL")):
