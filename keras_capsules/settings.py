@@ -54,6 +54,8 @@ class Settings:
     precision: str = "float32"
     # The builder's further arguments, where the data's size or a search chose them.
     sizes: dict[str, Any] = field(default_factory=dict)
+    # For a run on batches, the names of the model's losses.
+    losses: list[str] = field(default_factory=list)
     # With `fine_tune`, the epochs that train the head alone, before those of `epochs`.
     head_epochs: int = 0
     # The share of a text's stored features that each training step hides.

@@ -59,7 +59,7 @@ def check_batches(batches: Any, name: str) -> tf.data.Dataset:
             f"Each batch of `{name}` must be `(x, y)` or `(x, y, weights)`, with several inputs "
             f"nested inside `x`. Map it to that. Its batches are {shapes_of(spec)}."
         )
-    if any(part is not None and part.shape.rank == 0 for part in keras.tree.flatten(spec)):
+    if any(isinstance(x, tf.TensorSpec) and x.shape.rank == 0 for x in keras.tree.flatten(spec)):
         raise InputError(f"`{name}` yields single examples. End it with `.batch(32)`.")
     if batches.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise InputError(
@@ -69,6 +69,16 @@ def check_batches(batches: Any, name: str) -> tf.data.Dataset:
     if batches.cardinality() == 0:
         raise InputError(f"`{name}` has no batches. Check its source and its batch size.")
     return batches
+
+
+def check_restarts(*splits: tf.data.Dataset | None) -> None:
+    """After a pass, since only then does a generator show that it gives its batches just once."""
+    for split in splits:
+        if split is not None and split.cardinality() < 0 and next(iter(split), None) is None:
+            raise InputError(
+                "The data gives its batches only once, but each pass needs them all. Give "
+                "`from_generator` a function that starts a new generator each time."
+            )
 
 
 def read_batches(source: Any) -> tf.data.Dataset:

@@ -39,17 +39,13 @@ class Signals(Modality):
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:
         first = list(_first_layers(classifier))
         for layer in filter(_awaits_adapting, first):
-            if isinstance(inputs, tf.data.Dataset):
-                layer.adapt(inputs.map(lambda signals, *_: signals))
-                continue
-            # In float64, which `adapt` is not: a sensor's offset can dwarf its spread.
-            mean, variance = (f(inputs, axis=(0, 1), dtype="float64") for f in (np.mean, np.var))
+            mean, variance = _moments(inputs)
             layer.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
             layer.finalize_state()
         if any(_awaits_adapting(layer) for layer in sublayers(classifier) if layer not in first):
             warnings.warn(
-                "The model's `standardize` layer has never been adapted, and other layers come "
-                "before it. Call its `adapt` on what those make of the training signals.",
+                "The model's `standardize` layer has never been adapted, and does not take the "
+                "model's only input. Call its `adapt` on what it is given in training.",
                 stacklevel=2,
             )
 
@@ -74,9 +70,20 @@ class Signals(Modality):
         return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
 
 
+def _moments(signals: Any) -> tuple[np.ndarray, np.ndarray]:
+    """In float64, which `adapt` is not: a sensor's offset can dwarf its spread."""
+    if not isinstance(signals, tf.data.Dataset):
+        return np.mean(signals, (0, 1), "float64"), np.var(signals, (0, 1), "float64")
+    sums: Any = 0
+    for batch in signals:
+        x = np.asarray(keras.tree.flatten(batch)[0], "float64")
+        sums += np.array([np.sum(x**power, axis=(0, 1)) for power in range(3)])
+    return (mean := sums[1] / sums[0]), sums[2] / sums[0] - mean**2
+
+
 def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:
     """The layer that takes the raw signals or, in an ensemble, that of each member."""
-    for layer in model.layers:
+    for layer in model.layers if len(getattr(model, "inputs", None) or ()) < 2 else ():
         if isinstance(layer, keras.layers.InputLayer):
             continue
         yield from _first_layers(layer) if isinstance(layer, keras.Model) else [layer]

@@ -18,8 +18,8 @@ from keras_capsules._tokens import split
 from keras_capsules.data.readers.walking import find_images
 from keras_capsules.layers.encoders import PieceTokenizer
 from keras_capsules.layers.text import Tokenizer
+from keras_capsules.modalities.attributor import Attributor
 from keras_capsules.modalities.backbone_shares import by_word, feature_grid, over_pixels
-from keras_capsules.modalities.probe import Probe
 from keras_capsules.models.parts import input_shape
 
 _BLUR_SHARE_OF_SIDE = 1 / 28
@@ -35,7 +35,9 @@ class View(ABC):
     parts_are_words = False
 
     @abstractmethod
-    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+    def spread(
+        self, attributor: Attributor, batch: np.ndarray, classes: list[int]
+    ) -> tuple[Any, np.ndarray]:
         """For a batch of one: the input's parts, and each part's share of each class's score."""
 
     @abstractmethod
@@ -59,14 +61,16 @@ class View(ABC):
 class ImageView(View):
     columns = 4
 
-    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+    def spread(
+        self, attributor: Attributor, batch: np.ndarray, classes: list[int]
+    ) -> tuple[Any, np.ndarray]:
         [image] = batch
         blur = max(image.shape[:2]) * _BLUR_SHARE_OF_SIDE
-        credit = probe.credit(tf.constant(batch), classes)
-        if grid := feature_grid(probe.model):
+        credit = attributor.credit(tf.constant(batch), classes)
+        if grid := feature_grid(attributor.model):
             pixels = over_pixels(credit.shares[0], grid, image.shape[:2])
         else:
-            pixels = probe.pixel_shares(image, credit)
+            pixels = attributor.pixel_shares(image, credit)
         return image, np.array([ndimage.gaussian_filter(each, blur) for each in pixels])
 
     def highlights_figure(
@@ -98,8 +102,10 @@ class ImageView(View):
 class SignalView(View):
     columns = 3
 
-    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
-        shares = probe.credit(tf.constant(batch), classes).shares
+    def spread(
+        self, attributor: Attributor, batch: np.ndarray, classes: list[int]
+    ) -> tuple[Any, np.ndarray]:
+        shares = attributor.credit(tf.constant(batch), classes).shares
         return batch[0], np.sum([_stretched(each, len(batch[0])) for each in shares], axis=0)
 
     def highlights_figure(
@@ -123,15 +129,19 @@ class SignalView(View):
 class TextView(View):
     columns, row_height, parts_are_words = 2, 1.1, True
 
-    def spread(self, probe: Probe, batch: np.ndarray, classes: list[int]) -> tuple[Any, np.ndarray]:
+    def spread(
+        self, attributor: Attributor, batch: np.ndarray, classes: list[int]
+    ) -> tuple[Any, np.ndarray]:
         text = tf.constant(batch)
-        taken = text[:, None] if input_shape(probe.model) == (1,) else text
-        credit = probe.credit(taken, classes)
-        if pieces := next((x for x in probe.model.layers if isinstance(x, PieceTokenizer)), None):
+        taken = text[:, None] if input_shape(attributor.model) == (1,) else text
+        credit = attributor.credit(taken, classes)
+        if pieces := next(
+            (x for x in attributor.model.layers if isinstance(x, PieceTokenizer)), None
+        ):
             return by_word(pieces, batch[0], credit.shares[0])
-        tokens, steps = _tokens(probe.model, text)
-        if probe.embedding:
-            return tokens, probe.token_shares(taken, len(tokens), credit)
+        tokens, steps = _tokens(attributor.model, text)
+        if attributor.embedding:
+            return tokens, attributor.token_shares(taken, len(tokens), credit)
         shares = np.sum([_stretched(each, steps) for each in credit.shares], axis=0)
         return tokens, shares[:, : len(tokens)]
 

@@ -17,7 +17,7 @@ from keras_capsules.api.run import Run, classifier_in
 from keras_capsules.data.examples import Data, Examples, abridged
 from keras_capsules.data.loading import load
 from keras_capsules.modalities import modality_of
-from keras_capsules.modalities.probe import Probe
+from keras_capsules.modalities.attributor import Attributor
 from keras_capsules.modalities.views import View
 from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.runs.folder import opened_arrays
@@ -59,8 +59,8 @@ class Subject:
         return self.modality.view
 
     @cached_property
-    def probe(self) -> Probe:
-        return Probe(self.model)
+    def attributor(self) -> Attributor:
+        return Attributor(self.model)
 
     def read(self, inputs: Any, most: int) -> np.ndarray:
         """What `Run.predict` takes, as the model takes it."""
@@ -128,7 +128,9 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
     if isinstance(source, Run | str | os.PathLike):
         if class_names is not None:
             raise InputError("A run has its own class names. Leave out `class_names`.")
-        return _subject_of_run(classifier_in(source, "This report"))
+        subject = _subject_of_run(run := classifier_in(source, "This report"))
+        subject.decision = run.decision  # It may have been calibrated since.
+        return subject
     if not isinstance(source, keras.Model):
         raise InputError(f"Give a run, its folder or a Keras model. Received: {source!r}")
     model = classifier_of(source)
@@ -138,6 +140,6 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
     return Subject(model, decision_for(model, class_names), decoder_of(source), None)
 
 
-@lru_cache(maxsize=1)  # A loop over inputs then builds its probe once.
+@lru_cache(maxsize=1)  # A loop over inputs then builds its attributor once.
 def _subject_of_run(run: Classifier) -> Subject:
     return Subject(run.model, run.decision, run.decoder, run)

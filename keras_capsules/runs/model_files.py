@@ -3,6 +3,7 @@
 import inspect
 import re
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,8 @@ def load_model(file: Path, compiled_with: dict[str, Any] | None = None) -> keras
 
 def reloaded(model: keras.Model, compiled_with: dict[str, Any] | None = None) -> keras.Model:
     """Refuses, before any training, a model that a run could store but never open."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Skipping variable loading")  # Of an unused optimiser.
         try:
             model.save(file := Path(scratch) / "model.keras")
             return keras.saving.load_model(file, compiled_with, compile=compiled_with is not None)
@@ -62,8 +64,8 @@ def reloaded(model: keras.Model, compiled_with: dict[str, Any] | None = None) ->
                     f"loaded. Put `{_REGISTER}` above its definition."
                 ) from None
             raise InputError(
-                f"The model does not survive saving and loading ({_cause(error)}). Give each layer "
-                f"of your own a `get_config` and `{_REGISTER}`, and use such a layer, or a "
+                f"The model does not survive saving and loading ({_cause(error)}). Give each class "
+                f"of your own a `get_config` and `{_REGISTER}`, and use such a class, or a "
                 "function with a name, in place of a Python lambda."
             ) from error
 

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.batches import Batches, fingerprint, read_batches, shapes_of
+from keras_capsules.data.batches import (
+    Batches,
+    check_restarts,
+    fingerprint,
+    read_batches,
+    shapes_of,
+)
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.models.endpoints import named_outputs
 from keras_capsules.runs.folder import RunFolder
@@ -41,7 +48,8 @@ class CustomRun(StoredRun):
 
     def predict(self, inputs: Any) -> dict[str, Any]:
         if not isinstance(inputs, tf.data.Dataset):
-            inputs = _as_tensors(inputs, len(getattr(self.model, "inputs", ())) > 1)
+            count = len(getattr(self.model, "inputs", ()))  # A subclassed model does not say.
+            inputs = _as_tensors(inputs, count > 1 if count else isinstance(inputs, tuple))
         return named_outputs(self.model, self.model.predict(inputs, verbose=0))
 
     @cached_property
@@ -53,7 +61,9 @@ class CustomRun(StoredRun):
         if options:
             raise InputError(f"`{min(options)}` does not apply to batches. Leave it out.")
         _first_logs(self._compiled, batches := read_batches(data), "data")
-        return as_numbers(evaluation(self._compiled, batches, tf.distribute.get_strategy())())
+        found = evaluation(self._compiled, batches, tf.distribute.get_strategy())()
+        check_restarts(batches)
+        return as_numbers(found)
 
 
 class CustomStage(Stage):
@@ -74,7 +84,9 @@ class CustomStage(Stage):
         return train.take(sample_size(int(count_rows(next(iter(train)))), int(train.cardinality())))
 
     def validate(self) -> Logs:
-        return self._validate() if self._validate else {}
+        found = self._validate() if self._validate else {}
+        check_restarts(self.data.train, self.data.validation)
+        return found
 
     def describe(self, first_epoch: int, devices: str) -> str:
         steps = int(self.data.train.cardinality())
@@ -110,6 +122,16 @@ class Custom(Task):
 
     def prepare(self, model: keras.Model, record: Record) -> None:
         super().prepare(model, record)
+        losses = [
+            getattr(x, "__name__", type(x).__name__) if callable(x) else str(x)
+            for x in keras.tree.flatten(model.loss)
+        ]
+        if record.history and losses != record.settings.losses:
+            raise InputError(
+                f"Cannot resume: the loss was {', '.join(record.settings.losses)} and is "
+                f"{', '.join(losses)}. Compile the model as before, or train into another folder."
+            )
+        record.settings = replace(record.settings, losses=losses)
         for modality in MODALITIES.values() if not record.history else ():
             modality.adapt(model, self.data.train)
 
@@ -120,6 +142,11 @@ class Custom(Task):
                 "The model is not compiled. Call `model.compile(optimizer, loss, metrics=[...])`."
             )
         splits = {role: split for role, split in vars(self.data).items() if split is not None}
+        if type(model).train_step is not keras.Model.train_step and len(splits) == 1:
+            # Its own step may be all that can compute its loss, and nothing is to be scored.
+            _build(model, next(iter(self.data.train))[0], self.data.train.element_spec[0])
+            reloaded(model, custom_objects(model))
+            return
         logged = [_first_logs(model, split, role) for role, split in splits.items()][0]  # noqa: RUF015
         if settings.monitor not in logged:
             raise InputError(
@@ -160,7 +187,8 @@ class Custom(Task):
 
 def _logs(model: keras.Model, batch: Any) -> dict[str, float]:
     """The loss and the metrics of one batch. No variable changes."""
-    with model.distribute_strategy.scope(), keras.StatelessScope():
+    weights = [(weight, weight) for weight in model.trainable_variables]  # For regularisers.
+    with model.distribute_strategy.scope(), keras.StatelessScope(weights, collect_losses=True):
         model.reset_metrics()
         return as_numbers(model.test_step(batch))
 
@@ -173,19 +201,26 @@ def _first_logs(model: keras.Model, batches: tf.data.Dataset, role: str) -> dict
             # Keras would go on, and pair several inputs by their order alone.
             action: Any = "error" if len(getattr(model, "inputs", ())) > 1 else "ignore"
             warnings.filterwarnings(action, "The structure of `inputs`")
-            if not model.built:
-                with model.distribute_strategy.scope():
-                    model(batch[0])
+            _build(model, batch[0], batches.element_spec[0])
             return _logs(model, batch)
     except (ValueError, TypeError, KeyError, UserWarning, tf.errors.InvalidArgumentError) as error:
+        has_own_step = type(model).train_step is not keras.Model.train_step
         cause = " ".join(
             re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0].split()
         )
         raise InputError(
             f"The batches of `{role}` do not fit the model. They hold "
             f"{shapes_of(batches.element_spec)}{_describe(model)}. Yield `(x, y)` in the model's "
-            f"structure. Keras says: {cause[:400]}"
+            f"structure{', and give the model a `test_step`' * has_own_step}. Keras says: {cause[:400]}"
         ) from error
+
+
+def _build(model: keras.Model, x: Any, spec: Any) -> None:
+    with model.distribute_strategy.scope():
+        if not model.built and isinstance(model, keras.Sequential) and spec.dtype != tf.string:
+            model.build(tuple(spec.shape))  # A batch would fix the sizes that vary.
+        if not model.built:
+            model(x)
 
 
 def _describe(model: keras.Model) -> str:

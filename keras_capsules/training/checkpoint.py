@@ -12,6 +12,9 @@ from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.record import Epoch, Record
+from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.optimizers import averaged_weights
+from keras_capsules.training.statistics import FreshStatistics
 from keras_capsules.training.task import Stage
 
 
@@ -21,10 +24,10 @@ class Checkpoint(keras.callbacks.Callback):
     It adds the validation measures to the logs as `val_NAME`, for the callbacks after it.
     """
 
-    def __init__(self, folder: RunFolder, record: Record, stage: Stage) -> None:
+    def __init__(self, folder: RunFolder, record: Record, stage: Stage, strategy: Strategy) -> None:
         super().__init__()
         self.folder, self.record, self.stage = folder, record, stage
-        self.diverged = False
+        self.statistics, self.diverged = FreshStatistics(stage, strategy), False
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -50,21 +53,21 @@ class Checkpoint(keras.callbacks.Callback):
             self._publish(staged)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.epoch_began, self.has_stepped = time.monotonic(), False
+        self.epoch_began = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.has_stepped = True
+        if "loss" not in logs:
+            raise InputError("The model's `train_step` must return its loss under the name `loss`.")
         if not math.isfinite(logs["loss"]):
             self.diverged = self.model.stop_training = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not self.has_stepped:
-            raise InputError(
-                f"The training data gave no batch in epoch {epoch + 1}. If it comes from a "
-                "generator, give `from_generator` a function that starts a new one each time."
-            )
         row: Epoch = {"epoch": epoch + 1, **as_numbers(logs)}
-        found = {} if self.diverged else as_numbers(self.stage.validate())
+        found = {}
+        if not self.diverged:
+            with averaged_weights(self.stage.model):
+                self.statistics.measure()
+                found = as_numbers(self.stage.validate())
         # The training loss was computed before the last step, which may have been the bad one.
         telling = [found["loss"]] if found else self.stage.model.get_weights()
         if self.diverged or not all(np.isfinite(each).all() for each in telling):
@@ -79,7 +82,7 @@ class Checkpoint(keras.callbacks.Callback):
         record.metrics = {k: v for k, v in best.items() if k.startswith("validation_")}
         record.reports, record.rivals = {}, {}
         if best is history[-1]:
-            self.stage.note_best(record)
+            self.stage.note_best()
         # An overwritten run stays whole until the first epoch of the new one is stored.
         with self.folder.updating() if epoch else self.folder.replacing() as staged:
             staged.write_checkpoint(self.variables, record)
@@ -100,7 +103,8 @@ class Checkpoint(keras.callbacks.Callback):
         return 0 < self.record.settings.patience <= len(self.record.history) - since
 
     def _publish(self, staged: RunFolder) -> None:
-        self.stage.write(staged, is_best=self.record.best_epoch == len(self.record.history))
+        with averaged_weights(self.stage.model):
+            self.stage.write(staged, is_best=self.record.best_epoch == len(self.record.history))
         staged.write_record(self.record)
 
 

@@ -9,10 +9,10 @@ import keras
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.training.checkpoint import Checkpoint
-from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.distribute.replicas import shared_training
+from keras_capsules.training.distribute.strategies import Strategy, is_distributed
+from keras_capsules.training.optimizers import check_not_spent, users_optimizer
 from keras_capsules.training.progress import ProgressReport, describe_devices
-from keras_capsules.training.statistics import FreshStatistics
-from keras_capsules.training.steps import training_batches
 from keras_capsules.training.task import Stage
 
 
@@ -27,19 +27,23 @@ def fit(
     epochs = range(len(record.history), stage.epochs.stop)
     if not epochs or checkpoint.out_of_patience:
         return
-    own = [FreshStatistics(stage, strategy), checkpoint]
+    if optimizer := users_optimizer(model):
+        check_not_spent(optimizer)
+    own: list[keras.callbacks.Callback] = [checkpoint]
     with ExitStack() as stack:
         batches = stage.batches(epochs.start)
         if verbose:
             say(stage.describe(epochs.start, describe_devices(strategy.num_replicas_in_sync)))
             steps = stage.steps or max(0, int(batches.cardinality()))
             own.append(stack.enter_context(ProgressReport(epochs, steps, record.settings.monitor)))
+        if is_distributed(strategy):
+            batches = stack.enter_context(shared_training(model, batches, strategy))
         stack.enter_context(warnings.catch_warnings())
         # Keras 3.15 says so at the end of data whose length it was not told.
         warnings.filterwarnings("ignore", "Your input ran out of data")
         try:
             model.fit(
-                stack.enter_context(training_batches(model, batches, strategy)),
+                batches,
                 initial_epoch=epochs.start,
                 epochs=epochs.stop,
                 steps_per_epoch=stage.steps,

@@ -30,7 +30,7 @@ from keras_capsules.training.task import Task
 
 OTHER_DATA_ADVICE = (
     "Resume with the original data, and repeat any flags that it was loaded with. If those are "
-    "unchanged, check it with `keras-capsules inspect`, and train again into another folder."
+    "unchanged, the data now reads differently: train again into another folder."
 )
 
 
@@ -101,7 +101,6 @@ class Job:
         described = task.describe_data()
         settings = defaults.with_arguments(task.arguments, described["kind"])
         if optimizer := optimizers.users_optimizer(task.own_model):
-            optimizers.check_not_spent(optimizer)
             settings = replace(settings, learning_rate=optimizers.constant_rate(optimizer))
         versions = {"keras_capsules": __version__, "python": platform.python_version()}
         return task.run_type.record_type(
@@ -182,7 +181,7 @@ class Job:
         """Runs the stages that are left, and returns whether the loss stayed finite."""
         with closing(self.task.stages(model, record, self.strategy, cache)) as stages:
             for stage in stages:
-                checkpoint = Checkpoint(folder, record, stage)
+                checkpoint = Checkpoint(folder, record, stage, self.strategy)
                 if values is not None:
                     checkpoint.restore(values)
                     values = None

@@ -1,5 +1,7 @@
 """The default optimiser, and telling it from a user's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -47,8 +49,22 @@ def check_not_spent(optimizer: keras.Optimizer) -> None:
     if is_under_way and not keras.ops.convert_to_numpy(inner.learning_rate):
         raise InputError(
             "The model's optimiser has reached the end of its schedule, so training would move no "
-            "weight. Compile the model again, with a new optimiser."
+            "weight. Compile the model again, with a new optimiser whose schedule covers the run."
         )
+
+
+@contextmanager
+def averaged_weights(model: keras.Model) -> Iterator[None]:
+    """With `use_ema`, the model holds the weights that `fit` would end with, until the block ends."""
+    weights = model.trainable_weights if _inner(model.optimizer).use_ema else []
+    before = [weight.numpy() for weight in weights]
+    if weights:
+        model.optimizer.finalize_variable_values(weights)
+    try:
+        yield
+    finally:
+        for weight, value in zip(weights, before, strict=True):
+            weight.assign(value)
 
 
 def _inner(optimizer: keras.Optimizer) -> keras.Optimizer:

@@ -1,9 +1,8 @@
-"""The callback that brings batch normalisation up to date with the weights."""
+"""Bringing batch normalisation up to date with the weights."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import keras
 import numpy as np
@@ -25,7 +24,7 @@ def sample_size(batch_size: int, steps: int) -> int:
     return min(wanted, _MOST_BATCHES)
 
 
-class FreshStatistics(keras.callbacks.Callback):
+class FreshStatistics:
     """Measures each mean and variance anew after an epoch, on a sample of training batches.
 
     Keras's moving averages trail the weights, and after a short run still hold much of their
@@ -33,7 +32,6 @@ class FreshStatistics(keras.callbacks.Callback):
     """
 
     def __init__(self, stage: Stage, strategy: Strategy) -> None:
-        super().__init__()
         self.layers = [
             layer
             for layer in sublayers(stage.model)
@@ -45,7 +43,7 @@ class FreshStatistics(keras.callbacks.Callback):
             self.batches = stage.sample()
             self.observe = statistics_step(stage.model, self.batches.element_spec[0], strategy)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def measure(self) -> None:
         if not self.layers:
             return
         variables = [v for layer in self.layers for v in (layer.moving_mean, layer.moving_variance)]
@@ -55,7 +53,7 @@ class FreshStatistics(keras.callbacks.Callback):
                 self.observe(x)
                 found.append([variable.numpy() for variable in variables])
                 sizes.append(int(count_rows(x)))
-        for variable, values in zip(variables, zip(*found, strict=True), strict=True):
+        for variable, values in zip(variables, zip(*found, strict=True), strict=False):
             variable.assign(np.average(values, axis=0, weights=sizes))
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import keras
@@ -10,15 +9,6 @@ import tensorflow as tf
 
 from keras_capsules.training.distribute import replicas
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
-
-
-def training_batches(
-    model: keras.Model, batches: tf.data.Dataset, strategy: Strategy
-) -> AbstractContextManager[Any]:
-    """Yields what to pass to `fit`."""
-    if is_distributed(strategy):
-        return replicas.shared_training(model, batches, strategy)
-    return nullcontext(batches)
 
 
 def evaluation(

@@ -47,8 +47,8 @@ class Stage(ABC):
     def describe(self, first_epoch: int, devices: str) -> str:
         """The line that opens the progress report."""
 
-    def note_best(self, record: Record) -> None:  # noqa: B027
-        """Adds to the record what goes with the best epoch, which has just been validated."""
+    def note_best(self) -> None:  # noqa: B027
+        """Adds to the run's record what goes with the best epoch, which has just been validated."""
 
     def write(self, staged: RunFolder, is_best: bool) -> None:
         """Stores the task's files after an epoch."""

@@ -50,9 +50,7 @@ def plan_search(
     described = task.describe_data()
     defaults = stored.settings if stored else task.default_settings(folder.path)
     settings = defaults.with_arguments(arguments, described["kind"])
-    if is_own:  # What would fail every trial is refused now.
-        task.check(hypermodel.build(keras_tuner.HyperParameters()), settings)
-    elif isinstance(task, Classification):
+    if not is_own and isinstance(task, Classification):
         hypermodel = default_hypermodel(task, settings, space)
     vectors = arguments.get("vectors")
     file = Path(vectors).expanduser().absolute() if isinstance(vectors, str | os.PathLike) else None
@@ -70,7 +68,11 @@ def plan_search(
         has_own_hypermodel=is_own,
         state={"oracle": {}, "trials": []},
     )
-    return Trials(task, hypermodel, settings, record.seed), record
+    trials = Trials(task, hypermodel, settings, record.seed)
+    if is_own:  # What would fail every trial is refused now.
+        first = trials.task_of(keras_tuner.HyperParameters())
+        first.check(first.own_model or first.build(settings), settings)
+    return trials, record
 
 
 def _what_trials_need(stored: SearchRecord, arguments: Arguments) -> dict[str, Any]:

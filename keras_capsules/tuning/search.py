@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 import filelock
-import keras
 import keras_tuner
 
 from keras_capsules._console import say
@@ -19,7 +18,6 @@ from keras_capsules._errors import InputError
 from keras_capsules.runs.search_record import SearchRecord
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.training.distribute.cluster import wait_for
-from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.job import Job, finished
 from keras_capsules.training.progress import describe_score
 from keras_capsules.tuning import leaderboard, oracles
@@ -111,8 +109,6 @@ class Search:
     def _score(self, trial: Any) -> float | None:
         folder = self.folder.trial(trial.trial_id)
         try:
-            with precision_of(None):  # Puts back the policy, which clearing the session resets.
-                keras.utils.clear_session()
             task = self.trials.task_of(trial.hyperparameters)
             task = replace(task, data=replace(task.data, test=None), verbose=False, rival=False)
             job = Job(task, folder, self.trials.seed, self.trials.settings, self.folder.best.cache)

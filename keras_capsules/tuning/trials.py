@@ -11,6 +11,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.models.names import named_model
 from keras_capsules.settings import OWN_MODEL, Arguments, Settings
 from keras_capsules.tasks.classification.task import Classification
+from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.task import Task
 from keras_capsules.tuning.hypermodels import CapsuleHyperModel
 from keras_capsules_options import OPTIONS
@@ -26,6 +27,8 @@ class Trials:
     seed: int
 
     def task_of(self, hp: keras_tuner.HyperParameters) -> Task:
+        with precision_of(None):  # Puts back the policy, which clearing the session resets.
+            keras.utils.clear_session()  # Keras's own names, of metrics too, then start afresh.
         hypermodel = self.hypermodel
         arguments = {**self.task.arguments, "epochs": hp.values.get("tuner/epochs")}
         if self.settings.model == OWN_MODEL:

@@ -78,6 +78,16 @@ def test_a_models_own_metrics_reach_the_history_and_the_callbacks(tmp_path):
     assert (logged["top_two"], logged["val_top_two"]) == (row["top_two"], row["validation_top_two"])
 
 
+def test_a_model_that_was_compiled_for_one_hot_targets_gives_its_metrics_those(tmp_path):
+    model = tiny_image_model()
+    metrics = ["categorical_accuracy", keras.metrics.F1Score("macro", name="f1")]
+    model.compile("adam", kc.losses.MarginLoss(), metrics=metrics)
+    [row] = train_tiny(tmp_path, model=model, epochs=1, class_weight={"rows": 2}).history
+    assert row["categorical_accuracy"] == row["accuracy"]
+    assert row["validation_categorical_accuracy"] == pytest.approx(row["validation_accuracy"])
+    assert row["validation_f1"] == pytest.approx(row["validation_macro_f1"], abs=1e-5)
+
+
 def visits(file, sites, seed):
     """Ten signals from each site, which has one label."""
     rows = [(f"s{site}", "ab"[site % 2]) for site in sites for _ in range(10)]

@@ -249,11 +249,86 @@ def test_what_is_no_finite_stream_of_batches_is_refused(make, message):
         kc.data.from_batches(rows(), make())
 
 
-def test_a_generator_that_does_not_start_again_is_named(tmp_path):
-    once = iter(list(rows(count=12)))
-    train = tf.data.Dataset.from_generator(lambda: once, output_signature=rows().element_spec)
-    with pytest.raises(kc.InputError, match="starts a new one each time"):
-        kc.train(kc.data.from_batches(train), tmp_path, model=line(), epochs=3)
+@pytest.mark.parametrize("role", ["train", "validation", "test"])
+def test_a_generator_that_does_not_start_again_is_named(tmp_path, role):
+    once = iter(list(rows(count=40)))
+    spent = tf.data.Dataset.from_generator(lambda: once, output_signature=rows().element_spec)
+    data = kc.data.from_batches(**{"train": rows()} | {role: spent})
+    with pytest.raises(kc.InputError, match="starts a new generator each time"):
+        kc.train(data, tmp_path, model=line(), epochs=1)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Shrinking(keras.layers.Layer):
+    def call(self, x):
+        self.add_loss(keras.ops.mean(x**2))
+        return x
+
+
+def test_a_model_whose_only_losses_are_its_layers_trains_without_targets(tmp_path, recwarn):
+    model = keras.Sequential([keras.layers.Dense(2, kernel_regularizer="l2"), Shrinking()])
+    model.compile("sgd")
+    steps = tf.data.Dataset.range(2, 4).map(lambda n: (tf.ones((2, n, 3)), None))
+    run = kc.train(kc.data.from_batches(steps, steps, steps), tmp_path, model=model, epochs=2)
+    assert run.history[1]["loss"] < run.history[0]["loss"]
+    assert run.metrics["test_loss"] == pytest.approx(run.metrics["validation_loss"])
+    assert run.model.input_shape[1:] == (None, 3)
+    assert not [each for each in recwarn if "Skipping" in str(each.message)]
+
+
+def test_averaged_weights_are_kept_as_plain_fit_leaves_them(tmp_path):
+    def averaging():
+        keras.utils.set_random_seed(0)
+        (model := line()).compile(keras.optimizers.SGD(0.1, use_ema=True, ema_momentum=0.7), "mse")
+        return model
+
+    (plain := averaging()).fit(rows(), epochs=2, shuffle=False, verbose=0)
+    run = kc.train(kc.data.from_batches(rows(), rows()), tmp_path, model=averaging(), epochs=2)
+    assert_close(run.model.weights[0], plain.weights[0])
+    assert run.metrics["validation_loss"] == pytest.approx(plain.evaluate(rows(), verbose=0))
+
+
+def test_resuming_refuses_another_loss_and_a_spent_schedule(tmp_path):
+    def decaying(loss):
+        optimizer = keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 2))
+        (model := line()).compile(optimizer, loss)
+        return model
+
+    data = kc.data.from_batches(rows(), rows())
+    kc.train(data, tmp_path, model=decaying("mse"), epochs=1)
+    for loss, message in [("mae", "the loss was mse and is mae"), ("mse", "end of its schedule")]:
+        with pytest.raises(kc.InputError, match=message):
+            kc.train(data, tmp_path, model=decaying(loss), epochs=2, resume=True)
+
+
+def test_a_search_knows_a_metric_by_its_first_name_in_keras(tmp_path):
+    def build(hp):
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, "sigmoid")])
+        model.compile("sgd", "mse", metrics=[keras.metrics.AUC()])
+        return model
+
+    build(None)
+    signs = rows().map(lambda x, y: (x, tf.cast(y > 0, "float32")))
+    data = kc.data.from_batches(signs, signs)
+    run = kc.tune(data, tmp_path, hypermodel=build, trials=1, epochs=1, monitor="auc")
+    assert run.trials[0]["score"] == run.metrics["validation_auc"]
+
+
+def test_our_signal_model_is_standardised_on_the_stream_and_never_on_another_input(tmp_path):
+    x, y = 500 + normal(8, 8, 1), np.arange(8) % 2
+    signals = tf.data.Dataset.from_tensor_slices((x, y)).batch(4)
+    model = kc.models.signal_capsnet(
+        (8, 1), 2, routing=kc.layers.DynamicRouting(2, 4, iterations=1)
+    )
+    other, signal = keras.Input((8, 1)), keras.Input((8, 1))
+    (both := keras.Model([other, signal], model(signal) + other[:, :2, 0])).compile("sgd", "mse")
+    pairs = signals.map(lambda x, y: ((0 * x, x), tf.one_hot(y, 2)))
+    with pytest.warns(UserWarning, match="has never been adapted"):
+        kc.train(kc.data.from_batches(pairs), tmp_path / "both", model=both, epochs=1)
+    model.compile("sgd", kc.losses.SparseMarginLoss())
+    run = kc.train(kc.data.from_batches(signals), tmp_path / "one", model=model, epochs=1)
+    mean, variance, _ = run.model.get_layer("standardize").get_weights()
+    assert (mean[0], variance[0]) == pytest.approx((x.mean(), x.var()), rel=1e-4)
 
 
 def test_each_kind_of_data_asks_for_what_it_needs(line_run, tmp_path):

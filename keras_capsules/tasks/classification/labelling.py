@@ -30,7 +30,7 @@ class Labelling(ABC):
     monitor: str
 
     @abstractmethod
-    def training_metrics(self) -> list[keras.Metric]:
+    def training_metrics(self, is_one_hot: bool) -> list[keras.Metric]:
         """What `kc.train` logs at each step, beside the loss."""
 
     @abstractmethod
@@ -115,8 +115,10 @@ class OneLabel(Labelling):
     multi_label, loss, monitor = False, SparseMarginLoss, "accuracy"
     feature_loss, neutral_sum = LengthCrossentropy, 0.6  # Where `squash` is steepest.
 
-    def training_metrics(self) -> list[keras.Metric]:
-        return [self.keras_metric()]
+    def training_metrics(self, is_one_hot: bool) -> list[keras.Metric]:
+        return [
+            keras.metrics.CategoricalAccuracy("accuracy") if is_one_hot else self.keras_metric()
+        ]
 
     def keras_metric(self) -> keras.Metric:
         return keras.metrics.SparseCategoricalAccuracy("accuracy")
@@ -172,7 +174,7 @@ class SeveralLabels(Labelling):
     multi_label, loss, monitor = True, MarginLoss, "micro_f1"
     feature_loss, neutral_sum = MarginLoss, 1.0  # Which gives the neutral threshold.
 
-    def training_metrics(self) -> list[keras.Metric]:
+    def training_metrics(self, is_one_hot: bool) -> list[keras.Metric]:
         return []  # Any would need the thresholds, which are fitted after each epoch.
 
     def keras_metric(self) -> keras.Metric:

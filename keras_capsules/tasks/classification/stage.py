@@ -15,7 +15,6 @@ from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.models.pretrained.head import has_feature_head
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.model_files import compiled_objects, custom_objects
-from keras_capsules.runs.record import Record
 from keras_capsules.tasks.classification.measures import MONITORS, measures
 from keras_capsules.tasks.classification.record import (
     DECODER_FILE,
@@ -65,6 +64,8 @@ class ClassifierStage(Stage):
         self.steps, self.thresholds = self.batcher.steps, record.thresholds
         self.unwritten: Seen | None = seen
         self.users_metrics = _users_metrics(whole)
+        # A model that was compiled for one-hot targets gets those, as its metrics expect.
+        self.is_one_hot = type(getattr(whole, "loss", None)) is MarginLoss
         steps = self.batcher.steps * len(self.epochs)
         with strategy.scope():
             self._compile(users_optimizer(whole) or default_optimizer(phase.rate, steps))
@@ -76,15 +77,15 @@ class ClassifierStage(Stage):
             self.predict = prediction_step(phase.validation.model, spec, strategy)
 
     def _compile(self, optimizer: keras.Optimizer) -> None:
-        """A user's loss is kept, though a margin loss is made to suit the labels."""
+        """A user's loss is kept, though a sparse margin loss is made to suit the labels."""
         labelling, loss = self.record.labelling, getattr(self.whole, "loss", None)
-        if loss and type(loss) in (MarginLoss, SparseMarginLoss):
+        if loss and type(loss) is SparseMarginLoss:
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
         self.model.compile(
             optimizer,
             loss or usual(),
-            metrics=labelling.training_metrics() + self.users_metrics["metrics"],
+            metrics=labelling.training_metrics(self.is_one_hot) + self.users_metrics["metrics"],
             weighted_metrics=self.users_metrics["weighted_metrics"] or None,
             # XLA slows convolutions on a CPU, and compiles anew for each length of text.
             jit_compile=False,
@@ -100,10 +101,18 @@ class ClassifierStage(Stage):
     def batches(self, first_epoch: int) -> tf.data.Dataset:
         batches = self.batcher.epochs(first_epoch, self.epochs.stop, self.record.seed)
         batches = weighted(batches, self.record.settings.class_weight, self.data.train)
+        if self.is_one_hot:
+            batches = batches.map(lambda x, y, *weights: (x, self._targets(y), *weights))
         # Left alone, `fit` traces anew for a second length of text and for a short last batch.
         step = tf.function(self.model.train_step, [batches.element_spec], autograph=False)
         self.model.train_function = lambda iterator: step(next(iterator))
         return batches
+
+    def _targets(self, labels: Any) -> tf.Tensor:
+        is_converted = self.is_one_hot and len(labels.shape) == 1
+        return (
+            tf.one_hot(labels, len(self.data.class_names)) if is_converted else tf.identity(labels)
+        )
 
     def sample(self) -> tf.data.Dataset:
         count = sample_size(self.batcher.batch_size, self.batcher.steps)
@@ -117,17 +126,17 @@ class ClassifierStage(Stage):
         scores, labels = map(np.concatenate, zip(*found, strict=True))
         if not np.isfinite(scores).all():
             return {"loss": math.nan}
-        labelling, logs = self.record.labelling, {}
+        labelling, targets, logs = self.record.labelling, self._targets(labels), {}
         if any(self.users_metrics.values()):
             with self.strategy.scope(), keras.StatelessScope():
                 self.model.reset_metrics()
-                logs = self.model.compute_metrics(None, tf.constant(labels), tf.constant(scores))
+                logs = self.model.compute_metrics(None, targets, tf.constant(scores))
         self.thresholds = labelling.fit_thresholds(labels, scores, self.record.settings.monitor)
         predicted = labelling.decide(scores, self.thresholds).numpy()
-        loss = np.mean(keras.losses.get(self.model.loss)(labels, scores))
+        loss = np.mean(keras.losses.get(self.model.loss)(targets, scores))
         return logs | measures(labels, predicted) | {"loss": loss}
 
-    def note_best(self, record: Record) -> None:
+    def note_best(self) -> None:
         self.record.thresholds = self.thresholds
 
     def write(self, staged: RunFolder, is_best: bool) -> None:

@@ -119,6 +119,8 @@ def _weighted_share(batch: Any, replicas: int, replica: tf.Tensor) -> tuple[Any,
     def with_axes(rank: int) -> tf.Tensor:
         return tf.reshape(own, (-1, *[1] * (rank - 1)))
 
+    if given is None and y is None:
+        return x, y, own
     if given is None:  # A loss has its target's axes, or one fewer, and Keras adds one to weights.
         return x, y, keras.tree.map_structure(lambda part: with_axes(part.shape.rank - 1), y)
     scaled = keras.tree.map_structure(

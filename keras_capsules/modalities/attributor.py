@@ -25,7 +25,7 @@ class Credit(NamedTuple):
     """(classes, ..., d). A capsule supplies its dot product with this."""
 
 
-class Probe:
+class Attributor:
     """With its couplings and the factors of `squash` held, a capsule layer is linear. A score is
     then a sum over the primary capsules, each times its gradient, through any number of layers.
 
