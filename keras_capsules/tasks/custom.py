@@ -211,7 +211,7 @@ def _first_logs(model: keras.Model, batches: tf.data.Dataset, role: str) -> dict
         raise InputError(
             f"The batches of `{role}` do not fit the model. They hold "
             f"{shapes_of(batches.element_spec)}{_describe(model)}. Yield `(x, y)` in the model's "
-            f"structure{', and give the model a `test_step`' * has_own_step}. Keras says: {cause[:400]}"
+            f"structure{', and give it a `test_step`' * has_own_step}. Keras says: {cause[:400]}"
         ) from error
 
 

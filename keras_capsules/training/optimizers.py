@@ -55,7 +55,7 @@ def check_not_spent(optimizer: keras.Optimizer) -> None:
 
 @contextmanager
 def averaged_weights(model: keras.Model) -> Iterator[None]:
-    """With `use_ema`, the model holds the weights that `fit` would end with, until the block ends."""
+    """With `use_ema`, gives the model the weights that `fit` would end with, for a while."""
     weights = model.trainable_weights if _inner(model.optimizer).use_ema else []
     before = [weight.numpy() for weight in weights]
     if weights:
