@@ -177,7 +177,7 @@ def _tokens(model: keras.Model, text: tf.Tensor) -> tuple[list[str], int]:
     """The tokens that the model reads, and their number with its padding."""
     for layer in sublayers(model):
         if isinstance(layer, Tokenizer):
-            tokens = split(text, layer.tokens)[0, : layer.max_length].numpy()
+            tokens = split(text, layer.tokens, layer.compose)[0, : layer.max_length].numpy()
             return [token.decode() for token in tokens], max(1, len(tokens))
         if isinstance(layer, keras.layers.TextVectorization):
             ids, vocabulary = layer(text)[0].numpy(), layer.get_vocabulary()
