@@ -64,8 +64,8 @@ def test_sst_trains_on_phrases_and_tests_on_sentences(files):
     ("name", "classes"), [("mr", ["negative", "positive"]), ("subj", ["objective", "subjective"])]
 )
 def test_a_file_a_class(files, name, classes):
-    data = kc.data.load(name, data_dir=files, fold=9)
-    assert rows(data.test) == {("well… a cliché", classes[0]), ("superb", classes[1])}
+    data = kc.data.load(name, data_dir=files, validation_split=0)
+    assert rows(data.train) == {("well… a cliché", classes[0]), ("superb", classes[1])}
 
 
 def test_damaged_files_are_named(files):

@@ -9,6 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules.api.run import opened
 from support import assert_close, record_of, stripes, tiny_image_model
 
 SHAPE = (8, 11, 1)
@@ -45,7 +46,8 @@ def test_a_dark_scan_gets_the_run_s_scale_wherever_it_is_read(run, tmp_path):
     assert_close(serve(image_bytes=[file.read_bytes() for file in files])["scores"], expected)
     for source in ((dark, labels), tmp_path / "dark"):
         for data in (source, kc.data.load(source, validation_split=0).train):
-            found = np.asarray(reopened._examples_in(data, {}).inputs)
+            stored = opened(reopened)
+            found = np.asarray(stored.modality.read_alike(stored.examples_in(data, {})).inputs)
             assert found.max() == pytest.approx(pixels.max())
 
 
@@ -57,5 +59,5 @@ def test_a_run_without_a_scale_keeps_its_own_and_says_that_it_misread(run, tmp_p
     images, labels = scans(3, 1, 16)
     for inputs in (images, saved(images, labels, tmp_path)):
         assert_close(kc.load_run(old).predict(inputs)["scores"], run.model(images / 257))
-    with pytest.raises(kc.InputError, match=r"earlier release misread .* train again"):
+    with pytest.raises(kc.InputError, match=r"now reads differently: train again"):
         kc.train(kc.data.load(scans(30, 0, 16)), old, model=tiny_image_model(SHAPE), resume=True)

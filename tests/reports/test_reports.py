@@ -122,7 +122,7 @@ def test_a_text_model_of_one_s_own(has_rnn):
     assert_close(found.shares.sum(axis=1), found.scores)
 
 
-def test_a_run_keeps_its_decoder_and_its_worst_mistakes(decoder_run):
+def test_a_run_keeps_its_decoder_and_shows_its_worst_mistakes(decoder_run):
     run, model, data = decoder_run
     images = data.train.inputs[:1]
     drawn = kc.reports.plot_reconstructions(run.path, images).axes[1].images[0].get_array()
@@ -130,7 +130,7 @@ def test_a_run_keeps_its_decoder_and_its_worst_mistakes(decoder_run):
     scores = run.predict(data.validation.inputs)["scores"]
     wrong = np.flatnonzero(scores.argmax(axis=1) != data.validation.labels)
     worst = wrong[scores[wrong].max(axis=1).argmax()]
-    shown = kc.reports.plot_mistakes(run).axes[0].images[0].get_array()
+    shown = kc.reports.plot_mistakes(run, data.validation).axes[0].images[0].get_array()
     assert (shown == data.validation.inputs[worst]).all()
 
 
@@ -197,5 +197,5 @@ def test_mistakes_in_asking(image_run, tmp_path):
 def test_a_full_disk_keeps_the_earlier_report(tmp_path):
     (file := tmp_path / "report.html").write_text("earlier")
     with files_limited_to(1000), pytest.raises(OSError, match=r"report\.html .*intact"):
-        kc.explain(tiny_image_model(), None, file)
+        kc.explain(tiny_image_model(), None, file, overwrite=True)
     assert [entry.read_text() for entry in tmp_path.iterdir()] == ["earlier"]

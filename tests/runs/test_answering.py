@@ -29,7 +29,15 @@ def ticket_run(made_once):
         (file := out.with_suffix(".csv")).write_text(
             "Id,Body,Team\n" + "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate(rows)), "utf-8"
         )
-        kc.train(kc.data.load(file), out, epochs=4, max_length=9, rival=False, verbose=False)
+        kc.train(
+            kc.data.load(file),
+            out,
+            epochs=4,
+            batch_size=16,
+            max_length=9,
+            rival=False,
+            verbose=False,
+        )
 
     return kc.load_run(made_once("tickets", train))
 

@@ -86,7 +86,7 @@ def test_new_words_extend_the_vocabulary_and_old_ones_keep_their_rows(text_run, 
     data = kc.data.load(([*texts, *["why though", "why"] * 9], [*labels, *["question"] * 18]))
     run = kc.train(data, tmp_path, start_from=text_run, vectors=word_vectors(), epochs=5)
     old, new = (each.model.get_layer("embedding").get_weights()[0] for each in (text_run, run))
-    assert_close(new[:-2], old, 0)
+    assert_close(new[:-1], old, 0)  # Only one text has "though".
     assert run.predict(["why", "good film"])["label"].tolist() == ["question", "positif"]
 
 

@@ -136,7 +136,7 @@ def test_the_lowest_loss_wins_and_a_failure_ends_nothing(algorithm, tmp_path):
 
 @pytest.fixture(scope="module")
 def unbroken(made_once):
-    """A finished search, which notes before each trial how many earlier models are still alive."""
+    """A finished search, which notes before each later model how many earlier models are still alive."""
 
     def search(out):
         models, survivors = [], []
@@ -154,7 +154,7 @@ def unbroken(made_once):
 
 
 def test_no_model_outlives_its_trial(unbroken):
-    assert json.loads((unbroken.path / "survivors.json").read_text()) == [0, 0]
+    assert json.loads((unbroken.path / "survivors.json").read_text()) == [0, 0, 0]
 
 
 def test_an_interrupted_search_ends_as_an_unbroken_one(unbroken, tmp_path, monkeypatch):
@@ -244,20 +244,21 @@ from support import stripe_data, tiny_hypermodel
 out, builds = pathlib.Path(sys.argv[1]), []
 def build(hp):
     builds.append(hp)
-    if len(builds) == 2:
+    if len(builds) == 3 and os.environ["KERASTUNER_TUNER_ID"] != "chief":
         (out.parent / os.environ["KERASTUNER_TUNER_ID"]).touch()
         while len(list(out.parent.glob("tuner?"))) < 2:
             time.sleep(0.1)
     return tiny_hypermodel(hp)
 run = kc.tune(stripe_data(), out, hypermodel=build, trials=4, epochs=1, verbose=False)
-print(json.dumps([len(builds) - 1, run.trials, run.metrics["test_accuracy"]]))
+print(json.dumps([len(builds) - 2, run.trials, run.metrics["test_accuracy"]]))
 """
     [port] = free_ports(1)
     line = ["-c", code, tmp_path / "search"]
     results = together(*((line, role(name, port)) for name in ("chief", "tuner0", "tuner1")))
     assert [status for status, _, _ in results] == [0, 0, 0], results
     chief, first, second = (json.loads(printed) for _, printed, _ in results)
-    assert (chief[0], first[0] + second[0]) == (0, 4)
+    # Each has built one to check and one to learn the space, and the chief builds the winner.
+    assert (chief[0], first[0] + second[0]) == (1, 4)
     assert sorted(row["trial"] for row in chief[1] if row["score"] is not None) == [0, 1, 2, 3]
     assert chief[1:] == first[1:] == second[1:]
 
