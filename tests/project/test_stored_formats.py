@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from keras_capsules.layers.names import ROUTINGS
+from own_models import CASES
 from support import (
     STRIPE_NAMES,
     assert_close,
@@ -24,8 +25,8 @@ from support import (
     tiny_image_model,
 )
 
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5 = (
-    Path(__file__).parent / f"format-{n + 1}" for n in range(5)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6 = (
+    Path(__file__).parent / f"format-{n + 1}" for n in range(6)
 )
 RELEASE = FORMAT_2 / "release"
 FIRST_RELEASE = Path(__file__).parent / "release-0.1.0"
@@ -187,3 +188,23 @@ def test_a_run_of_0_1_0_answers_as_it_did_and_resumes_with_its_split(name, tmp_p
     assert not (tmp_path / "specimens.npz").exists()
     if name == "text":
         assert "quirky" in run.model.get_layer("tokenizer").get_config()["vocabulary"]
+
+
+def test_a_search_on_batches_of_format_6_predicts_scores_and_resumes(tmp_path):
+    case, stored = CASES["regression"], kc.load_run(unpacked("search", tmp_path, FORMAT_6))
+    data = kc.data.from_batches(*map(case.batches, range(3)))
+    assert_close(stored.predict(data.test)["output"], stored_scores("search", FORMAT_6))
+    assert stored.evaluate(data) == pytest.approx(stored.reports["test"], rel=1e-4)
+    run = kc.tune(data, tmp_path, hypermodel=case.build, trials=2, resume=True)
+    assert stored.trials[0] in run.trials
+    trial = kc.train(data, tmp_path / "trials" / "0", model=case.build(), epochs=3, resume=True)
+    assert (trial.history[:2], len(trial.history)) == (stored.history, 3)
+
+
+def test_a_text_run_of_format_6_keeps_its_hashed_words_and_resumes(tmp_path):
+    stored = kc.load_run(unpacked("text", tmp_path, FORMAT_6))
+    found = stored.predict(["a good film", "quirky cafe\u0301"])["scores"]
+    assert_close(found, stored_scores("text", FORMAT_6), 1e-4)
+    data = kc.data.load(FIRST_RELEASE / "texts.csv")
+    run = kc.train(data, tmp_path, model=stored.model, epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)

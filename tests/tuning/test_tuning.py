@@ -136,7 +136,7 @@ def test_the_lowest_loss_wins_and_a_failure_ends_nothing(algorithm, tmp_path):
 
 @pytest.fixture(scope="module")
 def unbroken(made_once):
-    """A finished search, which notes before each later model how many earlier models are still alive."""
+    """A finished search, which notes before each build how many earlier models are still alive."""
 
     def search(out):
         models, survivors = [], []
