@@ -36,7 +36,8 @@ def accuracy_table(groups: Groups) -> Iterator[list[str]]:
     yield ["Experiment", "Model", "Runs", "Validation", "Test", "Weights", "Time"]
     for key, runs in groups.items():
         validation, test = (percent([run[s] for run in runs]) for s in ("validation", "test"))
-        yield [*key, str(len(runs)), validation, test, f"{runs[0]['weights']:,}", duration(runs)]
+        weights = f"{runs[0]['weights']:,}" if "weights" in runs[0] else ""
+        yield [*key, str(len(runs)), validation, test, weights, duration(runs)]
 
 
 def rivals_table(groups: Groups) -> Iterator[list[str]]:

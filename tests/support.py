@@ -229,6 +229,12 @@ class Unregistered(keras.layers.Layer):
         return x
 
 
+def op_names(function):
+    graph = function.graph.as_graph_def()
+    bodies = [graph.node, *(body.node_def for body in graph.library.function)]
+    return {node.op for nodes in bodies for node in nodes}
+
+
 @contextmanager
 def files_limited_to(size):
     """The system then fails a larger write, as on a full disk, whichever library makes it."""

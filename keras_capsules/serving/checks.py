@@ -1,6 +1,7 @@
 """Looking into a graph before an export, and at the export's outputs after."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
 import keras
@@ -15,18 +16,10 @@ _TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-4, 0.05
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
-def _nodes(function: Any) -> list[Any]:
-    graph = function.graph.as_graph_def()
-    return [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
-
-
-def op_names(function: Any) -> set[str]:
-    return {node.op for node in _nodes(function)}
-
-
 def check_portable(function: Any) -> None:
     """Refuses a graph that a server without a GPU, Python or XLA could not run."""
-    for node in _nodes(function):
+    graph = function.graph.as_graph_def()
+    for node in chain(graph.node, *(body.node_def for body in graph.library.function)):
         if node.op.startswith("Cudnn"):
             raise InputError(
                 f"The model's RNN traces to {node.op}, which a server without a GPU cannot run. "

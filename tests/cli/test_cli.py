@@ -272,6 +272,22 @@ def test_kind_settles_what_an_array_holds(name, tmp_path, invoke, monkeypatch):
             invoke(name, source, "--out", tmp_path / "run", "--kind", kind)
 
 
+@pytest.mark.parametrize("name", ["train", "tune"])
+def test_no_groups_splits_by_row(name, tmp_path, invoke, monkeypatch):
+    def stop(data, *_, **__):
+        train, validation = (
+            {x.split()[0] for x in s.inputs} for s in (data.train, data.validation)
+        )
+        raise LookupError("shared" if train & validation else "apart")
+
+    monkeypatch.setattr(kc, name, stop, raising=False)
+    rows = (f"p{i // 5},p{i // 5} said thing {i},{'ab'[i // 5 % 2]}\n" for i in range(100))
+    (table := tmp_path / "visits.csv").write_text("patient,text,label\n" + "".join(rows))
+    for flags, people in {(): "apart", ("--no-groups",): "shared"}.items():
+        with pytest.raises(LookupError, match=people):
+            invoke(name, table, "--out", tmp_path / "run", *flags)
+
+
 def test_a_run_with_a_user_s_layer_names_the_way_to_import_it(tmp_path):
     (module := tmp_path / "my_layers.py").write_text(
         "import keras\n"

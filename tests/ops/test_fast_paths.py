@@ -11,8 +11,7 @@ import keras_capsules as kc
 from benchmarks import measuring
 from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
 from keras_capsules.ops import consistency, convolution, vote_forms
-from keras_capsules.serving.checks import op_names
-from support import assert_close, normal
+from support import assert_close, normal, op_names
 
 pytestmark = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="needs TensorFlow")
 on_cpu = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs no GPU")

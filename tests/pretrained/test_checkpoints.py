@@ -14,7 +14,7 @@ from keras_capsules.modalities.backbone_shares import by_word
 from keras_capsules.models.pretrained import presets
 from keras_capsules.models.pretrained.head import parts_of
 from keras_capsules.models.pretrained.loading import load_backbone
-from support import assert_close, at_epoch, interrupt, sentences, stripes
+from support import assert_close, at_epoch, interrupt, record_of, sentences, stripes
 
 pytest.importorskip("keras_hub", exc_type=ImportError)
 huggingface_hub = pytest.importorskip("huggingface_hub")
@@ -215,6 +215,17 @@ def test_fine_tuning_the_last_block_resumes(tmp_path):
         kc.train(data, tmp_path / "run", callbacks=[stop], **options)
     run = kc.train(data, tmp_path / "run", resume=True, verbose=False)
     assert [row["loss"] for row in run.history] == [row["loss"] for row in whole.history]
+
+
+def test_a_run_keeps_its_prefix_and_records_the_revision(hub, tmp_path):
+    folder = edited("bert", tmp_path / "hub", {})
+    options = {"backbone": "hf://some/model", "prefix": "the story ", "epochs": 1}
+    kc.train(kc.data.load(sentences(16)), tmp_path / "run", verbose=False, **options)
+    assert record_of(tmp_path / "run")["versions"]["backbone"] == COMMIT
+    assert_close(
+        features(kc.load_run(tmp_path / "run").model, tf.constant(["was good"])),
+        features(kc.models.backbone_capsnet(folder, 2), tf.constant(["the story was good"])),
+    )
 
 
 def test_a_fine_tuned_dinov2_is_stored_as_it_was_trained(tmp_path):

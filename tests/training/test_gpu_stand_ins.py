@@ -8,9 +8,8 @@ from tensorflow.python.eager.context import LogicalDevice, PhysicalDevice
 
 import keras_capsules as kc
 from keras_capsules.api.run import opened
-from keras_capsules.serving.checks import op_names
 from processes import python
-from support import assert_close
+from support import assert_close, op_names
 
 
 @pytest.fixture

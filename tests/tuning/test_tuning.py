@@ -263,6 +263,28 @@ print(json.dumps([len(builds) - 2, run.trials, run.metrics["test_accuracy"]]))
     assert chief[1:] == first[1:] == second[1:]
 
 
+def test_a_chief_and_a_worker_share_a_search_on_batches(tmp_path):
+    code = """
+import json, sys
+import keras_capsules as kc
+from own_models import CASES
+case = CASES["regression"]
+data = kc.data.from_batches(*map(case.batches, range(3)))
+options = {"trials": 2, "epochs": 1, "monitor": "mae", "verbose": False}
+run = kc.tune(data, sys.argv[1], hypermodel=case.build, **options)
+print(json.dumps([run.trials, run.metrics]))
+"""
+    [port] = free_ports(1)
+    line = ["-c", code, tmp_path / "search"]
+    results = together(*((line, role(name, port)) for name in ("chief", "tuner0")))
+    assert [status for status, _, _ in results] == [0, 0], results
+    chief, worker = (json.loads(printed) for _, printed, _ in results)
+    trials, metrics = chief
+    assert chief == worker
+    assert sorted(trial["values"]["width"] for trial in trials) == [4, 6]
+    assert metrics["validation_mae"] == min(trial["score"] for trial in trials)
+
+
 def test_a_worker_gives_up_on_an_absent_chief(tmp_path, monkeypatch):
     for name, value in role("tuner0", *free_ports(1)).items():
         monkeypatch.setenv(name, value)
