@@ -39,8 +39,8 @@ def people_in(examples):
     return set((examples.inputs[:, -1, 0] // 5).astype(int).tolist())
 
 
-def with_splits(folder):
-    roles = ["train"] * 80 + ["test"] * 20
+def with_splits(folder, held_out=("test",) * 20):
+    roles = [*["train"] * 80, *held_out]
     rows = [["text", "label", "split"], *zip(TEXTS, LABELS, roles, strict=True)]
     return write(folder / "splits.csv", rows)
 
@@ -115,6 +115,12 @@ def test_people_may_be_the_labels(tmp_path):
 
 def test_a_column_of_splits_divides_texts(tmp_path):
     assert numbers(kc.data.load(with_splits(tmp_path)).test) == set(range(80, 100))
+
+
+@pytest.mark.parametrize(("odd", "other"), [("", "test"), ("tset", "test"), ("holdout", "holdout")])
+def test_a_row_of_no_known_split_is_refused(tmp_path, odd, other):
+    with pytest.raises(kc.InputError, match=f"Row 82 .* has '{odd}' in the column 'split'"):
+        kc.data.load(with_splits(tmp_path, [odd, *[other] * 19]))
 
 
 @pytest.mark.parametrize("hashes_of", [seen.hashes_of, input_hashes])

@@ -130,7 +130,7 @@ def _names_splits(table: Table, column: int) -> bool:
     if key(table.names[column]) not in _SPLIT_NAMES:
         return False
     roles = set(map(role_of, set(table.texts(column))))
-    return None not in roles and "train" in roles and len(roles) > 1
+    return "train" in roles and len(roles) > 1
 
 
 def _find_input(table: Table, free: list[int]) -> int:

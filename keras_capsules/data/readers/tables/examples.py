@@ -42,9 +42,15 @@ def read_table(file: Path, grid: Grid, options: ReadOptions) -> Splits:
         columns = columns._replace(split=None)
     if columns.split is None:
         return Splits(_examples(table, columns, options))
-    parts: dict[Any, Table] = {}
-    for row, name in zip(table.rows, table.texts(columns.split), strict=True):
-        parts.setdefault(role_of(name), replace(table, rows=[])).rows.append(row)
+    parts: dict[str, Table] = {}
+    for index, name in enumerate(table.texts(columns.split)):
+        if not (role := role_of(name)):
+            raise InputError(
+                f"{table.place(index)} has {name!r} in the column {table.names[columns.split]!r}, "
+                "which divides the rows. Write train, validation or test there, or remove the "
+                "column to split the rows at random."
+            )
+        parts.setdefault(role, replace(table, rows=[])).rows.append(table.rows[index])
     readers = {role: partial(_examples, part, columns) for role, part in parts.items()}
     return read_splits(readers, options, f"The test rows of {file}")
 
