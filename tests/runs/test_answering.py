@@ -1,5 +1,6 @@
 import csv
 import datetime
+import itertools
 import json
 import stat
 import tracemalloc
@@ -25,10 +26,12 @@ TRAINED = {"input_columns": ["Body"], "label_columns": ["Team"], "header": True}
 @pytest.fixture(scope="module")
 def ticket_run(made_once):
     def train(out):
-        rows = zip(*sentences(400), strict=True)
-        (file := out.with_suffix(".csv")).write_text(
-            "Id,Body,Team\n" + "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate(rows)), "utf-8"
-        )
+        texts, labels = sentences(400)
+        # The tests' cells have these marks, and an answer for marks never seen would be luck.
+        shapes = itertools.cycle(["{}", '"{}", film', "-{} é"])
+        rows = zip(itertools.count(), map(str.format, shapes, texts), labels)
+        with (file := out.with_suffix(".csv")).open("w", newline="", encoding="utf-8") as table:
+            csv.writer(table).writerows([["Id", "Body", "Team"], *rows])
         kc.train(
             kc.data.load(file),
             out,

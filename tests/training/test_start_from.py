@@ -83,7 +83,8 @@ def test_little_that_is_new_gets_few_epochs(calibrated_run, tmp_path):
 
 def test_new_words_extend_the_vocabulary_and_old_ones_keep_their_rows(text_run, tmp_path):
     texts, labels = sentences(100, 4)
-    data = kc.data.load(([*texts, *["why though", "why"] * 9], [*labels, *["question"] * 18]))
+    questions = ["why though", "why", "why the film", "a story why", "why was the story"] * 4
+    data = kc.data.load(([*texts, *questions], [*labels, *["question"] * 20]))
     run = kc.train(data, tmp_path, start_from=text_run, vectors=word_vectors(), epochs=5)
     old, new = (each.model.get_layer("embedding").get_weights()[0] for each in (text_run, run))
     assert_close(new[:-1], old, 0)  # Only one text has "though".
