@@ -20,7 +20,7 @@ Group = dict[str, Any]
 Command = Callable[..., None]
 
 SOURCE_HELP = (
-    "The labelled data: a folder, a table or an .npz file. It may also be a benchmark's name "
+    "The labelled data: a folder, a table or a file of arrays. It may also be a benchmark's name "
     "(sample, fashion-mnist, mnist, trec, sst2, sst5, mr or subj), or tfds:NAME."
 )
 Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
@@ -31,7 +31,7 @@ Inputs = Annotated[
     Argument(
         metavar="[INPUT...]",
         help="Tables, in any form that train reads. For an image model, also files or folders. For "
-        "a signal model, .npy or .npz files. For a text model, texts, or files with one text on "
+        "a signal model, files of arrays. For a text model, texts, or files with one text on "
         "each line. A lone - reads standard input.",
     ),
 ]
@@ -78,8 +78,9 @@ READING: Group = {
         metavar="DIR",
     ),
     "text_column": _flag(
-        str,
-        "The column of inputs, such as texts or image paths, by its name or by its number from 0.",
+        list[str],
+        "The column of inputs, such as texts or image paths, by its name or by its number from 0. "
+        "For several texts a row, repeat the flag.",
         metavar="COLUMN",
     ),
     "label_column": _flag(
@@ -93,9 +94,16 @@ READING: Group = {
         "Whether the table's first row names its columns. By default this is detected.",
         "--header/--no-header",
     ),
-    "encoding": _flag(
-        str, "The encoding of text files. UTF-8, UTF-16 and Windows-1252 need no flag."
+    "delimiter": _flag(
+        str, "The character between a table's cells, or tab. By default this is detected."
     ),
+    "quotes": _flag(
+        bool,
+        "Whether quotes enclose a table's cells, or are part of its texts. Give it where the table "
+        "is refused for that doubt.",
+        "--quotes/--no-quotes",
+    ),
+    "encoding": _flag(str, "The encoding of text files. By default this is detected."),
 }
 
 # How to read a table without labels: the options of `Run.predict_rows`.
@@ -105,6 +113,9 @@ UNLABELLED: Group = {name: flag for name, flag in READING.items() if not name.st
 LOADING: Group = {
     "kind": _flag(
         str, "What the inputs are, where the data leaves it open: image, signal or text."
+    ),
+    "task": _flag(
+        str, "classification, if the labels are classes but look like ratings, tags or masks."
     ),
     "test": _flag(str, "Other data to score the finished model on.", metavar="SOURCE"),
     "validation": _flag(str, "Other data to choose the best epoch on.", metavar="SOURCE"),

@@ -7,14 +7,11 @@ import zipfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-_DATA_FILE = re.compile(
-    r".*\.(txt|[ct]sv|tab|train|valid|test|(nd)?jsonl?|xls[xm]?|ods|parquet|np[yz])", re.I
-)
 _FOLDER = re.compile(r"[^\s:]+/")
-# A path to read, or the inputs themselves.
-Source = str | list[str]
+# A path or a stream to read, or the inputs themselves.
+Source = str | BinaryIO | list[str]
 
 
 def gather_sources(
@@ -27,20 +24,23 @@ def gather_sources(
         return [arguments]
     if not arguments and sys.stdin.isatty():
         raise kc.InputError("There is nothing to classify. Give inputs, or pipe them in.")
+    if kind == "text" and (not arguments or (arguments == ["-"] and not literal)):
+        return [sys.stdin.buffer]
     sources: list[Source] = []
     for argument in arguments or ["-"]:
         found: Source = [argument]
+        is_data = argument.lower().endswith(tuple(kc.data.SUFFIXES))
         if argument == "-" and not (literal and arguments):
             found = kc.data.read_lines(sys.stdin.buffer)
         elif kind != "text":
-            is_one_image = not (Path(argument).is_dir() or _DATA_FILE.fullmatch(argument))
+            is_one_image = not (Path(argument).is_dir() or is_data)
             found = found if kind == "image" and is_one_image else argument
         elif literal:
             pass
         elif _names_texts(argument, folders):
             print(f"Reading the texts in {argument}", file=sys.stderr)
             found = argument
-        elif _DATA_FILE.fullmatch(argument) or _FOLDER.fullmatch(argument):
+        elif is_data or _FOLDER.fullmatch(argument):
             raise FileNotFoundError(
                 f"There is no file or folder {argument}. Check the path, or pass --text to "
                 "classify the name."

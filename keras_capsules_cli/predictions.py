@@ -75,9 +75,9 @@ def inputs_to_explain(run: "kc.Run", sources: list[Source], options: dict[str, A
     """A file of texts gives its rows. Other paths go to the report as they are."""
     found: list[str] = []
     for source in sources:
-        if isinstance(source, str) and run.kind == "text":
+        if not isinstance(source, list) and run.kind == "text":
             rows = islice(run.predict_rows(source, **options), _MOST_TO_EXPLAIN)
             found += (row["input"] for row in rows)
         else:
-            found += [source] if isinstance(source, str) else source
+            found += source if isinstance(source, list) else [str(source)]
     return found

@@ -80,9 +80,10 @@ class Run:
         A run on batches takes what its model does, and returns an array for each output, by name.
 
         Args:
-            inputs: Strings for a text model. For an image model, paths of files or pixels in
-                0..255, which are resized, and converted between grey and RGB, to suit it.
-                For a signal model, an array, or the path of an `.npy` or `.npz` file.
+            inputs: Strings for a text model. For an image model, paths of files, opened pictures or
+                pixels in 0..255, which are resized, and converted between grey and RGB, to suit it.
+                For a signal model, an array, or the path of a file of arrays. Any model takes a
+                data frame with the columns that it was trained on.
             min_confidence: An input that is less sure than this gets `""` as its label. With
                 several labels, it gets none unless the decision on every class is this sure.
                 A further field, `doubtful`, is true for those inputs.
@@ -101,10 +102,11 @@ class Run:
         image that cannot be read adds `error` to those.
 
         Args:
-            source: The path of a table, a folder, a file of lines or an array; or any iterable of
-                texts or of images' paths.
+            source: The path of a table, a folder, a file of lines or an array; a data frame; a
+                binary stream of lines; or any iterable of texts, images' paths or opened pictures.
             min_confidence: As in `predict`.
-            **options: `text_column`, `header`, `encoding` or `data_dir`, as in `kc.data.load`.
+            **options: `text_column`, `header`, `delimiter`, `quotes`, `encoding` or `data_dir`, as
+                in `kc.data.load`.
         """
         return (
             classifier_in(self, "Answering rows")

@@ -3,12 +3,14 @@
 from keras_capsules.data.batches import Batches, from_batches
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.loading import load
-from keras_capsules.data.readers.walking import find_images
+from keras_capsules.data.readers.formats import SUFFIXES
 from keras_capsules.data.texts import read_lines
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import build_vocabulary
+from keras_capsules.data.walking import find_images
 
 __all__ = [
+    "SUFFIXES",
     "Batches",
     "Data",
     "Examples",

@@ -13,6 +13,9 @@ from keras_capsules.data import pipelines
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.labels import example_number, multi_hot, positions_in
+from keras_capsules.data.schema import Schema
+
+_BY_ROW = ("inputs", "labels", "groups", "rows", "copies")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,12 +36,14 @@ class Examples:
     labels: np.ndarray
     class_names: list[str]
     groups: np.ndarray | None = None
-    # Private: the file or folder, each example's row in it, and what its reader chose.
+    # Private: the file or folder, each example's row in it, and how it was read.
     origin: str | None = None
     rows: np.ndarray | None = None
-    reading: dict[str, Any] = field(default_factory=dict)
+    schema: Schema = field(default_factory=Schema)
     # Private: for an array of deep pixels, the bits that were mapped to 0..255.
     scaled_from: int | None = None
+    # Private: while `load` splits the examples, their `copy_hashes`.
+    copies: np.ndarray | None = None
 
     @property
     def multi_label(self) -> bool:
@@ -135,7 +140,7 @@ def class_counts(examples: Examples) -> np.ndarray:
 
 
 def subset(examples: Examples, indices: np.ndarray) -> Examples:
-    parts = {name: getattr(examples, name) for name in ("inputs", "labels", "groups", "rows")}
+    parts = {name: getattr(examples, name) for name in _BY_ROW}
     return replace(examples, **{k: v[indices] for k, v in parts.items() if v is not None})
 
 
@@ -183,7 +188,7 @@ def place_of(examples: Examples, row: int, role: str) -> str:
     if examples.rows is not None:
         return f"Row {examples.rows[row]} of {examples.origin}"
     if isinstance(examples.inputs, ImageFiles):
-        return examples.inputs.paths[row]
+        return str(examples.inputs.paths[row])
     return f"{example_number(row)} of {examples.origin or f'the {role} data'}"
 
 

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.pictures import read_picture
+from keras_capsules.data.pictures import HeldPicture, PictureSource, as_picture, read_picture
 from keras_capsules.data.pixels import conformed
 
 IMAGE_SUFFIXES = (
@@ -40,6 +39,7 @@ class ImageFiles:
     """Stands in for an array of shape `(n, height, width, channels)`. `np.asarray` reads it.
 
     Attributes:
+        paths: Each file's path, or a `HeldPicture`.
         bits: How many bits of 16-bit files are in use. Without it, all of them.
         extent: The lowest and the highest pixel of the files that were checked with these.
         peak: The highest value in those of them that are deeper than 8 bits, if any are.
@@ -61,7 +61,7 @@ class ImageFiles:
 
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
-            picture = read_picture(Path(self.paths[rows]), self.bits)
+            picture = read_picture(as_picture(self.paths[rows], int(rows)), self.bits)
             return conformed(picture.pixels, self.image_shape)
         return replace(self, paths=self.paths[rows], digests=self.digests[rows])
 
@@ -79,7 +79,7 @@ def readable_suffixes() -> frozenset[str]:
     return frozenset(s for s, name in Image.registered_extensions().items() if name in Image.OPEN)
 
 
-def check_image_files(paths: Sequence[Path], bits: int | None = None) -> ImageFiles:
+def check_image_files(paths: Sequence[PictureSource], bits: int | None = None) -> ImageFiles:
     """Decodes every file, and chooses a shape: the median's, shrunk if it is large."""
     with ThreadPoolExecutor(_THREADS) as pool:
         found = list(pool.map(lambda path: _inspect(path, bits), paths))
@@ -93,7 +93,7 @@ def check_image_files(paths: Sequence[Path], bits: int | None = None) -> ImageFi
         size *= _SHRUNK_SIDE / size.max()
     shape = (*(max(1, round(side)) for side in size), max(shape[2] for shape in shapes))
     return ImageFiles(
-        np.array(list(map(str, paths)), object),
+        np.array([x if isinstance(x, HeldPicture) else str(x) for x in paths], object),
         np.array(digests, object),
         shape,
         bits,
@@ -102,18 +102,18 @@ def check_image_files(paths: Sequence[Path], bits: int | None = None) -> ImageFi
     )
 
 
-def faults_of(paths: Sequence[Path | Exception], bits: int | None) -> list[str | None]:
+def faults_of(paths: Sequence[PictureSource | Exception], bits: int | None) -> list[str | None]:
     """Why each file cannot be read, or `None`. An error may stand in the place of a path."""
 
-    def fault(path: Path | Exception) -> str | None:
-        found = _inspect(path, bits) if isinstance(path, Path) else str(path)
+    def fault(path: PictureSource | Exception) -> str | None:
+        found = str(path) if isinstance(path, Exception) else _inspect(path, bits)
         return found if isinstance(found, str) else None
 
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(fault, paths))
 
 
-def _inspect(path: Path, bits: int | None) -> Any:
+def _inspect(path: PictureSource, bits: int | None) -> Any:
     """(shape, digest, lowest pixel, highest pixel, peak), or what is wrong."""
     try:
         pixels, peak = read_picture(path, bits)

@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
+from keras_capsules.data.options import OTHER_TASK
 
 MAX_CLASSES = 2000
 # How None, NaN and pandas's missing values print. As strings, these are labels like any other.
@@ -53,11 +54,17 @@ def encode_labels(
     elif array.dtype.kind in "USO":
         # NumPy would turn a NaN among strings into the name "nan".
         array = np.asarray(labels, object)
-        if any(isinstance(row, list | tuple | set | np.ndarray) for row in array):
+        if any(issubclass(x, list | tuple | set | np.ndarray) for x in set(map(type, array))):
             return encode_label_lists(array, names, place)
     if array.dtype.kind in "uif":
         return _encode_numbers(array, names, place)
-    texts = [_name(label, row, place) for row, label in enumerate(array.tolist())]
+    name_of: dict[str, str] = {}  # Most labels are a few strings, which are checked once each.
+    texts = [
+        name_of.get(x) or name_of.setdefault(x, _name(x, row, place))
+        if isinstance(x, str)
+        else _name(x, row, place)
+        for row, x in enumerate(array.tolist())
+    ]
     position, names = _classes(set(texts), names, lambda label: place(texts.index(label)))
     return np.array([position[text] for text in texts], "int32"), names
 
@@ -121,7 +128,8 @@ def _encode_numbers(
         rule = f"from 0 to {limit - 1}" if names else "that are not negative if 0 is among them"
         raise (Unlabelled if len(values) == 1 else InputError)(
             f"{place(int(bad.argmax()))} has the label {labels[bad.argmax()]}, but numeric labels "
-            f"must be whole numbers {rule}. Correct it, or pass the labels as strings."
+            f"must be whole numbers {rule}. Correct it, or pass the labels as strings. "
+            f"{OTHER_TASK}"
         )
     if names:
         return labels.astype("int32"), names
@@ -191,7 +199,8 @@ def _check_count(classes: int) -> None:
     if classes > MAX_CLASSES:
         raise InputError(
             f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}. "
-            "Check that these are the labels, and not ids or measurements."
+            "Check that these are the labels, and not ids or measurements. "
+            f"{OTHER_TASK}"
         )
 
 

@@ -23,13 +23,17 @@ from keras_capsules.data.examples import (
     relabel,
 )
 from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
+from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.sources import read, reshaped
 from keras_capsules.data.splitting import FOLDS, count_duplicates, hold_out, take_fold
 from keras_capsules.data.summary import summarize
+from keras_capsules.data.tables.forms import is_number
 
 # Beside classes of this size, a class of one example is more likely a slip than a class.
 _USUAL_CLASS_SIZE = 5
+# As many as there are half stars from 0 to 5.
+_MOST_GRADES = 11
 
 
 def load(
@@ -40,14 +44,17 @@ def load(
     validation_split: float = 0.2,
     fold: int | None = None,
     kind: str | None = None,
+    task: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     class_names: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
-    text_column: str | int | None = None,
+    text_column: str | int | Sequence[str | int] | None = None,
     label_column: str | int | Sequence[str | int] | None = None,
     label_separator: str | None = None,
     group_column: str | int | None = None,
     header: bool | None = None,
+    delimiter: str | None = None,
+    quotes: bool | None = None,
     encoding: str | None = None,
     pixel_bits: int | None = None,
     seed: int = 0,
@@ -55,26 +62,31 @@ def load(
     """Reads and checks labelled examples, and splits them.
 
     Args:
-        source: A folder, a table or an `.npz` file; `"sample"`, a benchmark's name or
-            `"tfds:NAME"`; `(inputs, labels)` or `(inputs, labels, groups)` in memory; or a
-            `tf.data.Dataset` of `(input, label)`.
+        source: A folder, a table or a file of arrays; `"sample"`, a benchmark's name or
+            `"tfds:NAME"`; a data frame; `(inputs, labels)` or `(inputs, labels, groups)` in memory;
+            or a `tf.data.Dataset` of `(input, label)`.
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
         validation_split: The share of each class to hold out, where there is no validation data.
             With 0, all of it is trained on, and `kc.train` keeps the last epoch.
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
+        task: `"classification"`, where the labels look like ratings, tags of words or masks.
         data_dir: The folder of a benchmark's own files, in place of a download; TFDS's folder; or
             the folder of the images that a table or a list names.
         class_names: The names that numeric labels index, or the order of named ones.
         image_size: Resize images to this side, or to (height, width).
-        text_column: A table's column of inputs, by name or by number from 0.
+        text_column: A table's column of inputs, by name or by number from 0. A list of columns of
+            texts is joined, in order, by line breaks.
         label_column: Its column of labels, or a list of columns of 0 and 1, one a class.
         label_separator: What parts several labels in a cell. `""` says that there is one.
         group_column: Rows with one value here, such as a patient, stay in one split. The default
             is a column named patient, subject or speaker, if it repeats. `False` keeps no groups.
         header: Whether a table has one. The default is to find out.
-        encoding: Of text files. The default finds UTF-8, UTF-16 and Windows-1252.
+        delimiter: The character that parts its cells, or `"tab"`. The default is to find out.
+        quotes: Whether its quotes enclose cells, or are part of the texts. By default they enclose
+            cells, and a table in which that is in doubt is refused.
+        encoding: Of text files. The default is to find out.
         pixel_bits: How many bits of 16-bit images are in use, from 8 to 16. The default is the
             fewest of 8, 10, 12, 14 and 16 that hold every pixel.
         seed: Fixes the validation split.
@@ -89,7 +101,10 @@ def load(
 
 
 def reloaded(data: Data, **changes: Any) -> Data:
-    """The call of `load` that gave `data`, with some arguments changed, and without its notes."""
+    """The call of `load` that gave `data`, with some arguments changed, and without its notes.
+
+    A `schema` among them reads the training data too through that schema.
+    """
     return _load_again(data, changes, by_row=False)
 
 
@@ -123,7 +138,7 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
         check_choice("kind", options.kind, ("image", "signal", "text"))
     train, validating, testing = read(source, options)
     _check_training_data(train, options)
-    alike = replace(options, kind=train.kind, like=train.reading)
+    alike = replace(options, kind=train.kind, schema=options.schema or train.schema)
     if validation is not None:
         validating = _read_split(validation, alike, "validation")
     if test is not None:
@@ -143,16 +158,22 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
             return Splits(*hold_out(rest, validation_split, seed, by_row), tested)
         return Splits(rest, validating, tested)
 
+    train = replace(train, copies=copy_hashes(train))
     train, validating, testing = _with_groups(divided, train, options)
     held_out = {"validation": validating, "test": testing}
     others = {role: _like(train, other, role) for role, other in held_out.items() if other}
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
+    duplicates = count_duplicates(train, others)
+    train, others = (
+        replace(train, copies=None),
+        {role: replace(other, copies=None) for role, other in others.items()},
+    )
     return Data(
         train,
         others.get("validation"),
         others.get("test"),
         source=name,
-        duplicates=count_duplicates(train, others),
+        duplicates=duplicates,
         arguments=_storable(arguments),
         _is_drawn=is_drawn,
         _by_row=by_row,
@@ -167,7 +188,7 @@ def _with_groups(
     """Groups that the user did not ask for give way where no split can keep them."""
     if options.group_column is False:
         return divided(replace(train, groups=None))
-    found = train.reading.get("group_column")
+    found = train.schema.group_column
     if options.group_column is not None or not found:
         return divided(train)
     try:
@@ -178,7 +199,8 @@ def _with_groups(
             "without it. The scores will say little about other people.",
             stacklevel=4,
         )
-        return divided(replace(train, groups=None, reading=train.reading | {"group_column": None}))
+        schema = replace(train.schema, group_column=None)
+        return divided(replace(train, groups=None, schema=schema))
     say(
         f"Rows with the same {found!r} are kept together. To split by row, pass --no-groups "
         "(`group_column=False`)."
@@ -196,8 +218,8 @@ def _read_split(source: Any, options: ReadOptions, role: str) -> Examples:
 
 
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
-    """As JSON holds them, without the sources that are in memory."""
-    sources = ("test", "validation")
+    """As JSON holds them, without what is only in memory."""
+    sources = ("test", "validation", "schema")
     kept = {
         name: value
         for name, value in arguments.items()
@@ -226,9 +248,12 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
             f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
         )
     for name in ("text_column", "label_column", "label_separator", "group_column"):
+        needs = "input_columns" if name == "text_column" else "label_columns"
         value = getattr(options, name)
-        if value is not None and value is not False and "label_columns" not in train.reading:
+        if value is not None and value is not False and not getattr(train.schema, needs):
             raise InputError(f"`{name}` applies only to a table. Leave it out.")
+    if not options.are_classes:
+        _refuse_measurements(train)
     lone = np.flatnonzero(counts == 1)
     if len(lone) and not train.multi_label and counts.max() >= _USUAL_CLASS_SIZE:
         first = place_of(train, int(np.argmax(train.labels == lone[0])), "training")
@@ -236,6 +261,21 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
             f"Only one example has the label {abridged([train.class_names[i] for i in lone], 5)}. "
             f"Check that it is no slip, header or total: {first}.",
             stacklevel=4,
+        )
+
+
+def _refuse_measurements(train: Examples) -> None:
+    """Many numbers with fractions are ratings, unless they repeat and reach 100, as codes do."""
+    names = train.class_names
+    if len(names) <= _MOST_GRADES or not all(map(is_number, names)):
+        return
+    values = np.array([float(name.replace(",", ".")) for name in names])
+    are_codes = np.abs(values).max() >= 100 and 2 * len(names) <= len(train)
+    if (is_fraction := values % 1 != 0).any() and not (are_codes or train.multi_label):
+        place = place_of(train, int(is_fraction[train.labels].argmax()), "training")
+        raise InputError(
+            f"{place} has one of {len(names):,} labels from {values.min():g} to {values.max():g}, "
+            f"which look like measurements to predict, not classes. {OTHER_TASK} {OR_CLASSES}"
         )
 
 

@@ -4,11 +4,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from keras_capsules._errors import InputError, check_pair
+from keras_capsules._errors import InputError, check_choice, check_pair
+from keras_capsules.data.schema import Schema
 
 _LONGEST_SIDE = 2048
+Columns = str | int | Sequence[str | int] | None
+OTHER_TASK = (
+    "For another task, train a model of your own on `kc.data.from_batches` (docs/own-models.md)."
+)
+OR_CLASSES = 'If these are classes, pass --task classification (`task="classification"`).'
 
 
 @dataclass(frozen=True)
@@ -16,29 +21,50 @@ class ReadOptions:
     """The arguments of `load` that readers see.
 
     Attributes:
-        like: What the training data's reader chose, so that other splits are read alike. It is
-            `None` for the training data itself, and empty where its reader chose nothing.
+        schema: That of the training data. It is `None` while the training data itself is read.
         by_row: Read and split as release 0.1.0 did, whose runs resume only on their own split. It
             heeds no copies, no column of people, and no column of splits beside texts or paths.
     """
 
     kind: str | None = None
+    task: str | None = None
     data_dir: str | os.PathLike[str] | None = None
     class_names: Sequence[str] | None = None
     image_size: int | tuple[int, int] | None = None
-    text_column: str | int | None = None
-    label_column: str | int | Sequence[str | int] | None = None
+    text_column: Columns = None
+    label_column: Columns = None
     label_separator: str | None = None
     group_column: str | int | None = None
     header: bool | None = None
+    delimiter: str | None = None
+    quotes: bool | None = None
     encoding: str | None = None
     pixel_bits: int | None = None
-    like: dict[str, Any] | None = None
+    schema: Schema | None = None
     by_row: bool = False
 
-    def inherited(self, name: str) -> Any:
-        """What the training data's reader chose for `name`, or `None`."""
-        return (self.like or {}).get(name)
+    def __post_init__(self) -> None:
+        if self.task is not None:
+            check_choice("task", self.task, ("classification",))
+        if self.delimiter not in (None, "tab") and (
+            not isinstance(self.delimiter, str)
+            or len(self.delimiter.encode()) != 1
+            or self.delimiter in '"\r\n'
+        ):
+            raise InputError(
+                "`delimiter` must be one ASCII character, such as ';', or 'tab'. "
+                f"Received: {self.delimiter!r}"
+            )
+
+    @property
+    def trained(self) -> Schema:
+        """The training data's schema, which is empty while that data is read."""
+        return self.schema or Schema()
+
+    @property
+    def are_classes(self) -> bool:
+        """Whether the user or an earlier training has settled that the task is to classify."""
+        return bool(self.task or self.schema or self.class_names is not None)
 
     @property
     def folder(self) -> Path | None:
@@ -50,3 +76,9 @@ class ReadOptions:
         if size and max(size) > _LONGEST_SIDE:
             raise InputError(f"`image_size` must be at most {_LONGEST_SIDE}. Received: {size}")
         return size
+
+
+def as_list(columns: Columns) -> list[str | int]:
+    if isinstance(columns, str | int):
+        return [columns]
+    return [] if columns is None else list(columns)

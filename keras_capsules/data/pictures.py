@@ -1,12 +1,15 @@
-"""One image file to pixels in 0..255, as a viewer shows it."""
+"""One picture, in a file or in memory, to pixels in 0..255, as a viewer shows it."""
 
+import io
+import os
 import struct
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.pixels import FULL_DEPTH, from_deep
@@ -24,12 +27,51 @@ class Picture(NamedTuple):
     peak: int | None = None
 
 
-def read_picture(path: Path, bits: int | None = None) -> Picture:
+@dataclass(frozen=True, eq=False)
+class HeldPicture:
+    """A picture in memory: the bytes of a file, or what Pillow has opened. It prints as `name`."""
+
+    name: str
+    content: bytes | Image.Image
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PictureSource = Path | HeldPicture
+
+
+def as_picture(given: Any, row: int) -> PictureSource:
+    """From a path, or an image of Pillow's."""
+    if isinstance(given, HeldPicture):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return Path(given).expanduser()
+    if not isinstance(given, Image.Image):
+        raise InputError(
+            f"Image {row + 1} is a {type(given).__name__}, but others are paths or opened "
+            "pictures. Give them all in one of those forms, or all as arrays."
+        )
+    # Until Pillow has decoded a file, nothing can have changed it, and the file has every bit.
+    name = getattr(given, "filename", None)
+    if name and getattr(given, "tile", None) and not given.tell():
+        return Path(os.fsdecode(name))
+    return HeldPicture(f"Image {row + 1}", given.copy())
+
+
+def _open(path: PictureSource) -> Any:
+    if isinstance(path, Path):
+        return Image.open(path)
+    held = path.content
+    return Image.open(io.BytesIO(held)) if isinstance(held, bytes) else held.copy()
+
+
+def read_picture(path: PictureSource, bits: int | None = None) -> Picture:
     """`bits` is how many of a deep file's 16 bits are in use. It does not affect other files."""
-    if not path.is_file():
+    if isinstance(path, Path) and not path.is_file():
         raise FileNotFoundError(f"There is no image file at {path}. Check the path.")
     try:
-        with Image.open(path) as image:
+        with _open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
             if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
@@ -41,8 +83,9 @@ def read_picture(path: Path, bits: int | None = None) -> Picture:
     except InputError:
         raise
     except (*_FAULTS, tf.errors.InvalidArgumentError) as error:
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
-            f"{path} cannot be read as an image ({error}). Replace or remove it."
+            f"{path} cannot be read as an image ({cause}). Replace or remove it."
         ) from None
     if orientation in TRANSPOSED:
         pixels = pixels.swapaxes(0, 1)
@@ -57,13 +100,13 @@ def _orientation(image: Image.Image) -> object:
         return None
 
 
-def _is_deep(image: ImageFile.ImageFile) -> bool:
+def _is_deep(image: Any) -> bool:
     """Pillow's mode does not tell for colour, which it cuts to 8 bits. Its decoder's mode does."""
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         return True
     if image.format == "TIFF":
         return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1)) > 8
-    arguments = image.tile[0].args if image.tile else None
+    arguments = image.tile[0].args if getattr(image, "tile", None) else None
     if image.format == "PPM":
         return isinstance(arguments, tuple) and arguments[-1] > 255
     return image.format == "PNG" and ";16" in str(arguments)
@@ -76,7 +119,7 @@ def _read_bytes(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
-def _read_deep(image: Image.Image, path: Path, bits: int | None) -> Picture:
+def _read_deep(image: Image.Image, path: PictureSource, bits: int | None) -> Picture:
     # Pillow's `convert` would clip these grey modes to white.
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         values = np.asarray(image)[..., None]
@@ -94,7 +137,8 @@ def _read_deep(image: Image.Image, path: Path, bits: int | None) -> Picture:
             )
         top_bytes = _read_bytes(image)
         return Picture(top_bytes, int(top_bytes.max()) << 8)
-    values = tf.io.decode_png(path.read_bytes(), dtype=tf.uint16).numpy()
+    content = path.read_bytes() if isinstance(path, Path) else path.content
+    values = tf.io.decode_png(content, dtype=tf.uint16).numpy()
     colour, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], axis=2)
     if bits is None:  # Runs that store no scale were trained on the top bytes.
         return Picture(_read_bytes(image), int(colour.max()))

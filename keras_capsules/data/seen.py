@@ -11,6 +11,8 @@ from keras_capsules.data.texts import canonical
 
 def copy_hashes(examples: Examples) -> np.ndarray:
     """One for each input, equal for copies, which a model cannot tell apart."""
+    if examples.copies is not None:
+        return examples.copies
     if examples.kind == "text":
         return _hashes(map(canonical, examples.inputs))
     return input_hashes(examples)

@@ -3,7 +3,10 @@
 import difflib
 import math
 import os
+import warnings
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +16,24 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.benchmarks.names import BENCHMARKS
 from keras_capsules.data.benchmarks.tfds import read_tfds
 from keras_capsules.data.depth import with_one_scale
-from keras_capsules.data.examples import Examples, Splits
+from keras_capsules.data.examples import Examples, Splits, abridged
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import conformed
+from keras_capsules.data.readers.array_files import machine_memory
 from keras_capsules.data.readers.datasets import read_dataset
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
-from keras_capsules.data.readers.memory import machine_memory, read_pair
+from keras_capsules.data.readers.memory import read_pair
+from keras_capsules.data.split_names import read_splits, role_of, with_label_numbers
+from keras_capsules.data.tables.examples import read_table
+from keras_capsules.data.tables.frames import is_frame, stream_of
 
 
 def read(source: Any, options: ReadOptions) -> Splits:
     size = options.size
     splits = _resolve(source, options)
+    splits = splits._replace(train=with_label_numbers(splits.train))
     if splits.train.kind != "image":
         for name in ("image_size", "pixel_bits"):
             if getattr(options, name) is not None:
@@ -41,10 +49,14 @@ def _resolve(source: Any, options: ReadOptions) -> Splits:
         return Splits(read_pair(source, options))
     if isinstance(source, tf.data.Dataset):
         return Splits(read_dataset(source, options))
+    if isinstance(source, Mapping) and all(map(is_frame, source.values())):
+        return _read_named_splits(source, options)
+    if is_frame(source):
+        return read_table(stream_of(source), options)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            "A source must be a name, a path, a pair (inputs, labels) or a tf.data.Dataset. "
-            f"Received a {type(source).__name__}."
+            "A source must be a name, a path, a data frame, a pair (inputs, labels) or a "
+            f"tf.data.Dataset. Received a {type(source).__name__}."
         )
     if isinstance(source, str) and source.startswith("tfds:"):
         return read_tfds(source.removeprefix("tfds:"), options.folder, options.size)
@@ -61,6 +73,24 @@ def _resolve(source: Any, options: ReadOptions) -> Splits:
             f"{', '.join(BENCHMARKS)}."
         )
     return read_folder(path, options) if path.is_dir() else read_file(path, options)
+
+
+def _read_named_splits(frames: Mapping[str, Any], options: ReadOptions) -> Splits:
+    """A data frame for each split, as in Hugging Face's `DatasetDict`."""
+
+    def read_part(name: str, options: ReadOptions) -> Examples:
+        examples, *others = read_table(stream_of(frames[name]), options)
+        if any(others):
+            raise InputError(f"{name!r} holds several splits itself. Give that as the source.")
+        return examples
+
+    names = {role: name for name in frames if (role := role_of(str(name)))}
+    if "train" not in names:
+        raise InputError(f"None of {list(frames)} is named train. Give one of them as the source.")
+    if unused := [name for name in frames if name not in names.values()]:
+        warnings.warn(f"The split {abridged(unused)} is not read.", stacklevel=2)
+    readers = {role: partial(read_part, name) for role, name in names.items()}
+    return read_splits(readers, options, "The test split")
 
 
 def reshaped(examples: Examples, shape: tuple[int, ...]) -> Examples:

@@ -44,7 +44,7 @@ def _inputs(splits: list[Examples]) -> str:
     if train.kind == "signal":
         channels = f"{shape[1]} channel{'s' * (shape[1] > 1)}"
         return f"signals of {shape[0]:,} steps and {channels}, with values {extent}"
-    bits = train.reading.get("pixel_bits")
+    bits = train.schema.pixel_bits
     scale = f", scaled from {bits} bits" if bits else ""
     return f"images of {'×'.join(map(str, shape))}, with pixels {extent}{scale}"
 
@@ -54,12 +54,12 @@ def _columns(train: Examples) -> Iterator[str]:
     parts = [
         f"{words} {abridged(names, 4 if role == 'input' else 10)}"
         for role, words in roles.items()
-        if (names := train.reading.get(f"{role}_columns"))
+        if (names := getattr(train.schema, f"{role}_columns"))
     ]
-    if group := train.reading.get("group_column"):
+    if group := train.schema.group_column:
         parts.append(f"groups in {group!r}")
     if parts:
-        numbered = "" if train.reading["header"] else " (numbered from 0, as there is no header)"
+        numbered = "" if train.schema.header else " (numbered from 0, as there is no header)"
         yield f"Columns{numbered}: {'; '.join(parts)}"
 
 

@@ -1,75 +1,75 @@
 """Text from files and from memory."""
 
+import io
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import chardet
 import numpy as np
-from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
+from keras_capsules.data.options import ReadOptions
 
-# Tried in this order, after any byte-order mark. Latin-1 reads any bytes.
-_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-_BLOCK_BYTES = 2**20
+_LINES_TO_JUDGE = 5000
 _WORD = re.compile(r"[^\W_]+|[^\s\0-\x1f\x7f-\x9f\ufe0e\ufe0f]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def decode(content: bytes, name: object, encoding: str | None = None) -> str:
-    """Says so if the bytes are not Unicode."""
-    text, guess = decode_quietly(content, name, encoding)
-    if guess:
-        say(f"{name} is not UTF-8, so it is read as {guess}.")
-    return text
-
-
-def decode_quietly(content: bytes, name: object, encoding: str | None) -> tuple[str, str | None]:
-    """Returns the text, and the encoding that was assumed if the bytes are not Unicode."""
-    if encoding is not None or not content:
-        try:
-            return content.decode(encoding or "utf-8").removeprefix("\ufeff"), None
-        except (UnicodeError, LookupError) as error:
-            raise InputError(f"{name}: {error}. Check --encoding (`encoding=`).") from None
-    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    used = str(decoded.original_encoding)
-    return decoded.unicode_markup or "", None if used.startswith("utf") else used
-
-
-class Lines:
-    """A file's lines with their ends. Each pass reads them from the disk again.
+class TextFile:
+    """A file, or the bytes of one. Each pass over it gives its lines, with their ends.
 
     Attributes:
-        count: About how many there are.
+        code_page: Its encoding, unless that is UTF-8 or has a byte-order mark.
     """
 
-    def __init__(self, file: Path, encoding: str | None, quietly: bool = False) -> None:
-        self.file, self.count, guesses = file, 0, set()
-        with file.open("rb") as opened:
-            _, marked = EncodingDetector.strip_byte_order_mark(opened.read(4))
-            opened.seek(0)
-            while block := opened.read(_BLOCK_BYTES) + opened.readline():
-                self.count += block.count(b"\n")
-                if encoding is None and marked in (None, "utf-8") and not block.isascii():
-                    guesses.add(decode_quietly(block, file, None)[1] or "utf-8")
-        guess = max(guesses, key=_ENCODINGS.index, default=marked or "utf-8")
-        self.encoding = encoding or guess
-        if not (quietly or guess.startswith("utf")):
-            say(f"{file} is not UTF-8, so it is read as {guess}.")
+    def __init__(self, source: Path | bytes, options: ReadOptions, quietly: bool = False) -> None:
+        self.source, self.name = source, source if isinstance(source, Path) else "The input"
+        self.encoding = options.encoding or self._detect()
+        is_unicode = re.fullmatch(r"utf[-_]?(8|8[-_]sig|16|32)", self.encoding, re.I)
+        if not (is_unicode or options.encoding or self.encoding.startswith("utf")):
+            self.encoding = options.trained.encoding or self.encoding
+            if not quietly:
+                say(f"{self.name} is not UTF-8, so it is read as {self.encoding}.")
+        self.code_page = None if is_unicode else self.encoding
+
+    def _open(self) -> BinaryIO:
+        return self.source.open("rb") if isinstance(self.source, Path) else io.BytesIO(self.source)
+
+    def _detect(self) -> str:
+        with self._open() as opened:  # Lines of plain ASCII say nothing of the encoding.
+            sample = b"".join(islice((x for x in opened if not x.isascii()), _LINES_TO_JUDGE))
+        found = chardet.detect_all(
+            sample + b"\n" * bool(sample),  # Or a last é would pass for a cut UTF-8 sequence.
+            ignore_threshold=True,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            max_bytes=len(sample) + 2,
+            prefer_superset=True,
+            compat_names=False,
+        )
+        return max(found, key=_likelihood)["encoding"] or "utf-8"
 
     def __iter__(self) -> Iterator[str]:
         try:
-            with self.file.open(encoding=self.encoding, newline="") as opened:
+            with self._open() as raw, io.TextIOWrapper(raw, self.encoding, newline="") as opened:
                 for line in opened:
                     # Files that were joined end to end each bring their own byte-order mark.
                     line = line.removeprefix("\ufeff").removeprefix("ï»¿").removesuffix("\x1a")
                     if line:
                         yield line
         except (UnicodeError, LookupError) as error:
-            raise InputError(f"{self.file}: {error}. Check --encoding (`encoding=`).") from None
+            raise InputError(f"{self.name}: {error}. Check --encoding (`encoding=`).") from None
+
+    def count_lines(self) -> int:
+        """Roughly."""
+        with self._open() as opened:
+            return sum(block.count(b"\n") for block in iter(partial(opened.read, 2**20), b""))
 
     def texts(self) -> Iterator[str]:
         """As `read_lines` gives them."""
@@ -81,20 +81,18 @@ class Lines:
                 waiting = []
 
 
-def read_lines(file: str | os.PathLike[str] | BinaryIO) -> list[str]:
-    """Returns the lines of a path or a binary stream, in UTF-8, UTF-16 or Windows-1252.
+def _likelihood(guess: Any) -> float:
+    """A few signs, such as £ and é, fit many code pages alike. Windows-1252 is the commonest."""
+    return guess["confidence"] * 3 + 0.01 if guess["encoding"] == "cp1252" else guess["confidence"]
+
+
+def read_lines(file: str | os.PathLike[str] | BinaryIO, encoding: str | None = None) -> list[str]:
+    """Returns the lines of a path or a binary stream. By default their encoding is detected.
 
     Blank lines are kept, so that results line up with the file, except at its end.
     """
-    if isinstance(file, str | os.PathLike):
-        text = decode(Path(file).expanduser().read_bytes(), file)
-    else:
-        text = decode(file.read(), "The input")
-    # Not `splitlines`, which also splits at characters that occur inside sentences.
-    lines = re.split(r"\r\n|\r|\n", text)
-    while lines and not lines[-1].strip():
-        lines.pop()
-    return lines
+    source = Path(file).expanduser() if isinstance(file, str | os.PathLike) else file.read()
+    return list(TextFile(source, ReadOptions(encoding=encoding)).texts())
 
 
 def canonical(text: str) -> str:
@@ -120,5 +118,5 @@ def check_texts(texts: Any) -> np.ndarray:
             raise InputError(
                 f"Text {row + 1} must be a string, but is {text!r:.60}. Fill it in or remove it."
             )
-        checked[row] = re.sub("[\ud800-\udfff]", "\ufffd", str(text))
+        checked[row] = str(text) if text.isascii() else SURROGATE.sub("\ufffd", str(text))
     return checked

@@ -15,7 +15,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, import_extra
 
 _FORMATS = ("word2vec-binary", "word2vec-text", "glove", "fasttext")
@@ -98,7 +97,7 @@ def _read(gensim: ModuleType, file: Path, stated: str | None, limit: int | None)
 def _detect(file: Path) -> str:
     """By content, since gensim reads a file of one format as another without complaint."""
     with file.open("rb") as stream:
-        first = stream.readline(_LONGEST_ROW).removeprefix(_BYTE_ORDER_MARK)
+        first = _first_line(stream)
         if first.startswith(_FASTTEXT_MAGIC):
             stream.seek(0)
             if stream.read(_FASTTEXT_MODEL.stop)[_FASTTEXT_MODEL] == _SUPERVISED:
@@ -144,31 +143,35 @@ def _read_binary(gensim: ModuleType, file: Path, limit: int | None) -> Any:
 
 
 def _read_text(gensim: ModuleType, file: Path, has_header: bool, limit: int | None) -> Any:
-    """Row by row: gensim repeats a lone number across the width, and trips on spaces in a word."""
-    rows: dict[str, np.ndarray] = {}
-    count, promised, width = 0, None, None
+    """gensim would repeat a lone number across the width, and stop where a wrong header says."""
+    count = 0
     with file.open("rb") as stream:
-        numbered = ((n, line.removeprefix(_BYTE_ORDER_MARK)) for n, line in enumerate(stream, 1))
-        lines = ((number, line) for number, line in numbered if line.strip())
-        if has_header:
-            promised, width = map(int, next(lines)[1].split())
-        for number, line in itertools.islice(lines, limit):
-            fields = line.split()
-            count += 1
-            if line[:1].isspace() and len(fields) == width:
-                say(f"Line {number} of the vectors has a blank word, and is left out.")
-                continue
-            width = width or len(fields) - 1
-            word = fields[:-width]
-            if not word or (len(word) > 1 and re.fullmatch(_NUMBER, word[-1])):
-                raise ValueError(f"line {number} has {len(fields) - 1} numbers, not {width}")
-            try:
-                vector = np.array(fields[-width:], "float32")
-            except ValueError:
-                raise ValueError(f"line {number} does not end in {width} numbers") from None
-            rows.setdefault(b" ".join(word).decode(errors="replace"), vector)
+        promised, width = map(int, _first_line(stream).split()) if has_header else (None, None)
+        for number, line in enumerate(itertools.islice(stream, limit), 1 + has_header):
+            if line.strip():
+                width = width or line.rstrip().count(b" ")
+                if count < number - 1 - has_header:
+                    raise ValueError(f"line {number - 1} is blank. Remove it")
+                if (found := line.rstrip().count(b" ")) != width or not found:
+                    raise ValueError(
+                        f"line {number} has {found} numbers, not {width or 'one or more'}. It must "
+                        "have one space before each, and none in its word"
+                    )
+                count += 1
     if promised not in (None, count) and count != limit:
         raise ValueError(f"its header promises {promised:,} rows, but it has {count:,}")
-    vectors = gensim.models.KeyedVectors(width)
-    vectors.add_vectors(list(rows), np.stack(list(rows.values())))
-    return vectors
+    vectors = gensim.models.KeyedVectors.load_word2vec_format(
+        str(file),
+        encoding="utf-8-sig",
+        unicode_errors="replace",
+        limit=count,
+        no_header=not has_header,
+    )
+    # A repeated word leaves an empty row.
+    return (
+        vectors.vectors_for_all(vectors.key_to_index) if None in vectors.index_to_key else vectors
+    )
+
+
+def _first_line(stream: IO[bytes]) -> bytes:
+    return stream.readline(_LONGEST_ROW).removeprefix(_BYTE_ORDER_MARK)

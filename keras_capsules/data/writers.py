@@ -1,32 +1,28 @@
-"""Writing a table as CSV, JSON Lines or Parquet, a block of rows at a time."""
+"""Writing Arrow tables, a block at a time, as one CSV, JSON Lines or Parquet file."""
 
 import csv
 import json
-import pickle
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, TextIO
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic_core import to_jsonable_python
 
-from keras_capsules._errors import InputError, import_extra
+from keras_capsules._errors import InputError
 from keras_capsules._files import writing_whole
+from keras_capsules.data.cells import MIXED, values_of
 
-Rows = Sequence[Sequence[Any]]
-# The Arrow types of those columns that have one, by position.
-Types = dict[int, Any]
 _NUMBER = re.compile(r"\s*[-+] ?[$€£]?(?=[.,]?\d)[\d.,' \xa0]+([eE][-+]?\d+)?[%$€£]?\s*")
+_SEPARATOR = b"separator"
 
 
-class Labels(list[str]):
-    """Several labels, which a CSV file holds in one cell."""
-
-    def __init__(self, names: Iterable[str], separator: str) -> None:
-        super().__init__(names)
-        self.separator = separator
+def labels_field(name: str, separator: str) -> Any:
+    """A column of several labels a row, which a CSV file holds in one cell."""
+    return pa.field(name, pa.list_(pa.string()), metadata={_SEPARATOR: separator})
 
 
 def check_format(file: Path) -> None:
@@ -37,18 +33,12 @@ def check_format(file: Path) -> None:
         )
 
 
-def write_table(
-    out: Path | TextIO,
-    names: list[str],
-    types: Types,
-    blocks: Iterable[Rows],
-    overwrite: bool = False,
-) -> None:
-    """Writes a file wholly or not at all. A stream gets CSV."""
+def write_table(out: Path | TextIO, blocks: Iterable[pa.Table], overwrite: bool = False) -> None:
+    """Writes a file wholly or not at all. A stream gets CSV. There must be one block or more."""
     if not isinstance(out, Path):
-        return _stream_csv(out, names, blocks)
+        return _stream_csv(out, iter(blocks))
     with writing_whole(out, overwrite) as partial:
-        _WRITERS[out.suffix.lower()](partial, names, types, blocks)
+        _WRITERS[out.suffix.lower()](partial, iter(blocks))
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
@@ -64,17 +54,18 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     return found
 
 
-def _write_csv(file: Path, names: list[str], _: Types, blocks: Iterable[Rows]) -> None:
+def _write_csv(file: Path, blocks: Iterator[pa.Table]) -> None:
     # Without a byte-order mark, Excel would read the file in the system's own encoding.
     with file.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as opened:
-        _stream_csv(opened, names, blocks)
+        _stream_csv(opened, blocks)
 
 
-def _stream_csv(stream: TextIO, names: list[str], blocks: Iterable[Rows]) -> None:
-    writer = csv.writer(stream)
-    writer.writerow(map(_inert, names))
-    for rows in blocks:
-        writer.writerows([_inert(_as_text(cell) or "") for cell in row] for row in rows)
+def _stream_csv(stream: TextIO, blocks: Iterator[pa.Table]) -> None:
+    writer, first = csv.writer(stream), next(blocks)
+    writer.writerow(map(_inert, first.column_names))
+    for block in chain([first], blocks):
+        columns = map(_as_texts, block.schema, block.columns)
+        writer.writerows([_inert(cell or "") for cell in row] for row in zip(*columns, strict=True))
 
 
 def _inert(text: str) -> str:
@@ -83,9 +74,13 @@ def _inert(text: str) -> str:
     return f"'{text}" if is_formula else text
 
 
+def _as_texts(field: Any, column: Any) -> list[str | None]:
+    if separator := (field.metadata or {}).get(_SEPARATOR):
+        return [separator.decode().join(labels) for labels in values_of(column)]
+    return list(map(_as_text, values_of(column)))
+
+
 def _as_text(cell: Any) -> str | None:
-    if isinstance(cell, Labels):
-        return cell.separator.join(cell)
     if isinstance(cell, list | dict):
         return _as_json(cell)
     if isinstance(cell, bytes):
@@ -103,66 +98,33 @@ def _as_json(value: Any) -> str:
         return _as_json(json.loads(json.dumps(value, default=plain), parse_constant=lambda _: None))
 
 
-def _write_json(file: Path, names: list[str], _: Types, blocks: Iterable[Rows]) -> None:
-    keys = distinct(names)
+def _write_json(file: Path, blocks: Iterator[pa.Table]) -> None:
     with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as opened:
-        for rows in blocks:
+        for block in blocks:
+            keys, rows = (
+                distinct(block.column_names),
+                zip(*map(values_of, block.columns), strict=True),
+            )
             opened.writelines(_as_json(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
 
 
-def _write_parquet(file: Path, names: list[str], types: Types, blocks: Iterable[Rows]) -> None:
-    """A column's type is known only once all its cells are, so the blocks wait on the disk."""
-    parquet = import_extra("pyarrow.parquet", "tables", "Writing Parquet")
-    import pyarrow as arrow
+def _write_parquet(file: Path, blocks: Iterator[pa.Table]) -> None:
+    def stored(field: Any, column: Any) -> Any:
+        if column.type != MIXED:
+            return column
+        texts = _as_texts(field, column)
+        return pa.array([x and x.encode(errors="backslashreplace") for x in texts], pa.string())
 
-    found: list[Any] = [types.get(index, arrow.null()) for index in range(len(names))]
-    with tempfile.TemporaryFile(dir=file.parent) as waiting:
-        for rows in blocks:
-            pickle.dump(columns := list(zip(*rows, strict=True)), waiting)
-            for index in set(range(len(names))) - types.keys():
-                found[index] = found[index] and _widened(found[index], columns[index])
-        schema = arrow.schema(
-            zip(distinct(names), (t or arrow.string() for t in found), strict=True)
-        )
-        with parquet.ParquetWriter(file, schema) as writer:
-            for columns in _unpickled(waiting):
-                arrays = [
-                    arrow.array(cells, kind)
-                    if kind
-                    else arrow.array(map(_as_utf8, cells), "string")
-                    for cells, kind in zip(columns, found, strict=True)
-                ]
-                writer.write_table(arrow.table(arrays, schema=schema))
+    tables = (
+        pa.table([*map(stored, block.schema, block.columns)], distinct(block.column_names))
+        for block in blocks
+    )
+    with pq.ParquetWriter(file, (first := next(tables)).schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
-def _widened(kind: Any, cells: Sequence[Any]) -> Any:
-    """The type that holds these cells too, or `None` if only their texts can be stored."""
-    import pyarrow as arrow
-
-    # Given several types, Arrow would force the cells into the first, as a time of day into a date.
-    samples = ([cell] for cell in {type(cell): cell for cell in cells}.values())
-    try:
-        kinds = [kind, *(arrow.array(some).type for some in (cells, *samples))]
-        schemas = [arrow.schema([("", each)]) for each in kinds]
-        wider = arrow.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (arrow.ArrowException, OverflowError, UnicodeError):
-        return None
-    return None if "struct<>" in str(wider) else wider  # Parquet has no empty objects.
-
-
-def _as_utf8(cell: Any) -> bytes | None:
-    text = _as_text(cell)
-    return None if text is None else text.encode(errors="backslashreplace")
-
-
-def _unpickled(file: Any) -> Iterator[Any]:
-    end = file.tell()
-    file.seek(0)
-    while file.tell() < end:
-        yield pickle.load(file)
-
-
-_WRITERS: dict[str, Callable[[Path, list[str], Types, Iterable[Rows]], None]] = {
+_WRITERS: dict[str, Callable[[Path, Iterator[pa.Table]], None]] = {
     ".csv": _write_csv,
     ".jsonl": _write_json,
     ".ndjson": _write_json,

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,11 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pipelines import Batcher
+from keras_capsules.data.readers.inputs import whole_inputs
+from keras_capsules.data.schema import Schema
+from keras_capsules.data.tables.frames import is_frame
 from keras_capsules.modalities.views import View
 from keras_capsules.models.growing import Successors
 from keras_capsules.models.names import named_model
@@ -49,9 +53,9 @@ class Modality(ABC):
     # What the advice to try the recommended backbone must add.
     backbone_proviso = ""
 
-    def __init__(self, reading: Mapping[str, Any] | None = None) -> None:
-        """`reading` is what the reader of a run's training data chose, for reading more alike."""
-        self.reading = reading or {}
+    def __init__(self, schema: Schema | None = None) -> None:
+        """`schema` is that of a run's training data, by which its inputs are read."""
+        self.schema = schema or Schema()
 
     @abstractmethod
     def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
@@ -109,9 +113,17 @@ class Modality(ABC):
         # Batch normalisation learns nonsense from a last batch of one or two.
         return Batcher(examples.inputs, examples.labels, batch_size, augment, training)
 
+    def read(self, classifier: keras.Model, inputs: Any) -> Any:
+        """What a user passed to `predict`, checked, in the form of `Examples.inputs`."""
+        return self.read_inputs(classifier, self.from_table(inputs) if is_frame(inputs) else inputs)
+
+    def from_table(self, source: Any) -> Any:
+        """The inputs in a data frame, or in a file of a table or of arrays."""
+        return whole_inputs(source, ReadOptions(self.kind, schema=self.schema))
+
     @abstractmethod
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
-        """What a user passed to `predict`, checked, in the form of `Examples.inputs`."""
+        """As `read`, for what is no data frame."""
 
     def read_alike(self, examples: Examples) -> Examples:
         """Examples that were loaded apart from the training data, as if they had been with it."""

@@ -10,10 +10,13 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from keras_capsules.data.examples import Data, Examples
 from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.pictures import HeldPicture, as_picture
 from keras_capsules.data.pixels import check_pixels, conformed
+from keras_capsules.data.readers.formats import FORMATS
 from keras_capsules.modalities.base import (
     Encoding,
     Modality,
@@ -26,6 +29,7 @@ from keras_capsules.modalities.views import ImageView
 from keras_capsules.models.parts import input_shape
 from keras_capsules.settings import Arguments, Settings
 
+_Picture = str | os.PathLike | Image.Image | HeldPicture
 _PREDICT_VALUES = 2**18
 _FEW_PHOTOGRAPHS, _LEAST_SIDE_OF_A_PHOTOGRAPH = 10_000, 64
 
@@ -61,12 +65,16 @@ class Images(Modality):
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         shape = input_shape(classifier)
-        if isinstance(inputs, str | os.PathLike):
+        if isinstance(inputs, str | os.PathLike) and Path(inputs).suffix.lower() in FORMATS:
+            inputs = self.from_table(inputs)
+        if isinstance(inputs, _Picture):
             inputs = [inputs]
-        if isinstance(inputs, list | tuple) and all(
-            isinstance(path, str | os.PathLike) for path in inputs
+        if getattr(inputs, "ndim", 0) == 1 and np.asarray(inputs).dtype.kind in "UO":
+            inputs = list(inputs)  # A data frame's column.
+        if isinstance(inputs, list | tuple) and (
+            not inputs or any(isinstance(x, _Picture) for x in inputs)
         ):
-            paths = np.array([Path(path).expanduser() for path in inputs], object)
+            paths = np.array([as_picture(x, row) for row, x in enumerate(inputs)], object)
             return ImageFiles(paths, paths, shape, self._bits)
         if isinstance(inputs, ImageFiles):
             return replace(inputs, bits=self._bits)
@@ -81,7 +89,7 @@ class Images(Modality):
     @property
     def _bits(self) -> int | None:
         """The scale of 16-bit pixels. Runs of 8-bit images, and older runs, have none."""
-        return self.reading.get("pixel_bits")
+        return self.schema.pixel_bits
 
     def read_alike(self, examples: Examples) -> Examples:
         inputs, their_bits = examples.inputs, examples.scaled_from

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -14,7 +13,6 @@ from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.readers.memory import check_signals
-from keras_capsules.data.readers.npz import read_inputs
 from keras_capsules.modalities.base import Modality, chunks, default_epochs, predict_batches
 from keras_capsules.modalities.views import SignalView
 from keras_capsules.models.parts import input_shape
@@ -52,7 +50,7 @@ class Signals(Modality):
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
         files = inputs if isinstance(inputs, list | tuple) else [inputs]
         if files and all(isinstance(file, str | os.PathLike) for file in files):
-            arrays = (read_inputs(Path(file).expanduser()) for file in files)
+            arrays = map(self.from_table, files)
             parts = [self.read_inputs(classifier, array) for array in arrays]
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError("The files hold signals of different shapes. Make them alike.")

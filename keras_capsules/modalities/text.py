@@ -71,6 +71,8 @@ class Texts(Modality):
             "epochs": epochs,
             "batch_size": batch_size,
         }
+        if train.schema.tokens and not given.get("vectors"):
+            found["tokens"] = train.schema.tokens
         if size < _FEW_TEXTS and not given.get("vectors"):
             # An embedding learnt from few texts memorises them, unless it is held back for longer.
             longer = min(math.ceil(_STEPS_FOR_FEW_TEXTS / steps), _MOST_EPOCHS_FOR_FEW_TEXTS)

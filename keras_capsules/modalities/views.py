@@ -15,7 +15,8 @@ from keras_capsules._drawing import Figure, draw_image, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules._tokens import split
-from keras_capsules.data.readers.walking import find_images
+from keras_capsules.data.readers.formats import FORMATS
+from keras_capsules.data.walking import find_images
 from keras_capsules.layers.encoders import PieceTokenizer
 from keras_capsules.layers.text import Tokenizer
 from keras_capsules.modalities.attributor import Attributor
@@ -92,6 +93,8 @@ class ImageView(View):
         paths = given if isinstance(given, list | tuple) else [given]
         if not all(isinstance(path, str | os.PathLike) for path in paths):
             return given, None
+        if len(paths) == 1 and Path(paths[0]).suffix.lower() in FORMATS:
+            return paths[0], None
         found = []
         for path in (Path(path).expanduser() for path in paths):
             files, start = (find_images(path), path) if path.is_dir() else ([path], path.parent)

@@ -64,7 +64,7 @@ class Subject:
 
     def read(self, inputs: Any, most: int) -> np.ndarray:
         """What `Run.predict` takes, as the model takes it."""
-        inputs = self.modality.read_inputs(self.model, inputs)
+        inputs = self.modality.read(self.model, inputs)
         if not 0 < len(inputs) <= most:
             wanted = "one input" if most == 1 else f"from 1 to {most} inputs"
             raise InputError(f"Give {wanted} to show. Received {len(inputs):,}.")

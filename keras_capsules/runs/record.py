@@ -1,5 +1,6 @@
 """What `run.json` holds for every task. A task may add fields, in a subclass."""
 
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -91,8 +92,17 @@ def _from_format_4(record: Json) -> Json:
 
 
 def _from_format_5(record: Json) -> Json:
-    """Every run was a classifier, and only those of several labels had thresholds."""
-    return {**record, "task": "classification" if record["thresholds"] is None else "multi_label"}
+    """Every run was a classifier, and a part of its schema was only among the arguments."""
+    reading, loading = record["reading"], record["loading"]
+    group, encoding = loading.get("group_column"), loading.get("encoding") or ""
+    schema = {
+        "header": not all(map(str.isdecimal, reading.get("input_columns") or ["none"])),
+        "group_column": None if group is None or group is False else str(group),
+        "encoding": None if re.match(r"utf|$", encoding, re.I) else encoding,
+        "numbered_labels": all(map(str.isdecimal, record["class_names"])),
+    }
+    task = "classification" if record["thresholds"] is None else "multi_label"
+    return {**record, "task": task, "reading": schema | reading}
 
 
 _MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5)

@@ -91,7 +91,7 @@ def test_people_stay_whole_and_are_no_input(tmp_path, capsys, name):
     data = kc.data.load(file)
     assert people_in(data.train).isdisjoint(people_in(data.validation))
     assert "group_column=False" in capsys.readouterr().err
-    assert len(set(read(file, ReadOptions(like=data.train.reading)).train.groups)) == 20
+    assert len(set(read(file, ReadOptions(schema=data.train.schema)).train.groups)) == 20
     by_row = loading.reloaded(data, group_column=False)
     assert people_in(by_row.train) & people_in(by_row.validation)
     assert data.train.inputs.shape[1] == by_row.train.inputs.shape[1] == 9

@@ -12,7 +12,8 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.data import vectors
-from keras_capsules.data.readers import grids, memory
+from keras_capsules.data.readers import array_files
+from keras_capsules.data.tables import table
 from support import normal
 
 RECORDS = [{"words": f"some words no {n}", "label": n % 2} for n in range(8)]
@@ -56,7 +57,7 @@ def test_a_table_of_mostly_missing_cells_is_refused(tmp_path):
 def test_packed_tables_have_a_limit(tmp_path, monkeypatch):
     pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "t.parquet")
     openpyxl.Workbook().save(tmp_path / "t.xlsx")
-    monkeypatch.setattr(grids, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(table, "MAX_UNPACKED_BYTES", 100)
     for name in ("t.parquet", "t.xlsx"):
         with pytest.raises(kc.InputError, match="unpacks to"):
             count(tmp_path / name)
@@ -75,9 +76,9 @@ def test_only_the_arrays_that_are_used_are_unpacked(tmp_path, monkeypatch):
         archive.writestr("other.npy", b"\x93NUMPY would fail if it were read")
     with pytest.warns(UserWarning, match="'other' is not used"):
         assert count(tmp_path / "a.npz") == 8
-    monkeypatch.setattr(memory, "machine_memory", lambda: 1000)
+    monkeypatch.setattr(array_files, "machine_memory", lambda: 1000)
     with pytest.raises(kc.InputError, match=r"x_train of .* unpacks to .* GiB"):
-        memory.read_arrays(tmp_path / "a.npz")["x_train"]
+        array_files.read_numpy(tmp_path / "a.npz", None)["x_train"]
 
 
 def test_links_and_deep_folders_are_walked_once(tmp_path):

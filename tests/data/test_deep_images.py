@@ -12,6 +12,7 @@ from keras_capsules.data.examples import fingerprint
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import check_pixels
+from keras_capsules.data.schema import Schema
 from keras_capsules.data.sources import read
 
 LABELS = [0, 0, 1, 1]
@@ -52,7 +53,7 @@ def test_the_fewest_bits_that_hold_the_data(tmp_path, capsys, top, bits, suffix,
     images = deep(top, channels)
     train = load(write(tmp_path, images, suffix) if suffix else (images, LABELS)).train
     np.testing.assert_allclose(np.asarray(train.inputs), images / (2**bits - 1) * 255, atol=1e-4)
-    assert train.reading == {"pixel_bits": bits}
+    assert train.schema.pixel_bits == bits
     assert f"read as {bits}-bit" in capsys.readouterr().err
 
 
@@ -93,7 +94,7 @@ def test_prediction_takes_the_stored_scale_and_leaves_bytes_alone(tmp_path):
 def test_a_run_without_a_scale_reads_as_it_was_trained(tmp_path):
     def as_stored(source):
         with pytest.warns(UserWarning, match="may be read too dark"):
-            return np.asarray(read(source, ReadOptions(like={})).train.inputs)
+            return np.asarray(read(source, ReadOptions(schema=Schema())).train.inputs)
 
     grey, colour = deep(4095), deep(4095, 3)
     np.testing.assert_array_equal(as_stored(write(tmp_path / "g", grey)), grey / np.float32(257))

@@ -157,11 +157,12 @@ def test_splits_under_longer_names(tmp_path, names):
     assert (data.class_names, len(data.test)) == (["a", "b"], 6)
 
 
-def test_splits_under_unknown_names_are_warned_about(tmp_path):
+def test_splits_under_unknown_names_are_refused(tmp_path):
     write_classes(tmp_path / "entrenamiento", names=("gato", "perro"))
     write_classes(tmp_path / "prueba", names=("gato", "perro"), start=6)
-    with pytest.warns(UserWarning, match="but each holds 'gato', 'perro'"):
+    with pytest.raises(kc.InputError, match=r"each holds 'gato', 'perro'.*--task classification"):
         kc.data.load(tmp_path)
+    assert kc.data.load(tmp_path, task="classification").class_names == ["entrenamiento", "prueba"]
 
 
 @pytest.mark.parametrize("name", [".hack", "Unlabeled"])

@@ -78,7 +78,7 @@ def test_pixels_that_make_no_square_need_their_size(tmp_path):
         load(file, kind="image")
     train = load(file, kind="image", image_size=(8, 9)).train
     assert_holds(train, IMAGES[:, :8])
-    assert_holds(read(file, ReadOptions("image", like=train.reading)).train, IMAGES[:, :8])
+    assert_holds(read(file, ReadOptions("image", schema=train.schema)).train, IMAGES[:, :8])
 
 
 @pytest.mark.parametrize("delimiter", ["\t", ",", ";", "  "])

@@ -49,8 +49,9 @@ def test_a_comma_in_every_text_is_refused_unless_the_column_is_named(load):
 
 def test_two_delimiters_that_fit_alike_are_refused(load):
     texts = [f"well, {text}" for text in TEXTS]
-    with pytest.raises(kc.InputError, match="',' or by ';'"):
+    with pytest.raises(kc.InputError, match=r"',' or by ';'.*--delimiter"):
         load(lines(LABELS, texts, delimiter=";"))
+    assert load(lines(LABELS, texts, delimiter=";"), delimiter=";").train.inputs.tolist() == texts
     assert load(["sep=;", *lines(LABELS, texts, delimiter=";")]).train.inputs.tolist() == texts
 
 
@@ -104,10 +105,9 @@ def test_joined_files_lose_their_second_header(load, capsys):
 
 
 @pytest.mark.parametrize(("labels", "total"), [([1, 2] * 10, "Summe,30"), (LABELS, "合计,20")])
-def test_a_row_of_totals_is_left_out(load, labels, total):
-    with pytest.warns(UserWarning, match="Row 22 .* left out"):
-        data = load(["text,label", *lines(TEXTS, labels), total])
-    assert (len(data.train), len(data.class_names)) == (20, 2)
+def test_a_row_of_totals_is_refused(load, labels, total):
+    with pytest.raises(kc.InputError, match=r"Row 22 .* total of the rows above"):
+        load(["text,label", *lines(TEXTS, labels), total])
 
 
 @pytest.mark.parametrize(

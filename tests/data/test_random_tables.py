@@ -7,6 +7,8 @@ import random
 import pytest
 
 import keras_capsules as kc
+from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.inputs import open_inputs
 
 WORDS = ["tea", "was", "cold", "naïve", "£4", "NA", "12", "it's", "=A1", "text", "yes", "\\"]
 MARKS = [",", ", ", ";", "|", "\t", '"', ' "', '""', "\n", "\n\n", ",yes\n", "\nno\t"]
@@ -15,7 +17,7 @@ HEADERS = [None, None, ("text", "label"), ("Review", "Class"), ("v2", "v1"), ("S
 
 
 def random_table(rng):
-    """Returns (the file's bytes, its (text, label) pairs)."""
+    """Returns (the file's bytes, its (text, label) pairs, and what each flag would say of it)."""
     rate = rng.choice([0, 0.05, 0.3])
     marks = rng.sample(MARKS, rng.randint(1, 4))
     starts, ends = ["the ", "so ", '"'][: rng.randint(2, 3)], ["ends", 'is 5"'][: rng.randint(1, 2)]
@@ -38,25 +40,42 @@ def random_table(rng):
     buffer = io.StringIO()
     csv.writer(
         buffer,
-        delimiter=rng.choice(",;\t|"),
+        delimiter=(delimiter := rng.choice(",;\t|")),
         quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
         lineterminator=rng.choice(["\n", "\r\n"]),
     ).writerows(rows)
-    return buffer.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])), pairs
+    text_column = len(rows[0]) - (2 if order == 1 else 1)
+    flags = {"header": bool(header), "delimiter": delimiter, "quotes": True}
+    flags |= {"text_column": text_column, "label_column": text_column + order}
+    content = buffer.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    return content, pairs, flags
+
+
+def read_as_told(file, flags):
+    """Passes each flag that a refusal names. Returns (the examples, the flags that it took)."""
+    given = {}
+    while True:
+        try:
+            return kc.data.load(file, validation_split=0, **given).train, given
+        except kc.InputError as error:
+            named = {k: v for k, v in flags.items() if f"--{k.replace('_', '-')}" in str(error)}
+            if named.keys() <= given.keys():
+                raise
+            given |= named
 
 
 @pytest.mark.filterwarnings("ignore:Only one example")
 @pytest.mark.parametrize("seed", range(3))
-def test_a_random_table_is_read_exactly_or_refused(tmp_path, seed):
+def test_a_random_table_is_read_exactly_or_refused_with_the_flag_to_read_it(tmp_path, seed):
     rng, file, refused = random.Random(seed), tmp_path / "table.csv", 0
     for _ in range(200):
-        content, pairs = random_table(rng)
+        content, pairs, flags = random_table(rng)
         file.write_bytes(content)
-        try:
-            train = kc.data.load(file, validation_split=0).train
-        except kc.InputError:
-            refused += 1
-            continue
+        train, given = read_as_told(file, flags)
+        refused += bool(given)
         labels = [train.class_names[label] for label in train.labels]
         assert list(zip(train.inputs, labels, strict=True)) == pairs, content
+        given.pop("label_column", None)
+        blocks = open_inputs(file, ReadOptions("text", schema=train.schema, **given)).blocks
+        assert [text for block in blocks for text in block.inputs] == list(train.inputs), content
     assert refused < 30

@@ -73,7 +73,7 @@ def test_a_folder_that_is_a_class_in_another_split_is_a_class(tmp_path):
         for name in ("branded", "unlabelled"):
             save_images(tmp_path / split / name, "a")
     train, _, test = read(tmp_path, ReadOptions())
-    later = read(tmp_path / "test", ReadOptions(like=train.reading)).train
+    later = read(tmp_path / "test", ReadOptions(schema=train.schema)).train
     assert train.class_names == test.class_names == later.class_names == ["branded", "unlabelled"]
 
 
@@ -194,10 +194,12 @@ def test_codes_beside_fractions_stay_apart(table):
     assert [data.class_names[label] for label in data.test.labels] == codes[1:3]
 
 
-def test_one_line_that_looks_like_a_row_gets_a_warning(table):
+def test_one_line_that_looks_like_a_row_is_refused_until_quotes_are_trusted(table):
     text = "I was, in a word, calm\nuntil stop 9"
-    with pytest.warns(UserWarning, match="Row 2 .* is read as one quoted text"):
-        data = load(table([f'"{text}"', *TEXTS[1:]], LABELS, header=["text", "label"]))
+    file = table([f'"{text}"', *TEXTS[1:]], LABELS, header=["text", "label"])
+    with pytest.raises(kc.InputError, match=r"Row 2 .* opens a quote.*--quotes"):
+        load(file)
+    data = load(file, quotes=True)
     assert data.train.inputs.tolist() == [text, *TEXTS[1:]]
 
 
@@ -214,7 +216,46 @@ def test_a_later_split_need_not_have_the_columns_that_training_was_told(tmp_path
     splits = read(tmp_path, ReadOptions(**told))
     assert fingerprint(splits.test) == fingerprint(splits.train)
     with pytest.raises(kc.InputError, match="no columns named 'other'"):
-        read(test, ReadOptions(text_column="other", like=splits.train.reading))
+        read(test, ReadOptions(text_column="other", schema=splits.train.schema))
     table(range(12), TEXTS, header=["id", "text"], name="test.csv")
     with pytest.warns(UserWarning, match="not used for testing"):
         assert read(tmp_path, ReadOptions(**told)).test is None
+
+
+@pytest.mark.parametrize("first", [("ok", "other"), ("Thanks", "praise"), ("Spät dran", "calm")])
+def test_a_short_first_row_is_no_more_a_header_than_an_example(table, first):
+    file = table([first[0], *TEXTS], [first[1], *LABELS])
+    with pytest.raises(kc.InputError, match=r"Row 1 .*--header or --no-header"):
+        load(file)
+    assert load(file, header=True).train.inputs.tolist() == TEXTS
+    assert load(file, header=False).train.inputs.tolist() == [first[0], *TEXTS]
+
+
+@pytest.mark.parametrize("header", [["message", "angry"], ["Nachricht", "angry"]])
+def test_a_header_that_shares_a_value_with_its_column_is_refused(table, header):
+    with pytest.raises(kc.InputError, match=r"Row 1 .*--header or --no-header"):
+        load(table(TEXTS, LABELS, header=header))
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [range(100, 112), [7, 3, 12, 1, 9, 5, 2, 11, 8, 4, 10, 6], np.arange(12)[::-1] * 37 + 5000],
+)
+def test_an_id_among_whole_numbers_is_refused(table, ids):
+    steps = (STEPS * 100).astype(int)
+    file = table(ids, steps, LABELS)
+    with pytest.raises(
+        kc.InputError, match=r"Row 1 .* column '0'.*--group-column 0.*--kind signal"
+    ):
+        load(file)
+    np.testing.assert_array_equal(load(file, group_column=0).train.inputs[..., 0], steps)
+    with pytest.warns(UserWarning, match="column '0' .* is read as a step"):
+        assert load(file, kind="signal").train.inputs.shape == (12, 11, 1)
+
+
+@pytest.mark.parametrize("cut", [4, 12])
+def test_a_number_after_a_text_may_be_its_end(table, cut):
+    file = table(LABELS, TEXTS, [*["000", "500"] * (cut // 2), *[None] * (12 - cut)])
+    with pytest.raises(kc.InputError, match=r"Row 1 .* may have cut.*--text-column 1"):
+        load(file, label_column=0)
+    assert load(file, text_column=1, label_column=0).train.inputs.tolist() == TEXTS

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data.readers import delimited as delimited_files
+from keras_capsules.data.readers import quotes
 
 TEXTS = [
     "a plain text",
@@ -111,6 +111,12 @@ def test_excel(tmp_path):
 
 def test_a_tsv_that_does_not_quote(load):
     rows = [('"opens a quote', "a"), ("plain text", "b"), ('closes one"', "a"), ("more text", "b")]
+    content = "".join(f"{y}\t{x}\n" for x, y in rows)
+    with pytest.raises(kc.InputError, match=r"Row 1 .* opens a quote .*--no-quotes"):
+        load(content, "table.tsv")
+    assert pairs(load(content, "table.tsv", quotes=False)) == sorted(rows)
+    # Where no quote closes, there is only one way to read it.
+    rows[2] = ("closes none", "a")
     assert pairs(load("".join(f"{y}\t{x}\n" for x, y in rows), "table.tsv")) == sorted(rows)
 
 
@@ -122,6 +128,7 @@ def test_a_last_text_that_spills_is_joined_and_counted(load, capsys, header):
     assert "1 texts ran on" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore:.*holds texts too")
 def test_the_choice_of_columns_is_printed_and_can_be_overridden(load):
     rows = [["Title", "Body text", "Stars", "Shop"]]
     rows += [[f"title no {i}", f"body no {i}", i % 2, "xy"[i // 4]] for i in range(8)]
@@ -218,7 +225,7 @@ def test_the_field_limit(load, monkeypatch):
     content = delimited([*ROWS, ["long " * 200_000, "NA"]])
     assert len(pairs(load(content))) == 9
     assert csv.field_size_limit() == 131_072
-    monkeypatch.setattr(delimited_files, "MAX_FIELD_CHARACTERS", 1000)
+    monkeypatch.setattr(quotes, "MAX_CELL_CHARACTERS", 1000)
     with pytest.raises(kc.InputError, match=r"Row 11 .* field limit"):
         load(content)
 

@@ -99,7 +99,7 @@ def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypat
 
     archive = Path(shutil.make_archive(files.parent / "archive", packing, files.parent, "files"))
     publish("0" * 64)
-    with pytest.raises(OSError, match=r"hash does not match.*--data-dir"):
+    with pytest.raises(OSError, match=r"does not match the known hash.*--data-dir"):
         kc.data.load("mr")
     publish(hashlib.sha256(archive.read_bytes()).hexdigest())
     expected = rows(kc.data.load("mr", data_dir=files).train)
@@ -125,7 +125,7 @@ def test_a_download_that_breaks_off_is_not_cached(files, server, monkeypatch):
     monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", send_half)
     download = Download(f"{server}/files/train_5500.label", None)
     monkeypatch.setitem(text_benchmarks.DOWNLOADS, "trec", [download])
-    with pytest.raises(OSError, match=r"Could not download .*incomplete"):
+    with pytest.raises(OSError, match=r"Could not download .*IncompleteRead"):
         kc.data.load("trec")
     assert not list((files.parent / "home" / "datasets" / "keras-capsules").iterdir())
 

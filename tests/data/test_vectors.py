@@ -27,9 +27,8 @@ READABLE = {
     "binary": BINARY,
     "binary without newlines": b"4 3\n"
     + b"".join(w.encode() + b" " + r.tobytes() for w, r in ROWS),
-    "notepad": b"\xef\xbb\xbf" + TEXT.replace(b"\n", b" \r\n\r\n"),
+    "notepad": b"\xef\xbb\xbf" + TEXT.replace(b"\n", b" \r\n") + b"\r\n",
     "marked glove": b"\xef\xbb\xbf" + GLOVE.rstrip(),
-    "tabs": GLOVE.replace(b" ", b"\t"),
     "repeated word": GLOVE + b"the 9 9 9\n",
 }
 
@@ -49,16 +48,8 @@ def test_limit_takes_the_first_rows(tmp_path, content):
     assert load(tmp_path, content, limit=9).index_to_key == WORDS
 
 
-def test_a_word_may_hold_spaces(tmp_path):
-    assert load(tmp_path, GLOVE + b". . . 1 2 3\n")[". . ."].tolist() == [1, 2, 3]
-
-
-@pytest.mark.parametrize("place", [0, 4])
-def test_a_blank_word_is_left_out(tmp_path, capsys, place):
-    rows = GLOVE.splitlines(keepends=True)
-    rows.insert(place, b"  7 8 9\n")
-    assert load(tmp_path, b"5 3\n" + b"".join(rows)).index_to_key == WORDS
-    assert f"Line {place + 2} of the vectors has a blank word" in capsys.readouterr().err
+def test_a_word_may_hold_other_spaces_than_the_plain_one(tmp_path):
+    assert load(tmp_path, GLOVE + ".\xa0. 1 2 3\n".encode())[".\xa0."].tolist() == [1, 2, 3]
 
 
 REFUSED = {
@@ -66,7 +57,11 @@ REFUSED = {
     "header promises 3 rows, but it has 4": b"3 3\n" + GLOVE,
     "line 5 has 1 numbers, not 3": GLOVE + b"short 1\n",
     "line 5 has 4 numbers, not 3": GLOVE + b"long 1 2 3 4\n",
-    "line 5 does not end in 3 numbers": GLOVE + b"word 1 x 3\n",
+    "line 5 has 5 numbers, not 3. .* none in its word": GLOVE + b". . . 1 2 3\n",
+    "line 2 has 4 numbers, not 3": b"5 3\n  7 8 9\n" + GLOVE,
+    "line 1 has 0 numbers.* one space before each": GLOVE.replace(b" ", b"\t"),
+    "line 3 is blank": TEXT.replace(b"\n", b"\n\n").replace(b"\n\n", b"\n", 1),
+    "could not convert string to float: 'x'": GLOVE + b"word 1 x 3\n",
     "vector of 'bad' is not finite": GLOVE + b"bad 1 nan 3\n",
     "unexpected end of input": BINARY[:-5],
     "does not end after the 3 rows": b"3" + BINARY[1:],

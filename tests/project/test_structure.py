@@ -21,9 +21,10 @@ PACKAGE = ROOT / "keras_capsules"
 
 # The same holds inside `data/` and inside the command line.
 DATA_ORDER = [
-    *("batches", "options", "labels", "texts", "writers", "vectors", "vocabulary", "augmentation"),
-    *("pixels", "pictures", "image_files", "pipelines", "examples", "seen", "splitting"),
-    *("summary", "depth", "readers", "benchmarks", "sources", "loading", "__init__"),
+    *("batches", "schema", "options", "labels", "texts", "cells", "writers", "vectors"),
+    *("vocabulary", "augmentation", "pixels", "pictures", "image_files", "pipelines", "examples"),
+    *("seen", "splitting", "summary", "depth", "walking", "split_names", "tables", "readers"),
+    *("benchmarks", "sources", "loading", "__init__"),
 ]
 CLI_ORDER = ["flags", "process", "inputs", "printing", "predictions", "commands", "__init__"]
 

@@ -16,11 +16,11 @@ from PIL import Image
 import keras_capsules as kc
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.inputs import open_inputs
-from keras_capsules.data.writers import write_table
+from keras_capsules.data.schema import Schema
 from support import STRIPE_NAMES, files_limited_to, hums, sentences, stripes
 
 ANSWERS = ["predicted_label", "confidence", "unfamiliar"]
-TRAINED = {"input_columns": ["Body"], "label_columns": ["Team"], "header": True}
+TRAINED = Schema(input_columns=("Body",), label_columns=("Team",))
 
 
 @pytest.fixture(scope="module")
@@ -51,12 +51,14 @@ def rows_of(file):
         return list(csv.reader(opened))
 
 
-def read(file, content, like=TRAINED, encoding="utf-8", **options):
+def read(file, content, schema=TRAINED, encoding="utf-8", **options):
     """(the columns, each row's cells, each row's input)."""
     file.write_bytes(content.encode(encoding))
-    found = open_inputs(file, ReadOptions("text", like=like, **options))
+    found = open_inputs(file, ReadOptions("text", schema=schema, **options))
     blocks = list(found.blocks)
-    return found.columns, *([x for block in blocks for x in block[part]] for part in (0, 1))
+    cells = arrow.concat_tables([block.cells() for block in blocks])
+    rows = list(zip(*(column.to_pylist() for column in cells.columns), strict=True))
+    return cells.column_names, rows, [name for block in blocks for name in block.names]
 
 
 def test_a_table_keeps_its_cells_and_gains_the_answers(ticket_run, tmp_path):
@@ -141,7 +143,7 @@ def test_a_workbook_s_formats_change_no_input_and_no_label(tmp_path):
     book.save(table := tmp_path / "in.xlsx")
     assert kc.data.load(table).class_names == ["0", "1"]
     [block] = open_inputs(table, ReadOptions("text", text_column="text")).blocks
-    assert (block.inputs[-1], block.cells[-1][0]) == ("501", "00501")
+    assert (block.inputs[-1], block.cells()[0][-1].as_py()) == ("501", "00501")
 
 
 def test_a_workbook_whose_formats_cannot_be_read_is_answered(ticket_run, tmp_path, monkeypatch):
@@ -151,7 +153,8 @@ def test_a_workbook_whose_formats_cannot_be_read_is_answered(ticket_run, tmp_pat
     book.save(table := tmp_path / "in.xlsx")
     monkeypatch.setattr(openpyxl, "load_workbook", lambda *_, **__: {})
     with pytest.warns(UserWarning, match="leading zeros"):
-        assert [row["label"] for row in ticket_run.predict_rows(table)] == ["positif"]
+        ticket_run.predict_table(table, tmp_path / "out.csv")
+    assert rows_of(tmp_path / "out.csv")[1][:3] == ["1", "good", "positif"]
 
 
 def test_a_file_is_replaced_only_when_that_is_asked_for(ticket_run, tmp_path):
@@ -208,17 +211,17 @@ def test_with_several_labels_surely_none_differs_from_doubtful(tmp_path):
     assert [row["doubtful"] for row in records] == [False, False, True]
 
 
-def test_a_column_s_type_may_change_late_and_any_value_can_be_written(tmp_path):
-    names, blocks = (
-        ["a", "a", ""],
-        [[[1, None, {}]], [[2.5, [1], float("nan")]], [[3, [2], "\udc80"]]],
-    )
-    write_table(tmp_path / "out.parquet", names, {}, blocks)
-    expected = {"a": [1, 2.5, 3], "a_2": [None, [1], [2]], "2": ["{}", None, "\\udc80"]}
-    assert parquet.read_table(tmp_path / "out.parquet").to_pydict() == expected
-    write_table(tmp_path / "out.jsonl", names, {}, blocks)
-    rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
-    assert [row["2"] for row in rows] == [{}, None, "\udc80"]
+def test_a_column_s_type_may_change_late_and_any_value_can_be_written(ticket_run, tmp_path):
+    values = [[1, None, {}], *[[1, None, None]] * 2000, [2.5, [1], np.nan], [3, [2], "\udc80"]]
+    lines = (json.dumps({"Body": "good", "a": a, "b": b, "": c}) for a, b, c in values)
+    (table := tmp_path / "in.jsonl").write_text("\n".join(lines))
+    ticket_run.predict_table(table, tmp_path / "out.parquet")
+    found = parquet.read_table(tmp_path / "out.parquet").take([0, 2001, 2002]).select([1, 2, 3])
+    expected = {"a": [1, 2.5, 3], "b": [None, [1], [2]], "3": ["{}", None, "\\udc80"]}
+    assert found.to_pydict() == expected
+    ticket_run.predict_table(table, tmp_path / "out.jsonl")
+    first, *_, nan, last = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [row["3"] for row in (first, nan, last)] == [{}, None, "\udc80"]
 
 
 @pytest.mark.parametrize(
@@ -275,13 +278,14 @@ def test_reading_takes_no_more_memory_for_more_rows(tmp_path, suffix):
         }[suffix]
         (file := tmp_path / f"{count}.{suffix}").write_text(head + row * count)
         tracemalloc.start()
-        blocks = open_inputs(file, ReadOptions("text", like=TRAINED)).blocks
-        assert sum(len(block.cells) for block in blocks) == count
+        blocks = open_inputs(file, ReadOptions("text", schema=TRAINED)).blocks
+        assert sum(len(block.cells()) for block in blocks) == count
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    assert peak(26_000) < 1.2 * peak(13_000)
+    peak(10)  # The first call imports modules.
+    assert peak(52_000) < 1.2 * peak(26_000)
 
 
 def test_cut_texts_are_counted_once(ticket_run):
@@ -339,10 +343,10 @@ def test_images_come_from_a_folder_a_list_or_pixels_and_a_bad_one_costs_its_row(
 @pytest.mark.parametrize("has_header", [True, False])
 def test_a_table_of_numbers_is_read_with_its_label_or_without(tmp_path, has_header):
     steps = [f"t{n}" if has_header else str(n + 1) for n in range(8)]
-    like = {"input_columns": steps, "label_columns": ["0"], "header": has_header}
+    schema = Schema(input_columns=tuple(steps), label_columns=("0",), header=has_header)
     values = np.random.default_rng(0).normal(size=(5, 8)).round(3)
     for label in (["3"], []):
         lines = [["y"] * len(label) + steps] * has_header + [[*label, *row] for row in values]
         (file := tmp_path / "a.csv").write_text("\n".join(",".join(map(str, x)) for x in lines))
-        [block] = open_inputs(file, ReadOptions("signal", like=like)).blocks
+        [block] = open_inputs(file, ReadOptions("signal", schema=schema)).blocks
         np.testing.assert_allclose(block.inputs[..., 0], values, atol=1e-6)

@@ -12,13 +12,17 @@ from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.labels import positions_in
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.class_folders import read_class_folders, subfolders
-from keras_capsules.data.readers.formats import READERS, read_file
-from keras_capsules.data.readers.splits import read_splits, split_in
-from keras_capsules.data.readers.walking import entries, relative_names, visible_entries
+from keras_capsules.data.readers.formats import FORMATS, read_file
+from keras_capsules.data.readers.parquet import SHARD, read_shards
+from keras_capsules.data.split_names import read_splits, split_in
+from keras_capsules.data.tables.examples import read_table
+from keras_capsules.data.walking import entries, relative_names, visible_entries
 
 
 def read_folder(folder: Path, options: ReadOptions) -> Splits:
     parts = _find_splits(folder)
+    if not parts and len(inner := subfolders(folder)) == 1 and (parts := _find_splits(inner[0])):
+        say(f"The splits are read from {(folder := inner[0])}.")
     if not parts:
         return Splits(read_class_folders(folder, options))
     known = _shared_classes(parts)
@@ -43,10 +47,27 @@ def _shared_classes(parts: dict[str, Path]) -> list[str]:
 def _read_part(path: Path, known: list[str], options: ReadOptions) -> Examples:
     if path.is_dir():
         return read_class_folders(path, options, known)
-    examples, *others = read_file(path, options)
+    if shards := _shards_of(path):
+        examples, *others = read_table(read_shards(shards), options)
+    else:
+        examples, *others = read_file(path, options)
     if any(others):
         raise InputError(f"{path} holds several splits itself. Give that file as the source.")
     return examples
+
+
+def _shards_of(file: Path) -> list[Path]:
+    """The Parquet files that are numbered with this one, as `train-00000-of-00002` is."""
+    if file.suffix != ".parquet" or not (shard := SHARD.search(file.stem)):
+        return []
+    name = SHARD.sub("", file.stem)
+    found = [x for x in visible_entries(file.parent) if SHARD.sub("", x.stem) == name != x.stem]
+    if len(found) != int(shard[1]):
+        raise InputError(
+            f"{file} is one of {int(shard[1])} files, but there are {len(found)}. Download them "
+            "again."
+        )
+    return found
 
 
 def _find_splits(folder: Path) -> dict[str, Path]:
@@ -55,12 +76,14 @@ def _find_splits(folder: Path) -> dict[str, Path]:
     # Beside several folders, `list_train.txt` is more likely a leftover than the data.
     may_be_classes = len([f for f in subfolders(folder) if not split_in(f.name)]) > 1
     for entry in visible_entries(folder):
-        if split := split_in(entry.stem):
+        if (shards := _shards_of(entry)) and entry != shards[0]:
+            continue
+        if split := split_in(SHARD.sub("", entry.stem)):
             role, rest = split
             if entry.is_dir():
                 is_split = bool(subfolders(entry)) or role == "test"  # That may have no classes.
             else:
-                is_split = entry.suffix.lower() in READERS and not (rest and may_be_classes)
+                is_split = entry.suffix.lower() in FORMATS and not (rest and may_be_classes)
             if is_split:
                 families[rest][role].append(entry)
     # A lone `toy_train` is a class.
@@ -82,8 +105,8 @@ def _only(paths: list[Path]) -> Path:
 
 def _name_unused(folder: Path, parts: dict[str, Path], splits: Splits) -> None:
     listed = [split.inputs for split in splits if split and isinstance(split.inputs, ImageFiles)]
-    images = {Path(path) for files in listed for path in files.paths}
-    used = {*parts.values(), *images}
+    images = {Path(x) for files in listed for x in files.paths if isinstance(x, str)}
+    used = {*parts.values(), *images, *(x for part in parts.values() for x in _shards_of(part))}
     used.update(
         above for parent in {path.parent for path in images} for above in (parent, *parent.parents)
     )

@@ -2,37 +2,47 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Splits
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.array_files import Arrays, read_hdf5, read_matlab, read_numpy
+from keras_capsules.data.readers.arrays import read_arrays
 from keras_capsules.data.readers.delimited import read_delimited
-from keras_capsules.data.readers.grids import Grid
-from keras_capsules.data.readers.json_lines import read_json_lines
-from keras_capsules.data.readers.npz import read_npz
 from keras_capsules.data.readers.parquet import read_parquet
+from keras_capsules.data.readers.records import read_fasta, read_json
 from keras_capsules.data.readers.spreadsheets import read_spreadsheet
-from keras_capsules.data.readers.tables.examples import read_table
+from keras_capsules.data.tables.examples import read_table
+from keras_capsules.data.tables.frames import stream_of
+from keras_capsules.data.tables.table import TableStream
 
-# A reader of tables returns the cells alone. Headers, columns and labels are the same for all.
-TABLE_READERS: dict[str, Callable[[Path, ReadOptions], Grid]] = {
+FASTA_SUFFIXES = (".fa", ".fasta", ".fna", ".faa", ".fas")
+# A reader returns `Arrays`, a `TableStream`, or anything with Arrow's stream interface.
+FORMATS: dict[str, Callable[[Path, ReadOptions], Any]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
     **dict.fromkeys((".train", ".valid", ".test"), read_delimited),  # As fastText names them.
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_spreadsheet),
     ".parquet": read_parquet,
+    **dict.fromkeys(FASTA_SUFFIXES, read_fasta),
+    **dict.fromkeys((".npz", ".npy"), read_numpy),
+    **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
+    ".mat": read_matlab,
 }
-READERS: dict[str, Callable[[Path, ReadOptions], Grid | Splits]] = {
-    **TABLE_READERS,
-    ".npz": read_npz,
-}
+SUFFIXES = FORMATS.keys()
+
+
+def open_file(file: Path, options: ReadOptions) -> TableStream | Arrays:
+    if file.suffix.lower() not in FORMATS:
+        raise InputError(
+            f"{file} is of no known type. Unpack it if it is an archive. A source is a folder, or "
+            f"a file that ends in {', '.join(FORMATS)}."
+        )
+    found = FORMATS[file.suffix.lower()](file, options)
+    return found if isinstance(found, TableStream | Arrays) else stream_of(found, file)
 
 
 def read_file(file: Path, options: ReadOptions) -> Splits:
-    if file.suffix.lower() not in READERS:
-        raise InputError(
-            f"{file} is of no known type. Unpack it if it is an archive. A source is a folder, or "
-            f"a file that ends in {', '.join(READERS)}."
-        )
-    found = READERS[file.suffix.lower()](file, options)
-    return read_table(file, found, options) if isinstance(found, Grid) else found
+    found = open_file(file, options)
+    return read_arrays(found, options) if isinstance(found, Arrays) else read_table(found, options)

@@ -1,28 +1,36 @@
 """The inputs to answer, a block at a time, from a table, a folder, a file or memory."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from PIL import Image
 
 from keras_capsules._errors import InputError
+from keras_capsules.data import walking
+from keras_capsules.data.cells import column_of
 from keras_capsules.data.image_files import readable_suffixes
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers import line_lists, strings, walking
+from keras_capsules.data.pictures import as_picture
+from keras_capsules.data.readers import line_lists
+from keras_capsules.data.readers.array_files import Arrays
+from keras_capsules.data.readers.arrays import inputs_in
 from keras_capsules.data.readers.class_folders import TEXT_SUFFIXES, read_texts
-from keras_capsules.data.readers.formats import TABLE_READERS
-from keras_capsules.data.readers.grids import Grid
-from keras_capsules.data.readers.npz import read_inputs
-from keras_capsules.data.readers.tables.examples import cell_texts, holds_numbers
-from keras_capsules.data.readers.tables.number_cells import read_numbers
-from keras_capsules.data.readers.tables.table import Table, key
-from keras_capsules.data.readers.tables.unlabelled import open_table
-from keras_capsules.data.texts import Lines
+from keras_capsules.data.readers.formats import FORMATS, open_file
+from keras_capsules.data.tables import forms
+from keras_capsules.data.tables.columns import input_columns
+from keras_capsules.data.tables.frames import is_frame, stream_of
+from keras_capsules.data.tables.input_cells import holds_numbers, strings_in
+from keras_capsules.data.tables.number_cells import read_numbers
+from keras_capsules.data.tables.strings import image_finder
+from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, key, with_spills
+from keras_capsules.data.texts import TextFile
 
-_BLOCK = 4096
 # Small, so that the progress bar moves.
 _FILES_BLOCK = 256
 _LINES_TO_JUDGE = 20
@@ -32,135 +40,191 @@ class Block(NamedTuple):
     """Some rows of a source.
 
     Attributes:
-        cells: Each row's own cells, which are written out again.
+        cells: Gives the rows' own cells as an Arrow table, to be written out again.
         names: What to call each row's input.
-        inputs: One for each of `asked`: a text, an array, an image's path, or why there is none.
+        inputs: One for each of `asked`: a text, an array, a picture, or why there is none.
         asked: The rows that have an input.
     """
 
-    cells: Sequence[Sequence[Any]]
+    cells: Callable[[], Any]
     names: Sequence[str]
     inputs: Any
     asked: Sequence[int]
 
 
 class InputStream(NamedTuple):
-    """`size` may be an estimate, and `schema` holds the columns' types in a Parquet file."""
+    """It has one block or more. `size` may be an estimate."""
 
-    columns: list[str]
     blocks: Iterator[Block]
     size: int | None
     are_files: bool = False
-    schema: Any = None
 
 
 def open_inputs(
     source: Any, options: ReadOptions, as_batch: Callable[[np.ndarray], Any] = np.asarray
 ) -> InputStream:
-    """`options.kind` is that of the model. What is not a path is the inputs themselves.
+    """`options.kind` is that of the model. What is no path, table or stream is the inputs.
 
     `as_batch` settles whether a file's array of one or two axes is one input or several.
     """
+    if is_frame(source):
+        return _in_table(stream_of(source), options)
+    if isinstance(source, io.BufferedIOBase):
+        return _listed(TextFile(source.read(), options).texts(), options)
     if not isinstance(source, str | os.PathLike):
-        return _listed(source, options)
+        return _listed([source] if isinstance(source, Image.Image) else source, options)
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
     if path.is_dir():
         return _in_folder(path, options)
-    if options.kind == "image" and suffix not in (*TABLE_READERS, ".npy", ".npz"):
+    if options.kind == "image" and suffix not in FORMATS:
         return _listed([source], options)
     if not path.is_file():
         raise FileNotFoundError(f"There is no file or folder {path}. Check the path.")
-    if suffix in (".npy", ".npz") or (options.kind == "signal" and suffix not in TABLE_READERS):
-        array = read_inputs(path)
-        return _in_array(as_batch(array) if array.ndim <= 2 else array, os.fspath(source))
-    if suffix in TABLE_READERS and (suffix != ".txt" or _is_table(path, options)):
-        return _in_table(path, TABLE_READERS[suffix](path, options), options)
-    lines = Lines(path, options.encoding)
-    return _listed(lines.texts(), options)._replace(size=lines.count)
+    if options.kind == "text" and not _is_table(path, options):
+        text = TextFile(path, options)
+        return _listed(text.texts(), options)._replace(size=text.count_lines())
+    if not isinstance(found := open_file(path, options), Arrays):
+        return _in_table(found, options)
+    array = inputs_in(found)
+    return _in_array(as_batch(array) if array.ndim <= 2 else array, os.fspath(source))
+
+
+def whole_inputs(source: Any, options: ReadOptions) -> Any:
+    """The inputs of a data frame, or of a file of a known format, with one for every row."""
+    if not is_frame(source):
+        if not (path := Path(source).expanduser()).is_file():
+            raise FileNotFoundError(f"There is no file {path}. Check the path.")
+        if isinstance(stream := open_file(path, options), Arrays):
+            return inputs_in(stream)
+        table = stream.whole()
+    else:
+        table = stream_of(source).whole(with_blank_rows=True)
+        are_numbers = all(forms.are_numbers(table.sample.texts(i)) for i in table.named)
+        if are_numbers and options.kind != "text" and not options.trained.input_columns:
+            return np.column_stack([table.cells.column(i).to_numpy() for i in table.named])
+    columns = input_columns(table, options)
+    table = with_spills(table, columns)
+    if options.kind != "text" and not len(table):
+        raise InputError(f"There are no rows in {table.origin}. Check the source.")
+    if holds_numbers(table, columns, options):
+        return read_numbers(table, columns, options)[1]
+    cells = strings_in(table, columns, options)
+    if options.kind == "image":
+        find = image_finder(cells, options, table.file)
+        cells = [find(cell, table.place(row)) for row, cell in enumerate(cells)]
+    if error := next((cell for cell in cells if isinstance(cell, Exception)), None):
+        raise error
+    return cells
 
 
 def _is_table(file: Path, options: ReadOptions) -> bool:
     """A `.txt` file is a text on each line, unless it is laid out as a table for training is."""
-    if options.kind != "text" or options.text_column is not None or options.header is not None:
+    if file.suffix.lower() != ".txt":
+        return file.suffix.lower() in FORMATS
+    if any(x is not None for x in (options.text_column, options.header, options.delimiter)):
         return True
-    lines = list(islice(filter(str.strip, Lines(file, options.encoding, True)), _LINES_TO_JUDGE))
+    lines = list(islice(filter(str.strip, TextFile(file, options, True)), _LINES_TO_JUDGE))
     if not lines or line_lists.is_fasttext(lines[0].strip()):
         return bool(lines)
-    trained = set(map(key, options.inherited("input_columns") or ()))
-    if options.inherited("header") is False:
+    if not options.trained.header:
         return all("\t" in line for line in lines)
+    trained = set(map(key, options.trained.input_columns))
     cuts = (lines[0].replace('"', "").split(delimiter) for delimiter in "\t,;|")
     return any(len(cells) > 1 and trained & set(map(key, cells)) for cells in cuts)
 
 
 def _blocks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """The first may be empty."""
     rest = iter(items)
+    yield list(islice(rest, size))
     while block := list(islice(rest, size)):
         yield block
 
 
-def _named(names: list[str], inputs: Any) -> Block:
-    return Block([[name] for name in names], names, inputs, range(len(names)))
+def _named(names: list[str], inputs: Any, column: str = "input", cells: Any = None) -> Block:
+    written = [x.encode(errors="backslashreplace").decode() for x in cells or names]
+    table = pa.table({column: column_of(written, pa.string())})
+    return Block(lambda: table, names, inputs, range(len(names)))
 
 
 def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
     if options.kind == "signal" or getattr(inputs, "ndim", 1) > 1:
         return _in_array(np.asarray(inputs), "")
-    are_files = options.kind == "image"
-    blocks = (
-        _named(list(map(str, block)), [Path(x).expanduser() for x in block] if are_files else block)
-        for block in _blocks(inputs, _FILES_BLOCK if are_files else _BLOCK)
-    )
-    return InputStream(
-        ["input"], blocks, len(inputs) if isinstance(inputs, Sized) else None, are_files
-    )
+    size = len(inputs) if isinstance(inputs, Sized) else None
+    if options.kind != "image":
+        blocks = (_named(list(map(str, block)), block) for block in _blocks(inputs, BLOCK_ROWS))
+        return InputStream(blocks, size)
+
+    def block(given: list[tuple[int, Any]]) -> Block:
+        pictures = [as_picture(x, row) for row, x in given]
+        pairs = zip(given, pictures, strict=True)
+        return _named(
+            [str(y if isinstance(x, Image.Image) else x) for (_, x), y in pairs], pictures
+        )
+
+    return InputStream(map(block, _blocks(enumerate(inputs), _FILES_BLOCK)), size, True)
 
 
 def _in_array(inputs: np.ndarray, name: str) -> InputStream:
     blocks = (
         _named([f"{name}[{row}]" for row in rows], inputs[rows])
-        for rows in _blocks(range(len(inputs)), _BLOCK)
+        for rows in _blocks(range(len(inputs)), BLOCK_ROWS)
     )
-    return InputStream(["input"], blocks, len(inputs))
+    return InputStream(blocks, len(inputs))
 
 
 def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
     if options.kind == "signal":
-        raise InputError(f"{folder} is a folder. Give signals as a table, or an .npy or .npz file.")
+        raise InputError(f"{folder} is a folder. Give signals as a table, or a file of arrays.")
     are_images = options.kind == "image"
     suffixes = readable_suffixes() if are_images else TEXT_SUFFIXES
     count = walking.count_files(folder, suffixes, str(options.kind))
 
     def block(files: list[Path]) -> Block:
-        inputs = files if are_images else read_texts(files, options.encoding)
-        paths = [[file.relative_to(folder).as_posix()] for file in files]
-        return Block(paths, list(map(str, files)), inputs, range(len(files)))
+        inputs = files if are_images else read_texts(files, options)[0]
+        paths = [file.relative_to(folder).as_posix() for file in files]
+        return _named(list(map(str, files)), inputs, "path", paths)
 
     files = _blocks(walking.files_ending_in(folder, suffixes), _FILES_BLOCK)
-    return InputStream(["path"], map(block, files), count, are_images)
+    return InputStream(map(block, files), count, are_images)
 
 
-def _in_table(file: Path, grid: Grid, options: ReadOptions) -> InputStream:
-    names, columns, tables, first = open_table(file, grid, options)
-    are_numbers = options.kind == "signal" or holds_numbers(first, columns, options)
+def _in_table(stream: TableStream, options: ReadOptions) -> InputStream:
+    first = next(stream.blocks)
+    filled = first.where(~first.are_blank())
+    columns = input_columns(filled, options)
+    are_numbers = holds_numbers(filled, columns, options)
     are_files = options.kind == "image" and not are_numbers
-    find = are_files and strings.image_finder(first.texts(columns[0]), options, file)
+    find = are_files and image_finder(strings_in(filled, columns, options), options, first.file)
 
     def block(table: Table) -> Block:
-        cells = [_padded(row.written(grid.delimiter), len(names)) for row in table.rows]
-        texts = table.texts(columns[0]) if are_numbers else cell_texts(table, columns[0])
+        table = with_spills(table, columns)
+        names = [f"{table.origin}:{row}" for row in table.rows]
         if are_numbers:
-            asked = [i for i, row in enumerate(table.rows) if any(row.cells)]
-            filled = Table(file, table.names, [table.rows[i] for i in asked], table.has_header)
-            inputs: Any = read_numbers(filled, columns, options)[1] if asked else []
-            return Block(cells, [f"{file}:{row.number}" for row in table.rows], inputs, asked)
-        asked = [row for row, text in enumerate(texts) if text]
-        inputs = [find(texts[row]) if find else texts[row] for row in asked]
-        return Block(cells, texts, inputs, asked)
+            asked = np.flatnonzero(is_filled := ~table.are_blank()).tolist()
+            inputs: Any = asked and read_numbers(table.where(is_filled), columns, options)[1]
+        else:
+            cells = strings_in(table, columns, options)
+            asked = [row for row, cell in enumerate(cells) if cell]
+            inputs = [find(cells[row], table.place(row)) if find else cells[row] for row in asked]
+            names = [x if isinstance(x, str) else y for x, y in zip(cells, names, strict=True)]
+        return Block(lambda: stream.to_copy(table), names, inputs, asked)
 
-    return InputStream(names, map(block, tables), grid.size, are_files, grid.schema)
+    tables = chain([first], stream.blocks)
+    tables = _without_blank_end(tables) if first.file else tables  # type: ignore[assignment]
+    return InputStream(map(block, tables), stream.size, are_files)
 
 
-def _padded(cells: Sequence[Any], width: int) -> list[Any]:
-    return [*cells[:width], *[""] * (width - len(cells))]
+def _without_blank_end(tables: Iterator[Table]) -> Iterator[Table]:
+    """Blank rows count only between others, or the answers would no longer line up."""
+    waiting: list[Table] = []
+    for number, table in enumerate(tables):
+        filled = np.flatnonzero(~table.are_blank())
+        is_kept = np.arange(len(table)) <= filled.max(initial=-1)
+        if len(filled) or not number:
+            yield from waiting
+            yield table.where(is_kept)
+            waiting = []
+        if not is_kept.all():
+            waiting.append(table.where(~is_kept))

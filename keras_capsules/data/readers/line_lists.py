@@ -1,45 +1,54 @@
 """Text files whose cells are parted by spaces: fastText's lines, `path label`, and numbers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
 
 from keras_capsules.data.image_files import IMAGE_SUFFIXES
-from keras_capsules.data.readers.forms import is_number
-from keras_capsules.data.readers.grids import Cell, Grid, Row
+from keras_capsules.data.readers.records import stream_records
+from keras_capsules.data.tables.forms import is_number
+from keras_capsules.data.tables.table import TableStream
+from keras_capsules.data.texts import TextFile
 
 _FASTTEXT_START = re.compile(r"__label__[^\s,;|]+ |.* __label__[^\s,;|]+$")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s?")
 _AFTER_IMAGE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) +", re.I)
 
 
-def read_line_list(lines: Iterable[str]) -> Grid | None:
-    """`None` if the lines are none of these."""
-    first = next((line.strip() for line in lines if line.strip()), "")
-    numbered = ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip())
-    if is_fasttext(first):
-        several = any(len(_FASTTEXT_LABEL.findall(line)) > 1 for line in lines)
-        return Grid((_fasttext_row(n, line, several) for n, line in numbered), ["text", "label"])
-    if len(first.split()) > 2 and "," not in first and all(map(is_number, first.split())):
-        return None if "\t" in first else Grid(Row(n, line.split()) for n, line in numbered)
-    if _path_and_labels(first):
-        return Grid(Row(n, _path_and_labels(line) or [line]) for n, line in numbered)
-    return None
-
-
 def is_fasttext(line: str) -> bool:
     return bool(_FASTTEXT_START.match(line))
 
 
-def _fasttext_row(number: int, line: str, several: bool) -> Row:
-    labels = _FASTTEXT_LABEL.findall(line)
-    return Row(number, [_FASTTEXT_LABEL.sub("", line), labels if several else "".join(labels)])
+def read_fasttext(file: Path, text: TextFile) -> TableStream:
+    several = any(len(_FASTTEXT_LABEL.findall(line)) > 1 for line in text)
+
+    def record(line: str) -> dict[str, object]:
+        labels = _FASTTEXT_LABEL.findall(line)
+        return {
+            "text": _FASTTEXT_LABEL.sub("", line.strip()),
+            "label": labels if several else "".join(labels),
+        }
+
+    types = {"text": pa.string(), "label": pa.list_(pa.string()) if several else pa.string()}
+    records = ((number, record(line)) for number, line in enumerate(text, 1) if line.strip())
+    blocks = stream_records(file, records, types, encoding=text.code_page, input_column=0)
+    return TableStream(blocks, text.count_lines())
 
 
-def _path_and_labels(line: str) -> list[Cell] | None:
+def splitter_for(first: str) -> Callable[[str], list[str]] | None:
+    """How to part lines like `first`, if it has numbers, or a path and its labels."""
+    if len(first.split()) > 2 and "," not in first and all(map(is_number, first.split())):
+        return None if "\t" in first else str.split
+    return _path_and_labels if len(_path_and_labels(first)) > 1 else None
+
+
+def _path_and_labels(line: str) -> list[str]:
     """Both the path and a label may hold spaces. Several numbers are a column each."""
-    suffix = _AFTER_IMAGE.search(line)
+    suffix = _AFTER_IMAGE.search(line := line.strip())
     if not suffix or re.search(r"[\t,;|]", line):
-        return None
+        return [line]
     label = line[suffix.end() :]
     labels = label.split() if all(map(is_number, label.split())) else [label]
     return [line[: suffix.end(1)], *labels]

@@ -1,24 +1,25 @@
-"""Arrays and lists, in memory or as NumPy saves them."""
+"""Pairs of inputs and labels: arrays, lists and data frames."""
 
-import math
 import os
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.image_files import ImageFiles, check_image_files
 from keras_capsules.data.labels import encode_labels, example_number
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.pictures import as_picture
 from keras_capsules.data.pixels import check_image_shape, check_pixels, is_deep
-from keras_capsules.data.readers.strings import read_strings
+from keras_capsules.data.schema import Schema
+from keras_capsules.data.tables.examples import read_frame
+from keras_capsules.data.tables.frames import is_frame
+from keras_capsules.data.tables.strings import read_strings
 from keras_capsules.data.texts import check_texts
 
 _MOST_SIGNAL_CHANNELS = 16
@@ -33,18 +34,22 @@ def from_memory(
 def read_pair(source: Sequence[Any], options: ReadOptions, file: Path | None = None) -> Examples:
     """Reads `(inputs, labels)` or `(inputs, labels, groups)`, which may have come from `file`."""
     # Iterating over a data frame would give the names of its columns.
-    inputs, labels = (x.to_numpy() if hasattr(x, "columns") else x for x in source[:2])
-    kind, inputs = _read_inputs(inputs, options, file)
+    labels = source[1].to_numpy() if hasattr(source[1], "columns") else source[1]
+    if is_frame(source[0]):
+        kind, inputs, schema = read_frame(source[0], options)
+    else:
+        (kind, inputs), schema = _read_inputs(source[0], options, file), Schema()
     encoded, names = encode_labels(labels, options.class_names)
     if len(inputs) != len(encoded):
         raise InputError(
             f"There are {len(inputs):,} inputs but {len(encoded):,} labels. Give one label each."
         )
     if len(source) == 2:
-        return Examples(kind, inputs, encoded, names)
+        return Examples(kind, inputs, encoded, names, schema=schema)
     if len(source[2]) != len(encoded):
         raise InputError("In (inputs, labels, groups), there must be one group for each input.")
-    return Examples(kind, inputs, encoded, names, np.array(list(map(str, source[2])), object))
+    groups = np.array(list(map(str, source[2])), object)
+    return Examples(kind, inputs, encoded, names, groups, schema=schema)
 
 
 def _read_inputs(inputs: Any, options: ReadOptions, file: Path | None) -> tuple[str, Any]:
@@ -54,6 +59,8 @@ def _read_inputs(inputs: Any, options: ReadOptions, file: Path | None) -> tuple[
         raise InputError(f"The inputs must be an array or a list. Received: {inputs!r:.60}")
     if isinstance(inputs, ImageFiles):
         return "image", np.asarray(inputs)
+    if any(isinstance(item, Image.Image) for item in inputs):
+        return "image", check_image_files([as_picture(x, row) for row, x in enumerate(inputs)])
     if any(isinstance(item, os.PathLike) for item in inputs):
         inputs = [os.fspath(x) if isinstance(x, os.PathLike) else x for x in inputs]
         options = replace(options, kind="image")
@@ -100,67 +107,3 @@ def check_signals(signals: Any) -> np.ndarray:
             f"The signal at index {row} holds NaN or infinity, at step {step}. Fill or remove it."
         )
     return signals
-
-
-def read_arrays(file: Path) -> Mapping[str, np.ndarray]:
-    """The arrays of an `.npz` file by lower-case name, or an `.npy` file's as `x`.
-
-    An array is unpacked each time that it is asked for, and never otherwise.
-    """
-    with _as_input_error(file, file.stat().st_size):
-        loaded = np.load(file, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"x": loaded}
-        with loaded:
-            return _Archive(file, loaded.zip.infolist())
-
-
-class _Archive(Mapping[str, np.ndarray]):
-    def __init__(self, file: Path, members: list[zipfile.ZipInfo]) -> None:
-        self._file = file
-        self._members = {m.filename.removesuffix(".npy").lower(): m for m in members}
-        if len(self._members) < len(members):
-            raise InputError(f"{file} has arrays whose names differ only in case. Rename one.")
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        member = self._members[name]
-        with _as_input_error(f"{name} of {self._file}", member.file_size):
-            if member.file_size > machine_memory():
-                raise MemoryError
-            with zipfile.ZipFile(self._file) as archive, archive.open(member.filename) as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._members
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-
-def machine_memory() -> float:
-    """Linux grants more than it has, and then kills the process. Windows refuses at once."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-@contextmanager
-def _as_input_error(what: object, size: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except MemoryError:
-        raise InputError(
-            f"{what} unpacks to {size / 2**30:,.1f} GiB, which does not fit in memory. Use a part "
-            "of it, or save images as files, which are read as they are needed."
-        ) from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it is pickled or no NumPy file" if "pickle" in str(error) else error
-        raise InputError(
-            f"{what} cannot be read ({cause}). Save it again with `np.savez`, as arrays of numbers "
-            "or strings, not of objects."
-        ) from None

@@ -1,45 +1,51 @@
 """Parquet files."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from keras_capsules._errors import InputError, import_extra
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.grids import Grid, Row, record_row
+from keras_capsules.data.tables.frames import stream_of
+from keras_capsules.data.tables.table import TableStream
 
+SHARD = re.compile(r"-\d{5}-of-(\d{5})(-[0-9a-f]+)?$")
 _ROWS_AT_ONCE, _BUFFER_BYTES = 1024, 2**20
 
 
-def read_parquet(file: Path, options: ReadOptions) -> Grid:
-    parquet = import_extra("pyarrow.parquet", "tables", "Reading Parquet")
-    with _as_input_error(file), parquet.ParquetFile(file) as opened:
-        metadata, schema = opened.metadata, opened.schema_arrow
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    # A value that repeats is stored once, but each row needs a pointer to it.
-    pointers = 8 * metadata.num_rows * metadata.num_columns
-    unpacked = pointers + sum(group.total_byte_size for group in groups)
-    if len(set(schema.names)) < len(schema.names):
-        raise InputError(f"{file} has two columns of one name. Rename one of them.")
-    rows = _rows(parquet, file, schema.names)
-    return Grid(rows, schema.names, None, metadata.num_rows, schema, unpacked)
+def read_parquet(file: Path, options: ReadOptions) -> TableStream:
+    return read_shards([file])
 
 
-def _rows(parquet: Any, file: Path, columns: list[str]) -> Iterator[Row]:
-    options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
-    with _as_input_error(file), parquet.ParquetFile(file, **options) as opened:
-        batches = opened.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-        records = (record for batch in batches for record in batch.to_pylist())
-        for number, record in enumerate(records, start=1):
-            yield record_row(file, number, record, columns)
+def read_shards(files: list[Path]) -> TableStream:
+    """Files with the same columns, end to end."""
+    count = unpacked = 0
+    schemas = []
+    for file in files:
+        try:
+            metadata = pq.read_metadata(file)
+            schemas.append(pq.read_schema(file))
+        except (ValueError, OSError) as error:
+            raise InputError(
+                f"{file} cannot be read as Parquet ({error}). Save it again."
+            ) from None
+        if not schemas[-1].equals(schemas[0]):
+            raise InputError(f"{file} has other columns than {files[0].name}. Save them alike.")
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        # A value that repeats is stored once, but each row needs a pointer to it.
+        unpacked += 8 * metadata.num_rows * metadata.num_columns
+        unpacked += sum(group.total_byte_size for group in groups)
+        count += metadata.num_rows
 
+    def batches() -> Iterator[pa.RecordBatch]:
+        for file in files:
+            with pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False) as opened:
+                for batch in opened.iter_batches(_ROWS_AT_ONCE, use_threads=False):
+                    yield batch.replace_schema_metadata(schemas[0].metadata)
 
-@contextmanager
-def _as_input_error(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (ValueError, OSError) as error:
-        raise InputError(f"{file} cannot be read as Parquet ({error}). Save it again.") from None
+    name = files[0].with_stem(SHARD.sub("-*", files[0].stem)) if files[1:] else files[0]
+    stream = stream_of(pa.RecordBatchReader.from_batches(schemas[0], batches()), name)
+    return stream._replace(size=count, unpacked_bytes=unpacked)

@@ -3,23 +3,29 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, import_extra
+from keras_capsules.data.cells import as_text, column_of
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.grids import Grid, Row, check_unpacked_size, to_cell
+from keras_capsules.data.readers.header import Row, find_layout, without_repeated_header
+from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, check_unpacked_size
 
 # A number format that pads with zeros, as those for postcodes do.
 _PADDED = re.compile(r"0[0 -]*0")
+_ROWS_TO_JUDGE = 1000
 
 
-def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
+def read_spreadsheet(file: Path, options: ReadOptions) -> TableStream:
     calamine = import_extra("python_calamine", "tables", "Reading spreadsheets")
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # An .xls file is none.
         check_unpacked_size(file, sum(member.file_size for member in archive.infolist()))
@@ -47,8 +53,37 @@ def read_spreadsheet(file: Path, options: ReadOptions) -> Grid:
     ]:
         say(f"{file}: the sheet {abridged(others)} is hidden or holds no table, and is not read.")
     name, rows = next(iter(tables.items()), ("", []))
-    numbered = (Row(number, list(map(to_cell, row))) for number, row in enumerate(rows, start=1))
-    return Grid(numbered, size=len(rows), rows_to_copy=_with_values(file, name, rows))
+    return _stream(file, name, rows, options)
+
+
+def _stream(file: Path, sheet: str, rows: list[Any], options: ReadOptions) -> TableStream:
+    head = [Row(n, list(map(as_text, row))) for n, row in enumerate(rows[:_ROWS_TO_JUDGE], 1)]
+    names, has_header, start = find_layout(file, head, options)
+    numbered, body = range(start, len(rows) + 1), rows[start - 1 :]
+    if has_header:
+        names += [""] * (len(rows[0]) - len(names))
+    width = len(names)
+    spills = {n: "" for n, row in zip(numbered, body, strict=True) if set(row[width:]) - {""}}
+    columns = [column_of([_as_typed(row[i], False) for row in body]) for i in range(width)]
+    whole = Table(pa.table(columns, names), np.array(numbered), file, has_header, spills=spills)
+    whole = without_repeated_header(whole)
+
+    @cache
+    def as_shown() -> Any:
+        is_xlsx = file.suffix.lower() in (".xlsx", ".xlsm")
+        shown, kept, columns = _shown_cells(file, sheet, rows) if is_xlsx else {}, whole.rows, []
+        for index in range(width):
+            is_timed = any(isinstance(row[index], datetime) for row in body)
+            cells = [shown.get((n, index)) or _as_typed(rows[n - 1][index], is_timed) for n in kept]
+            columns.append(column_of(cells))
+        return pa.table(columns, names)
+
+    def to_copy(block: Table) -> Any:
+        return as_shown().take(np.searchsorted(whole.rows, block.rows))
+
+    turns = np.arange(len(whole)) // BLOCK_ROWS
+    blocks = (whole.where(turns == turn) for turn in range(turns.max(initial=0) + 1))
+    return TableStream(blocks, len(whole), to_copy=to_copy)
 
 
 def _with_two_rows(sheets: dict[str, list[Any]], fewest_cells: int) -> dict[str, list[Any]]:
@@ -57,15 +92,6 @@ def _with_two_rows(sheets: dict[str, list[Any]], fewest_cells: int) -> dict[str,
         for name, rows in sheets.items()
         if sum(sum(cell != "" for cell in row) >= fewest_cells for row in rows) > 1
     }
-
-
-def _with_values(file: Path, sheet: str, rows: list[Any]) -> Iterator[Row]:
-    is_xlsx = file.suffix.lower() in (".xlsx", ".xlsm")
-    shown = _shown_cells(file, sheet, rows) if rows and is_xlsx else {}
-    timed = {i for row in rows for i, value in enumerate(row) if isinstance(value, datetime)}
-    for number, row in enumerate(rows, start=1):
-        values = [shown.get((number, i)) or _as_typed(x, i in timed) for i, x in enumerate(row)]
-        yield Row(number, list(map(to_cell, row)), values=values)
 
 
 def _as_typed(value: Any, is_timed: bool) -> Any:

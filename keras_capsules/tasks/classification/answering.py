@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+import pyarrow as pa
+
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules._files import check_replaceable
@@ -16,7 +18,8 @@ from keras_capsules._progress import counting
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.image_files import faults_of
 from keras_capsules.data.readers.inputs import Block, InputStream
-from keras_capsules.data.writers import Labels, Rows, check_format, distinct, write_table
+from keras_capsules.data.schema import Schema
+from keras_capsules.data.writers import check_format, distinct, labels_field, write_table
 from keras_capsules.modalities.text import CutTexts
 from keras_capsules.tasks.classification.decision import Decision
 
@@ -26,13 +29,13 @@ _DIGITS = 6
 
 @dataclass(frozen=True)
 class Answering:
-    """`predict` is `Run.predict`, and `reading` the record's."""
+    """`predict` is `Run.predict`."""
 
     stream: InputStream
     predict: Callable[..., Answer]
     min_confidence: float | None
     decision: Decision
-    reading: dict[str, Any]
+    schema: Schema
 
     def records(self) -> Iterator[Answer]:
         names = self.decision.class_names
@@ -49,46 +52,48 @@ class Answering:
 
     def write(self, out: Path | TextIO, overwrite: bool, verbose: bool) -> dict[str, int]:
         """Returns the counts that `Run.predict_table` does."""
-        own, schema, added = self.stream.columns, self.stream.schema, self._added_columns()
-        names = distinct(added, own)
-        if verbose and (moved := [new for new in names if new not in added]):
-            say(f"The table has columns of the answers' names, so those are in {abridged(moved)}.")
-        types = dict(enumerate(schema.types if schema else ()))
-        types |= {index: kind for index, kind in enumerate(added.values(), len(own)) if kind}
-        counts = Counter(rows=0, labelled=0, failed=0)
-        if "doubtful" in added:
+        fields, counts = self._fields(), Counter(rows=0, labelled=0, failed=0)
+        if self.min_confidence is not None:
             counts["doubtful"] = 0
 
-        def blocks(update: Callable[[int], None]) -> Iterator[Rows]:
+        def blocks(update: Callable[[int], None]) -> Iterator[pa.Table]:
             first_error = None
-            for block, answers in self._answered():
+            for number, (block, answers) in enumerate(self._answered()):
+                table, rows = block.cells(), list(map(self._cells, answers))
+                names = distinct([field.name for field in fields], table.column_names)
+                moved = [new for new, old in zip(names, fields, strict=True) if new != old.name]
+                if verbose and moved and not number:
+                    say(f"The answers are in {abridged(moved)}, as the table has the usual names.")
+                for index, (name, field) in enumerate(zip(names, fields, strict=True)):
+                    column = pa.array([row[index] for row in rows], field.type)
+                    table = table.append_column(field.with_name(name), column)
                 errors = [answer["error"] for answer in answers if "error" in answer]
                 first_error = first_error or next(iter(errors), None)
-                cells = list(map(self._cells, answers))
-                labelled = sum(bool(label) for label, *_ in cells)
+                labelled = sum(bool(label) for label, *_ in rows)
                 counts.update(rows=len(answers), labelled=labelled, failed=len(errors))
                 counts.update("doubtful" for answer in answers if answer.get("doubtful"))
-                yield [[*old, *new] for old, new in zip(block.cells, cells, strict=True)]
+                yield table
                 update(counts["rows"])
             if first_error and counts["failed"] == counts["rows"]:
                 raise InputError(f"None of the images can be read. {first_error}")
 
         with counting("Answered", self.stream.size, verbose) as update:
-            write_table(out, [*own, *names], types, blocks(update), overwrite)
+            write_table(out, blocks(update), overwrite)
         return dict(counts)
 
     def _numbers(self) -> list[str]:
         return [*self.decision.labelling.confidence_names(self.decision.class_names), "unfamiliar"]
 
-    def _added_columns(self) -> dict[str, str | None]:
-        """Each with its Arrow type, where empty cells would leave that open."""
-        columns = {"predicted_label": None, **dict.fromkeys(self._numbers(), "double")}
-        columns |= {} if self.min_confidence is None else {"doubtful": "bool"}
-        return columns | ({"error": None} if self.stream.are_files else {})
+    def _fields(self) -> list[Any]:
+        """The columns that answering adds."""
+        label = pa.field("predicted_label", pa.string())
+        if self.decision.labelling.multi_label:
+            label = labels_field(label.name, self.schema.label_separator or ", ")
+        fields = [label, *(pa.field(name, pa.float64()) for name in self._numbers())]
+        fields += [] if self.min_confidence is None else [pa.field("doubtful", pa.bool_())]
+        return fields + [pa.field("error", pa.string())] * self.stream.are_files
 
     def _cells(self, answer: Answer) -> list[Any]:
-        separator = self.reading.get("label_separator") or ", "
-        label = self.decision.labelling.label_cell(answer, lambda names: Labels(names, separator))
         if "confidence" in answer:
             sure = answer["confidence"]
             found = [*(sure if isinstance(sure, list) else [sure]), answer["unfamiliar"]]
@@ -96,7 +101,9 @@ class Answering:
         else:
             numbers = [None] * len(self._numbers())
         doubtful = [] if self.min_confidence is None else [answer.get("doubtful")]
-        return [label, *numbers, *doubtful, *[answer.get("error", "")] * self.stream.are_files]
+        error = answer.get("error", "").encode(errors="backslashreplace").decode()
+        label = self.decision.labelling.label_cell(answer)
+        return [label, *numbers, *doubtful, *[error] * self.stream.are_files]
 
     def _answered(self) -> Iterator[tuple[Block, list[Answer]]]:
         cuts: list[CutTexts] = []
@@ -117,10 +124,10 @@ class Answering:
     def _answers(self, inputs: Any) -> list[Answer]:
         if not self.stream.are_files:
             return self._rows(inputs)
-        if all(isinstance(x, Path) for x in inputs):
+        if not any(isinstance(x, Exception) for x in inputs):
             with suppress(InputError, FileNotFoundError):  # Most blocks need no second look.
                 return self._rows(inputs)
-        faults = faults_of(inputs, self.reading.get("pixel_bits"))
+        faults = faults_of(inputs, self.schema.pixel_bits)
         found = iter(self._rows([x for x, bad in zip(inputs, faults, strict=True) if not bad]))
         return [{"error": fault} if fault else next(found) for fault in faults]
 

@@ -1,5 +1,6 @@
 """A stored classifier: what it answers, and how it is scored and calibrated."""
 
+import os
 import warnings
 from contextlib import suppress
 from functools import cached_property, partial
@@ -40,7 +41,9 @@ NOT_CALIBRATED = (
     "The run is not calibrated. Give labelled examples that it was not trained on to "
     "`keras-capsules calibrate` (`run.calibrate`)."
 )
-_ANSWERING_OPTIONS = ("text_column", "header", "encoding", "data_dir")
+_ANSWERING_OPTIONS = ("text_column", "header", "delimiter", "quotes", "encoding", "data_dir")
+# The arguments of `kc.data.load` that say how its own source was saved.
+_OF_ONE_SOURCE = ["data_dir", "header", "delimiter", "quotes", "encoding"]
 
 
 class Classifier(StoredRun):
@@ -115,7 +118,7 @@ class Classifier(StoredRun):
 
     def predict(self, inputs: Any, min_confidence: float | None = None) -> dict[str, Any]:
         self._check_threshold(min_confidence)
-        outputs = self.outputs(inputs := self.modality.read_inputs(self.model, inputs))
+        outputs = self.outputs(inputs := self.modality.read(self.model, inputs))
         if (blank := self.modality.is_blank(inputs)) is not None:
             outputs["blank"] = blank.numpy()
         return self.decision.answer_in_python(outputs, min_confidence)
@@ -127,11 +130,10 @@ class Classifier(StoredRun):
                 f"`{unknown[0]}` does not apply here. The options are "
                 f"{', '.join(_ANSWERING_OPTIONS)}."
             )
-        reading, as_batch = self.record.reading, partial(self.modality.read_inputs, self.model)
-        stream = open_inputs(
-            source, ReadOptions(self.record.kind, **options, like=reading), as_batch
-        )
-        return Answering(stream, self.predict, least, self.decision, reading)
+        schema, as_batch = self.record.reading, partial(self.modality.read_inputs, self.model)
+        reading = ReadOptions(self.record.kind, **options, schema=schema)
+        stream = open_inputs(source, reading, as_batch)
+        return Answering(stream, self.predict, least, self.decision, schema)
 
     def _check_threshold(self, min_confidence: float | None) -> None:
         if min_confidence is not None:
@@ -210,12 +212,12 @@ class Classifier(StoredRun):
         if isinstance(data, Data):
             return Splits(data.train, data.validation, data.test)
         record = self.record
-        kept = ["image_size", *["data_dir", "encoding"] * (str(data) == record.source)]
+        is_own = isinstance(data, str | os.PathLike) and os.fspath(data) == record.source
+        kept = ["image_size", *_OF_ONE_SOURCE * is_own]
         stored = {name: record.loading[name] for name in kept if name in record.loading}
         stored |= {"class_names": self.class_names} if self._has_indices(data) else {}
-        # Runs up to format 5 have their group column among the arguments alone.
-        like = {"group_column": record.loading.get("group_column") or None} | record.reading
-        return read(data, ReadOptions(**{"kind": record.kind, **stored, **options}, like=like))
+        given = {"kind": record.kind, **stored, **options}
+        return read(data, ReadOptions(**given, schema=record.reading))
 
     def _has_indices(self, source: Any) -> bool:
         """Numeric labels are indices or columns, unless the classes are named by numbers."""

@@ -1,7 +1,6 @@
 """One label an example or several: the loss, the measures, and how scores become an answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -88,7 +87,7 @@ class Labelling(ABC):
         """The columns of a table that hold the confidence."""
 
     @abstractmethod
-    def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
+    def label_cell(self, answer: dict[str, Any]) -> Any:
         """What a table holds of one row's labels. The answer is empty if the row has none."""
 
     def report(self, labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
@@ -164,7 +163,7 @@ class OneLabel(Labelling):
     def confidence_names(self, class_names: list[str]) -> list[str]:
         return ["confidence"]
 
-    def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
+    def label_cell(self, answer: dict[str, Any]) -> Any:
         return answer.get("label", "")
 
 
@@ -233,8 +232,8 @@ class SeveralLabels(Labelling):
     def confidence_names(self, class_names: list[str]) -> list[str]:
         return [f"confidence_{name}" for name in class_names]
 
-    def label_cell(self, answer: dict[str, Any], several: Callable[[list[str]], Any]) -> Any:
-        return several(answer.get("labels", []))
+    def label_cell(self, answer: dict[str, Any]) -> Any:
+        return answer.get("labels", [])
 
 
 def labelling_for(multi_label: bool) -> Labelling:

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import AfterValidator, FiniteFloat
 
 from keras_capsules._errors import check_choice
+from keras_capsules.data.schema import Schema
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.runs.folder import RunFolder, opened_arrays
-from keras_capsules.runs.parsing import Json
 from keras_capsules.runs.record import Record
 from keras_capsules.tasks.classification.labelling import Labelling, OneLabel, SeveralLabels
 from keras_capsules.tasks.classification.measures import MONITORS, Report, RivalScore
@@ -25,8 +25,8 @@ EXAMPLES_FILE = "specimens.npz"
 class ClassifierRecord(Record):
     kind: Annotated[str, AfterValidator(lambda kind: check_choice("kind", kind, MODALITIES))]
     class_names: list[str]
-    # What the reader of the training data chose.
-    reading: Json
+    # How the training data was read, and so how all other data is.
+    reading: Schema
     duplicates: dict[str, int]
     thresholds: list[FiniteFloat] | None
     reports: dict[str, Report]

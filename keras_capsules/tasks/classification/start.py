@@ -72,10 +72,9 @@ class Start:
         self._warn(given)
 
     def _with_old_groups(self, data: Data) -> Data:
-        record = self.old.record
-        column = record.reading.get("group_column", record.loading.get("group_column"))
-        is_open = "label_columns" in data.train.reading and "group_column" not in data.arguments
-        if column is None or column is False or not is_open:
+        column = self.old.record.reading.group_column
+        is_open = data.train.schema.label_columns and "group_column" not in data.arguments
+        if column is None or not is_open:
             return data
         try:
             return reloaded(data, group_column=column)

@@ -31,6 +31,9 @@ def _splits(data: Data, record: ClassifierRecord | None) -> Iterator[Data]:
     if record and record.settings.start_from and "group_column" in record.loading:
         yield reloaded(data, group_column=record.loading["group_column"])
     yield split_by_row(data)  # As runs up to format 5 were.
+    if record:  # Its source may now be read otherwise, as with the names in a file's metadata.
+        yield (data := reloaded(data, schema=record.reading))
+        yield split_by_row(data)
 
 
 def _respelt(data: Data, names: list[str]) -> Data:

@@ -95,7 +95,7 @@ class Classification(Task):
             "data_fingerprint": fingerprint(data.train, data.validation),
             "loading": data.arguments,
             "class_names": data.class_names,
-            "reading": data.train.reading,
+            "reading": data.train.schema,
             "thresholds": self.labelling.neutral_thresholds(len(data.class_names)),
             **describe_splits(data),
         }

@@ -1,11 +1,10 @@
-"""NumPy's `.npz` files: which arrays are the inputs and the labels of which split."""
+"""Which of a file's arrays are the inputs and the labels of which split."""
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, abridged
 from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.memory import read_arrays, read_pair
-from keras_capsules.data.readers.splits import SPLIT_WORDS, read_splits
+from keras_capsules.data.readers.array_files import Arrays
+from keras_capsules.data.readers.memory import read_pair
+from keras_capsules.data.split_names import SPLIT_WORDS, read_splits
 
 _PARTS = {
     **dict.fromkeys(
@@ -31,38 +31,36 @@ _NAMES = {
 }
 
 
-def read_npz(file: Path, options: ReadOptions) -> Splits:
-    arrays = read_arrays(file)
-    names = _assign(arrays)
+def read_arrays(arrays: Arrays, options: ReadOptions) -> Splits:
+    file, names = arrays.file, _assign(arrays.names)
     if "train" in names:
         names.pop("all", None)
-    elif len(names) == 1 and ("all" in names or options.like is not None):
+    elif len(names) == 1 and ("all" in names or options.schema):
         names = {"train": names.popitem()[1]}
     else:
         raise InputError(
-            f"{file} holds {abridged(list(arrays))}. Save it with `np.savez(file, x_train=..., "
-            "y_train=...)`, and optionally x_test and y_test."
+            f"{file} holds {abridged(arrays.names)}. Name the arrays x_train and y_train, and "
+            "optionally x_test and y_test, as in `np.savez(file, x_train=..., y_train=...)`."
         )
     used = {name for pair in names.values() for name in pair.values()}
-    if unused := [name for name in arrays if name not in used]:
+    if unused := [name for name in arrays.names if name not in used]:
         warnings.warn(f"{file}: the array {abridged(unused)} is not used.", stacklevel=2)
-    readers = {role: partial(_read_split, file, arrays, pair) for role, pair in names.items()}
+    readers = {role: partial(_read_split, arrays, pair) for role, pair in names.items()}
     return read_splits(readers, options, f"The test data of {file}")
 
 
-def read_inputs(file: Path) -> np.ndarray:
+def inputs_in(arrays: Arrays) -> np.ndarray:
     """The inputs to answer: the only array, those of the test split, or those of no split."""
-    arrays = read_arrays(file)
-    found = {role: pair["x"] for role, pair in _assign(arrays).items() if "x" in pair}
-    names = list(arrays) if len(arrays) == 1 else [found["test"]] if "test" in found else []
+    found = {role: pair["x"] for role, pair in _assign(arrays.names).items() if "x" in pair}
+    names = arrays.names if len(arrays.names) == 1 else [found["test"]] if "test" in found else []
     if len(names := names or list(found.values())) != 1:
-        raise InputError(f"{file} must hold one array of inputs, or one named x_test.")
+        raise InputError(f"{arrays.file} must hold one array of inputs, or one named x_test.")
     return arrays[names[0]]
 
 
 def _assign(names: Iterable[str]) -> dict[str, dict[str, str]]:
     """For each role, the names of its `x` and its `y`."""
-    plain = {re.sub(r"[ _-]", "", name): name for name in names}
+    plain = {re.sub(r"[ /_-]|set(?![a-z])", "", name): name for name in names}
     roles: dict[str, dict[str, str]] = {}
     for known, (role, part) in _NAMES.items():
         if known in plain:
@@ -70,9 +68,8 @@ def _assign(names: Iterable[str]) -> dict[str, dict[str, str]]:
     return roles
 
 
-def _read_split(
-    file: Path, arrays: Mapping[str, np.ndarray], names: dict[str, str], options: ReadOptions
-) -> Examples:
+def _read_split(arrays: Arrays, names: dict[str, str], options: ReadOptions) -> Examples:
+    file = arrays.file
     if "y" not in names:
         raise Unlabelled(f"{file} has {names['x']} but no labels for it. Save both.")
     if "x" not in names:

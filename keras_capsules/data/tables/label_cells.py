@@ -1,10 +1,15 @@
 """A table's label cells to class indices or multi-hot rows."""
 
+import json
 import re
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from keras_capsules._errors import InputError
+from keras_capsules.data.cells import MIXED, as_text, is_list, values_of
 from keras_capsules.data.labels import (
     INDICATORS,
     Place,
@@ -15,13 +20,13 @@ from keras_capsules.data.labels import (
     identity,
     positions_in,
 )
-from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.forms import is_number
-from keras_capsules.data.readers.grids import Cell
-from keras_capsules.data.readers.tables.table import Table
+from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
+from keras_capsules.data.tables.forms import is_number
+from keras_capsules.data.tables.table import Table
 
 _LIST_SEPARATORS = ",;| "
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+Cell = str | list[str]
 
 
 def read_labels(
@@ -30,9 +35,77 @@ def read_labels(
     if not any(any(table.texts(column)) for column in columns):
         raise Unlabelled(f"{table.place(0)} has no label, nor has any other. Label the rows.")
     if len(columns) > 1:
-        names = [table.names[column] for column in columns]
-        return encode_labels(_indicators(table, columns), names, table.place)
-    return _read_column(table.column(columns[0]), separator, options, table.place)
+        classes = [table.names[column] for column in columns]
+        return encode_labels(_indicators(table, columns), classes, table.place)
+    cells, names = _cells(table, columns[0]), _names_of_numbers(table, columns[0], options)
+    if names:
+        cells = [_named(cell, names) for cell in cells]
+        if not any(cells):
+            raise Unlabelled(f"{table.place(0)} has the label -1, as all do. Label the rows.")
+        is_ordered = options.class_names is not None
+        options = options if is_ordered else replace(options, class_names=names)
+        separator = ""
+    return _read_column(cells, separator, options, table.place)
+
+
+def _cells(table: Table, column: int) -> list[Cell]:
+    cells = table.cells.column(column)
+    if cells.type != MIXED and not is_list(cells.type):
+        return list(table.texts(column))
+    return [list(map(as_text, x)) if isinstance(x, list) else as_text(x) for x in values_of(cells)]
+
+
+def _names_of_numbers(table: Table, column: int, options: ReadOptions) -> list[str] | None:
+    """Hugging Face's `ClassLabel` stores numbers, and has their names in the table's metadata."""
+    kind = table.cells.column(column).type
+    try:
+        features = json.loads(table.cells.schema.metadata[b"huggingface"])["info"]["features"]
+        feature = features[table.cells.column_names[column]]
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        names = check_class_names(feature["names"])
+    except (TypeError, LookupError, ValueError, AttributeError):
+        return None
+    are_numbers = pa.types.is_integer(kind.value_type if is_list(kind) else kind)
+    are_wanted = options.class_names is None or set(names) & set(options.class_names)
+    return names if are_numbers and are_wanted and not options.trained.numbered_labels else None
+
+
+def _named(cell: Cell, names: list[str]) -> Cell:
+    """-1 stands for no label."""
+    if isinstance(cell, list):
+        return [str(_named(item, names)) for item in cell]
+    return "" if cell in ("", "-1") else names[int(cell)] if 0 <= int(cell) < len(names) else cell
+
+
+def refuse_tags_of_words(table: Table, texts: list[str], column: int) -> None:
+    """A list with one tag for each word is no set of labels. It shows by repeating a tag."""
+    cells = _cells(table.sample, column)
+    tags = [x if isinstance(x, list) else _printed_items(x) or x.split() for x in cells]
+    fits = sum(len(x) == len(text.split()) > 1 for x, text in zip(tags, texts, strict=True))
+    repeats = [row for row, x in enumerate(tags) if len(set(x)) < len(x)]
+    are_indicators = len(set(map(len, tags))) == 1 and {*INDICATORS}.issuperset(chain(*tags))
+    if 2 * fits > len(tags) and repeats and not are_indicators:
+        raise InputError(
+            f"{table.sample.place(repeats[0])} has a tag for each of its words, but a classifier "
+            f"labels whole texts. {OTHER_TASK} {OR_CLASSES}"
+        )
+
+
+def refuse_totals(table: Table, column: int) -> None:
+    """A last row whose label is the sum or the count of those above it, in any language."""
+    *labels, total = table.texts(column)
+    if not total.replace(".", "", 1).isdecimal() or total in labels:
+        return
+    last = table.cells.slice(len(labels))
+    is_short = all(len(as_text(values_of(cell)[0]).split()) <= 2 for cell in last.columns)
+    numbers = [float(label) for label in labels if is_number(label) and "," not in label]
+    # Otherwise it may be the next class of a small table.
+    stands_apart = float(total) > max(numbers, default=0) + 1
+    if is_short and stands_apart and float(total) in (sum(numbers), len(labels)):
+        raise InputError(
+            f"{table.place(len(labels))} has the label {total!r}, which is the total of the rows "
+            "above. Remove the row or, if it is an example, move it up."
+        )
 
 
 def _indicators(table: Table, columns: list[int]) -> np.ndarray:
@@ -70,7 +143,7 @@ def _read_column(
     numbers = {text: identity(text) for text in set(texts)}
     if names and all(map(str.isdecimal, numbers.values())) and -1 in positions_in(names, numbers):
         return encode_labels([int(numbers[text]) for text in texts], names, place)
-    if options.inherited("labels_as_written"):  # Training told `250` from `250.0`.
+    if options.trained.labels_as_written:  # Training told `250` from `250.0`.
         names = names or sorted(numbers)
     return encode_labels(texts, names, place)
 

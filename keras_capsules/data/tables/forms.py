@@ -3,10 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeVar
 
 from keras_capsules.data.image_files import IMAGE_SUFFIXES
-from keras_capsules.data.readers.grids import Cell
 
 NUMBERS, FILE_NAMES, IDS, BYTES = "numbers or dates", "file names", "ids", "binary data"
 FEWEST_STEPS = 8
@@ -17,18 +15,13 @@ _FORMS = {
     IDS: re.compile(r"(?=\D*\d)[-\w./\\]+", re.ASCII),
     BYTES: re.compile(r".*\x00.*", re.S),
 }
+_WORDY = re.compile(r"[^\W\d]\S*\s+[^\W\d]|[^\W\da-zA-Z]{3}|[^\W\d]{20}")
 # A judgement needs no more than this, which also bounds its cost.
-_ROWS_TO_JUDGE, _CHARACTERS_TO_JUDGE = 1000, 300
-Item = TypeVar("Item")
+_CELLS_TO_JUDGE, _CHARACTERS_TO_JUDGE = 1000, 300
 
 
-def sample(items: Sequence[Item], most: int = _ROWS_TO_JUDGE) -> Sequence[Item]:
-    """Evenly spread, by an odd step, since rows often alternate."""
-    return items[:: len(items) // most | 1]
-
-
-def is_number(cell: Cell) -> bool:
-    return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def is_whole(cell: str) -> bool:
@@ -48,30 +41,36 @@ def form_of(cell: str) -> str | None:
 
 def usual_form(cells: Sequence[str]) -> str | None:
     """The commonest form of the cells, if most of them are not texts."""
-    forms = Counter(form_of(cell) for cell in sample(cells) if cell)
+    forms = Counter(form_of(cell) for cell in cells[:: len(cells) // _CELLS_TO_JUDGE | 1] if cell)
     texts = forms.pop(None, 0)
     return forms.most_common(1)[0][0] if forms.total() > texts else None
 
 
-def names_images(cells: Sequence[str]) -> bool:
+def are_numbers(cells: Sequence[str]) -> bool:
+    """Most of the filled cells, so that a gap is reported rather than its column dropped."""
+    return 2 * sum(map(is_number, cells)) > sum(map(bool, cells))
+
+
+def are_labels(cells: Sequence[str]) -> bool:
+    return 1 < len(set(cells)) <= len(cells) / 2 and 2 * cells.count("") < len(cells)
+
+
+def are_wordy(cells: Sequence[str]) -> bool:
+    """Words, or long strings of letters, which ids and dates are not."""
+    return 2 * sum(bool(_WORDY.search(x[:_CHARACTERS_TO_JUDGE])) for x in cells) > len(cells)
+
+
+def are_image_names(cells: Sequence[str]) -> bool:
     return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells) > len(cells)
 
 
-def is_wordy(cell: str) -> bool:
-    """Words, or long strings of letters, which ids and dates are not."""
-    pattern = r"[^\W\d]\S*\s+[^\W\d]|[^\W\da-zA-Z]{3}|[^\W\d]{20}"
-    return bool(re.search(pattern, cell[:_CHARACTERS_TO_JUDGE]))
-
-
-def series_in(cell: Cell) -> list[str]:
-    """The parts of `1 2 3` or `[1, 2, 3]`."""
-    if isinstance(cell, list):
-        return cell
-    text = cell.strip().removeprefix("[").removesuffix("]")
+def series_in(cell: str) -> list[str]:
+    """The parts of `1 2 3` or `[1, 2, 3]`. A typed list is written with quotes round each."""
+    text = cell.removeprefix("[").removesuffix("]").replace("'", "")
     return text.split(next((mark for mark in ";," if mark in text), None))
 
 
-def holds_series(cells: Sequence[Cell], fewest: int = FEWEST_STEPS) -> bool:
+def are_series(cells: Sequence[str], fewest: int = FEWEST_STEPS) -> bool:
     """Whether most cells hold many numbers each."""
-    starts = [series_in(cell[:_CHARACTERS_TO_JUDGE])[:fewest] for cell in sample(cells)]
+    starts = [series_in(cell[:_CHARACTERS_TO_JUDGE])[:fewest] for cell in cells]
     return 2 * sum(len(s) == fewest and all(map(is_number, s)) for s in starts) > len(starts)

@@ -14,12 +14,14 @@ from keras_capsules.data.examples import abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files, readable_suffixes
 from keras_capsules.data.labels import Place
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.forms import names_images, usual_form
-from keras_capsules.data.readers.splits import split_in
-from keras_capsules.data.readers.walking import visible_entries
+from keras_capsules.data.pictures import PictureSource
+from keras_capsules.data.split_names import split_in
+from keras_capsules.data.tables.forms import are_image_names, usual_form
 from keras_capsules.data.texts import check_texts
+from keras_capsules.data.walking import visible_entries
 
 _CELLS_TO_TRY = 20
+_HERE = Path()
 
 
 def read_strings(
@@ -28,14 +30,13 @@ def read_strings(
     """Returns (the kind, the inputs). `file` lists the strings, and `what` names them."""
     if options.kind == "text":
         return "text", check_texts(strings)
-    are_images, form = names_images(strings), usual_form(strings)
+    are_images, form = are_image_names(strings), usual_form(strings)
     if not (are_images or form or options.kind == "image"):
         return "text", check_texts(strings)
     names = [string.replace("\\", "/") for string in strings]
     finder = _Finder()
-    start = options.folder or (file.parent if file else Path())
-    # Only a table or --data-dir says where ids may lie. The working folder could hold anything.
-    folder = finder.folder_of(names[0], start, file) if file or options.folder else start
+    start = _start(options, file)
+    folder = finder.folder_of(names[0], start, file)
     if not are_images and not finder.files(folder, names[0]):
         if not form:
             return "text", check_texts(strings)
@@ -55,24 +56,32 @@ def read_strings(
 
 
 def image_finder(
-    first: Sequence[str], options: ReadOptions, file: Path
-) -> Callable[[str], Path | Exception]:
-    """From a cell to its image, or to why there is none. `first` are the table's first cells."""
-    finder, start = _Finder(), options.folder or file.parent
-    names = (cell.replace("\\", "/") for cell in first[:_CELLS_TO_TRY] if cell)
+    first: Sequence[Any], options: ReadOptions, file: Path | None
+) -> Callable[[Any, str], PictureSource | Exception]:
+    """From a cell and its place to its image, or to why there is none. `first` are some cells."""
+    finder, start = _Finder(), _start(options, file)
+    names = (
+        cell.replace("\\", "/") for cell in first[:_CELLS_TO_TRY] if cell and isinstance(cell, str)
+    )
     folders = ((finder.folder_of(name, start, file), name) for name in names)
     folder = next((folder for folder, name in folders if finder.files(folder, name)), start)
-    return lambda cell: finder.image(folder, cell, "The row")
+    return lambda cell, place: finder.image(folder, cell, place) if isinstance(cell, str) else cell
 
 
-def first_to_name_an_image(names: Sequence[str], options: ReadOptions, file: Path) -> int | None:
+def first_to_name_an_image(
+    names: Sequence[str], options: ReadOptions, file: Path | None
+) -> int | None:
     """The position of the first of a table's cells that is the path or the id of an image."""
-    finder, start = _Finder(), options.folder or file.parent
+    finder, start = _Finder(), _start(options, file)
     for position, written in enumerate(names):
         name = written.replace("\\", "/")
         if name and finder.files(finder.folder_of(name, start, file), name):
             return position
     return None
+
+
+def _start(options: ReadOptions, file: Path | None) -> Path:
+    return options.folder or (file.parent if file else _HERE)
 
 
 class _Finder:
@@ -100,7 +109,8 @@ class _Finder:
 
     def folder_of(self, name: str, start: Path, file: Path | None) -> Path:
         """`start`, or else the one folder in it that has the image."""
-        if self.files(start, name) or not start.is_dir():
+        # The working folder could hold anything, so only that of a table or --data-dir is searched.
+        if self.files(start, name) or not start.is_dir() or (file is None and start is _HERE):
             return start
         found = [entry for entry in visible_entries(start) if self.files(entry, name)]
         # `train.csv` and `test.csv` may use the same ids, for `train/` and `test/`.

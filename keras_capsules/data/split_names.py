@@ -38,8 +38,8 @@ def read_splits(
     readers: Mapping[str, Callable[[ReadOptions], Examples]], options: ReadOptions, test_name: str
 ) -> Splits:
     """Calls the reader of each role. A test split without labels is left out, with a warning."""
-    train = readers["train"](options)
-    alike = replace(options, kind=train.kind, like=train.reading)
+    train = with_label_numbers(readers["train"](options))
+    alike = replace(options, kind=train.kind, schema=options.schema or train.schema)
     validation = readers["validation"](alike) if "validation" in readers else None
     try:
         test = _labelled(readers["test"](alike), train) if "test" in readers else None
@@ -49,6 +49,12 @@ def read_splits(
         )
         test = None
     return Splits(train, validation, test)
+
+
+def with_label_numbers(train: Examples) -> Examples:
+    """Notes in the schema whether the classes have numbers for names."""
+    are_numbers = all(map(str.isdecimal, train.class_names))
+    return replace(train, schema=replace(train.schema, numbered_labels=are_numbers))
 
 
 def _labelled(test: Examples, train: Examples) -> Examples:

@@ -1,0 +1,118 @@
+"""Files of named arrays: NumPy's, HDF5 and MATLAB's. Nothing in them is ever unpickled."""
+
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.io
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.options import ReadOptions
+
+_FAULTS = (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
+
+
+class Arrays:
+    """A file's arrays by lower-case name. Each is unpacked only when it is asked for."""
+
+    def __init__(
+        self, file: Path, sizes: Iterable[tuple[str, int]], unpack: Callable[[str], np.ndarray]
+    ) -> None:
+        """`sizes` has each array's name as it is written, and its bytes."""
+        found = list(sizes)
+        self.file, self._unpack = file, unpack
+        self._members = {name.lower(): (name, size) for name, size in found}
+        self.names = list(self._members)
+        if len(self.names) < len(found):
+            raise InputError(f"{file} has arrays whose names differ only in case. Rename one.")
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        written, size = self._members[name]
+        with _as_input_error(f"{name} of {self.file}", size):
+            if size > machine_memory():
+                raise MemoryError
+            return self._unpack(written)
+
+
+def read_numpy(file: Path, options: ReadOptions) -> Arrays:
+    with _as_input_error(file, size := file.stat().st_size):
+        loaded = np.load(file, allow_pickle=False)
+    if isinstance(loaded, np.ndarray):
+        return Arrays(file, [("x", size)], lambda _: loaded)
+    with loaded:
+        members = {m.filename.removesuffix(".npy"): m for m in loaded.zip.infolist()}
+
+    def unpack(name: str) -> np.ndarray:
+        with zipfile.ZipFile(file) as archive, archive.open(members[name].filename) as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    return Arrays(file, ((name, m.file_size) for name, m in members.items()), unpack)
+
+
+def read_hdf5(file: Path, options: ReadOptions) -> Arrays:
+    sizes = []
+
+    def note(name: str, found: Any) -> None:
+        if isinstance(found, h5py.Dataset) and not name.startswith("#"):  # MATLAB's own have one.
+            sizes.append((name, (found.size or 0) * found.dtype.itemsize))
+
+    def unpack(name: str) -> np.ndarray:
+        with h5py.File(file) as opened:
+            array = opened[name]
+            if array.external or array.is_virtual:
+                raise ValueError("its values are in other files")
+            if (sort := array.attrs.get("MATLAB_class")) in (b"char", b"cell", b"string"):
+                raise ValueError("texts are read only from a file that MATLAB saved with -v7")
+            return np.asarray(array[()] if sort is None else _from_matlab(array[()].T))
+
+    with _as_input_error(file, 0), h5py.File(file) as opened:
+        opened.visititems(note)
+    return Arrays(file, sizes, unpack)
+
+
+def read_matlab(file: Path, options: ReadOptions) -> Arrays:
+    if h5py.is_hdf5(file):  # As version 7.3 is.
+        return read_hdf5(file, options)
+    with _as_input_error(file, 0):
+        found = scipy.io.whosmat(file)
+
+    def unpack(name: str) -> np.ndarray:
+        return _from_matlab(scipy.io.loadmat(file, variable_names=[name], squeeze_me=True)[name])
+
+    return Arrays(file, ((name, math.prod(shape)) for name, shape, _ in found), unpack)
+
+
+def _from_matlab(array: Any) -> np.ndarray:
+    """MATLAB has no vectors, only single rows and columns."""
+    return np.ascontiguousarray(np.squeeze(array))
+
+
+def machine_memory() -> float:
+    """Linux grants more than it has, and then kills the process. Windows refuses at once."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@contextmanager
+def _as_input_error(what: object, size: int) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise InputError(
+            f"{what} unpacks to {size / 2**30:,.1f} GiB, which does not fit in memory. Use a part "
+            "of it, or save images as files, which are read as they are needed."
+        ) from None
+    except (*_FAULTS, IndexError, scipy.io.matlab.MatReadError) as error:
+        cause = "it is pickled or no NumPy file" if "pickle" in str(error) else error
+        raise InputError(
+            f"{what} cannot be read ({cause}). Save it again, as with `np.savez`, as arrays of "
+            "numbers or strings, not of objects."
+        ) from None

@@ -1,0 +1,229 @@
+"""Where the table starts among a file's first rows, and whether a row names its columns."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise, zip_longest
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules.data.cells import texts_of
+from keras_capsules.data.examples import abridged
+from keras_capsules.data.image_files import IMAGE_SUFFIXES
+from keras_capsules.data.labels import Unlabelled
+from keras_capsules.data.options import ReadOptions, as_list
+from keras_capsules.data.tables import forms
+from keras_capsules.data.tables.table import (
+    INPUT_NAMES,
+    LABEL_NAMES,
+    Table,
+    check_density,
+    key,
+    name_in,
+)
+
+_MOST_TITLE_ROWS, _MOST_WORDS_IN_A_NAME = 20, 4
+_MISSING = {"na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "unknown"}
+
+
+class Row(NamedTuple):
+    """`text` is a delimited row as it is written."""
+
+    number: int
+    cells: Sequence[str]
+    text: str = ""
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in map(str.strip, self.cells) if cell]
+
+
+class Layout(NamedTuple):
+    """`names` are as they are written, or else numbers. `start` is the number of the first row."""
+
+    names: list[str]
+    has_header: bool
+    start: int
+
+
+def find_layout(
+    file: Path, first_rows: Sequence[Row], options: ReadOptions, delimiter: str | None = None
+) -> Layout:
+    rows = [row for row in first_rows if any(map(str.strip, row.cells))]
+    if not rows:
+        raise InputError(f"{file} is empty, so it holds no table. Check the path.")
+    widths = [len(row.cells) for row in rows]
+    check_density(file, len(rows), max(widths), sum(widths))
+    first, has_header, is_column = _find_start(file, rows, options)
+    if first:
+        say(f"{file}: left out the title in row {abridged([row.number for row in rows[:first]])}.")
+    if has_header:
+        names = list(rows[first].cells)
+        while len(names) > 1 and not name_in(names[-1]):
+            names.pop()
+        return Layout(names, True, rows[first].number + 1)
+    width = 1 if is_column else _usual_width(rows[first:], delimiter)
+    return Layout(list(map(str, range(width))), False, 1 if is_column else rows[first].number)
+
+
+def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:
+    """Returns (the index of the table's first row, whether it is a header, and a lone column)."""
+    trained = options.trained
+    inputs = INPUT_NAMES | _keys(*as_list(options.text_column), *trained.input_columns)
+    labels = LABEL_NAMES | _keys(*as_list(options.label_column), *trained.label_columns)
+    for index, row in enumerate(rows[:_MOST_TITLE_ROWS] if options.header is not False else ()):
+        names = set(map(key, row.filled))
+        is_set_apart = index and row.number > rows[index - 1].number + 1
+        has_title = is_set_apart or all(len(above.filled) == 1 for above in rows[:index])
+        if len(names & inputs) and len(names & labels) and len(names & (inputs | labels)) > 1:
+            return index, True, False
+        is_named = names & inputs or (len(names) > 1 and names & labels)
+        is_title = len(names) == 1 and _has_names_below(rows[index + 1 :], inputs | labels)
+        if has_title and is_named and not is_title and _is_header(rows[index:], inputs, labels):
+            return index, True, False
+    is_column = _is_one_column(rows)
+    index = 0 if is_column else next(i for i, row in enumerate(rows) if len(row.filled) > 1)
+    found = options.header
+    if found is None and is_column:
+        cell = rows[0].filled[0]
+        is_input = len(cell.split()) > _MOST_WORDS_IN_A_NAME or forms.form_of(cell)
+        found = False if is_input or not options.schema else None
+    elif found is None:
+        found = _is_header(rows[index:], inputs, labels)
+    shown = abridged([cell[:40] for cell in rows[index].filled], 4)
+    if found is None and (not options.schema or trained.header):
+        raise (Unlabelled if is_column else InputError)(
+            f"Row {rows[index].number} of {file} ({shown}) may be a header or an example. Pass "
+            "--header or --no-header (`header=`)."
+        )
+    if found and options.header is None:
+        say(
+            f"{file}: row {rows[index].number} is read as a header ({shown}). If it is an example, "
+            "pass --no-header (`header=False`)."
+        )
+    return index, bool(found), is_column
+
+
+def _keys(*names: str | int) -> set[str]:
+    return {key(name) for name in names if not forms.is_number(str(name))}
+
+
+def _has_names_below(rows: list[Row], names: set[str]) -> bool:
+    """A title may be a word such as `Review`."""
+    return any(len(r.filled) > 1 and names & set(map(key, r.filled)) for r in rows[:3])
+
+
+def _is_one_column(rows: list[Row]) -> bool:
+    """Texts that are not quoted may hold the delimiter. In a wider table, lone cells are rare."""
+    is_wide = [len(row.cells) > 1 for row in rows]
+    if 2 * sum(is_wide) < len(rows) or not any(len(row.filled) > 1 for row in rows):
+        return True
+    return 10 * is_wide[is_wide.index(True) :].count(False) > len(rows)
+
+
+def _is_header(rows: list[Row], inputs: set[str], labels: set[str]) -> bool | None:
+    """Whether the first row is one. `None` if it looks like both a header and an example."""
+    first, plain = rows[0], list(map(key, rows[0].filled))
+    if len(first.filled) == 1 and plain[0] in inputs:
+        return True
+    below = [row.cells for row in rows[1:] if row.cells != first.cells]
+    if _counts_columns([*filter(name_in, first.filled)], below[0] if below else ()) or not below:
+        return not all(map(forms.is_number, first.filled)) or _counts_columns(first.filled, ())
+    is_name = is_example = is_brief = is_long = False
+    columns = zip(first.cells, zip_longest(*below, fillvalue=""), strict=False)
+    for written, column in sorted(columns, key=lambda pair: forms.is_number(pair[0])):
+        cell = name_in(written)
+        if is_example and forms.is_number(cell):
+            break  # Further numbers can tell no more.
+        cells = list(filter(None, map(str.strip, column)))
+        if not cell or not cells:
+            continue
+        repeats, form = 2 * len(set(cells)) <= len(cells), forms.usual_form(cells[:50])
+        if cell in cells or cell.lower().endswith(IMAGE_SUFFIXES):
+            is_example = True
+        elif key(cell) in labels and (repeats or form or len(cells) < 4):
+            return True
+        elif key(cell) in inputs and (not repeats or forms.are_wordy(cells[:50])):
+            is_name = True
+        elif form:
+            is_name |= forms.form_of(cell) != form and cell.lower() not in _MISSING
+        elif repeats:
+            is_capital = cell[0].isupper() and not any(x[0].isupper() for x in cells)
+            is_name |= is_capital and not {cell.lower()} & {*cells, *_MISSING}
+        else:
+            words, size = len(cell.split()), median(map(len, cells))
+            is_brief |= words < _MOST_WORDS_IN_A_NAME and 2 * len(cell) < size
+            is_long |= words > _MOST_WORDS_IN_A_NAME or (words == 1 and 20 < size < 2 * len(cell))
+    if is_name:
+        return None if is_example or is_long else True
+    is_example |= all(map(forms.is_number, first.filled))
+    return False if is_example and not is_brief else None
+
+
+def _counts_columns(cells: list[str], below: Sequence[str]) -> bool:
+    """As `0,1`, `v1,v2` and `label,400,402,404,406` do, unless the row below rises alike."""
+    parts = [re.fullmatch(r"([^\W\d]*)(\d{1,9})", cell) for cell in cells]
+    if all(parts) and len(cells) > 1 and len(stems := {part[1] for part in parts if part}) == 1:
+        numbers = sorted(int(part[2]) for part in parts if part)
+        if stems != {""} and numbers[0] < 2 and numbers == [*range(numbers[0], numbers[-1] + 1)]:
+            return True
+    is_count = cells == list(map(str, range(len(cells))))
+    return is_count or (_rises_evenly(cells) and not _rises_evenly(below))
+
+
+def _rises_evenly(cells: Sequence[str]) -> bool:
+    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 10]
+    steps = {b - a for a, b in pairwise(numbers)}
+    return len(numbers) > max(3, len(cells) / 2) and len(steps) == 1 and min(steps) > 0
+
+
+def _usual_width(rows: list[Row], delimiter: str | None) -> int:
+    """Without spilt text: the cells that only a few rows fill, or that continue a sentence."""
+    shortest = min((len(row.cells) for row in rows if len(row.cells) > 1), default=1)
+    ends = sorted(
+        next(end for end in range(len(row.cells), 0, -1) if row.cells[end - 1].strip())
+        for row in rows
+    )
+    usual = ends[int(0.9 * (len(rows) - 1))]
+    if delimiter is None or shortest >= usual:
+        return usual
+    last_cells = {row.cells[-1].strip() for row in rows if len(row.cells) == shortest} - {""}
+
+    def is_cut(row: Row) -> bool:
+        cell = row.cells[shortest].strip()
+        follows_space = f"{delimiter} {cell}" in row.text and not forms.is_code(cell)
+        # A cut before the label pushes that into a further cell.
+        return follows_space or row.cells[-1].strip() in last_cells
+
+    longer = [row for row in rows if any(map(str.strip, row.cells[shortest:]))]
+    return shortest if 2 * sum(map(is_cut, longer)) >= len(longer) else usual
+
+
+def without_repeated_header(table: Table) -> Table:
+    """Files that were joined end to end each bring their own header."""
+    if not table.has_header or len(table.named) < 2:  # In a lone column, its name may be an input.
+        return table
+    names = [key(table.names[index]) for index in table.named]
+    starts = {table.names[index].casefold() for index in table.named}
+    firsts = texts_of(table.cells.column(table.named[0]))
+    are_repeats = np.array([cell.casefold() in starts for cell in firsts], bool)
+    suspects = table.where(are_repeats) if are_repeats.any() else None
+    for index, row in enumerate(np.flatnonzero(are_repeats).tolist()):
+        own = [key(suspects.texts(column)[index]) for column in table.named] if suspects else []
+        are_repeats[row] = own == names
+        if own != names and sorted(own) == sorted(names):
+            raise InputError(
+                f"{table.place(row)} is the header again, in another order. Give all rows the same "
+                "order of columns."
+            )
+    if not are_repeats.any():
+        return table
+    repeats = table.rows[are_repeats].tolist()
+    say(f"{table.origin}: left out the repeated header in row {abridged(repeats)}.")
+    spills = {row: text for row, text in table.spills.items() if row not in repeats}
+    return replace(table.where(~are_repeats), spills=spills)

@@ -1,0 +1,35 @@
+"""What reading the training data settled. A run stores it, and all later reading follows it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """Only the fields that apply to the source are set.
+
+    Attributes:
+        input_columns: One column of inputs, or several of numbers or of texts. In a table without
+            a header, a column's name is its number.
+        label_columns: One column of labels, or a column of 0 and 1 for each class.
+        encoding: That of files which are not Unicode.
+        labels_as_written: Whether `250` and `250.0` are two classes.
+        numbered_labels: Whether the classes are known by their numbers alone.
+        pixel_shape: The height and width that a row of pixels has.
+        pixel_bits: How many bits of 16-bit pixels are in use.
+        kept_folders: Folders that are classes, although their names say that they are not.
+        tokens: How the format's texts are split, unless the user says otherwise.
+    """
+
+    input_columns: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
+    unused_columns: tuple[str, ...] = ()
+    group_column: str | None = None
+    header: bool = True
+    label_separator: str | None = None
+    encoding: str | None = None
+    labels_as_written: bool = False
+    numbered_labels: bool = False
+    pixel_shape: tuple[int, int] | None = None
+    pixel_bits: int | None = None
+    kept_folders: tuple[str, ...] = ()
+    tokens: str | None = None
