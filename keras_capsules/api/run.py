@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,6 +18,7 @@ from keras_capsules.runs.stored import StoredRun
 from keras_capsules.tasks import TASKS
 from keras_capsules.tasks.classification.answering import checked_out
 from keras_capsules.tasks.classification.classifier import NOT_CALIBRATED, Classifier
+from keras_capsules.tasks.classification.record import LABELLINGS, ClassifierRecord
 
 
 class Run:
@@ -213,8 +215,13 @@ def data_options(path: str | os.PathLike[str]) -> dict[str, Any]:
 
     To get the same data again for resuming, call `kc.data.load(source, **kc.data_options(path))`.
     The result is empty if the folder holds nothing to resume, and leaves out any `test` or
-    `validation` data that was in memory.
+    `validation` data that was in memory. For a run that was trained on a table, it holds `schema`.
     """
     folder = Path(path).expanduser()
     stored = RunFolder(folder).record_to_resume(Record) or read_search(folder)
-    return dict(stored.loading) if stored else {}
+    options = dict(stored.loading) if stored else {}
+    if isinstance(stored, Record) and stored.task in LABELLINGS:
+        record = RunFolder(folder).record_to_resume(ClassifierRecord)
+        if record and record.reading.label_columns:
+            options["schema"] = asdict(record.reading)
+    return options

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import fields, replace
 from typing import Any
@@ -24,6 +24,7 @@ from keras_capsules.data.examples import (
 )
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
+from keras_capsules.data.schema import check_schema
 from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.sources import read, reshaped
 from keras_capsules.data.splitting import FOLDS, count_duplicates, hold_out, take_fold
@@ -57,6 +58,7 @@ def load(
     quotes: bool | None = None,
     encoding: str | None = None,
     pixel_bits: int | None = None,
+    schema: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> Data:
     """Reads and checks labelled examples, and splits them.
@@ -89,6 +91,8 @@ def load(
         encoding: Of text files. The default is to find out.
         pixel_bits: How many bits of 16-bit images are in use, from 8 to 16. The default is the
             fewest of 8, 10, 12, 14 and 16 that hold every pixel.
+        schema: How a run read its training table, as `kc.data_options` gives it. The source is then
+            read in the same way, and nothing is inferred.
         seed: Fixes the validation split.
 
     Example:
@@ -101,10 +105,7 @@ def load(
 
 
 def reloaded(data: Data, **changes: Any) -> Data:
-    """The call of `load` that gave `data`, with some arguments changed, and without its notes.
-
-    A `schema` among them reads the training data too through that schema.
-    """
+    """The call of `load` that gave `data`, with some arguments changed, and without its notes."""
     return _load_again(data, changes, by_row=False)
 
 
@@ -133,7 +134,7 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
             f"Received: {validation_split=}"
         )
     given = {f.name: arguments[f.name] for f in fields(ReadOptions) if f.name in arguments}
-    options = ReadOptions(**given, by_row=by_row)
+    options = ReadOptions(**given | {"schema": check_schema(given["schema"])}, by_row=by_row)
     if options.kind:
         check_choice("kind", options.kind, ("image", "signal", "text"))
     train, validating, testing = read(source, options)
@@ -218,7 +219,7 @@ def _read_split(source: Any, options: ReadOptions, role: str) -> Examples:
 
 
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
-    """As JSON holds them, without what is only in memory."""
+    """As JSON holds them, without the schema and the sources that are in memory."""
     sources = ("test", "validation", "schema")
     kept = {
         name: value

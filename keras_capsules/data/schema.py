@@ -1,6 +1,11 @@
 """What reading the training data settled. A run stores it, and all later reading follows it."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from keras_capsules._errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,3 +38,12 @@ class Schema:
     pixel_bits: int | None = None
     kept_folders: tuple[str, ...] = ()
     tokens: str | None = None
+
+
+def check_schema(stored: Any) -> Schema | None:
+    try:
+        return None if stored is None else TypeAdapter(Schema).validate_python(stored)
+    except ValidationError:
+        raise InputError(
+            f"`schema` must be what `kc.data_options` gives. Received: {stored!r:.200}"
+        ) from None

@@ -102,7 +102,8 @@ def _example(train: Examples, row: int) -> str:
     if train.kind == "text":
         shown = _quoted(train.inputs[row], _MOST_CHARACTERS)
     elif isinstance(train.inputs, ImageFiles):
-        shown = train.inputs.paths[row]
+        path = train.inputs.paths[row]
+        shown = path if isinstance(path, str) else "an image"
     else:
         shown = f"[{', '.join(f'{value:.4g}' for value in train.inputs[row].flat[:6])}, …]"
     place = "" if train.rows is None else f" ({place_of(train, row, 'training')})"

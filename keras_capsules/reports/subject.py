@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -115,7 +115,7 @@ class Subject:
                 return ShownExamples(x, arrays["labels"], int(arrays["mistakes"]))
         with suppress(InputError, OSError, ImportError), warnings.catch_warnings(action="ignore"):
             loading = {name: value for name, value in record.loading.items() if name != "test"}
-            data = load(record.source, **loading)
+            data = load(record.source, **loading, schema=asdict(record.reading))
             data = as_trained(data, record.data_fingerprint, record, self.run.seen)
         return self.assess(data.validation).shown() if data else None
 

@@ -323,3 +323,18 @@ def test_fine_tune_takes_a_number_or_none(application, invoke, tmp_path, flag, s
     options = ["--out", tmp_path / "run", "--backbone", application, "--epochs", 1]
     assert ", linear probe " in invoke("train", *flag, source, *options)
     assert record_of(tmp_path / "run")["settings"]["fine_tune"] == stored
+
+
+def test_the_flags_of_a_table_reach_training_and_prediction(tmp_path, invoke):
+    rows = [f'"суп {n}:это {how}:{how}' for n in range(6) for how in ("да", "нет")]
+    (table := tmp_path / "a.csv").write_text("\n".join(["first:second:label", *rows]), "cp855")
+    saved = ("--delimiter", ":", "--no-quotes")
+    texts = ("--text-column", "second", "--text-column", "first")
+    options = ("--encoding", "cp855", "--task", "classification", "--epochs", 1, "--no-rival")
+    invoke("train", table, "--out", run := tmp_path / "run", *saved, *texts, *options)
+    first = json.loads(invoke("predict", run, table, "--json", *saved).splitlines()[0])
+    assert first["input"] == 'это да\n"суп 0'
+    piped = invoke("predict", run, "--json", input="это суп".encode("cp855"))
+    assert json.loads(piped)["input"] == "это суп"
+    invoke("train", table, "--out", run, "--resume", "--epochs", 2)
+    assert len(kc.load_run(run).history) == 2

@@ -282,3 +282,15 @@ def test_a_format_is_a_function_and_a_line(tmp_path, monkeypatch, text_run):
     assert load(tmp_path).train.inputs.tolist() == TEXTS
     assert [row["input"] for row in text_run.predict_rows(file)] == TEXTS
     assert ".feather" in kc.data.SUFFIXES
+
+
+def test_numbered_columns_that_were_sorted_by_name_keep_their_steps_in_order():
+    signals = normal(12, 12)
+    frame = pd.DataFrame(signals, columns=[f"t{n}" for n in range(12)]).assign(label=LABELS)
+    np.testing.assert_array_equal(load(frame.sort_index(axis=1)).train.inputs[..., 0], signals)
+    np.testing.assert_array_equal(load(frame.iloc[:, ::-1]).train.inputs[:, ::-1, 0], signals)
+
+
+def test_a_stored_minus_zero_is_the_input_that_zero_is():
+    signals = [np.where(normal(12, 9) > 0, zero, 0.5).tolist() for zero in (0.0, -0.0)]
+    assert len({fingerprint(load({"x": x, "label": LABELS}).train) for x in signals}) == 1

@@ -8,6 +8,7 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers import delimited
 from keras_capsules.data.readers.inputs import open_inputs
 
 WORDS = ["tea", "was", "cold", "naïve", "£4", "NA", "12", "it's", "=A1", "text", "yes", "\\"]
@@ -79,3 +80,21 @@ def test_a_random_table_is_read_exactly_or_refused_with_the_flag_to_read_it(tmp_
         blocks = open_inputs(file, ReadOptions("text", schema=train.schema, **given)).blocks
         assert [text for block in blocks for text in block.inputs] == list(train.inputs), content
     assert refused < 30
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_and_their_numbers_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, end):
+    monkeypatch.setattr(delimited, "BLOCK_ROWS", 7)
+    rng, lines, expected = random.Random(0), ["label,text"], []
+    for number in range(300):
+        forms = [("{}", "{}"), ('"{}\n\nmore"', "{}\n\nmore"), ("{}, and so", "{}, and so")]
+        written, text = (x.format(f"row {number} is so") for x in rng.choices(forms, [20, 1, 1])[0])
+        lines += rng.choices([[], [""], [","], ["label,text"]], [30, 1, 1, 1])[0]
+        expected.append((len(lines) + 1, text))
+        lines += f"{number % 2},{written}".split("\n")
+    (file := tmp_path / "table.csv").write_bytes(end.join(lines).encode())
+    train = kc.data.load(file, validation_split=0).train
+    texts = [text.replace("\r", "\n") for text in train.inputs]
+    assert list(zip(train.rows, texts, strict=True)) == expected
+    blocks = open_inputs(file, ReadOptions("text", schema=train.schema)).blocks
+    assert [text for block in blocks for text in block.inputs] == list(train.inputs)

@@ -259,3 +259,8 @@ def test_a_number_after_a_text_may_be_its_end(table, cut):
     with pytest.raises(kc.InputError, match=r"Row 1 .* may have cut.*--text-column 1"):
         load(file, label_column=0)
     assert load(file, text_column=1, label_column=0).train.inputs.tolist() == TEXTS
+
+
+def test_an_id_that_happens_to_lack_a_digit_makes_no_header(table):
+    ids = [word if n % 5 == 0 else f"{word}{n}" for n, word in enumerate(WORDS[:12])]
+    assert len(load(table(TEXTS, LABELS, ids, delimiter="\t")).train) == 12

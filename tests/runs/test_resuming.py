@@ -24,7 +24,9 @@ def test_a_run_of_format_2_gives_the_columns_that_it_read(image_run, tmp_path):
     record = record_of(image_run.path) | {"format_version": 2, "reading": reading, "seed": 5}
     (tmp_path / "run.json").write_text(json.dumps(record))
     expected = {"seed": 5, "kind": "image", "text_column": "story", "label_column": ["desk"]}
-    assert kc.data_options(tmp_path) == expected
+    found = kc.data_options(tmp_path)
+    assert found.pop("schema")["input_columns"] == ("story",)
+    assert found == expected
 
 
 def test_a_run_keeps_its_own_spelling_of_the_classes(tmp_path):

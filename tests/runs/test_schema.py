@@ -207,3 +207,17 @@ def test_parquet_is_answered_in_flat_memory(tmp_path):
         return max(pa.total_allocated_bytes() - before for _ in blocks)
 
     assert peak(120_000) < 1.2 * peak(40_000)
+
+
+def test_a_run_resumes_on_a_header_that_is_now_in_doubt(tmp_path):
+    file = write(tmp_path / "a.csv", [("замечание", "оценка"), *ROWS])
+    options = {"resume": True, "rival": False, "verbose": False}
+    kc.train(kc.data.load(file, header=True), folder := tmp_path / "run", epochs=1, **options)
+    record = record_of(folder)
+    del record["loading"]["header"]
+    (folder / "run.json").write_text(json.dumps(record))
+    assert kc.reports.plot_mistakes(folder).axes
+    with pytest.raises(kc.InputError, match="--header"):
+        kc.data.load(file)
+    data = kc.data.load(file, schema=kc.data_options(folder)["schema"])
+    assert len(kc.train(data, folder, epochs=2, **options).history) == 2

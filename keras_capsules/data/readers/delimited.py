@@ -86,7 +86,7 @@ class _Parser:
         width = len(layout.names)
         # A spreadsheet that has cut some texts gives all the other rows empty cells.
         ends = [row.cells[width:] for row in head if len(row.cells) > 1]
-        is_padded = len(set(map(len, ends))) == 1 and not all(any(end) for end in ends)
+        is_padded = len(set(map(len, ends))) == 1 and any(end and not any(end) for end in ends)
 
         def table(cells: Any, numbers: Any, spills: dict[int, str]) -> Table:
             cells, rows = cells.rename_columns(layout.names), np.array(numbers, int)

@@ -83,7 +83,8 @@ def _find_splits(folder: Path) -> dict[str, Path]:
             if entry.is_dir():
                 is_split = bool(subfolders(entry)) or role == "test"  # That may have no classes.
             else:
-                is_split = entry.suffix.lower() in FORMATS and not (rest and may_be_classes)
+                has_labels = entry.suffix.lower() in FORMATS.keys() - {".npy"}
+                is_split = has_labels and not (rest and may_be_classes)
             if is_split:
                 families[rest][role].append(entry)
     # A lone `toy_train` is a class.

@@ -27,7 +27,7 @@ from keras_capsules.data.tables.table import (
     name_in,
 )
 
-_MOST_TITLE_ROWS, _MOST_WORDS_IN_A_NAME = 20, 4
+_MOST_TITLE_ROWS, _MOST_WORDS_IN_A_NAME, _CELLS_TO_JUDGE = 20, 4, 200
 _MISSING = {"na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "unknown"}
 
 
@@ -143,15 +143,17 @@ def _is_header(rows: list[Row], inputs: set[str], labels: set[str]) -> bool | No
         cells = list(filter(None, map(str.strip, column)))
         if not cell or not cells:
             continue
-        repeats, form = 2 * len(set(cells)) <= len(cells), forms.usual_form(cells[:50])
+        repeats = 2 * len(set(cells)) <= len(cells)
+        shapes = {forms.form_of(x) for x in cells[:_CELLS_TO_JUDGE] if x.lower() not in _MISSING}
+        are_codes = None not in shapes
         if cell in cells or cell.lower().endswith(IMAGE_SUFFIXES):
             is_example = True
-        elif key(cell) in labels and (repeats or form or len(cells) < 4):
+        elif key(cell) in labels and (repeats or are_codes or len(cells) < 4):
             return True
         elif key(cell) in inputs and (not repeats or forms.are_wordy(cells[:50])):
             is_name = True
-        elif form:
-            is_name |= forms.form_of(cell) != form and cell.lower() not in _MISSING
+        elif are_codes:
+            is_name |= forms.form_of(cell) not in shapes and cell.lower() not in _MISSING
         elif repeats:
             is_capital = cell[0].isupper() and not any(x[0].isupper() for x in cells)
             is_name |= is_capital and not {cell.lower()} & {*cells, *_MISSING}

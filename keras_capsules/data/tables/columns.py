@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.labels import Unlabelled
+from keras_capsules.data.labels import Unlabelled, natural_order
 from keras_capsules.data.options import ReadOptions, as_list
 from keras_capsules.data.split_names import role_of
 from keras_capsules.data.tables import forms, inference
@@ -62,6 +63,7 @@ def labelled_columns(table: Table, options: ReadOptions) -> Columns:
         person = next((i for i in others if _names_people(table, i)), None)
         inputs = [i for i in inputs if i != person]
         group = None if options.group_column is False else person
+    inputs = _in_order(table, inputs) if are_steps else inputs
     _refuse_cut_texts(table, inputs, [*labels, group], options)
     return Columns(inputs, labels, split, group)
 
@@ -123,6 +125,17 @@ def _lacking(table: Table, options: ReadOptions) -> InputError:
         f"The model is trained on the column {names}, which {table.origin} lacks or has in another "
         f"place. {table.listing} {remedy}."
     )
+
+
+def _in_order(table: Table, steps: list[int]) -> list[int]:
+    """Programs that sort by name put `t10` before `t2`, which would shuffle a signal."""
+    if len({re.sub(r"\d+$", "", table.names[index]) for index in steps}) > 1:
+        return steps
+    ordered = sorted(steps, key=lambda index: natural_order(table.names[index]))
+    if steps in (ordered, ordered[::-1]):
+        return steps
+    say(f"{table.origin}: the columns of numbers are read in the order of their names' numbers.")
+    return ordered
 
 
 def _stated_group(table: Table, options: ReadOptions, taken: set[int]) -> int | None:

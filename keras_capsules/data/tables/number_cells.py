@@ -144,7 +144,9 @@ def _plain_numbers(cells: Any) -> np.ndarray | None:
         return np.asarray(cells.cast(pa.uint8()))
     with suppress(pa.ArrowException), np.errstate(over="ignore"):
         cells.slice(0, 20).cast(pa.float64(), safe=False)
-        return np.asarray(cells.cast(pa.float64(), safe=False)).astype("float32")
+        numbers = np.asarray(cells.cast(pa.float64(), safe=False))
+        # A stored -0.0 is read as the 0 that it is shown as, and so hashes alike.
+        return (numbers + 0.0 if pa.types.is_floating(cells.type) else numbers).astype("float32")
     return None
 
 
