@@ -11,12 +11,24 @@ from itertools import cycle, islice
 from pathlib import Path
 
 
+def as_parquet(file: Path) -> Path:
+    """In a process of its own, since a child's peak memory starts at that of its parent."""
+    code = (
+        "import sys, pyarrow.csv as c, pyarrow.parquet as p; "
+        "options = c.ParseOptions(newlines_in_values=True); "
+        "p.write_table(c.read_csv(sys.argv[1], None, options), sys.argv[2], use_dictionary=False)"
+    )
+    subprocess.run([sys.executable, "-c", code, file, file.with_suffix(".parquet")], check=True)
+    return file.with_suffix(".parquet")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.big_tables", description=__doc__)
     parser.add_argument("run", help="a run that was trained on TABLE")
     parser.add_argument("table", type=Path, help="a UTF-8 CSV file, whose rows are repeated")
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--format", default="csv", help="of the answers (default: csv)")
+    parser.add_argument("--parquet", action="store_true", help="save the rows as Parquet first")
     args = parser.parse_args()
     with args.table.open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
@@ -25,6 +37,8 @@ def main() -> None:
             with (table := Path(folder) / "in.csv").open("w", encoding="utf-8", newline="") as file:
                 csv.writer(file).writerow(header)
                 csv.writer(file).writerows(islice(cycle(rows), count))
+            if args.parquet:
+                table = as_parquet(table)
             command = ["predict", args.run, str(table), "--out", f"{folder}/out.{args.format}"]
             began = time.monotonic()
             process = subprocess.Popen([sys.executable, "-m", "keras_capsules_cli", *command])

@@ -38,7 +38,8 @@ def test_the_command_line_has_a_flag_for_each_option():
         own,
         OPTIONS.keys() - own - {"mode"},
     )
-    assert flags.LOADING.keys() - {"no_groups"} == keywords(kc.data.load).keys() - {"class_names"}
+    only_in_python = {"class_names", "schema"}
+    assert flags.LOADING.keys() - {"no_groups"} == keywords(kc.data.load).keys() - only_in_python
 
 
 @pytest.mark.parametrize(

@@ -208,3 +208,15 @@ def test_a_text_run_of_format_6_keeps_its_hashed_words_and_resumes(tmp_path):
     data = kc.data.load(FIRST_RELEASE / "texts.csv")
     run = kc.train(data, tmp_path, model=stored.model, epochs=3, resume=True)
     assert (run.history[:2], len(run.history)) == (stored.history, 3)
+
+
+def test_a_run_of_format_6_reads_through_its_schema_and_resumes(tmp_path):
+    stored = kc.load_run(unpacked("table", tmp_path / "run", FORMAT_6))
+    rows = [f"суп {n},{how} суп,{how}" for n in range(10) for how in ("добрый", "худой")]
+    (file := tmp_path / "a.csv").write_text("\n".join(["dish,remark,mood", *rows]), "cp855")
+    first = next(stored.predict_rows(file))
+    assert first["input"] == "добрый суп\nсуп 0"
+    assert_close(list(first["scores"].values()), stored_scores("table", FORMAT_6), 1e-4)
+    data = kc.data.load(file, **kc.data_options(stored.path))
+    run = kc.train(data, stored.path, model=stored.model, epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)

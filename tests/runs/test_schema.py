@@ -216,7 +216,7 @@ def test_a_run_resumes_on_a_header_that_is_now_in_doubt(tmp_path):
     record = record_of(folder)
     del record["loading"]["header"]
     (folder / "run.json").write_text(json.dumps(record))
-    assert kc.reports.plot_mistakes(folder).axes
+    assert "суп" in kc.explain(folder, None, tmp_path / "a.html").read_text("utf-8")
     with pytest.raises(kc.InputError, match="--header"):
         kc.data.load(file)
     data = kc.data.load(file, schema=kc.data_options(folder)["schema"])

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,9 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
 from keras_capsules.data.labels import Unlabelled, encode_labels
-from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
-from keras_capsules.data.pictures import read_picture
+from keras_capsules.data.options import OR_CLASSES, ReadOptions
 from keras_capsules.data.readers.formats import FASTA_SUFFIXES, FORMATS
+from keras_capsules.data.readers.masks import refuse_masks
 from keras_capsules.data.readers.records import read_fasta
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.split_names import split_in
@@ -31,8 +30,6 @@ from keras_capsules.data.walking import (
 
 TEXT_SUFFIXES = (".txt", ".md", "")
 _SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".au")
-_MASK_WORD = r"(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truth)"
-_MOST_COLOURS_OF_A_MASK = 16
 _NO_CLASS = re.compile(r"unsup|un-?labell?ed", re.I)
 
 
@@ -80,7 +77,7 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
         warnings.warn(f"{folder} has no {kind} files for {abridged(empty)}.", stacklevel=2)
 
     if not (is_text or options.are_classes):
-        _refuse_masks(folder, used)
+        refuse_masks(folder, used)
     encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
     inputs, encoding = read_texts(paths, options) if is_text else (check_image_files(paths), None)
     schema = Schema(kept_folders=tuple(filter(_NO_CLASS.fullmatch, names)), encoding=encoding)
@@ -100,39 +97,6 @@ def _read_sequences(folder: Path, files: list[tuple[Path, str]], options: ReadOp
     encoded, names = encode_labels(labels, options.class_names)
     schema = Schema(tokens=tables[0][0].tokens)
     return Examples("text", check_texts(texts), encoded, names, origin=str(folder), schema=schema)
-
-
-def _refuse_masks(folder: Path, images: list[tuple[Path, str]]) -> None:
-    """Two folders with the same file names, of which just one is named or looks like masks."""
-    files: dict[str, dict[str, Path]] = {}
-    for file, name in images:
-        stem = re.sub(rf"[ _.-]{_MASK_WORD}$", "", file.stem, flags=re.I)
-        files.setdefault(name, {})[stem] = file
-
-    def are_masks(name: str) -> bool:
-        def colours(file: Path) -> int:
-            pixels = read_picture(file).pixels
-            step = max(pixels.shape) // 256 + 1
-            return len(np.unique(pixels[::step, ::step].reshape(-1, pixels.shape[2]), axis=0))
-
-        some = list(files[name].values())[:5]
-        return max(map(colours, some)) <= _MOST_COLOURS_OF_A_MASK
-
-    largest = max(files.values(), key=len)
-    paired = [
-        name for name, own in files.items() if 10 * len(own.keys() & largest) > 9 * len(largest)
-    ]
-    if not 2 <= len(paired) <= 3 or len(paired) < len(files) - 1 or len(largest) < 3:
-        return
-    are_images = any(re.fullmatch(r"im(ages?|gs?)", name, re.I) for name in paired)
-    masks = [name for name in paired if are_images and re.fullmatch(_MASK_WORD, name, re.I)]
-    with suppress(InputError):  # Reading every file reports them all.
-        masks = masks or list(filter(are_masks, paired))
-    if 0 < len(masks) < len(paired):
-        raise InputError(
-            f"{abridged(paired)} in {folder} have the same file names, and {masks[0]!r} looks like "
-            f"the masks of the others, as for segmentation. {OTHER_TASK} {OR_CLASSES}"
-        )
 
 
 def subfolders(folder: Path) -> list[Path]:
