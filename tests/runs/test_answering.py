@@ -212,11 +212,11 @@ def test_with_several_labels_surely_none_differs_from_doubtful(tmp_path):
 
 
 def test_a_column_s_type_may_change_late_and_any_value_can_be_written(ticket_run, tmp_path):
-    values = [[1, None, {}], *[[1, None, None]] * 2000, [2.5, [1], np.nan], [3, [2], "\udc80"]]
+    values = [[1, None, {}], *[[1, None, None]] * 4100, [2.5, [1], np.nan], [3, [2], "\udc80"]]
     lines = (json.dumps({"Body": "good", "a": a, "b": b, "": c}) for a, b, c in values)
     (table := tmp_path / "in.jsonl").write_text("\n".join(lines))
     ticket_run.predict_table(table, tmp_path / "out.parquet")
-    found = parquet.read_table(tmp_path / "out.parquet").take([0, 2001, 2002]).select([1, 2, 3])
+    found = parquet.read_table(tmp_path / "out.parquet").take([0, 4101, 4102]).select([1, 2, 3])
     expected = {"a": [1, 2.5, 3], "b": [None, [1], [2]], "3": ["{}", None, "\\udc80"]}
     assert found.to_pydict() == expected
     ticket_run.predict_table(table, tmp_path / "out.jsonl")

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.tables.frames import stream_of
-from keras_capsules.data.tables.table import TableStream
+from keras_capsules.data.tables.table import BLOCK_ROWS, TableStream
 
 SHARD = re.compile(r"-\d{5}-of-(\d{5})(-[0-9a-f]+)?$")
-_ROWS_AT_ONCE, _BUFFER_BYTES = 1024, 2**20
+_BUFFER_BYTES = 2**20
 
 
 def read_parquet(file: Path, options: ReadOptions) -> TableStream:
@@ -43,7 +43,7 @@ def read_shards(files: list[Path]) -> TableStream:
     def batches() -> Iterator[pa.RecordBatch]:
         for file in files:
             with pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False) as opened:
-                for batch in opened.iter_batches(_ROWS_AT_ONCE, use_threads=False):
+                for batch in opened.iter_batches(BLOCK_ROWS, use_threads=False):
                     yield batch.replace_schema_metadata(schemas[0].metadata)
 
     name = files[0].with_stem(SHARD.sub("-*", files[0].stem)) if files[1:] else files[0]

@@ -13,11 +13,10 @@ import pyarrow as pa
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import column_of, sort_of, type_for
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.tables.table import Table, TableStream, check_density
+from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, check_density
 from keras_capsules.data.texts import SURROGATE, TextFile
 
 MAX_NESTING = 100
-_BLOCK_RECORDS = 1024
 # Each record with its number in the file.
 Records = Iterator[tuple[int, dict[str, Any]]]
 
@@ -28,10 +27,10 @@ def stream_records(
     """`known` are further fields of each `Table`."""
     names = [SURROGATE.sub("\ufffd", name) for name in types]
     while True:
-        block = list(islice(records, _BLOCK_RECORDS))
+        block = list(islice(records, BLOCK_ROWS))
         columns = [column_of([x.get(name) for _, x in block], types[name]) for name in types]
         yield Table(pa.table(columns, names), np.array([n for n, _ in block], int), file, **known)
-        if len(block) < _BLOCK_RECORDS:
+        if len(block) < BLOCK_ROWS:
             return
 
 
