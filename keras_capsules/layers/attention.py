@@ -41,6 +41,7 @@ class AttentionRouting(Routing):
     # Each vote attends to itself too, so a long one would win its own input's whole coupling.
     max_gain = 2.0
     coupling_is_softmax = False
+    coupling_has_weights = True
 
     def __init__(
         self,

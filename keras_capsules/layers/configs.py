@@ -53,5 +53,7 @@ def label_of(routing: keras.Layer) -> str:
         json.dumps(routing.get_config(), default=keras.saving.serialize_keras_object)
     )
     is_set = {k: v for k, v in config.items() if v is not None and v is not False}
+    # Unlike the other switches, this one is usually on.
+    is_set |= {} if is_set.pop("coupling_gradient", False) else {"coupling_gradient": False}
     options = (f"{k}={v!r}" for k, v in is_set.items() if k not in _NOT_IN_A_LABEL)
     return f"{type(routing).__name__}({', '.join(options)})"

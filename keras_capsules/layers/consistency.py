@@ -65,7 +65,10 @@ class ConsistencyRouting(Routing):
         if self.logits == "length":
             return super().route(votes)
         rule = ByComponent(self.iterations, self.leaky, self.clip_range)
-        s, c = rule.sums(votes.values(), votes.scale, votes.training)
+        if self.coupling_gradient:
+            s, c = rule.sums(votes.values(), votes.scale, votes.training)
+        else:
+            s, c = rule.sums_with_constant_coupling(votes.inputs, votes.matrices, votes.scale)
         return squash(votes.normalize(s)), c
 
     def stable_sum_length(self, divisor: int) -> float:

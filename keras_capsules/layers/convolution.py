@@ -15,7 +15,7 @@ from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.routing import Routing, Window
 from keras_capsules.ops import windows
 from keras_capsules.ops.masks import aligned, window_mask
-from keras_capsules.ops.window_votes import routed_votes, summed_votes, transposed_votes
+from keras_capsules.ops.window_votes import routed_votes, summed_votes, total_of_windows, transposed_votes
 
 # What an unknown batch size counts as, against `max_vote_gb`. Large images train in small batches.
 _SMALL_BATCH = 4
@@ -37,6 +37,7 @@ class _ConvCapsule(ParentLayer):
         routing: str | Routing = "dynamic",
         window: str = "summed",
         batch_norm: bool = True,
+        coupling_gradient: bool | None = None,
         max_vote_gb: float | None = 4.0,
         **kwargs: Any,
     ) -> None:
@@ -49,6 +50,7 @@ class _ConvCapsule(ParentLayer):
         self.padding = check_choice("padding", padding, ("valid", "same"))
         self.window = check_choice("window", window, ("summed", "routed"))
         self.batch_norm = bool(batch_norm)
+        self.coupling_gradient = None if coupling_gradient is None else bool(coupling_gradient)
         self.max_vote_gb = None if max_vote_gb is None else check_number("max_vote_gb", max_vote_gb)
         self._routing_name = routing if isinstance(routing, str) else None
         self.routing = self._own_routing(routing)
@@ -56,6 +58,8 @@ class _ConvCapsule(ParentLayer):
     def _own_routing(self, routing: str | Routing) -> Routing:
         sizes = (self.num_capsules, self.capsule_dim)
         own = {"batch_norm": self.batch_norm, "dtype": self.dtype_policy, "name": "routing"}
+        if self.coupling_gradient is not None:
+            own["coupling_gradient"] = self.coupling_gradient
         if not isinstance(routing, Routing):
             return named_routing(routing)(*sizes, share_weights=False, **own)
         if (routing.num_capsules, routing.capsule_dim) != sizes:
@@ -139,6 +143,8 @@ class _ConvCapsule(ParentLayer):
             form, voters = routed_votes(grid, mask, kernel, cuts)
         else:
             form, voters = summed_votes(grid, mask, kernel, cuts, bool(training))
+        if self.routing.iterations == 1:
+            voters = voters._replace(total=lambda: total_of_windows(grid, kernel, cuts))
         v, c = self.routing._routed(form, voters._replace(live_rows=live_rows), kernel, training)
         shape = (cuts[0].count * cuts[1].count, -1, self.num_capsules * self.capsule_dim)
         return ops.transpose(ops.reshape(v, shape), (1, 0, 2)), c
@@ -167,6 +173,7 @@ class _ConvCapsule(ParentLayer):
             "routing": self._routing_name or keras.saving.serialize_keras_object(self.routing),
             "window": self.window,
             "batch_norm": self.batch_norm,
+            "coupling_gradient": self.coupling_gradient,
             "max_vote_gb": self.max_vote_gb,
         }
 
@@ -199,6 +206,7 @@ class ConvCapsule2D(_ConvCapsule):
             SegCaps does. `"routed"` routes every capsule of the window, which is much slower.
         batch_norm: Normalise the last pass's sums, whatever `routing` says. A stack needs it.
             Turn it off where the lengths are scores.
+        coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
 
@@ -239,6 +247,7 @@ class ConvCapsule1D(_ConvCapsule):
         window: `"summed"` adds up each type's votes over the window and routes those sums.
             `"routed"` routes every capsule of the window, as Zhao et al. do.
         batch_norm: Normalise the last pass's sums, leaving out masked steps. A stack needs it.
+        coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
 
@@ -292,6 +301,7 @@ class ConvCapsule2DTranspose(_ConvCapsule):
         routing: A routing's name, or a configured routing layer of the same two sizes, to copy.
         window: Only `"summed"`.
         batch_norm: Normalise the last pass's sums. A stack needs it.
+        coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
 

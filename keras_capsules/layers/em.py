@@ -49,8 +49,9 @@ class EMRouting(ActivatedRouting):
         inverse_temperature: How sharply the cost decides an activation.
         variance_floor: Added to each variance, which is 0 where an output wins a single input.
         return_activations: Return `(μ, a)`, with `μ` at its own length.
-        **kwargs: `leaky`, `batch_norm`, `return_coupling` and the kernel's initialiser,
-            regulariser and constraint, as in `Routing`. `scale_by_count` has no effect on a mean.
+        **kwargs: `leaky`, `batch_norm`, `coupling_gradient`, `return_coupling` and the kernel's
+            initialiser, regulariser and constraint, as in `Routing`. `scale_by_count` has no effect
+            on a mean.
 
     Example:
         >>> layer = kc.layers.EMRouting(5, 16, matrix_pose=True, return_activations=True)
@@ -60,6 +61,7 @@ class EMRouting(ActivatedRouting):
     """
 
     max_gain = 0.5
+    output_weights = ("beta_a", "beta_u")
 
     def __init__(
         self,

@@ -38,6 +38,8 @@ class HyperplaneRouting(DynamicRouting):
         ((2, 6, 16), (6, 8))
     """
 
+    output_weights = ("normals",)
+
     def __init__(
         self,
         num_capsules: int,

@@ -38,8 +38,8 @@ class InvertedAttentionRouting(Routing):
         readout: Make each output's length the sigmoid of one linear function of it, which all the
             outputs share.
         batch_norm: Has no effect, since the layer normalises its outputs anyway.
-        **kwargs: `leaky`, `scale_by_count`, `return_coupling` and the kernel's initialiser,
-            regulariser and constraint, as in `Routing`.
+        **kwargs: `leaky`, `scale_by_count`, `coupling_gradient`, `return_coupling` and the kernel's
+            initialiser, regulariser and constraint, as in `Routing`.
 
     Example:
         >>> layer = kc.layers.InvertedAttentionRouting(10, 16, matrix_pose=True, readout=True)
@@ -51,6 +51,7 @@ class InvertedAttentionRouting(Routing):
     score_arguments: ClassVar[dict[str, Any]] = {"readout": True}
     # Normalisation undoes the votes' length, but the logits grow with it.
     max_gain = 0.5
+    output_weights = ("gamma", "beta", "readout_kernel", "readout_bias")
 
     def __init__(
         self,

@@ -58,6 +58,8 @@ class Routing(ParentLayer):
         scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
             that long sequences do not drive every length to 1.
         batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
+        coupling_gradient: With `False`, the backward pass takes the coupling for a constant. The
+            outputs are the same, and training is quicker and needs less memory.
         return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
         kernel_initializer: `None` scales a normal distribution to the layer's size.
         kernel_regularizer: As in `keras.layers.Dense`.
@@ -75,6 +77,10 @@ class Routing(ParentLayer):
     """Whether longer sums of votes give longer outputs. Not so for a mean or a normalised sum."""
     coupling_is_softmax = True
     """Whether each input divides one vote among the outputs, so more outputs each get less."""
+    coupling_has_weights = False
+    """Whether it has weights that learn only through the coupling, and so need its gradient."""
+    output_weights: tuple[str, ...] = ()
+    """The names of its further weights that reach the outputs other than through the coupling."""
     score_arguments: ClassVar[dict[str, Any]] = {}
     """The arguments without which all outputs are about equally long. Class layers get them."""
     max_gain = 10.0
@@ -93,6 +99,7 @@ class Routing(ParentLayer):
         leaky: bool = False,
         scale_by_count: bool = False,
         batch_norm: bool = False,
+        coupling_gradient: bool = True,
         return_coupling: bool = False,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
@@ -113,6 +120,9 @@ class Routing(ParentLayer):
         self.leaky = bool(leaky)
         self.scale_by_count = bool(scale_by_count)
         self.batch_norm = bool(batch_norm)
+        self.coupling_gradient = bool(coupling_gradient)
+        if self.coupling_has_weights and not self.coupling_gradient:
+            raise self._needs_coupling_gradient("has weights of its own in its coupling")
         self.return_coupling = bool(return_coupling)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
@@ -146,6 +156,7 @@ class Routing(ParentLayer):
         """
         c = self.couple(votes)
         check_shape(c, (None, self.num_capsules, None), "`couple` returns a coupling (B, J, N)")
+        c = votes.as_coupling(c)
         return squash(votes.normalize(votes.weighted_sum(c))), c
 
     def matrix_shape(self, width: int) -> tuple[int, int]:
@@ -306,10 +317,13 @@ class Routing(ParentLayer):
             matrices,
             leaky=self.leaky,
             scale_by_count=self.scale_by_count,
+            coupling_gradient=self.coupling_gradient,
             normalize=normalize,
             training=bool(training),
         )
         v, c, *apart = self._outputs_of(self.route(votes), voters)
+        if not self.coupling_gradient:
+            self._check_weights_learn()
         if self.batch_norm and len(normalized) != 1:
             raise InputError(
                 f"With `batch_norm=True`, {type(self).__name__}.route must call `votes.normalize` "
@@ -320,6 +334,21 @@ class Routing(ParentLayer):
         if voters.mask is not None:
             c = c * ops.cast(voters.mask, c.dtype)[:, None]
         return ops.cast(v, self.compute_dtype), c, *apart
+
+    def _check_weights_learn(self) -> None:
+        """A hook may build a layer of its own, so this waits until the hooks have run."""
+        known = [self.kernel, *(self.normalization.weights if self.batch_norm else ())]
+        for weight in self.trainable_weights:
+            if weight.name not in self.output_weights and not any(weight is x for x in known):
+                raise self._needs_coupling_gradient(
+                    f"has the weight {weight.name!r}, which its `output_weights` does not list"
+                )
+
+    def _needs_coupling_gradient(self, cause: str) -> InputError:
+        return InputError(
+            f"{type(self).__name__} {cause}. Weights that only shape the coupling would stop "
+            "learning with `coupling_gradient=False`, so leave it at `True`."
+        )
 
     def _outputs_of(self, routed: Any, voters: Voters) -> tuple[Tensor, ...]:
         if not isinstance(routed, tuple | list) or len(routed) not in (2, 3):
@@ -358,6 +387,7 @@ class Routing(ParentLayer):
             "leaky": self.leaky,
             "scale_by_count": self.scale_by_count,
             "batch_norm": self.batch_norm,
+            "coupling_gradient": self.coupling_gradient,
             "return_coupling": self.return_coupling,
             "kernel_initializer": initializer and keras.initializers.serialize(initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),

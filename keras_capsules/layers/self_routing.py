@@ -41,6 +41,8 @@ class SelfRouting(ActivatedRouting):
         1.0
     """
 
+    coupling_has_weights = True
+
     def __init__(
         self,
         num_capsules: int,

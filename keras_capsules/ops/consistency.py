@@ -20,6 +20,12 @@ def consistency(output_size: Tensor, vote_size: Tensor) -> Tensor:
     return output_size * vote_size * ops.cos(ops.square(output_size - vote_size))
 
 
+# Left to itself, a loop would also store the votes, for a gradient of `c` that nothing uses.
+@with_gradient(lambda c, votes, upstream: (None, c * upstream))
+def _weighted_by_constant(c: Tensor, votes: Tensor) -> Tensor:
+    return ops.sum(c * votes, axis=0)
+
+
 class ByComponent(NamedTuple):
     """Routing with one logit a component, where `|·|` is the absolute value."""
 
@@ -41,6 +47,51 @@ class ByComponent(NamedTuple):
             lambda: self._in_chunks(values, scale, rows),
             training,
         )
+
+    def sums_with_constant_coupling(
+        self, inputs: Tensor, matrices: Tensor, scale: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """As `sums`, from the inputs (b, i, d) and their matrices (i, j, d, e).
+
+        Each pass makes the votes and the logits anew, for a few inputs at a time. So nothing of
+        the votes' size is stored but the last coupling, which the backward pass needs.
+        """
+        rows, count, width = ops.shape(inputs)
+        outputs, _, dim = matrices.shape[-3:]
+        most = VALUES_AT_ONCE // 2 // (outputs * dim * rows + 1) + 1
+        chunks = (count + most - 1) // most
+        size = (count + chunks - 1) // chunks
+
+        def chunked(x: Tensor) -> Tensor:
+            padded = ops.pad(x, [[0, chunks * size - count], [0, 0], [0, 0]])
+            return ops.reshape(padded, (chunks, size, *ops.shape(x)[1:]))
+
+        kernel = ops.reshape(ops.transpose(matrices, (0, 3, 1, 2)), (-1, dim * outputs, width))
+        parts = chunked(kernel), chunked(ops.transpose(inputs, (1, 2, 0)))
+        scale = ops.reshape(scale, (-1,))
+
+        def one_pass(factors: Any, earlier: list[Tensor]) -> tuple[Tensor, Tensor]:
+            votes = ops.reshape(ops.matmul(*factors), (-1, dim, outputs, rows))
+            fixed = ops.stop_gradient(votes)
+            b, sizes = ops.clip(fixed, *self.clip_range), ops.abs(fixed)
+            for output_sizes in earlier:
+                b = b + consistency(output_sizes, sizes)
+            c = softmax(b, 2, self.leaky)
+            return _weighted_by_constant(c, votes), c
+
+        earlier: list[Tensor] = []
+        constants = tuple(map(ops.stop_gradient, parts))
+        for _ in range(self.passes - 1):
+            s = ops.sum(ops.map(lambda x: one_pass(x, earlier)[0], constants), axis=0)
+            earlier.append(ops.stop_gradient(ops.abs(squash(s * scale, axis=0))))
+
+        def last_pass(factors: Any) -> tuple[Tensor, Tensor]:
+            s, c = one_pass(factors, earlier)
+            return s, ops.mean(c, axis=1)
+
+        s, c = ops.map(last_pass, parts)
+        c = ops.stop_gradient(ops.reshape(c, (-1, outputs, rows))[:count])
+        return ops.transpose(ops.sum(s, axis=0) * scale), ops.transpose(c)
 
     def _at_once(self, values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         # The order that the votes were made in, which keeps the long batch axis innermost.

@@ -16,9 +16,17 @@ from keras_capsules._types import Tensor
 from keras_capsules.ops.gradients import with_gradient
 
 
+def _matmul(a: Tensor, b: Tensor, turn: str = "") -> Tensor:
+    """`turn` names the operand to transpose. A plain product is quicker than a batch of one."""
+    if a.shape[0] == 1:
+        a, b = ops.squeeze(a, 0), ops.squeeze(b, 0)
+    a, b = (ops.swapaxes(x, -1, -2) if name == turn else x for name, x in (("a", a), ("b", b)))
+    return ops.matmul(a, b) if len(a.shape) == 3 else ops.expand_dims(ops.matmul(a, b), 0)
+
+
 def _queries(u: Tensor, w: Tensor, v: Tensor) -> Tensor:
     """`(W_ij v_j)_d`, as (j, d, i·b)."""
-    return ops.reshape(ops.matmul(w, v), (w.shape[0], u.shape[0], -1))
+    return ops.reshape(_matmul(w, v), (w.shape[0], u.shape[0], -1))
 
 
 def _weighted_inputs(u: Tensor, c: Tensor) -> Tensor:
@@ -36,11 +44,11 @@ def _by_input(queries: Tensor, c: Tensor) -> Tensor:
 
 
 def _by_output(weighted: Tensor, w: Tensor) -> Tensor:
-    return ops.matmul(ops.transpose(w, (0, 2, 1)), weighted)
+    return _matmul(w, weighted, "a")
 
 
 def _by_kernel(weighted: Tensor, v: Tensor) -> Tensor:
-    return ops.matmul(weighted, ops.transpose(v, (0, 2, 1)))
+    return _matmul(weighted, v, "b")
 
 
 def _flat(x: Tensor) -> Tensor:

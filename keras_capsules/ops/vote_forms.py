@@ -90,17 +90,17 @@ class PerInputVotes:
         inputs, outputs, width, dim = kernel.shape
         self.u = ops.transpose(u)  # (d, i, b)
         w = ops.transpose(ops.cast(kernel, self.dtype), (1, 2, 0, 3))
+        self.w = ops.reshape(w, (outputs, -1, dim))
         # One output's temporaries fit in the cache, and TensorFlow runs several such at once.
         is_long = inputs * width >= _FEWEST_VALUES_APART
         apart = is_long and outputs <= _MOST_OUTPUTS_APART and on_tensorflow_s_cpu()
-        self.parts = ops.split(ops.reshape(w, (outputs, -1, dim)), outputs if apart else 1)
+        self.parts = ops.split(self.w, outputs if apart else 1)
 
     def total(self) -> Tensor:
-        inputs, outputs, width, dim = self.kernel.shape
-        w = ops.transpose(ops.cast(self.kernel, self.dtype), (0, 2, 1, 3))
-        u = ops.reshape(self.inputs, (-1, inputs * width))
-        total = widen(ops.matmul(u, ops.reshape(w, (inputs * width, outputs * dim))))
-        return ops.reshape(ops.transpose(total), (outputs, dim, -1))
+        outputs, rows, dim = self.w.shape
+        w = ops.reshape(ops.transpose(self.w, (0, 2, 1)), (outputs * dim, rows))
+        total = ops.matmul(w, ops.reshape(self.u, (rows, -1)))
+        return ops.reshape(widen(total), (outputs, dim, -1))
 
     def weighted_sum(self, c: Tensor) -> Tensor:
         return self._product(products.weighted_sum, c)

@@ -27,6 +27,8 @@ class Voters(NamedTuple):
     """(rows,), false where the outputs are padding too."""
     activations: Tensor | None = None
     """(rows, number), if they are not the capsules' lengths."""
+    total: Callable[[], Tensor] | None = None
+    """`Σ_i û_ij`, (rows, j, e), where that needs no votes and a single pass asks for no more."""
 
 
 class Votes:
@@ -44,16 +46,18 @@ class Votes:
         *,
         leaky: bool,
         scale_by_count: bool,
+        coupling_gradient: bool,
         normalize: Callable[[Tensor], Tensor],
         training: bool,
     ) -> None:
-        self._form, self._voters, self._normalize = form, voters, normalize
+        self._form, self._voters, self._normalize, self._kernel = form, voters, normalize, kernel
         self._outputs, _, self._dim = kernel.shape[-3:]
         self._dtype = keras.backend.standardize_dtype(kernel.dtype)
         self._leaky, self._scale_by_count = leaky, scale_by_count
         self._zeros: Tensor = object()
         self._uniform: Tensor = object()
-        self.training = training
+        self._softmax: Tensor = object()
+        self._coupling_gradient, self.training = coupling_gradient, training
 
     @cached_property
     def inputs(self) -> Tensor:
@@ -61,6 +65,15 @@ class Votes:
         capsules = widen(self._voters.capsules())
         rows, count, window, width = ops.shape(capsules)
         return ops.reshape(capsules, (rows, count, window * width))
+
+    @cached_property
+    def matrices(self) -> Tensor:
+        """`W`, (N, J, d, e), which turns `inputs` into the votes."""
+        kernel, count = self._kernel, self._voters.number
+        if len(kernel.shape) == 5:  # A summed window's input is all the capsules of one type.
+            kernel = ops.transpose(kernel, (1, 2, 0, 3, 4)) if count == kernel.shape[1] else kernel
+            return ops.reshape(kernel, (count, self._outputs, -1, self._dim))
+        return ops.broadcast_to(kernel, (count, *kernel.shape[-3:]))
 
     @cached_property
     def activations(self) -> Tensor:
@@ -91,6 +104,8 @@ class Votes:
     def weighted_sum(self, c: Tensor | float) -> Tensor:
         """`Σ_i c_ij û_ij`: (B, J, N), or one number for all pairs, to (B, J, e)."""
         c = 1 / (self._outputs + self._leaky) if c is self._uniform else c
+        if isinstance(c, int | float) and self._voters.total:
+            return self._voters.total() * (c * self.scale if self._scale_by_count else c)
         if isinstance(c, int | float):
             return self._scaled(self._form.total() * c)
         c = self._checked(c, self._voters.number, "`weighted_sum` takes a coupling", "N")
@@ -101,7 +116,8 @@ class Votes:
         checked = (
             self._checked(x, self._dim, "`agreement` takes outputs", "e") for x in (v, *more)
         )
-        return self._turned_back(self._form.agreement(reduce(ops.add, map(self._turned, checked))))
+        found = self._form.agreement(reduce(ops.add, map(self._turned, checked)))
+        return self._turned_back(self.as_coupling(found))
 
     def lengths(self) -> Tensor:
         """`|û_ij|`, (B, J, N)."""
@@ -126,7 +142,14 @@ class Votes:
             self._uniform = b + 1 / (self._outputs + self._leaky)
             return self._uniform
         b = self._checked(b, self._voters.number, "`softmax` takes logits", "N")
-        return self._turned_back(softmax(self._turned(b), self._form.order.index(1), self._leaky))
+        c = softmax(self._turned(b), self._form.order.index(1), self._leaky)
+        self._softmax = self._turned_back(self.as_coupling(c))
+        return self._softmax
+
+    def as_coupling(self, c: Tensor) -> Tensor:
+        """`c`, as a constant if the layer has `coupling_gradient=False`."""
+        is_constant = c is self._uniform or c is self._softmax
+        return c if self._coupling_gradient or is_constant else ops.stop_gradient(c)
 
     def squash(self, s: Tensor) -> Tensor:
         """`kc.ops.squash` of (B, J, e), which on a grid is quicker this way."""

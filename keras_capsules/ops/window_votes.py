@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._types import Tensor
-from keras_capsules.ops.numerics import dtype_of
+from keras_capsules.ops.numerics import dtype_of, widen
 from keras_capsules.ops.vote_forms import BatchLastVotes, Form, PerInputVotes
 from keras_capsules.ops.votes import Voters
 from keras_capsules.ops.windows import Windows, patches
@@ -23,7 +23,9 @@ def routed_votes(
 
     def by_row(x: Tensor) -> Tensor:
         cut = ops.reshape(patches(x, *windows), (types, window, x.shape[-1], -1))
-        return ops.reshape(ops.transpose(cut, (3, 1, 0, 2)), (-1, window * types, x.shape[-1]))
+        # This is the order of `PerInputVotes`, whose own transposition then cancels the last one.
+        cut = ops.reshape(ops.transpose(cut, (2, 1, 0, 3)), (x.shape[-1], window * types, -1))
+        return ops.transpose(cut)
 
     u, present = by_row(grid), by_row(_as_grid(mask))[:, :, 0] > 0
     form = PerInputVotes(u, ops.reshape(kernel, (window * types, *matrices)))
@@ -47,7 +49,20 @@ def summed_votes(
         return ops.transpose(ops.reshape(cut, (types, window, width, -1)), (3, 0, 1, 2))
 
     form = _convolved(cut, ops.transpose(kernel, (1, 4, 2, 0, 3)), training)
-    return form, Voters(ops.shape(cut)[2], types, capsules, mask, None)
+    rows = windows[0].count * windows[1].count * ops.shape(grid)[0]
+    return form, Voters(rows, types, capsules, mask, None)
+
+
+def total_of_windows(grid: Tensor, kernel: Tensor, windows: tuple[Windows, Windows]) -> Tensor:
+    """The sum of all of a window's votes, (rows, j, e), which is an ordinary convolution."""
+    batch, *sides, types, width = ops.shape(grid)
+    _, _, outputs, _, dim = kernel.shape
+    edges = [[w.before, w.after(side)] for w, side in zip(windows, sides, strict=True)]
+    images = ops.pad(ops.reshape(grid, (batch, *sides, types * width)), [[0, 0], *edges, [0, 0]])
+    taps = ops.cast(ops.transpose(kernel, (0, 1, 3, 2, 4)), dtype_of(grid))
+    taps = ops.reshape(taps, (windows[0].size, windows[1].size, types * width, outputs * dim))
+    sums = ops.conv(images, taps, [w.stride for w in windows], "valid", "channels_last")
+    return ops.reshape(ops.transpose(widen(sums), (1, 2, 0, 3)), (-1, outputs, dim))
 
 
 def transposed_votes(

@@ -20,6 +20,10 @@ class Windows(NamedTuple):
     before: Size
     count: Size
 
+    def after(self, side: Size) -> Size:
+        """The padding after `side` places that makes them `count` whole strides and a window."""
+        return self.count * self.stride + self.size - 1 - side - self.before
+
 
 def count_windows(side: Size, size: int, stride: int, padding: str) -> Size:
     return ((side if padding == "same" else side - size + 1) + stride - 1) // stride
@@ -78,8 +82,7 @@ def _stacked(x: Tensor, windows: Windows, groups: int) -> Tensor:
     if size == stride == 1:
         return x
     outer, side, inner = ops.shape(x)
-    after = count * stride + size - 1 - side - before
-    x = ops.pad(x, [[0, 0], [before, after], [0, 0]])
+    x = ops.pad(x, [[0, 0], [before, windows.after(side)], [0, 0]])
     # On TensorFlow the gradient of `ops.slice` is many times quicker than that of `x[a:b:c]`.
     taps = [ops.slice(x, [0, tap, 0], [outer, count * stride, inner]) for tap in range(size)]
     if stride > 1:
