@@ -16,8 +16,15 @@ def squash(s: Any) -> Any:
 class PlainRouting(keras.layers.Layer):
     """Dynamic routing with a matrix for each input or, `on_hyperplanes`, with shared ones."""
 
-    def __init__(self, num_capsules: int, capsule_dim: int, on_hyperplanes: bool = False) -> None:
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        on_hyperplanes: bool = False,
+        coupling_gradient: bool = True,
+    ) -> None:
         super().__init__()
+        self.coupling_gradient = coupling_gradient
         self.sizes, self.on_hyperplanes = (num_capsules, capsule_dim), on_hyperplanes
 
     def build(self, input_shape: Any) -> None:
@@ -37,7 +44,8 @@ class PlainRouting(keras.layers.Layer):
             votes = ops.einsum("bid,ijde->bjie", u, self.kernel)
         b = ops.zeros(ops.shape(votes)[:3], votes.dtype)
         for remaining in (2, 1, 0):
-            v = squash(ops.einsum("bji,bjie->bje", ops.softmax(b, axis=1), votes))
+            c = ops.softmax(b if self.coupling_gradient else ops.stop_gradient(b), axis=1)
+            v = squash(ops.einsum("bji,bjie->bje", c, votes))
             if remaining:
                 b = b + ops.einsum("bjie,bje->bji", votes, v)
         return v
@@ -46,9 +54,9 @@ class PlainRouting(keras.layers.Layer):
 class PlainConvCapsule(keras.layers.Layer):
     """Routed 3×3 windows in the textbook form: patches, then `PlainRouting` at each position."""
 
-    def __init__(self, num_capsules: int, capsule_dim: int) -> None:
+    def __init__(self, num_capsules: int, capsule_dim: int, coupling_gradient: bool = True) -> None:
         super().__init__()
-        self.routing = PlainRouting(num_capsules, capsule_dim)
+        self.routing = PlainRouting(num_capsules, capsule_dim, coupling_gradient=coupling_gradient)
 
     def build(self, input_shape: Any) -> None:
         self.routing.build((None, 9 * input_shape[3], input_shape[4]))

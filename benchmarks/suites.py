@@ -10,7 +10,7 @@ import keras_capsules as kc
 from benchmarks import measuring
 from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
 
-Factories = dict[str, Callable[[int, int], keras.Layer]]
+Factories = dict[str, Callable[..., keras.Layer]]
 Table = dict[str, dict[str, str]]
 
 
@@ -28,6 +28,8 @@ ROUTINGS: Factories = {
     "consistency by component": partial(kc.layers.ConsistencyRouting, logits="component"),
     "hyperplane": partial(kc.layers.HyperplaneRouting, share_weights=False),
 }
+# Marks the row of a layer with `coupling_gradient=False`.
+CONSTANT = ", constant coupling"
 # Each routing, and the layer of its authors' network: (batch, inputs, width, outputs, options).
 _PUBLISHED: dict[str, tuple[Any, tuple[int, int, int, int, dict[str, bool]]]] = {
     "attention": (kc.layers.AttentionRouting, (16, 16, 8, 10, {})),
@@ -51,7 +53,8 @@ _CONVOLUTIONS = [
 
 def routing(options: Options) -> Table:
     """Routing alone, 1,152×8 to 10×16, batch 128."""
-    rivals = {"baseline": PlainRouting, **options.peers, **ROUTINGS, "a user's": UsersRouting}
+    ours = {**ROUTINGS, "em": kc.layers.EMRouting, "a user's": UsersRouting}
+    rivals = _both_ways({"baseline": PlainRouting}) | options.peers | _both_ways(ours)
     return _compare({name: _alone(f(10, 16), 1152, 8) for name, f in rivals.items()}, 128, options)
 
 
@@ -80,18 +83,19 @@ def published(options: Options) -> Table:
 
 def shared(options: Options) -> Table:
     """Shared-kernel hyperplane routing, 1,600×16 to 20×16, batch 64."""
-    rivals = {
-        "baseline": PlainRouting(20, 16, on_hyperplanes=True),
-        "hyperplane": kc.layers.HyperplaneRouting(20, 16, scale_by_count=False),
+    rivals: Factories = {
+        "baseline": partial(PlainRouting, on_hyperplanes=True),
+        "hyperplane": partial(kc.layers.HyperplaneRouting, scale_by_count=False),
     }
-    return _compare({name: _alone(layer, 1600, 16) for name, layer in rivals.items()}, 64, options)
+    models = {name: _alone(f(20, 16), 1600, 16) for name, f in _both_ways(rivals).items()}
+    return _compare(models, 64, options)
 
 
 def network(options: Options) -> Table:
     """The papers' network, batch 128."""
-    others = {"baseline": PlainRouting, **options.peers}
+    others = _both_ways({"baseline": PlainRouting}) | options.peers
     models = {name: plain_capsnet(make(10, 16)) for name, make in others.items()}
-    for name, make in ROUTINGS.items():
+    for name, make in _both_ways(ROUTINGS).items():
         models[name] = kc.models.capsnet((28, 28, 1), 10, routing=make(10, 16))
     return _compare(models, 128, options, exported=True)
 
@@ -150,8 +154,7 @@ def grids(options: Options) -> Table:
     ordinary = keras.layers.Conv2D(8 * 16, 3, padding="same", use_bias=False)
     models = {
         "ordinary convolution": _alone(ordinary, 16, 16, 8 * 8),
-        "textbook": _alone(PlainConvCapsule(8, 16), *_GRID),
-        **_convolutional_capsules(),
+        **{name: _alone(make(), *_GRID) for name, make in _convolutional_capsules().items()},
     }
     jobs = {name: measuring.training_step(model, 32) for name, model in models.items()}
     for name, make in options.torch_peers.items():
@@ -161,6 +164,7 @@ def grids(options: Options) -> Table:
         name: {
             "step": f"{time:,.1f} ms",
             "as fast as the textbook": f"{times['textbook'] / time:.1f}×",
+            "as fast as the full gradient": _gain(times, name),
             "in convolutions": f"{time / times['ordinary convolution']:.1f}",
             # TensorFlow's allocator does not see PyTorch's memory.
             "memory": f"{measuring.peak_megabytes(jobs[name]):,.0f} MB" if name in models else "",
@@ -169,18 +173,19 @@ def grids(options: Options) -> Table:
     }
 
 
-def _convolutional_capsules() -> dict[str, keras.Model]:
-    variants: dict[str, dict[str, Any]] = {
-        "routed": {"window": "routed"},
-        "routed, a user's": {"window": "routed", "routing": UsersRouting(8, 16)},
-        "summed": {},
-        "summed, a user's": {"routing": UsersRouting(8, 16)},
-        "summed, consistency": {"routing": "consistency"},
-        "summed, 2 passes": {"routing": kc.layers.DynamicRouting(8, 16, iterations=2)},
-        "summed, 1 pass": {"routing": kc.layers.DynamicRouting(8, 16, iterations=1)},
+def _convolutional_capsules() -> Factories:
+    ours = partial(kc.layers.ConvCapsule2D, 8, 16, 3)
+    usual: Factories = {
+        "textbook": partial(PlainConvCapsule, 8, 16),
+        "routed": partial(ours, window="routed"),
+        "summed": ours,
+        "summed, consistency": partial(ours, routing="consistency"),
     }
-    layers = {name: kc.layers.ConvCapsule2D(8, 16, 3, **own) for name, own in variants.items()}
-    return {name: _alone(layer, *_GRID) for name, layer in layers.items()}
+    return _both_ways(usual) | {
+        "routed, a user's": partial(ours, window="routed", routing=UsersRouting(8, 16)),
+        "summed, a user's": partial(ours, routing=UsersRouting(8, 16)),
+        "summed, 1 pass": partial(ours, routing=kc.layers.DynamicRouting(8, 16, iterations=1)),
+    }
 
 
 def profile(options: Options) -> Table:
@@ -205,6 +210,19 @@ SUITES = {
 }
 
 
+def _both_ways(factories: Factories) -> Factories:
+    """Each layer, and after it the same without the gradient of its coupling."""
+    found = {}
+    for name, make in factories.items():
+        found |= {name: make, name + CONSTANT: partial(make, coupling_gradient=False)}
+    return found
+
+
+def _gain(times: dict[str, float], name: str) -> str:
+    full = name.removesuffix(CONSTANT)
+    return "" if full == name else f"{times[full] / times[name]:.2f}×"
+
+
 def _alone(layer: keras.Layer, *shape: int) -> keras.Model:
     inputs = keras.Input(shape)
     return keras.Model(inputs, layer(inputs))
@@ -224,11 +242,15 @@ def _compare(
         columns = {"training step": columns["training step"]}
     table: Table = {name: {} for name in models}
     for column, (make_job, batch) in columns.items():
-        jobs = {name: make_job(model, batch) for name, model in models.items()}
+        trains = make_job is measuring.training_step
+        # The gradient makes no difference to a prediction.
+        timed = [name for name in models if trains or not name.endswith(CONSTANT)]
+        jobs = {name: make_job(models[name], batch) for name in timed}
         # Single requests are quick and noisy, so they get more turns.
         times = measuring.median_milliseconds(jobs, options.rounds * (5 if batch == 1 else 1))
         for name, time in times.items():
             table[name][column] = f"{time:,.1f} ms ({times['baseline'] / time:.2f}×)"
-            if make_job is measuring.training_step:
+            if trains:
+                table[name]["as fast as the full gradient"] = _gain(times, name)
                 table[name]["its peak memory"] = f"{measuring.peak_megabytes(jobs[name]):,.0f} MB"
     return table

@@ -35,6 +35,8 @@ class Settings:
     fine_tune: int | Literal["all"] = 0
     prefix: str | None = None
     routing: str | dict[str, Any] | None = None
+    # "auto" leaves it to the builder.
+    coupling_gradient: bool | Literal["auto"] = True
     reconstruction: bool = False
     augment: list[str | dict[str, Any]] = field(default_factory=list)
     vectors: str = ""
@@ -64,6 +66,11 @@ class Settings:
     @property
     def direction(self) -> str:
         return self.mode or ("min" if self.monitor == "loss" else "max")
+
+    @property
+    def given_gradient(self) -> bool | None:
+        """`coupling_gradient` as a builder takes it."""
+        return None if self.coupling_gradient == "auto" else bool(self.coupling_gradient)
 
     def as_json(self, kind: str | None) -> dict[str, Any]:
         """Every setting, with `None` for those that do not apply."""

@@ -143,12 +143,7 @@ LOADING: Group = {
 }
 
 _SETTINGS: Group = {
-    # A switch that is named here has no --no- form.
-    name: _flag(
-        o.flag, o.help, *[f"--{name.replace('_', '-')}"] * (o.flag is bool), metavar=o.metavar
-    )
-    for name, o in OPTIONS.items()
-    if o.flag
+    name: _flag(o.flag, o.help, metavar=o.metavar) for name, o in OPTIONS.items() if o.flag
 }
 # The settings of `kc.train` that a search varies, or cannot take.
 TRAIN_ONLY: Group = {k: v for k, v in _SETTINGS.items() if OPTIONS[k].searched or k == "start_from"}

@@ -80,6 +80,13 @@ OPTIONS = {
         builds=True,
         searched=True,
     ),
+    "coupling_gradient": Option(
+        bool,
+        "Whether the backward pass goes through the routing's coupling. Training is quicker "
+        "without. By default a named model leaves it out where that costs no accuracy.",
+        builds=True,
+        searched=True,
+    ),
     "reconstruction": Option(
         bool,
         "Also train a decoder that redraws each image from its class capsule, as the papers do.",

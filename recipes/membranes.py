@@ -21,8 +21,11 @@ SPLITS = {"train": slice(0, 20), "validation": slice(20, 24), "test": slice(24, 
 CROP, BATCH_SIZE, STEPS_AN_EPOCH, LEARNING_RATE = 96, 8, 100, 1e-2
 
 
-def read_slices(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+def read_slices(data_dir: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Images (30, h, w, 1), and masks (30, h, w) in which membrane is class 1."""
+    if not data_dir:
+        raise kc.InputError("Give --data-dir, the folder that holds image/ and label/.")
+    folder = Path(data_dir).expanduser()
 
     def read(kind: str) -> np.ndarray:
         files = (folder / kind / f"{number}.png" for number in range(SPLITS["test"].stop))
@@ -92,11 +95,13 @@ def u_net() -> keras.Model:
     return keras.Model(image, layers.Conv2D(2, 1, activation="softmax")(x))
 
 
-def compiled(name: str, steps: int) -> keras.Model:
+def compiled(name: str, steps: int, coupling_gradient: bool | None = None) -> keras.Model:
     if name == "u-net":
         model, loss = u_net(), keras.losses.SparseCategoricalCrossentropy()
     else:
-        model = kc.models.segmentation_capsnet((None, None, 1), 2)
+        model = kc.models.segmentation_capsnet(
+            (None, None, 1), 2, coupling_gradient=coupling_gradient
+        )
         loss = kc.losses.SparseMarginLoss()
     schedule = keras.optimizers.schedules.CosineDecay(
         LEARNING_RATE / 25,
@@ -124,9 +129,7 @@ def picture(image: np.ndarray, masks: dict[str, np.ndarray]) -> Figure:
 
 
 def compare(args: argparse.Namespace) -> None:
-    if not args.data_dir:
-        raise kc.InputError("Give --data-dir, the folder that holds image/ and label/.")
-    images, masks = read_slices(Path(args.data_dir).expanduser())
+    images, masks = read_slices(args.data_dir)
     out = (args.out or Path("runs") / "membranes") / f"{args.epochs}-epochs-seed-{args.seed}"
     shown = {"Labels": masks[-1]}
     for name in args.models:

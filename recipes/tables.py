@@ -121,6 +121,17 @@ def routings_table(groups: Groups) -> Iterator[list[str]]:
         yield [experiment.removesuffix("-routings"), variant, accuracy, *leads, *cost]
 
 
+def gradient_table(groups: Groups) -> Iterator[list[str]]:
+    """Validation scores with and without the coupling's gradient, paired by seed."""
+    yield ["Model", "Data", "Seeds", "Full", "Constant", "Difference", "Time, full", "Constant"]
+    for experiment in dict.fromkeys(experiment for experiment, _ in groups):
+        both = [groups[experiment, variant] for variant in ("full", "constant")]
+        full, constant = ([run["validation"] for run in runs] for runs in both)
+        gain = mean_with_interval([b - a for a, b in zip(full, constant, strict=True)])
+        names = experiment.removesuffix("-gradient"), both[0][0]["data"], str(len(full))
+        yield [*names, percent(full), percent(constant), gain, *map(duration, both)]
+
+
 def removal_table(groups: Groups) -> Iterator[list[str]]:
     yield ["Data", "Inputs", "Top fifth removed", "Random fifth", "Difference's standard error"]
     for (_, benchmark), [run] in groups.items():
@@ -133,6 +144,7 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "confidence": confidence_table,
     "epochs": epochs_table,
     "gain": gain_table,
+    "gradient": gradient_table,
     "removal": removal_table,
     "rivals": rivals_table,
     "routings": routings_table,

@@ -47,6 +47,7 @@ def train(
     fine_tune: bool | int | None = None,
     prefix: str | None = None,
     routing: str | keras.Layer | None = None,
+    coupling_gradient: bool | None = None,
     reconstruction: bool | None = None,
     augment: Augment | None = None,
     vectors: Any = None,

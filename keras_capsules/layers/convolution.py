@@ -15,7 +15,12 @@ from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.routing import Routing, Window
 from keras_capsules.ops import windows
 from keras_capsules.ops.masks import aligned, window_mask
-from keras_capsules.ops.window_votes import routed_votes, summed_votes, total_of_windows, transposed_votes
+from keras_capsules.ops.window_votes import (
+    routed_votes,
+    summed_votes,
+    total_of_windows,
+    transposed_votes,
+)
 
 # What an unknown batch size counts as, against `max_vote_gb`. Large images train in small batches.
 _SMALL_BATCH = 4

@@ -1,6 +1,5 @@
 """The one table of routing names."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -15,7 +14,7 @@ from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.self_routing import SelfRouting
 
-ROUTINGS: dict[str, Callable[..., Routing]] = {
+ROUTINGS: dict[str, type[Routing]] = {
     "dynamic": DynamicRouting,
     "consistency": ConsistencyRouting,
     "hyperplane": HyperplaneRouting,
@@ -26,7 +25,7 @@ ROUTINGS: dict[str, Callable[..., Routing]] = {
 }
 
 
-def named_routing(name: Any) -> Callable[..., Routing]:
+def named_routing(name: Any) -> type[Routing]:
     """One of ours, or a user's by the name that it was registered under."""
     found = None
     if isinstance(name, str):

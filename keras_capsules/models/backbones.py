@@ -23,6 +23,7 @@ def backbone_capsnet(
     num_classes: int,
     *,
     routing: str | Routing | None = None,
+    coupling_gradient: bool | None = None,
     input_shape: Sequence[int] | None = None,
     scaling: str = "auto",
     fine_tune: bool | int = False,
@@ -43,6 +44,7 @@ def backbone_capsnet(
             in `keras.applications`. Or a Keras model from images to a map, a sequence or a vector.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone. The default is dynamic.
+        coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
         input_shape: `(height, width, channels)`, if not the backbone's own. Grey becomes RGB, and
             images are resized if the backbone is named or has a fixed size.
         scaling: What the backbone expects: `"none"` (0..255), `"unit"` (0..1), `"symmetric"`
@@ -76,6 +78,7 @@ def backbone_capsnet(
         loaded,
         num_classes,
         routing="dynamic" if routing is None else routing,
+        coupling_gradient=coupling_gradient,
         dropout=DEFAULT_DROPOUT if dropout is None else dropout,
         input_shape=input_shape,
         scaling=scaling,
@@ -92,6 +95,7 @@ def feature_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "dynamic",
+    coupling_gradient: bool | None = None,
     dropout: float = DEFAULT_DROPOUT,
     input_shape: Sequence[int] | None = None,
     scaling: str = "auto",
@@ -105,7 +109,8 @@ def feature_capsnet(
         raise InputError(_ONLY_FOR_TEXTS)
     else:
         inputs, features = _image_features(backbone, input_shape, scaling)
-    return keras.Model(inputs, feature_head(features, num_classes, routing, dropout), name=name)
+    scores = feature_head(features, num_classes, routing, dropout, coupling_gradient)
+    return keras.Model(inputs, scores, name=name)
 
 
 def _checked(backbone: keras.Model) -> keras.Model:

@@ -14,6 +14,7 @@ from keras_capsules.models.head import (
     class_routing,
     class_scores,
     dropped,
+    gradient_option,
     primary_layer,
     resized_routing,
 )
@@ -28,6 +29,7 @@ def deep_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "consistency",
+    coupling_gradient: bool | None = None,
     primary_capsules: int = 8,
     primary_dim: int = 16,
     stages: int = 2,
@@ -46,6 +48,8 @@ def deep_capsnet(
         num_classes: At least 2.
         routing: A routing's name, or a configured layer of `num_classes` capsules. Every capsule
             layer gets a copy, at its own size.
+        coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
+            for the names dynamic, consistency and hyperplane. Other routings keep their own.
         primary_capsules: Capsule types at each position, in every stage.
         primary_dim: Their width.
         stages: The number of stages.
@@ -58,14 +62,15 @@ def deep_capsnet(
         (None, 10)
     """
     shape = check_image_shape(input_shape)
-    head = class_routing(routing, num_classes, share_weights=False)
+    gradient = gradient_option("deep_capsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, share_weights=False)
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, 1, batch_norm=True, flatten=False
     )
     sizes = (primary.num_capsules, primary.capsule_dim)
 
     def capsules(x: Tensor, label: str, strides: int = 1) -> Tensor:
-        hidden = resized_routing(routing, *sizes)
+        hidden = resized_routing(routing, *sizes, gradient)
         return ConvCapsule2D(*sizes, 3, strides=strides, routing=hidden, name=label)(x)
 
     image, x = scaled_input(shape)

@@ -8,7 +8,13 @@ from keras_capsules._errors import InputError
 from keras_capsules.layers import PrimaryCapsule2D, Routing
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.models.blocks import check_image_shape, halved_until, scaled_input
-from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
+from keras_capsules.models.head import (
+    class_routing,
+    class_scores,
+    dropped,
+    gradient_option,
+    primary_layer,
+)
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 48, 11
 
@@ -18,6 +24,7 @@ def efficient_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "attention",
+    coupling_gradient: bool | None = None,
     primary_capsules: int = 16,
     primary_dim: int = 8,
     dropout: float = 0.0,
@@ -33,6 +40,7 @@ def efficient_capsnet(
         input_shape: `(height, width, channels)`.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
+        coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
         primary_capsules: The number of primary capsules.
         primary_dim: Their width.
         dropout: The rate before them.
@@ -44,7 +52,8 @@ def efficient_capsnet(
         161824
     """
     shape = check_image_shape(input_shape)
-    head = class_routing(routing, num_classes, share_weights=False)
+    gradient = gradient_option("efficient_capsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, share_weights=False)
     image, x = scaled_input(shape)
     x, halvings = halved_until(x, _LARGEST_SIDE)
     if min(x.shape[1:3]) < _SMALLEST_SIDE:

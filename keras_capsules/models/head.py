@@ -12,6 +12,20 @@ from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 
 CLASS_CAPSULE_DIM = 16
+# The routings with which a builder validates as well without the gradient of the coupling.
+_QUICK_ROUTINGS = {
+    "compact_capsnet": ("consistency", "dynamic", "hyperplane"),
+    "deep_capsnet": ("consistency", "dynamic", "hyperplane"),
+    "hcapsnet": ("consistency", "dynamic", "hyperplane"),
+    "segmentation_capsnet": ("consistency", "dynamic", "hyperplane"),
+}
+
+
+def gradient_option(builder: str, routing: str | Routing, given: bool | None) -> dict[str, bool]:
+    """The routing's `coupling_gradient` as it was given, or as the builder prefers, if it does."""
+    if given is not None:
+        return {"coupling_gradient": given}
+    return {"coupling_gradient": False} if routing in _QUICK_ROUTINGS.get(builder, ()) else {}
 
 
 def dropped(features: Tensor, dropout: float) -> Tensor:
@@ -29,8 +43,10 @@ def primary_layer(
     return layer_class(types, width, window, **options)
 
 
-def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) -> Routing:
-    """A new routing layer: by name with `defaults`, or a configured layer's clone."""
+def class_routing(
+    routing: str | Routing, num_classes: int, changes: dict[str, bool], **defaults: bool
+) -> Routing:
+    """A new routing layer with `changes`: by name with `defaults`, or a configured one's clone."""
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     if not isinstance(routing, Routing):
         routing = named_routing(routing)(num_classes, CLASS_CAPSULE_DIM, **defaults)
@@ -39,7 +55,7 @@ def class_routing(routing: str | Routing, num_classes: int, **defaults: bool) ->
             f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "
             f"Configure it with `num_capsules={num_classes}`."
         )
-    return for_scores(routing, name="class_capsules")
+    return for_scores(routing, name="class_capsules", **changes)
 
 
 def for_scores(routing: Routing, **changes: Any) -> Routing:
@@ -47,11 +63,13 @@ def for_scores(routing: Routing, **changes: Any) -> Routing:
     return copy_of(routing, **routing.score_arguments, **changes)
 
 
-def resized_routing(routing: str | Routing, num_capsules: int, capsule_dim: int) -> Routing:
+def resized_routing(
+    routing: str | Routing, num_capsules: int, capsule_dim: int, changes: dict[str, bool]
+) -> Routing:
     """`routing`, for a convolutional layer."""
     if not isinstance(routing, Routing):
-        return named_routing(routing)(num_capsules, capsule_dim, share_weights=False)
-    return copy_of(routing, num_capsules=num_capsules, capsule_dim=capsule_dim)
+        return named_routing(routing)(num_capsules, capsule_dim, share_weights=False, **changes)
+    return copy_of(routing, num_capsules=num_capsules, capsule_dim=capsule_dim, **changes)
 
 
 def class_scores(capsules: Tensor) -> Tensor:

@@ -8,7 +8,13 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules.layers import PrimaryCapsule2D
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
-from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
+from keras_capsules.models.head import (
+    class_routing,
+    class_scores,
+    dropped,
+    gradient_option,
+    primary_layer,
+)
 
 # Votes an image: 184,320 on MNIST and 3.3M on CIFAR-100. At the limit, a batch of 128 holds 2 GB.
 _MAX_VOTE_VALUES = 4_000_000
@@ -23,6 +29,7 @@ def capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "consistency",
+    coupling_gradient: bool | None = None,
     batch_norm: bool = True,
     filters: int = 256,
     primary_capsules: int = 32,
@@ -38,6 +45,7 @@ def capsnet(
         input_shape: `(height, width, channels)`.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
+        coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
         batch_norm: Normalise after both convolutions, as Li does and Sabour et al. do not.
         filters: The first convolution's channels.
         primary_capsules: Capsule types at each position.
@@ -49,7 +57,8 @@ def capsnet(
         6804224
     """
     height, width, _ = shape = check_image_shape(input_shape)
-    head = class_routing(routing, num_classes, share_weights=False)
+    gradient = gradient_option("capsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, share_weights=False)
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, 9, strides=2, batch_norm=batch_norm
     )
@@ -78,6 +87,7 @@ def compact_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "consistency",
+    coupling_gradient: bool | None = None,
     primary_capsules: int = 8,
     primary_dim: int = 8,
     dropout: float = 0.0,
@@ -87,14 +97,17 @@ def compact_capsnet(
 
     Large images are first halved by strided convolutions, so the number of capsules stays small
     at any size. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. `dropout` is
-    the rate before the primary capsules; the other arguments are those of `capsnet`.
+    the rate before the primary capsules; the other arguments are those of `capsnet`. By default
+    `coupling_gradient` is `False`, which is quicker, for the names dynamic, consistency and
+    hyperplane.
 
     Example:
         >>> kc.models.compact_capsnet((20, 31, 3), 3).output_shape
         (None, 3)
     """
     shape = check_image_shape(input_shape)
-    head = class_routing(routing, num_classes, share_weights=False)
+    gradient = gradient_option("compact_capsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, share_weights=False)
 
     image, x = scaled_input(shape)
     x, halvings = halved_until(x, _COMPACT_SIDE)

@@ -10,7 +10,13 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers import ConvCapsule2D, ConvCapsule2DTranspose, PrimaryCapsule2D, Routing
 from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
-from keras_capsules.models.head import class_scores, for_scores, primary_layer, resized_routing
+from keras_capsules.models.head import (
+    class_scores,
+    for_scores,
+    gradient_option,
+    primary_layer,
+    resized_routing,
+)
 
 _CONVOLUTIONS, _FILTERS, _WIDTH = 3, 16, 8
 # Capsule types at full size and after enlarging, where each costs the most, and elsewhere.
@@ -22,6 +28,7 @@ def segmentation_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "dynamic",
+    coupling_gradient: bool | None = None,
     levels: int = 3,
     name: str = "segmentation_capsnet",
 ) -> keras.Model:
@@ -38,6 +45,8 @@ def segmentation_capsnet(
         num_classes: At least 2, counting the background.
         routing: A routing's name, or a configured layer. Every capsule layer gets a copy, at its
             own size.
+        coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
+            for the names dynamic, consistency and hyperplane. Other routings keep their own.
         levels: How many times the grid is halved. Each doubles the area's side that a pixel sees.
         name: The model's name.
 
@@ -48,12 +57,13 @@ def segmentation_capsnet(
     """
     shape = check_image_shape(input_shape, any_size=True)
     num_classes = check_integer("num_classes", num_classes, minimum=2)
+    gradient = gradient_option("segmentation_capsnet", routing, coupling_gradient)
 
     def capsules(
         x: Tensor, types: int, size: int, label: str, up: bool = False, **options: Any
     ) -> Tensor:
         layer_class = ConvCapsule2DTranspose if up else ConvCapsule2D
-        own = resized_routing(routing, types, _WIDTH)
+        own = resized_routing(routing, types, _WIDTH, gradient)
         return layer_class(types, _WIDTH, size, routing=own, name=label, **options)(x)
 
     def rectified(x: Tensor, label: str, strides: int = 1) -> Tensor:
@@ -75,7 +85,7 @@ def segmentation_capsnet(
         x = JoinGrids(name=f"join{level}")([x, skipped.pop()])
         if level > 1:
             x = rectified(x, f"merge{level}")
-    head = for_scores(resized_routing(routing, num_classes, _WIDTH))
+    head = for_scores(resized_routing(routing, num_classes, _WIDTH, gradient))
     x = ConvCapsule2D(
         num_classes, _WIDTH, 3, routing=head, batch_norm=False, name="class_capsules"
     )(x)

@@ -10,7 +10,13 @@ from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.blocks import check_channels_last
-from keras_capsules.models.head import class_routing, class_scores, dropped, primary_layer
+from keras_capsules.models.head import (
+    class_routing,
+    class_scores,
+    dropped,
+    gradient_option,
+    primary_layer,
+)
 
 _FILTERS = (32, 64, 64)
 _WIDTH = 9
@@ -23,6 +29,7 @@ def signal_capsnet(
     num_classes: int,
     *,
     routing: str | Routing = "consistency",
+    coupling_gradient: bool | None = None,
     primary_capsules: int = 8,
     primary_dim: int = 8,
     dropout: float = 0.0,
@@ -37,6 +44,7 @@ def signal_capsnet(
         input_shape: `(steps, channels)`.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
+        coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
         primary_capsules: Capsule types at each step.
         primary_dim: Their width.
         dropout: The rate before them.
@@ -53,7 +61,8 @@ def signal_capsnet(
         )
     steps, channels = (check_integer("input_shape", size) for size in input_shape)
     check_channels_last((steps, channels))
-    head = class_routing(routing, num_classes, share_weights=True, scale_by_count=True)
+    gradient = gradient_option("signal_capsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, share_weights=True, scale_by_count=True)
     halvings = max(0, math.ceil(math.log2(steps / _MOST_STEPS)))
 
     signal = keras.Input((steps, channels), name="signal")

@@ -14,7 +14,7 @@ from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.text import BidirectionalGRU, Tokenizer
-from keras_capsules.models.head import class_routing, class_scores, primary_layer
+from keras_capsules.models.head import class_routing, class_scores, gradient_option, primary_layer
 
 _KERAS_SPECIAL_TOKENS = ("", "[UNK]")
 _LEARNT_WIDTH = 128
@@ -29,6 +29,7 @@ def hcapsnet(
     num_classes: int,
     *,
     routing: str | Routing = "hyperplane",
+    coupling_gradient: bool | None = None,
     embeddings: Any = None,
     train_embeddings: bool | None = None,
     tokens: str = "words",
@@ -50,6 +51,8 @@ def hcapsnet(
             `embeddings`, all others share one row instead.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
+        coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
+            for the names dynamic, consistency and hyperplane. Other routings keep their own.
         embeddings: Pretrained vectors: gensim `KeyedVectors`, or a matrix with one row for each
             token of `vocabulary`. Without them the model learns its own.
         train_embeddings: The default is to freeze pretrained vectors.
@@ -68,7 +71,8 @@ def hcapsnet(
     """
     if keras.config.backend() != "tensorflow":
         raise InputError("hcapsnet needs TensorFlow's string ops. Set KERAS_BACKEND=tensorflow.")
-    head = class_routing(routing, num_classes, share_weights=True, scale_by_count=True)
+    gradient = gradient_option("hcapsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, share_weights=True, scale_by_count=True)
     if not head.share_weights:
         raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
     dropout = check_number("dropout", dropout, 0, 0.99)

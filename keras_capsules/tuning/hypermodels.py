@@ -29,10 +29,13 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         space: Mapping[str, Any] | None,
         multi_label: bool,
         default_sizes: Values | None = None,
+        coupling_gradient: bool | None = None,
     ) -> None:
         super().__init__()
         self._modality, self._labelling = MODALITIES[model.kind], labelling_for(multi_label)
-        self._space = Space(model, self._modality, num_classes, space, default_sizes or {})
+        self._space = Space(
+            model, self._modality, num_classes, space, default_sizes or {}, coupling_gradient
+        )
         self._builder = builder
         for name in self._space.spans["routing"]:
             routing = self._space.routing(self._space.defaults | {"routing": name})
@@ -70,8 +73,9 @@ class ImageHyperModel(CapsuleHyperModel):
         space: Changes to the space, by name: one value fixes it, a list gives the choices, and
             `(low, high)` a range. The names are `routing`, `iterations`, `leaky`, `logits`, `clip`,
             `project`, `orthogonality`, `primary_capsules`, `primary_dim`, `capsule_dim`, `dropout`
-            and `learning_rate`. A choice of `routing` may be a configured layer, which each trial
-            copies with its own sizes, `iterations` and `leaky`.
+            and `learning_rate`. `coupling_gradient` is searched only if you name it. A choice of
+            `routing` may be a configured layer, which each trial copies with its own sizes,
+            `iterations` and `leaky`.
         multi_label: Take multi-hot targets, and report `micro_f1` at a threshold of 0.5.
 
     Example:
@@ -120,7 +124,7 @@ class TextHyperModel(CapsuleHyperModel):
         multi_label: bool = False,
         **options: Any,
     ) -> None:
-        if searched := sorted({"routing", *SIZES} & options.keys()):
+        if searched := sorted({"routing", "coupling_gradient", *SIZES} & options.keys()):
             raise InputError(f"`{searched[0]}` is searched. To fix it, give it in `space`.")
         builder = partial(models.hcapsnet, vocabulary, num_classes, **options)
         super().__init__(MODELS["hcapsnet"], builder, num_classes, space, multi_label)

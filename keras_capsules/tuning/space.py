@@ -10,7 +10,7 @@ from keras_capsules.layers.configs import copy_of, label_of
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 from keras_capsules.modalities.base import Modality
-from keras_capsules.models.head import CLASS_CAPSULE_DIM
+from keras_capsules.models.head import CLASS_CAPSULE_DIM, gradient_option
 from keras_capsules.models.names import NamedModel
 from keras_capsules.regularizers import HyperplaneOrthogonality
 
@@ -33,6 +33,8 @@ class _Dimension:
     check: Callable[[str, Any], Any]
     default: Any = None
     routing: str | None = None
+    # Whether it is searched only where `space` names it.
+    is_optional: bool = False
 
 
 def _one_of(*choices: str) -> Callable[[str, Any], str]:
@@ -59,6 +61,7 @@ _DIMENSIONS = {
     "routing": _Dimension(["dynamic", "consistency", "hyperplane"], _check_routing),
     "iterations": _Dimension([1, 2, 3, 4], check_integer, 3),
     "leaky": _Dimension([False, True], _check_flag, False),
+    "coupling_gradient": _Dimension([False, True], _check_flag, is_optional=True),
     "logits": _Dimension(
         ["length", "component"], _one_of("length", "component"), "length", "consistency"
     ),
@@ -85,17 +88,19 @@ class Space:
         num_classes: int,
         given: Mapping[str, Any] | None,
         default_sizes: Values,
+        coupling_gradient: bool | None,
     ) -> None:
         self.modality, self.num_classes = modality, check_integer("num_classes", num_classes, 2)
         own = {name: value for name, value in model.defaults.items() if name in ("routing", *SIZES)}
-        self.routing_arguments = model.routing_arguments
+        self.builder, self.routing_arguments = model.build.__name__, model.routing_arguments
         own |= default_sizes | {
             k: v for k, v in model.routing_arguments.items() if k in _DIMENSIONS
         }
         self.dimensions = {k: v for k, v in _DIMENSIONS.items() if k in own or k not in SIZES}
         self.defaults = {name: dimension.default for name, dimension in self.dimensions.items()}
         self.defaults |= own | {"learning_rate": model.learning_rate or modality.learning_rate}
-        self.spans = {name: dimension.span for name, dimension in self.dimensions.items()}
+        self.defaults["coupling_gradient"] = coupling_gradient
+        self.spans = {k: v.span for k, v in self.dimensions.items() if not v.is_optional}
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
         if not modality.has_few_votes or num_classes > _MOST_CLASSES_BY_COMPONENT:
@@ -123,6 +128,8 @@ class Space:
         for name, dimension in self.dimensions.items():
             if name in plain:
                 values[name] = hp.get(name)
+            elif name not in self.spans:
+                continue
             elif dimension.routing is None:
                 values[name] = self._declare_one(hp, name)
             elif dimension.routing in self.spans["routing"]:
@@ -139,8 +146,8 @@ class Space:
             return declare(name, low, high, sampling=sampling, default=min(max(default, low), high))
         if len(span) == 1:
             return hp.Fixed(name, span[0])
-        if isinstance(default, bool):
-            return hp.Boolean(name, default)
+        if isinstance(span[0], bool):
+            return hp.Boolean(name, bool(default))
         return hp.Choice(name, span, default=default if default in span else span[0])
 
     def routing(self, values: Values) -> Routing:
@@ -149,6 +156,8 @@ class Space:
         searched = {**self.routing_arguments, **searched, "num_capsules": self.num_classes}
         if self.modality.is_sequence:
             searched |= {"share_weights": True, "scale_by_count": True}
+        if not (self.layers.get(name) or named_routing(name)).coupling_has_weights:
+            searched |= gradient_option(self.builder, name, values["coupling_gradient"])
         if name in self.layers:
             return copy_of(self.layers[name], **searched)
         own: dict[str, Values] = {

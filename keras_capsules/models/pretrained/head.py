@@ -13,7 +13,7 @@ from keras_capsules.layers.encoders import PieceTokenizer, set_flags
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 from keras_capsules.losses import LengthCrossentropy
-from keras_capsules.models.head import class_routing, class_scores
+from keras_capsules.models.head import class_routing, class_scores, gradient_option
 
 ROUTING_ARGUMENTS: dict[str, Any] = {
     "capsule_dim": 4,
@@ -30,7 +30,11 @@ _SHARE_OF_LOGITS = 0.5
 
 
 def feature_head(
-    features: Tensor, num_classes: int, routing: str | Routing, dropout: float
+    features: Tensor,
+    num_classes: int,
+    routing: str | Routing,
+    dropout: float,
+    coupling_gradient: bool | None = None,
 ) -> Tensor:
     """From features to scores."""
     if not isinstance(routing, Routing):
@@ -40,7 +44,8 @@ def feature_head(
             **ROUTING_ARGUMENTS,
         )
     capsules = FeatureCapsules(dropout=dropout, name="primary_capsules")(features)
-    return class_scores(class_routing(routing, num_classes)(capsules))
+    gradient = gradient_option("backbone_capsnet", routing, coupling_gradient)
+    return class_scores(class_routing(routing, num_classes, gradient)(capsules))
 
 
 class Parts(NamedTuple):

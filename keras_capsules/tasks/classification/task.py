@@ -84,7 +84,11 @@ class Classification(Task):
         suited["sizes"] = {k: v for k, v in suited.get("sizes", {}).items() if k in takes}
         precision = keras.config.dtype_policy().name
         return Settings(
-            routing=takes.get("routing"), monitor=monitor, precision=precision, **suited
+            routing=takes.get("routing"),
+            coupling_gradient="auto",
+            monitor=monitor,
+            precision=precision,
+            **suited,
         )
 
     def describe_data(self) -> dict[str, Any]:
@@ -115,7 +119,8 @@ class Classification(Task):
         if self._start:
             return self._start.model(settings)
         routing = self.arguments.get("routing") or settings.routing
-        return self.plan(settings.backbone).builder(settings)(routing=routing, **settings.sizes)
+        build = self.plan(settings.backbone).builder(settings)
+        return build(routing=routing, coupling_gradient=settings.given_gradient, **settings.sizes)
 
     def prepare(self, model: keras.Model, record: Record) -> None:
         super().prepare(model, record)
