@@ -22,8 +22,9 @@ class PlainRouting(keras.layers.Layer):
         capsule_dim: int,
         on_hyperplanes: bool = False,
         coupling_gradient: bool = True,
+        **kwargs: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**kwargs)
         self.coupling_gradient = coupling_gradient
         self.sizes, self.on_hyperplanes = (num_capsules, capsule_dim), on_hyperplanes
 
@@ -54,9 +55,9 @@ class PlainRouting(keras.layers.Layer):
 class PlainConvCapsule(keras.layers.Layer):
     """Routed 3×3 windows in the textbook form: patches, then `PlainRouting` at each position."""
 
-    def __init__(self, num_capsules: int, capsule_dim: int, coupling_gradient: bool = True) -> None:
-        super().__init__()
-        self.routing = PlainRouting(num_capsules, capsule_dim, coupling_gradient=coupling_gradient)
+    def __init__(self, num_capsules: int, capsule_dim: int, **options: Any) -> None:
+        super().__init__(dtype=options.get("dtype"))
+        self.routing = PlainRouting(num_capsules, capsule_dim, **options)
 
     def build(self, input_shape: Any) -> None:
         self.routing.build((None, 9 * input_shape[3], input_shape[4]))

@@ -1,11 +1,9 @@
-"""Timing rivals in turn, and their peak memory."""
+"""The TensorFlow jobs that are timed, their peak memory and their profile."""
 
 import contextlib
 import ctypes
 import re
-import statistics
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +15,7 @@ import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 import keras_capsules as kc
-
-Job = Callable[[], Any]
-_LEAST_SECONDS_A_TURN = 0.05
+from benchmarks.timing import Job
 
 
 def training_step(model: keras.Model, batch_size: int) -> Job:
@@ -83,19 +79,6 @@ def _job(function: Callable[[tf.Tensor], Any], model: keras.Model, batch_size: i
         tf.test.experimental.sync_devices()
 
     return job
-
-
-def median_milliseconds(jobs: dict[str, Job], rounds: int) -> dict[str, float]:
-    """The jobs take turns, so that a change in the machine's speed falls on all alike."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(rounds + 1):
-        for name, job in jobs.items():
-            began, calls = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - began) < _LEAST_SECONDS_A_TURN:
-                job()
-                calls += 1
-            times[name].append(1000 * elapsed / calls)
-    return {name: statistics.median(found[1:]) for name, found in times.items()}
 
 
 def peak_megabytes(job: Job) -> float:

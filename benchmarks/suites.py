@@ -1,17 +1,18 @@
-"""What is compared. Each suite returns a table: {row: {column: cell}}."""
+"""What is compared. Each suite returns a table."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 import keras_capsules as kc
 from benchmarks import measuring
 from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
+from benchmarks.timing import Table, median_milliseconds
 
 Factories = dict[str, Callable[..., keras.Layer]]
-Table = dict[str, dict[str, str]]
 
 
 class Options(NamedTuple):
@@ -72,7 +73,7 @@ def published(options: Options) -> Table:
                 else measuring.torch_step(layer, (batch, inputs, width))
                 for whose, layer in layers.items()
             }
-            times = measuring.median_milliseconds(jobs, options.rounds)
+            times = median_milliseconds(jobs, options.rounds)
             cells = {whose: f"{time:,.2f} ms" for whose, time in times.items()}
             if options.authors:
                 cells["times as fast"] = "{:.1f}×".format(times["authors'"] / times["ours"])
@@ -100,6 +101,33 @@ def network(options: Options) -> Table:
     return _compare(models, 128, options, exported=True)
 
 
+def builders(options: Options) -> Table:
+    """A training step of the builders' models, with the coupling's gradient and without."""
+    words, rng = [f"w{index}" for index in range(5_000)], np.random.default_rng(0)
+    images = rng.uniform(0, 255, (64, 28, 28, 1)), np.arange(64) % 10
+    texts = keras.ops.convert_to_tensor([" ".join(rng.choice(words, 20)) for _ in range(64)])
+    crops = rng.uniform(0, 255, (8, 96, 96, 1)), rng.integers(0, 2, (8, 96, 96))
+    cases = {
+        "compact_capsnet": (((28, 28, 1), 10), images),
+        "deep_capsnet": (((28, 28, 1), 10), images),
+        "hcapsnet": ((words, 10), (texts, images[1])),
+        "segmentation_capsnet": (((None, None, 1), 2), crops),
+    }
+    table = {}
+    for name, (arguments, batch) in cases.items():
+        jobs = {}
+        for column, gradient in {"full": True, "constant": False}.items():
+            model = getattr(kc.models, name)(*arguments, coupling_gradient=gradient)
+            model.compile("adam", kc.losses.SparseMarginLoss(), jit_compile=False)
+            jobs[column] = measuring.model_step(
+                model, tuple(map(keras.ops.convert_to_tensor, batch))
+            )
+        times = median_milliseconds(jobs, options.rounds * 3)
+        table[name] = {column: f"{time:,.1f} ms" for column, time in times.items()}
+        table[name]["times as fast"] = f"{times['full'] / times['constant']:.2f}×"
+    return table
+
+
 def scaling(options: Options) -> Table:
     """A training step's time and memory at ten times a size, over those at 576×8 to 10×16, 32."""
     sizes = {
@@ -117,7 +145,7 @@ def scaling(options: Options) -> Table:
             column: measuring.training_step(_alone(make(classes, 16), inputs, 8), batch)
             for column, (inputs, classes, batch) in sizes.items()
         }
-        times = measuring.median_milliseconds(jobs, options.rounds)
+        times = median_milliseconds(jobs, options.rounds)
         peaks = {column: measuring.peak_megabytes(job) for column, job in jobs.items()}
         time, peak = times.pop("start"), peaks.pop("start")
         table[name] = {"start": f"{time:.1f} ms, {peak:.0f} MB"}
@@ -144,7 +172,7 @@ def convolution(options: Options) -> Table:
         table[name] = {}
         for column, (make_job, batch) in columns.items():
             jobs = {algorithm: make_job(model, batch) for algorithm, model in models.items()}
-            times = measuring.median_milliseconds(jobs, options.rounds)
+            times = median_milliseconds(jobs, options.rounds)
             table[name][column] = " / ".join(f"{time:.1f}" for time in times.values())
     return table
 
@@ -159,7 +187,7 @@ def grids(options: Options) -> Table:
     jobs = {name: measuring.training_step(model, 32) for name, model in models.items()}
     for name, make in options.torch_peers.items():
         jobs[name] = measuring.torch_step(make(8, 8, 8, 16, kernel_size=3), (32, 8 * 8, 16, 16))
-    times = measuring.median_milliseconds(jobs, options.rounds)
+    times = median_milliseconds(jobs, options.rounds)
     return {
         name: {
             "step": f"{time:,.1f} ms",
@@ -206,7 +234,17 @@ def profile(options: Options) -> Table:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (routing, published, shared, network, scaling, convolution, grids, profile)
+    for suite in (
+        routing,
+        published,
+        shared,
+        network,
+        builders,
+        scaling,
+        convolution,
+        grids,
+        profile,
+    )
 }
 
 
@@ -247,7 +285,7 @@ def _compare(
         timed = [name for name in models if trains or not name.endswith(CONSTANT)]
         jobs = {name: make_job(models[name], batch) for name in timed}
         # Single requests are quick and noisy, so they get more turns.
-        times = measuring.median_milliseconds(jobs, options.rounds * (5 if batch == 1 else 1))
+        times = median_milliseconds(jobs, options.rounds * (5 if batch == 1 else 1))
         for name, time in times.items():
             table[name][column] = f"{time:,.1f} ms ({times['baseline'] / time:.2f}×)"
             if trains:

@@ -53,7 +53,7 @@ def compare(args: argparse.Namespace) -> None:
         for variant, gradient in {"full": True, "constant": False}.items():
             folder = out / variant / f"seed-{seed}"
             run, score = trained(comparison, args.data_dir, folder, seed, gradient)
-            figures = {"data": comparison.data, "validation": score} | harness.cost_of(run)
+            figures = {"data": comparison.data, "validation": score, "epochs": len(run.history)}
             harness.record(args.figures, f"{args.model}-gradient", variant, seed, figures)
             print(f"{variant}, seed {seed}: validation {score:.2%}", flush=True)
 

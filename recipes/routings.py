@@ -19,7 +19,7 @@ import ordinary
 from li_protocol import NARROW
 
 import keras_capsules as kc
-from benchmarks import measuring
+from benchmarks import measuring, timing
 
 ROUTINGS: dict[str, Callable[..., kc.layers.Routing]] = {
     "dynamic": kc.layers.DynamicRouting,
@@ -61,7 +61,7 @@ def step_costs(variants: list[str], data: kc.data.Data, vectors: Any) -> dict[st
         loss = model.loss if model.compiled else kc.losses.SparseMarginLoss()
         model.compile("adam", loss, jit_compile=False)
         jobs[variant] = measuring.model_step(model, batch)
-    times = measuring.median_milliseconds(jobs, TIMED_TURNS)
+    times = timing.median_milliseconds(jobs, TIMED_TURNS)
     return {
         variant: {"step_ms": times[variant], "step_mb": measuring.peak_megabytes(job)}
         for variant, job in jobs.items()

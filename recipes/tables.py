@@ -123,13 +123,20 @@ def routings_table(groups: Groups) -> Iterator[list[str]]:
 
 def gradient_table(groups: Groups) -> Iterator[list[str]]:
     """Validation scores with and without the coupling's gradient, paired by seed."""
-    yield ["Model", "Data", "Seeds", "Full", "Constant", "Difference", "Time, full", "Constant"]
+    yield ["Model", "Data", "Epochs", "Seeds", "Full", "Constant", "Difference"]
     for experiment in dict.fromkeys(experiment for experiment, _ in groups):
         both = [groups[experiment, variant] for variant in ("full", "constant")]
         full, constant = ([run["validation"] for run in runs] for runs in both)
         gain = mean_with_interval([b - a for a, b in zip(full, constant, strict=True)])
-        names = experiment.removesuffix("-gradient"), both[0][0]["data"], str(len(full))
-        yield [*names, percent(full), percent(constant), gain, *map(duration, both)]
+        names = experiment.removesuffix("-gradient"), both[0][0]["data"]
+        yield [
+            *names,
+            str(both[0][0]["epochs"]),
+            str(len(full)),
+            percent(full),
+            percent(constant),
+            gain,
+        ]
 
 
 def removal_table(groups: Groups) -> Iterator[list[str]]:

@@ -41,6 +41,8 @@ def copy_of(routing: _Layer, **changes: Any) -> _Layer:
     try:
         return type(routing).from_config(config)
     except TypeError as error:
+        if isinstance(error.__context__, InputError):  # Keras has wrapped the layer's own refusal.
+            raise error.__context__ from None
         raise InputError(
             f"{type(routing).__name__} cannot be rebuilt from its config. Its `__init__` must "
             "take `num_capsules`, `capsule_dim` and `**kwargs`, and pass them on to Routing."

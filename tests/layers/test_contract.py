@@ -17,6 +17,7 @@ WEIGHTS = {
 }
 ROUTING = {"share_weights": True, "iterations": 2, "leaky": True, "scale_by_count": True, **WEIGHTS}
 ROUTING |= {"batch_norm": True}
+CONSTANT = {"coupling_gradient": False}
 PRIMARY = {"strides": 2, "batch_norm": True, "use_bias": False, "flatten": False, **WEIGHTS}
 WINDOWS = {
     "strides": 2,
@@ -24,6 +25,7 @@ WINDOWS = {
     "routing": kc.layers.HyperplaneRouting(3, 5, **ROUTING),
     "batch_norm": False,
     "max_vote_gb": None,
+    **CONSTANT,
 }
 # (class, arguments, keyword arguments, shape of one input)
 CASES = {
@@ -85,6 +87,13 @@ CASES = {
     "consistency, many votes": ("ConsistencyRouting", (3, 8), {}, CAPSULES),
     "by component, many votes": ("ConsistencyRouting", (3, 5), {"logits": "component"}, CAPSULES),
     "dynamic, many votes": ("DynamicRouting", (3, 5), {}, CAPSULES),
+    "dynamic, many votes, constant": ("DynamicRouting", (3, 5), CONSTANT, CAPSULES),
+    "by component, many votes, constant": (
+        "ConsistencyRouting",
+        (3, 5),
+        {"logits": "component", **ROUTING, **CONSTANT},
+        CAPSULES,
+    ),
     "attention": ("AttentionRouting", (3, 5), {}, CAPSULES),
     "attention, changed": ("AttentionRouting", (3, 5), ROUTING, CAPSULES),
     "em": ("EMRouting", (3, 5), {}, (40, 4)),

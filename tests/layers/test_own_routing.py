@@ -8,7 +8,7 @@ import pytest
 from keras import ops
 
 import keras_capsules as kc
-import reference
+from benchmarks import reference
 from keras_capsules.layers.health import health_of
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models import growing

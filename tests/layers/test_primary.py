@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-import reference
+from benchmarks import reference
 from support import assert_close, normal, to_numpy
 
 
@@ -14,7 +14,7 @@ def test_2d_equals_the_loop_reference(padding, kernel, strides):
     x = normal(2, 7, 9, 4)
     layer.build(x.shape)
     layer.bias.assign(normal(15))
-    expected = reference.primary_2d(layer, x)
+    expected = reference.primary(layer, x)
     assert_close(layer(x), expected)
     assert layer.compute_output_shape(x.shape) == expected.shape
 
@@ -57,7 +57,7 @@ def test_1d_equals_the_loop_reference_at_any_padding(padding, kernel, strides):
     sentence = normal(7, 4)
     layer.build((None, None, 4))
     layer.bias.assign(normal(15))
-    expected = reference.primary_1d(layer, sentence)
+    expected = reference.primary(layer, sentence[None])[0]
     assert_close(layer(sentence[None])[0], expected)
     assert layer.compute_output_shape((1, 7, 4))[1:] == expected.shape
     for steps in (8, 64):
@@ -125,7 +125,7 @@ def test_each_tag_stays_at_its_token_under_left_padding():
 def test_an_explicit_data_format_wins_and_is_named_in_errors():
     layer = kc.layers.PrimaryCapsule1D(2, 4, 3, strides=2, data_format="channels_first")
     x, mask = normal(1, 5, 7), np.arange(7)[None] >= 1
-    assert_close(layer(x, mask=mask)[0, :6], reference.primary_1d(layer, x[0].T[1:]))
+    assert_close(layer(x, mask=mask)[0, :6], reference.primary(layer, x[0].T[None, 1:])[0])
     with pytest.raises(kc.InputError, match=r"takes \(batch, channels, height, width\)"):
         kc.layers.PrimaryCapsule2D(2, 4, 3, data_format="channels_first")(x)
     with pytest.raises(kc.InputError, match="`data_format` must be one of"):

@@ -5,10 +5,10 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from reference_published import exponential_squash
 
 import keras_capsules as kc
-import reference
+from benchmarks import reference
+from benchmarks.reference import exponential_squash
 from keras_capsules.ops import vote_forms
 from support import assert_close, gradients, normal, to_numpy, unsettle
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-import reference
+from benchmarks import reference
 from keras_capsules.ops import vote_forms
 from support import assert_close, gradients, normal, to_numpy, unsettle
 

@@ -66,6 +66,12 @@ def test_a_search_of_the_default_space_resumes(tmp_path):
     shutil.copytree(FORMAT_2 / "interrupted-search", tmp_path, dirs_exist_ok=True)
     [trial] = kc.tune(stripe_data(), tmp_path, trials=1, resume=True).trials
     assert trial["score"] is not None
+    [second] = {
+        each["trial"] for each in kc.tune(stripe_data(), tmp_path, trials=2, resume=True).trials
+    } - {trial["trial"]}
+    # New searches leave the coupling's gradient out.
+    model = kc.load_run(tmp_path / "trials" / str(second)).model
+    assert model.get_layer("class_capsules").coupling_gradient
 
 
 def unpacked(name, folder, stored=RELEASE):

@@ -80,3 +80,12 @@ def test_a_run_keeps_a_users_spread_loss_and_its_schedule(tmp_path):
         stripe_data(), tmp_path, model=model, epochs=2, callbacks=[schedule], verbose=False
     )
     assert run.history[0]["loss"] < 0.3 < run.history[1]["loss"]
+
+
+@pytest.mark.parametrize("given", [None, True])
+def test_a_run_takes_and_keeps_its_choice_of_gradient(given, tmp_path):
+    options = {"epochs": 1, "verbose": False}
+    run = kc.train(stripe_data(), tmp_path, coupling_gradient=given, **options)
+    assert run.model.get_layer("class_capsules").coupling_gradient == bool(given)
+    with pytest.raises(kc.InputError, match="coupling_gradient"):
+        kc.train(stripe_data(), tmp_path, coupling_gradient=not given, resume=True, **options)

@@ -339,3 +339,22 @@ def test_a_full_disk_keeps_a_search_s_winner(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         tiny_search(folder, trials=2, resume=True)
     assert weights() == before
+
+
+@pytest.mark.parametrize(
+    ("routing", "values", "expected"),
+    [
+        ("dynamic", {}, False),
+        ("em", {}, True),
+        ("dynamic", {"coupling_gradient": True}, True),
+        ("em", {"coupling_gradient": False}, False),
+        ("attention", {"coupling_gradient": False}, True),
+    ],
+)
+def test_the_couplings_gradient_is_searched_only_on_request(routing, values, expected):
+    space = {"routing": routing} | {name: [False, True] for name in values}
+    hypermodel, hp = HYPERMODELS["image"](space=space), keras_tuner.HyperParameters()
+    hypermodel.build(hp)
+    assert ("coupling_gradient" in hp) == bool(values)
+    hp.values |= values
+    assert hypermodel.build(hp).get_layer("class_capsules").coupling_gradient == expected

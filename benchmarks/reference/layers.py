@@ -1,19 +1,30 @@
-"""The equations as float64 loops, sharing no code with the library."""
+"""What each layer should return, from its weights and its inputs."""
 
 import math
+from typing import Any
 
 import numpy as np
-from reference_published import RULES, exponential_squash
+
+from benchmarks.reference.published import RULES, exponential_squash
+from benchmarks.reference.slopes import Array, coupling, weight
 
 
-def squash(s):
+def squash(s: Array) -> Array:
     length = math.sqrt(sum(value * value for value in s))
     return s * length / (1 + length**2)
 
 
-def route(layer, inputs, mask=None, kernel=None, normals=None, training=False, activations=None):
+def route(
+    layer: Any,
+    inputs: Array,
+    mask: Array = None,
+    kernel: Array = None,
+    normals: Array = None,
+    training: bool = False,
+    activations: Array = None,
+) -> tuple[Array, ...]:
     """Returns what `layer` should: (capsules, coupling), and then any activations given apart."""
-    kernel = np.asarray(layer.kernel.numpy() if kernel is None else kernel, "float64")
+    kernel = weight(layer.kernel) if kernel is None else np.asarray(kernel, "float64")
     mask = np.ones(inputs.shape[:2], bool) if mask is None else mask
     inputs = np.where(mask[..., None], np.asarray(inputs, "float64"), 0)
     given = (
@@ -29,9 +40,9 @@ def route(layer, inputs, mask=None, kernel=None, normals=None, training=False, a
     return _outputs(layer, sums, a, mask.any(axis=1), training), couplings
 
 
-def route_with_coordinates(layer, grids):
+def route_with_coordinates(layer: Any, grids: Array) -> Array:
     """Of EM routing, for a grid."""
-    kernel, rows = layer.kernel.numpy().astype("float64"), []
+    kernel, rows = weight(layer.kernel), []
     for grid in grids.astype("float64"):
         votes = []
         for y, x in np.ndindex(grid.shape[:2]):
@@ -44,7 +55,9 @@ def route_with_coordinates(layer, grids):
     return _outputs(layer, sums, a, np.ones(len(grids), bool), False)
 
 
-def _row(layer, votes, present, inputs, activations):
+def _row(
+    layer: Any, votes: Array, present: Array, inputs: Array, activations: Array
+) -> tuple[Array, ...]:
     """The last pass's sums, its coupling, and the outputs' activations or NaN."""
     if rule := RULES.get(type(layer).__name__):
         sums, c, a = rule(layer, votes, present, inputs, activations)
@@ -53,12 +66,11 @@ def _row(layer, votes, present, inputs, activations):
     return sums, c, np.full(layer.num_capsules, np.nan) if a is None else a
 
 
-def _outputs(layer, sums, activations, live, training):
+def _outputs(layer: Any, sums: Array, activations: Array, live: Array, training: bool) -> Array:
     """Normalises the sums, (..., j, e), and gives them their lengths, where `live`."""
     if layer.batch_norm:
         gamma, beta, mean, variance = (
-            weight.numpy().astype("float64").reshape(sums.shape[-2:])
-            for weight in layer.normalization.weights
+            weight(variable).reshape(sums.shape[-2:]) for variable in layer.normalization.weights
         )
         if training:
             mean, variance = sums[live].mean(axis=0), sums[live].var(axis=0)
@@ -72,10 +84,10 @@ def _outputs(layer, sums, activations, live, training):
     return sums * live[..., None, None]
 
 
-def convolve(layer, grids, mask=None, training=False):
+def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = False) -> Array:
     """What a convolutional capsule layer should return."""
     routing, grids = layer.routing, np.asarray(grids, "float64")
-    kernel = layer.kernel.numpy().astype("float64")
+    kernel = weight(layer.kernel)
     mask = np.ones(grids.shape[:-1], bool) if mask is None else mask
     batch, *sides, types, _ = grids.shape
     sizes, strides = np.atleast_1d(layer.kernel_size), np.atleast_1d(layer.strides)
@@ -109,7 +121,7 @@ def convolve(layer, grids, mask=None, training=False):
     return _outputs(routing, sums, activations, live, training)
 
 
-def _sources(layer, side, size, stride):
+def _sources(layer: Any, side: int, size: int, stride: int) -> list[list[int | None]]:
     """For each output along an axis, the input that each tap reads, or `None`."""
     same = layer.padding == "same"
     if "Transpose" in type(layer).__name__:
@@ -125,7 +137,7 @@ def _sources(layer, side, size, stride):
     return [[x if 0 <= x < side else None for x in range(s, s + size)] for s in starts]
 
 
-def _votes(layer, u, kernel, normals):
+def _votes(layer: Any, u: Array, kernel: Array, normals: Array) -> Array:
     votes = np.zeros((len(u), layer.num_capsules, layer.capsule_dim))
     for i, j in np.ndindex(votes.shape[:2]):
         matrix = kernel[j] if layer.share_weights else kernel[i, j]
@@ -134,14 +146,14 @@ def _votes(layer, u, kernel, normals):
             continue
         project = getattr(layer, "project", None)
         if project:
-            n = np.asarray(layer.normals.numpy() if normals is None else normals, "float64")[j]
+            n = np.asarray(weight(layer.normals) if normals is None else normals, "float64")[j]
             n = n / np.linalg.norm(n)
         vote = (u[i] - (u[i] @ n) * n if project == "input" else u[i]) @ matrix
         votes[i, j] = vote - (vote @ n) * n if project == "vote" else vote
     return votes
 
 
-def _route_row(config, votes, present):
+def _route_row(config: dict[str, Any], votes: Array, present: Array) -> tuple[Array, Array]:
     """The last pass's sums and coupling."""
     inputs, outputs, width = votes.shape
     reading = config.get("logits")
@@ -159,6 +171,7 @@ def _route_row(config, votes, present):
             if present[i]:
                 weights = np.exp(b[i, :, e])
                 c[i, :, e] = weights / (weights.sum() + config["leaky"])
+        c = coupling(c)
         s, v = np.zeros((2, outputs, width))
         for j in range(outputs):
             s[j] = scale * sum(c[i, j] * votes[i, j] for i in range(inputs))
@@ -172,32 +185,24 @@ def _route_row(config, votes, present):
     return s, c.mean(axis=2)
 
 
-def primary_2d(layer, images):
-    kernel, bias = layer.kernel.numpy().astype("float64"), layer.bias.numpy()
-    (tall, wide), (down, across) = layer.kernel_size, layer.strides
-    if layer.padding == "same":
-        sides = zip(images.shape[1:3], layer.kernel_size, layer.strides, strict=True)
-        totals = [max(0, (math.ceil(n / s) - 1) * s + k - n) for n, k, s in sides]
-        images = np.pad(images, [(0, 0), *[(t // 2, t - t // 2) for t in totals], (0, 0)])
+def primary(layer: Any, inputs: Array) -> Array:
+    """Of any rank, for inputs without padding."""
+    kernel, sizes = weight(layer.kernel), np.atleast_1d(layer.kernel_size)
+    axes = zip(inputs.shape[1:-1], sizes, np.atleast_1d(layer.strides), strict=True)
+    sources = [_sources(layer, *axis) for axis in axes]
+    found = np.zeros((len(inputs), *map(len, sources), kernel.shape[-1])) + weight(layer.bias)
+    for b, *position in np.ndindex(found.shape[:-1]):
+        for tap in np.ndindex(*sizes):
+            source = [axis[p][t] for axis, p, t in zip(sources, position, tap, strict=True)]
+            if None not in source:
+                found[b, *position] += inputs[b, *source] @ kernel[tap]
+    return np.apply_along_axis(squash, -1, found.reshape(len(inputs), -1, layer.capsule_dim))
+
+
+def features(layer: Any, inputs: Array) -> Array:
+    """Of `FeatureCapsules`, without dropout."""
     rows = []
-    for image in images:
-        capsules = []
-        for top in range(0, image.shape[0] - tall + 1, down):
-            for left in range(0, image.shape[1] - wide + 1, across):
-                window = image[top : top + tall, left : left + wide]
-                features = np.tensordot(window, kernel, 3) + bias
-                capsules += map(squash, features.reshape(layer.num_capsules, layer.capsule_dim))
-        rows.append(capsules)
+    for f in np.asarray(inputs, "float64"):
+        x = f / max(np.linalg.norm(f.mean(axis=0)), np.linalg.norm(f, axis=1).mean() / 4)
+        rows.append(np.hstack([x, np.ones((len(x), 1)), np.maximum(x @ weight(layer.kernel), 0)]))
     return np.array(rows)
-
-
-def primary_1d(layer, sequence):
-    """The capsules of one sequence, which has no padding."""
-    kernel, size = layer.kernel.numpy().astype("float64"), layer.kernel_size
-    if layer.padding == "same":
-        sequence = np.pad(sequence, [((size - 1) // 2, size // 2), (0, 0)])
-    capsules = []
-    for start in range(0, len(sequence) - size + 1, layer.strides):
-        features = np.tensordot(sequence[start : start + size], kernel, 2) + layer.bias.numpy()
-        capsules += map(squash, features.reshape(layer.num_capsules, layer.capsule_dim))
-    return np.array(capsules)

@@ -1,51 +1,50 @@
-"""Attention, EM, inverted attention and self-routing as float64 loops, for `reference`.
+"""Attention, EM, inverted attention and self-routing as float64 loops.
 
 Each rule takes one row: votes (i, j, e), which inputs are present, the inputs and their
 activations. It returns the outputs before any batch normalisation, the coupling and activations.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-
-def _weight(variable):
-    return variable.numpy().astype("float64")
+from benchmarks.reference.slopes import Array, coupling, weight
 
 
-def _of_pairs(layer, variable, inputs):
-    values = _weight(variable)
+def _of_pairs(layer: Any, variable: Any, inputs: int) -> Array:
+    values = weight(variable)
     return np.stack([values] * inputs) if layer.share_weights else values
 
 
-def _coupling(layer, logits, present):
+def _coupling(layer: Any, logits: Array, present: Array) -> Array:
     c = np.zeros(logits.shape)
     for i in np.flatnonzero(present):
         peak = max(*logits[i], *[0] * layer.leaky, -np.inf)
         weights = np.exp(logits[i] - peak)
         c[i] = weights / (weights.sum() + (math.exp(-peak) if layer.leaky else 0))
-    return c
+    return coupling(c)
 
 
-def _sums(c, votes):
+def _sums(c: Array, votes: Array) -> Array:
     inputs, outputs, _ = votes.shape
     return np.array([sum(c[i, j] * votes[i, j] for i in range(inputs)) for j in range(outputs)])
 
 
-def _scale(layer, present):
+def _scale(layer: Any, present: Array) -> float:
     return layer.num_capsules / max(1, present.sum()) if layer.scale_by_count else 1
 
 
-def _sigmoid(z):
+def _sigmoid(z: Array) -> Array:
     return 1 / (1 + np.exp(-z))
 
 
-def exponential_squash(s):
+def exponential_squash(s: Array) -> Array:
     length = np.linalg.norm(s)
     return -math.expm1(-length) * s / length if length else s
 
 
-def attention(layer, votes, present, *_):
+def attention(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Array, ...]:
     scale, logits = _scale(layer, present), np.zeros(votes.shape[:2])
     for i, j in np.ndindex(logits.shape):
         logits[i, j] = sum(votes[i, j] @ other for other in votes[:, j])
@@ -54,22 +53,24 @@ def attention(layer, votes, present, *_):
     return scale * _sums(c, votes), c, None
 
 
-def inverted(layer, votes, present, *_):
+def inverted(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Array, ...]:
     logits = np.zeros(votes.shape[:2])
     for _ in range(layer.iterations):
         c = _coupling(layer, logits, present)
         v = _scale(layer, present) * _sums(c, votes)
         for j in range(len(v) if layer.capsule_dim > 1 else 0):
             v[j] = (v[j] - v[j].mean()) / math.sqrt(v[j].var() + 1e-5)
-            v[j] = _weight(layer.gamma) * v[j] + _weight(layer.beta)
+            v[j] = weight(layer.gamma) * v[j] + weight(layer.beta)
         for i, j in np.ndindex(logits.shape):
             logits[i, j] = votes[i, j] @ v[j] / math.sqrt(layer.capsule_dim)
     if not layer.readout:
         return v, c, None
-    return v, c, _sigmoid(v @ _weight(layer.readout_kernel) + _weight(layer.readout_bias))
+    return v, c, _sigmoid(v @ weight(layer.readout_kernel) + weight(layer.readout_bias))
 
 
-def self_routing(layer, votes, present, inputs, a):
+def self_routing(
+    layer: Any, votes: Array, present: Array, inputs: Array, a: Array
+) -> tuple[Array, ...]:
     gates, logits = (_of_pairs(layer, w, len(votes)) for w in (layer.gate_kernel, layer.gate_bias))
     for i, j in np.ndindex(logits.shape):
         logits[i, j] += layer.gate_scale * inputs[i] @ gates[i, j]
@@ -78,7 +79,7 @@ def self_routing(layer, votes, present, inputs, a):
     return _sums(c * a[:, None], votes) / (mass[:, None] + 1e-9), c, mass / (a.sum() + 1e-9)
 
 
-def em(layer, votes, present, _, a):
+def em(layer: Any, votes: Array, present: Array, _: Array, a: Array) -> tuple[Array, ...]:
     outputs = layer.num_capsules
     logits, mean, z = np.zeros(votes.shape[:2]), np.zeros(votes.shape[1:]), np.zeros(outputs)
     kappa = 100 * outputs / max(1, present.sum())
@@ -88,9 +89,9 @@ def em(layer, votes, present, _, a):
             r = c[:, j] * a
             mean[j] = r @ votes[:, j] / (r.sum() + 1e-9)
             variance = r @ (votes[:, j] - mean[j]) ** 2 / (r.sum() + 1e-9) + layer.variance_floor
-            cost = kappa * r.sum() * np.sum(_weight(layer.beta_u)[j] + np.log(variance) / 2)
+            cost = kappa * r.sum() * np.sum(weight(layer.beta_u)[j] + np.log(variance) / 2)
             sharpness = layer.inverse_temperature * (1 - 0.95**t)
-            z[j] = sharpness * (1000 * _weight(layer.beta_a)[j] - cost)
+            z[j] = sharpness * (1000 * weight(layer.beta_a)[j] - cost)
             for i, vote in enumerate(votes[:, j]):
                 terms = np.log(2 * math.pi * variance) + (vote - mean[j]) ** 2 / variance
                 logits[i, j] = math.log(_sigmoid(z[j])) - terms.sum() / 2

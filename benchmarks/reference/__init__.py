@@ -1,0 +1,23 @@
+"""The layers' equations as float64 loops, which share no code with the library."""
+
+from benchmarks.reference.layers import (
+    convolve,
+    features,
+    primary,
+    route,
+    route_with_coordinates,
+    squash,
+)
+from benchmarks.reference.published import exponential_squash
+from benchmarks.reference.slopes import slope
+
+__all__ = [
+    "convolve",
+    "exponential_squash",
+    "features",
+    "primary",
+    "route",
+    "route_with_coordinates",
+    "slope",
+    "squash",
+]
