@@ -61,13 +61,18 @@ CASES = {
     "em": _routing(_layers.EMRouting),
     "inverted": _routing(_layers.InvertedAttentionRouting),
     "self": _routing(_layers.SelfRouting),
+    "interests": _routing(_layers.InterestRouting, _CHECKED_ROWS),
+    "heinsen": _routing(_layers.HeinsenRouting, _CHECKED_ROWS),
     "summed windows": _windows(_layers.ConvCapsule2D, 5, 4),
     "summed windows, constant coupling": _windows(_layers.ConvCapsule2D, 5, 4, **_constant),
     "routed windows": _windows(_layers.ConvCapsule2D, 5, 4, window="routed", strides=2),
     "windows in 1D": _windows(_layers.ConvCapsule1D, 7),
     "transposed windows": _windows(_layers.ConvCapsule2DTranspose, 3, 2, strides=2),
+    "windows in 3D": _windows(_layers.ConvCapsule3D, 3, 4, 2, strides=2),
+    "transposed windows in 3D": _windows(_layers.ConvCapsule3DTranspose, 1, 2, 1, strides=2),
     "primary 1D": _primary(_layers.PrimaryCapsule1D, 9),
     "primary 2D": _primary(_layers.PrimaryCapsule2D, 9, 7),
+    "primary 3D": _primary(_layers.PrimaryCapsule3D, 3, 5, 7),
     "features": Case(
         partial(_layers.FeatureCapsules, 4, dropout=0), (_CHECKED_ROWS, 5, 8), reference.features
     ),

@@ -27,12 +27,14 @@ def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf
     return float(value)
 
 
-def check_pair(name: str, value: Any) -> tuple[int, int]:
-    """Reads a size given as one integer or as (height, width)."""
-    pair = value if isinstance(value, list | tuple) else (value, value)
-    if len(pair) != 2:
-        raise InputError(f"`{name}` must be one integer or two. Received: {name}={value!r}")
-    return check_integer(name, pair[0]), check_integer(name, pair[1])
+def check_sizes(name: str, value: Any, axes: tuple[str, ...] = ("height", "width")) -> Any:
+    """Reads a size given as one integer, or as one for each axis, into a tuple."""
+    sizes = value if isinstance(value, list | tuple) else (value,) * len(axes)
+    if len(sizes) != len(axes):
+        raise InputError(
+            f"`{name}` must be one integer or ({', '.join(axes)}). Received: {name}={value!r}"
+        )
+    return tuple(check_integer(name, size) for size in sizes)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.reference.published import RULES, exponential_squash
+from benchmarks.reference.published import RULES, exponential_squash, layer_norm
 from benchmarks.reference.slopes import Array, coupling, weight
 
 
@@ -78,7 +78,10 @@ def _outputs(layer: Any, sums: Array, activations: Array, live: Array, training:
     if not np.isnan(activations).all():
         lengths = np.linalg.norm(sums, axis=-1, keepdims=True)
         sums = sums * activations[..., None] / np.where(lengths > 0, lengths, 1)
-    elif (name := type(layer).__name__) != "InvertedAttentionRouting":
+    elif (name := type(layer).__name__) == "HeinsenRouting":
+        sums = np.apply_along_axis(layer_norm, -1, sums) if layer.normalize else sums
+        sums = np.apply_along_axis(squash, -1, sums) if layer.squash else sums
+    elif name != "InvertedAttentionRouting":
         shrink = exponential_squash if name == "AttentionRouting" else squash
         sums = np.apply_along_axis(shrink, -1, sums)
     return sums * live[..., None, None]
@@ -90,8 +93,7 @@ def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = Fals
     kernel = weight(layer.kernel)
     mask = np.ones(grids.shape[:-1], bool) if mask is None else mask
     batch, *sides, types, _ = grids.shape
-    sizes, strides = np.atleast_1d(layer.kernel_size), np.atleast_1d(layer.strides)
-    axes = [_sources(layer, *axis) for axis in zip(sides, sizes, strides, strict=True)]
+    sizes, axes = np.atleast_1d(layer.kernel_size), _all_sources(layer, sides)
     shape = (batch, *map(len, axes))
     sums, live = np.zeros((*shape, layer.num_capsules, layer.capsule_dim)), np.ones(shape, bool)
     activations = np.zeros(sums.shape[:-1])
@@ -106,14 +108,13 @@ def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = Fals
                 inputs[tap] = np.where(present[tap][:, None], grids[b, *source], 0)
                 votes[tap] = _votes(routing, inputs[tap], kernel[tap], None)
         if len(sides) == 1:
-            live[b, *position] = present[
-                (sizes[0] - 1) // 2 if layer.padding == "same" else -1
-            ].any()
+            centre, last = position[0] * layer.strides, axes[0][position[0]][-1]
+            live[b, *position] = mask[b, centre if layer.padding == "same" else last].any()
         votes, present = votes.reshape(-1, *votes.shape[-3:]), present.reshape(-1, types)
         inputs = inputs.reshape(-1, *grids.shape[-2:])
         a = np.linalg.norm(inputs, axis=-1)
         if layer.window == "summed":
-            votes, present = votes.sum(axis=0), present.any(axis=0) | (len(sides) == 2)
+            votes, present = votes.sum(axis=0), present.any(axis=0) | (len(sides) > 1)
             inputs, a = inputs.swapaxes(0, 1), a.mean(axis=0)
         votes, inputs = votes.reshape(-1, *sums.shape[-2:]), inputs.reshape(a.size, -1)
         row = _row(routing, votes, present.ravel(), inputs, a.ravel())
@@ -121,26 +122,32 @@ def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = Fals
     return _outputs(routing, sums, activations, live, training)
 
 
-def _sources(layer: Any, side: int, size: int, stride: int) -> list[list[int | None]]:
+def _all_sources(layer: Any, sides: Array) -> list[Array]:
+    arguments = map(np.atleast_1d, (layer.kernel_size, layer.strides, layer.dilation_rate))
+    return [_sources(layer, *axis) for axis in zip(sides, *arguments, strict=True)]
+
+
+def _sources(layer: Any, side: int, size: int, stride: int, dilation: int) -> Array:
     """For each output along an axis, the input that each tap reads, or `None`."""
-    same = layer.padding == "same"
+    same, span = layer.padding == "same", (size - 1) * dilation + 1
+    taps = range(0, span, dilation)
     if "Transpose" in type(layer).__name__:
-        excess = max(size - stride, 0)
+        excess = max(span - stride, 0)
         count, cut = side * stride + excess * (not same), excess // 2 * same
-        writers = {(x * stride + tap - cut, tap): x for x in range(side) for tap in range(size)}
-        return [[writers.get((out, tap)) for tap in range(size)] for out in range(count)]
-    count = math.ceil((side if same else side - size + 1) / stride)
-    before = max(0, (count - 1) * stride + size - side) // 2
+        writers = {(x * stride + tap - cut, tap): x for x in range(side) for tap in taps}
+        return [[writers.get((out, tap)) for tap in taps] for out in range(count)]
+    count = math.ceil((side if same else side - span + 1) / stride)
+    before = max(0, (count - 1) * stride + span - side) // 2
     if "1D" in type(layer).__name__:
-        before = (size - 1) // 2
+        before = (span - 1) // 2
     starts = (out * stride - before * same for out in range(count))
-    return [[x if 0 <= x < side else None for x in range(s, s + size)] for s in starts]
+    return [[s + tap if 0 <= s + tap < side else None for tap in taps] for s in starts]
 
 
 def _votes(layer: Any, u: Array, kernel: Array, normals: Array) -> Array:
     votes = np.zeros((len(u), layer.num_capsules, layer.capsule_dim))
     for i, j in np.ndindex(votes.shape[:2]):
-        matrix = kernel[j] if layer.share_weights else kernel[i, j]
+        matrix = kernel if kernel.ndim == 2 else kernel[j] if layer.share_weights else kernel[i, j]
         if getattr(layer, "matrix_pose", False):
             votes[i, j] = (u[i].reshape(matrix.shape) @ matrix).ravel()
             continue
@@ -188,8 +195,7 @@ def _route_row(config: dict[str, Any], votes: Array, present: Array) -> tuple[Ar
 def primary(layer: Any, inputs: Array) -> Array:
     """Of any rank, for inputs without padding."""
     kernel, sizes = weight(layer.kernel), np.atleast_1d(layer.kernel_size)
-    axes = zip(inputs.shape[1:-1], sizes, np.atleast_1d(layer.strides), strict=True)
-    sources = [_sources(layer, *axis) for axis in axes]
+    sources = _all_sources(layer, inputs.shape[1:-1])
     found = np.zeros((len(inputs), *map(len, sources), kernel.shape[-1])) + weight(layer.bias)
     for b, *position in np.ndindex(found.shape[:-1]):
         for tap in np.ndindex(*sizes):

@@ -1,4 +1,4 @@
-"""Attention, EM, inverted attention and self-routing as float64 loops.
+"""The routings that are not variants of dynamic routing, as float64 loops.
 
 Each rule takes one row: votes (i, j, e), which inputs are present, the inputs and their
 activations. It returns the outputs before any batch normalisation, the coupling and activations.
@@ -98,7 +98,54 @@ def em(layer: Any, votes: Array, present: Array, _: Array, a: Array) -> tuple[Ar
     return mean, c, _sigmoid(z)
 
 
+def interests(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Array, ...]:
+    logits, first = np.zeros(votes.shape[:2]), weight(layer.first_logits)
+    for place, i in enumerate(np.flatnonzero(present)):
+        logits[i] = first[place % len(first)]
+    if layer.by_count:
+        logits[:, max(1, math.floor(math.log2(max(1, present.sum())))) :] = -np.inf
+    for _pass in range(layer.iterations):
+        c = _coupling(layer, logits, present)
+        s = _scale(layer, present) * _sums(c, votes)
+        for i, j in np.ndindex(logits.shape):
+            length = np.linalg.norm(s[j])
+            logits[i, j] += votes[i, j] @ s[j] * length / (1 + length**2)
+    return s, c, None
+
+
+def layer_norm(y: Array) -> Array:
+    return (y - y.mean()) / math.sqrt(y.var() + 1e-5) if len(y) > 1 else y
+
+
+def heinsen(layer: Any, votes: Array, present: Array, x: Array, _: Array) -> tuple[Array, ...]:
+    w = {variable.name: weight(variable) for variable in layer.weights}
+    z, logits = x / math.sqrt(max(1, present.sum())), np.zeros(votes.shape[:2])
+    pairs = [(i, j, i * (not layer.share_weights)) for i, j in np.ndindex(logits.shape)]
+    for remaining in reversed(range(layer.iterations)):
+        c, y = _coupling(layer, logits, present), np.zeros(votes.shape[1:])
+        for i, j, own in pairs:
+            use, ignore = (
+                w[name][j, own] + (w[f"{name}_kernel"][j] @ x[i] if layer.share_weights else 0)
+                for name in ("use", "ignore")
+            )
+            f = present[i] * _sigmoid(
+                w["activation_kernel"][own] @ z[i] + w["activation_bias"][own]
+            )
+            vote = (z[i] * w["vote_scale"][j]) @ w["kernel"] + w["vote_bias"][j]
+            if layer.scale_by_count:
+                vote = (x[i] * w["vote_scale"][j]) @ w["kernel"] + w["vote_bias"][j]
+                vote /= max(1, present.sum())
+            y[j] += f * (use * c[i, j] - ignore * (1 - c[i, j])) * vote
+        for i, j, own in pairs if remaining else ():
+            p = layer_norm(y[j]) @ w["prediction_kernel"] * w["prediction_scale"][j]
+            score = x[i] @ (p + w["prediction_bias"][j]) * w["score_scale"][j, own]
+            logits[i, j] = math.log(_sigmoid(score + w["score_bias"][j, own]))
+    return y, c, None
+
+
 RULES = {
+    "HeinsenRouting": heinsen,
+    "InterestRouting": interests,
     "AttentionRouting": attention,
     "EMRouting": em,
     "InvertedAttentionRouting": inverted,

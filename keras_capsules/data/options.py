@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from keras_capsules._errors import InputError, check_choice, check_pair
+from keras_capsules._errors import InputError, check_choice, check_sizes
 from keras_capsules.data.schema import Schema
 
 _LONGEST_SIDE = 2048
@@ -72,7 +72,7 @@ class ReadOptions:
 
     @property
     def size(self) -> tuple[int, int] | None:
-        size = None if self.image_size is None else check_pair("image_size", self.image_size)
+        size = None if self.image_size is None else check_sizes("image_size", self.image_size)
         if size and max(size) > _LONGEST_SIDE:
             raise InputError(f"`image_size` must be at most {_LONGEST_SIDE}. Received: {size}")
         return size

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError, check_choice
+from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.ops.numerics import SQUASHES, length
 
@@ -68,8 +68,8 @@ class CapsuleLength(keras.layers.Layer):
 class FlattenCapsules(keras.layers.Layer):
     """Lists the capsules of a grid, by position and then type, so that a routing can take them.
 
-    Maps `(batch, steps, types, width)` or `(batch, height, width, types, width)` to `(batch,
-    num_capsules, width)`, and does the same to a mask. Flat capsules pass unchanged.
+    Maps `(batch, *sides, types, width)` to `(batch, num_capsules, width)`, and does the same to a
+    mask. Flat capsules pass unchanged.
 
     Example:
         >>> tuple(kc.layers.FlattenCapsules()(keras.ops.ones((2, 5, 6, 4, 8))).shape)
@@ -116,15 +116,21 @@ class CapsuleMask(keras.layers.Layer):
     width)`, and so is the result. Labels are class indices, `(batch,)` or `(batch, 1)`, or one-hot
     or multi-hot rows, `(batch, num_capsules)`.
 
+    Args:
+        top_k: Keep this many capsules apart, one for each object in the input. The result is then
+            `(batch, top_k, num_capsules, width)`, with one capsule in each copy: the longest
+            first, or in the order of the labels, which are class indices `(batch, top_k)`.
+
     Example:
         >>> capsules = keras.ops.array([[[1.0, 2.0], [3.0, 4.0]]])
         >>> keras.ops.convert_to_numpy(kc.layers.CapsuleMask()(capsules)).tolist()
         [[[0.0, 0.0], [3.0, 4.0]]]
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, top_k: int | None = None, **kwargs: Any) -> None:
         # Half precision would round class indices that arrive as floats.
         super().__init__(**{"autocast": False, **kwargs})
+        self.top_k = None if top_k is None else check_integer("top_k", top_k)
 
     def build(self, capsules_shape: Shape) -> None:
         if len(capsules_shape) != 3 or not isinstance(capsules_shape[1], int):
@@ -132,23 +138,45 @@ class CapsuleMask(keras.layers.Layer):
                 "CapsuleMask takes capsules of shape (batch, num_capsules, width), and any labels "
                 f"as a second argument: `layer(capsules, labels)`. Received: {capsules_shape}"
             )
+        if (self.top_k or 1) > capsules_shape[1]:
+            raise InputError(
+                f"`top_k={self.top_k}` is more than the {capsules_shape[1]} capsules. Lower it."
+            )
 
     def call(self, capsules: Tensor, labels: Tensor | None = None) -> Tensor:
+        keep = self._each_object(capsules, labels) if self.top_k else self._kept(capsules, labels)
+        capsules = ops.expand_dims(capsules, 1) if self.top_k else capsules
+        keep = ops.expand_dims(ops.cast(keep, self.compute_dtype), -1)
+        return ops.cast(capsules, self.compute_dtype) * keep
+
+    def _kept(self, capsules: Tensor, labels: Tensor | None) -> Tensor:
         count = capsules.shape[1]
         if labels is None:
             labels = ops.argmax(length(capsules), axis=1)
         shape = tuple(labels.shape)
         if shape[1:] == (count,):
-            keep = labels
-        elif shape and shape[1:] in ((), (1,)):
-            keep = ops.equal(ops.reshape(ops.cast(labels, "int32"), (-1, 1)), ops.arange(count))
-        else:
+            return labels
+        if not shape or shape[1:] not in ((), (1,)):
             raise InputError(
                 f"`labels` must have shape (batch,), (batch, 1) or (batch, {count}). "
                 f"Received: labels.shape={shape}"
             )
-        keep = ops.expand_dims(ops.cast(keep, self.compute_dtype), -1)
-        return ops.cast(capsules, self.compute_dtype) * keep
+        return ops.equal(ops.reshape(ops.cast(labels, "int32"), (-1, 1)), ops.arange(count))
+
+    def _each_object(self, capsules: Tensor, labels: Tensor | None) -> Tensor:
+        if labels is None:
+            _, labels = ops.top_k(length(capsules), self.top_k)
+        if tuple(labels.shape[1:]) not in ((self.top_k,), (None,)):
+            raise InputError(
+                f"With `top_k={self.top_k}`, `labels` must be class indices of shape (batch, "
+                f"{self.top_k}). Received: labels.shape={tuple(labels.shape)}"
+            )
+        labels = ops.reshape(ops.cast(labels, "int32"), (-1, self.top_k, 1))
+        return ops.equal(labels, ops.arange(capsules.shape[1]))
 
     def compute_output_shape(self, capsules_shape: Shape) -> Shape:
-        return capsules_shape
+        batch, *capsules = capsules_shape
+        return batch, *filter(None, [self.top_k]), *capsules
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "top_k": self.top_k}

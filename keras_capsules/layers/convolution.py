@@ -1,35 +1,29 @@
 """Convolutional capsules: a routing at each position of a grid."""
 
 import math
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError, check_choice, check_integer, check_number, check_pair
-from keras_capsules._sublayers import ParentLayer
+from keras_capsules._errors import InputError, check_choice, check_number
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import copy_of
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.observing import LayerOutput, report
-from keras_capsules.layers.routing import Routing, Window
-from keras_capsules.ops import windows
+from keras_capsules.layers.routing import KernelWindow, Routing
+from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.masks import aligned, window_mask
-from keras_capsules.ops.window_votes import (
-    routed_votes,
-    summed_votes,
-    total_of_windows,
-    transposed_votes,
-)
+from keras_capsules.ops.window_votes import routed_votes, summed_votes, total_of_windows
+from keras_capsules.ops.windows import Cut, centred_cut, keras_cut
 
 # What an unknown batch size counts as, against `max_vote_gb`. Large images train in small batches.
 _SMALL_BATCH = 4
 
 
-class _ConvCapsule(ParentLayer):
+class ConvCapsule(SlidingLayer):
     """The arguments, checks and routing, which do not depend on how the windows are cut."""
-
-    _axes: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
@@ -39,6 +33,7 @@ class _ConvCapsule(ParentLayer):
         *,
         strides: Any = 1,
         padding: str = "same",
+        dilation_rate: Any = 1,
         routing: str | Routing = "dynamic",
         window: str = "summed",
         batch_norm: bool = True,
@@ -46,13 +41,8 @@ class _ConvCapsule(ParentLayer):
         max_vote_gb: float | None = 4.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"autocast": False, **kwargs})
-        check_size = check_pair if len(self._axes) == 2 else check_integer
-        self.num_capsules = check_integer("num_capsules", num_capsules)
-        self.capsule_dim = check_integer("capsule_dim", capsule_dim)
-        self.kernel_size: Any = check_size("kernel_size", kernel_size)
-        self.strides: Any = check_size("strides", strides)
-        self.padding = check_choice("padding", padding, ("valid", "same"))
+        options = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate, **kwargs}
+        super().__init__(num_capsules, capsule_dim, kernel_size, **{"autocast": False, **options})
         self.window = check_choice("window", window, ("summed", "routed"))
         self.batch_norm = bool(batch_norm)
         self.coupling_gradient = None if coupling_gradient is None else bool(coupling_gradient)
@@ -67,6 +57,11 @@ class _ConvCapsule(ParentLayer):
             own["coupling_gradient"] = self.coupling_gradient
         if not isinstance(routing, Routing):
             return named_routing(routing)(*sizes, share_weights=False, **own)
+        if routing.has_one_matrix:
+            raise InputError(
+                f"{type(routing).__name__} has one matrix for all inputs, so it cannot tell a "
+                "window's places apart. Choose another `routing`, or put it after FlattenCapsules."
+            )
         if (routing.num_capsules, routing.capsule_dim) != sizes:
             raise InputError(
                 f"`routing` makes {routing.num_capsules} capsules of width {routing.capsule_dim}, "
@@ -79,21 +74,23 @@ class _ConvCapsule(ParentLayer):
     def kernel(self) -> keras.Variable:
         return self.routing.kernel
 
-    def _per_axis(self, size: Any) -> tuple[int, ...]:
-        return tuple(size) if len(self._axes) == 2 else (size,)
-
     def build(self, input_shape: Shape) -> None:
         self._check_shape(input_shape)
         types, width = (int(size or 0) for size in input_shape[-2:])
-        size = self._per_axis(self.kernel_size)
+        size = self._sizes
         area = math.prod(size)
-        self.routing._window = Window(size, types, width, types * self._voters_of_a_type())
+        self.routing._window = KernelWindow(size, types, width, types * self._voters_of_a_type())
         routed = self.window == "routed"
         self.routing.build((None, area * types, width) if routed else (None, types, area * width))
         self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={-2: types, -1: width})
 
     def _voters_of_a_type(self) -> float:
-        return math.prod(self._per_axis(self.kernel_size))
+        return math.prod(self._sizes)
+
+    def _values_of_a_type(self, width: int) -> float:
+        """How many numbers its votes at one position take."""
+        votes = self._voters_of_a_type() if self.window == "routed" else 1
+        return votes * self.num_capsules * self.capsule_dim
 
     def _check_shape(self, shape: Shape) -> None:
         if len(shape) != len(self._axes) + 3 or None in shape[-2:]:
@@ -101,48 +98,45 @@ class _ConvCapsule(ParentLayer):
                 f"{type(self).__name__} takes a grid of capsules, (batch, {', '.join(self._axes)}, "
                 "types, capsule_dim), whose last two sizes are known. Put "
                 f"`kc.layers.PrimaryCapsule{len(self._axes)}D(..., flatten=False)` before it, and "
-                f"routing layers only after it. Received: input_shape={tuple(shape)}"
+                f"routing layers only after it. {self._for_another_rank(len(shape) - 3, 'a grid')}"
+                f"Received: input_shape={tuple(shape)}"
             )
-        batch, *sides, _, _ = self.compute_output_shape(shape)
-        if any(isinstance(side, int) and side < 1 for side in sides):
-            raise InputError(
-                f"`kernel_size={self.kernel_size}` is larger than the grid, "
-                f'{"×".join(map(str, shape[1:-2]))}. Use a smaller kernel or `padding="same"`.'
-            )
-        self._check_votes(batch, sides, shape[-2] or 0)
+        self._check_fit(shape[1:-2], "grid")
+        self._check_votes(shape[0], self._output_sides(shape[1:-2]), shape[-2] or 0, shape[-1] or 0)
 
-    def _check_votes(self, batch: int | None, sides: list[int | None], types: int) -> None:
-        routed = self.window == "routed"
-        inputs = types * (self._voters_of_a_type() if routed else 1)
+    def _check_votes(
+        self, batch: int | None, sides: list[int | None], types: int, width: int
+    ) -> None:
         rows = batch if isinstance(batch, int) else _SMALL_BATCH
         positions = math.prod(side if isinstance(side, int) else 1 for side in sides)
-        size = 4e-9 * rows * positions * inputs * self.num_capsules * self.capsule_dim
+        values = types * self._values_of_a_type(width)
+        size = 4e-9 * rows * positions * values
         if self.max_vote_gb is not None and size > self.max_vote_gb:
-            remedy = '`window="summed"`, ' if routed else ""
+            remedy = '`window="summed"`, ' if self.window == "routed" else ""
             raise InputError(
                 f"The votes of {self.name!r} would take {size:,.1f} GB for a batch of {rows}: "
-                f"{positions:,} positions, each with {inputs:,} inputs and {self.num_capsules} "
-                f"outputs of width {self.capsule_dim}. Use {remedy}a smaller grid or batch, or "
-                f"fewer types. If you have the memory, raise `max_vote_gb={self.max_vote_gb:g}`."
+                f"{values:,.0f} numbers at each of {positions:,} positions. Use {remedy}a smaller "
+                "grid or batch, or fewer types. If you have the memory, raise "
+                f"`max_vote_gb={self.max_vote_gb:g}`."
             )
 
     def _kernel_by_type(self, grid: Tensor) -> Tensor:
         """(window, types, j, d, e), whether or not the types share it."""
         types, width = grid.shape[-2:]
         matrices = (self.num_capsules, width, self.capsule_dim)
-        area = math.prod(self._per_axis(self.kernel_size))
+        area = math.prod(self._sizes)
         kernel = ops.reshape(self.routing._matrices(width), (area, -1, *matrices))
         return ops.broadcast_to(kernel, (area, types, *matrices))
 
     def _convolve(
         self,
         grid: Tensor,
-        cuts: tuple[windows.Windows, windows.Windows],
+        cuts: Sequence[Cut],
         training: bool | None,
         mask: Tensor | None = None,
-        live_rows: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the outputs, (b, positions, j · e), and the coupling."""
+        live: Tensor | None = None,
+    ) -> Tensor:
+        """`mask` is that of the grid, and `live` that of the outputs."""
         kernel = self._kernel_by_type(grid)
         if self.window == "routed":
             form, voters = routed_votes(grid, mask, kernel, cuts)
@@ -150,31 +144,27 @@ class _ConvCapsule(ParentLayer):
             form, voters = summed_votes(grid, mask, kernel, cuts, bool(training))
         if self.routing.iterations == 1:
             voters = voters._replace(total=lambda: total_of_windows(grid, kernel, cuts))
-        v, c = self.routing._routed(form, voters._replace(live_rows=live_rows), kernel, training)
-        shape = (cuts[0].count * cuts[1].count, -1, self.num_capsules * self.capsule_dim)
-        return ops.transpose(ops.reshape(v, shape), (1, 0, 2)), c
+        if live is not None:
+            voters = voters._replace(live_rows=ops.reshape(ops.transpose(live[:, :, 0]), (-1,)))
+        v, c = self.routing._routed(form, voters, kernel, training)
+        counts, sizes = [cut.count for cut in cuts], (self.num_capsules, self.capsule_dim)
+        v = ops.transpose(ops.reshape(v, (math.prod(counts), -1, math.prod(sizes))), (1, 0, 2))
+        v = ops.reshape(v, (ops.shape(grid)[0], *counts, *sizes))
+        report(lambda: LayerOutput(self, v, live, c))
+        return v
 
-    def _output_side(self, side: int, size: int, stride: int) -> int:
-        return windows.count_windows(side, size, stride, self.padding)
+    def _route_grid(self, inputs: Tensor, training: bool | None) -> Tensor:
+        self._check_shape(tuple(inputs.shape))
+        cuts = list(map(keras_cut, ops.shape(inputs)[1:-2], self._windows))
+        return self._convolve(self.routing._cast_inputs(inputs, None), cuts, training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        axes = zip(
-            input_shape[1:-2],
-            self._per_axis(self.kernel_size),
-            self._per_axis(self.strides),
-            strict=True,
-        )
-        sides = (None if n is None else self._output_side(n, size, step) for n, size, step in axes)
+        sides = self._output_sides(input_shape[1:-2])
         return input_shape[0], *sides, self.num_capsules, self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "num_capsules": self.num_capsules,
-            "capsule_dim": self.capsule_dim,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "padding": self.padding,
             "routing": self._routing_name or keras.saving.serialize_keras_object(self.routing),
             "window": self.window,
             "batch_norm": self.batch_norm,
@@ -183,7 +173,7 @@ class _ConvCapsule(ParentLayer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "_ConvCapsule":
+    def from_config(cls, config: dict[str, Any]) -> "ConvCapsule":
         if isinstance(config.get("routing"), dict):
             # Its own copy will be built, for a window.
             unbuilt = {k: v for k, v in config["routing"].items() if k != "build_config"}
@@ -192,7 +182,7 @@ class _ConvCapsule(ParentLayer):
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class ConvCapsule2D(_ConvCapsule):
+class ConvCapsule2D(ConvCapsule):
     """Routes each window of a grid of capsules to the capsules at one position of a new grid.
 
     The capsule of type `i` at place `δ` in the window votes `u_δi W_δij` for output type `j`, with
@@ -205,6 +195,7 @@ class ConvCapsule2D(_ConvCapsule):
         kernel_size: The window: one integer, or (height, width).
         strides: One integer, or (height, width).
         padding: `"same"` or `"valid"`, as in `keras.layers.Conv2D`.
+        dilation_rate: The spacing of a window's places. `strides` must then be 1.
         routing: A routing's name, or a configured routing layer of the same two sizes, to copy.
             Its options apply, such as `iterations`, `share_weights` and `kernel_regularizer`.
         window: `"summed"` adds up each type's votes over the window and routes those sums, as
@@ -224,18 +215,11 @@ class ConvCapsule2D(_ConvCapsule):
     _axes = ("height", "width")
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        self._check_shape(tuple(inputs.shape))
-        batch, *sides, _, _ = ops.shape(inputs)
-        padding = [self.padding] * 2
-        rows, columns = map(windows.keras_windows, sides, self.kernel_size, self.strides, padding)
-        v, c = self._convolve(self.routing._cast_inputs(inputs, None), (rows, columns), training)
-        v = ops.reshape(v, (batch, rows.count, columns.count, self.num_capsules, self.capsule_dim))
-        report(lambda: LayerOutput(self, v, None, c))
-        return v
+        return self._route_grid(inputs, training)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class ConvCapsule1D(_ConvCapsule):
+class ConvCapsule1D(ConvCapsule):
     """Routes each window of a sequence of capsules to the capsules at one step of a new sequence.
 
     Maps `(batch, steps, types, d)` to `(batch, windows, num_capsules, capsule_dim)`. With a mask,
@@ -248,6 +232,7 @@ class ConvCapsule1D(_ConvCapsule):
         kernel_size: The steps in a window.
         strides: The steps from one window to the next.
         padding: `"same"` centres window `t` on step `t * strides`. `"valid"` keeps whole windows.
+        dilation_rate: The spacing of a window's steps. `strides` must then be 1.
         routing: A routing's name, or a configured routing layer of the same two sizes, to copy.
         window: `"summed"` adds up each type's votes over the window and routes those sums.
             `"routed"` routes every capsule of the window, as Zhao et al. do.
@@ -267,90 +252,38 @@ class ConvCapsule1D(_ConvCapsule):
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
         self._check_shape(tuple(inputs.shape))
-        batch, steps, _, _ = ops.shape(inputs)
-        cut = windows.centred_windows(steps, self.kernel_size, self.strides, self.padding)
-        cuts = (cut, windows.Windows(1, 1, 0, 1))
+        cut = centred_cut(ops.shape(inputs)[1], *self._windows)
         x, live = self.routing._cast_inputs(inputs, mask), self.compute_mask(inputs, mask)
-        live_rows = None if live is None else ops.reshape(ops.transpose(live[:, :, 0]), (-1,))
         if mask is not None:
             mask = ops.cast(mask, "bool")
             x, mask = (aligned(each, ops.any(mask, axis=2), self.strides) for each in (x, mask))
-            mask = ops.expand_dims(mask, 2)
-        v, c = self._convolve(ops.expand_dims(x, 2), cuts, training, mask, live_rows)
-        v = ops.reshape(v, (batch, cut.count, self.num_capsules, self.capsule_dim))
-        report(lambda: LayerOutput(self, v, live, c))
-        return v
+        return self._convolve(x, [cut], training, mask, live)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         if previous_mask is None:
             return None
         steps = ops.any(ops.cast(previous_mask, "bool"), axis=2)
-        live = window_mask(steps, self.kernel_size, self.strides, self.padding)
+        live = window_mask(steps, *self._windows)
         return ops.repeat(ops.expand_dims(live, 2), self.num_capsules, axis=2)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class ConvCapsule2DTranspose(_ConvCapsule):
-    """Enlarges a grid of capsules, as SegCaps does: a transposed convolution a type, then routing.
+class ConvCapsule3D(ConvCapsule):
+    """`ConvCapsule2D` for a volume's grid, `(batch, depth, height, width, types, d)`.
 
-    The capsule at position `p` votes `u_i W_δij` at position `strides * p + δ`, and each type's
-    votes at a position are summed. Maps `(batch, height, width, types, d)` to `(batch, rows,
-    columns, num_capsules, capsule_dim)`, with the sizes of `keras.layers.Conv2DTranspose`.
-
-    Args:
-        num_capsules: Capsule types at each output position.
-        capsule_dim: Their width.
-        kernel_size: One integer, or (height, width). A multiple of `strides` covers evenly.
-        strides: How many times as large the grid becomes: one integer, or (height, width).
-        padding: `"same"` or `"valid"`.
-        routing: A routing's name, or a configured routing layer of the same two sizes, to copy.
-        window: Only `"summed"`.
-        batch_norm: Normalise the last pass's sums. A stack needs it.
-        coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
-        max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
-            batch size counts as 4, and `None` allows any size.
+    It has the same arguments, with three integers where that layer takes two. A volume's windows
+    often take more memory than their votes, so `max_vote_gb` limits the larger of the two.
 
     Example:
-        >>> layer = kc.layers.ConvCapsule2DTranspose(4, 16, 4, strides=2)
-        >>> tuple(layer(keras.ops.ones((2, 5, 6, 3, 8))).shape)
-        (2, 10, 12, 4, 16)
+        >>> layer = kc.layers.ConvCapsule3D(4, 16, 3, strides=2)
+        >>> tuple(layer(keras.ops.ones((2, 6, 8, 10, 2, 8))).shape)
+        (2, 3, 4, 5, 4, 16)
     """
 
-    _axes = ("height", "width")
+    _axes = ("depth", "height", "width")
 
-    def __init__(
-        self, num_capsules: int, capsule_dim: int, kernel_size: Any, **kwargs: Any
-    ) -> None:
-        super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
-        if self.window != "summed":
-            raise InputError(
-                'ConvCapsule2DTranspose takes only `window="summed"`. To route whole windows at '
-                "the larger size, put a ConvCapsule2D after it."
-            )
-
-    def _voters_of_a_type(self) -> float:
-        return max(1, math.prod(self.kernel_size) / math.prod(self.strides))
-
-    def _output_side(self, side: int, size: int, stride: int) -> int:
-        return windows.transposed_side(side, size, stride, self.padding)
+    def _values_of_a_type(self, width: int) -> float:
+        return max(super()._values_of_a_type(width), self._voters_of_a_type() * width)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        self._check_shape(tuple(inputs.shape))
-        batch, *sides, _, _ = ops.shape(inputs)
-        axes = (sides, self.kernel_size, self.strides, [self.padding] * 2)
-        (rows, row_taps), (columns, column_taps) = map(windows.transposed_windows, *axes)
-        grid, kernel = self.routing._cast_inputs(inputs, None), self._kernel_by_type(inputs)
-        form, voters = transposed_votes(
-            grid, kernel, (rows, columns), (row_taps, column_taps), bool(training)
-        )
-        size = tuple(map(windows.transposed_side, *axes))
-        counts = (rows.count, columns.count)
-        if self.padding == "valid":  # The last phases may reach past the edge.
-            voters = voters._replace(live_rows=windows.inside(size, counts, self.strides, batch))
-        v, c = self.routing._routed(form, voters, kernel, training)
-        v = windows.interleaved(v, counts, self.strides, batch)
-        if self.padding == "valid":
-            v = v[:, : size[0], : size[1]]
-        v = ops.reshape(v, (batch, *size, self.num_capsules, self.capsule_dim))
-        report(lambda: LayerOutput(self, v, None, c))
-        return v
+        return self._route_grid(inputs, training)

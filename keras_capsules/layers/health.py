@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_capsules.layers.features import FeatureCapsules
 from keras_capsules.layers.observing import LayerOutput, observing
-from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D
+from keras_capsules.layers.primary import PrimaryCapsule
 from keras_capsules.ops.numerics import length
 
 # `squash` squares a length this short, so the next layer gets almost nothing.
@@ -91,7 +91,7 @@ def _fault(layer: keras.Layer, name: str, mean: float, longest: float) -> str | 
         return None
     if layer.batch_norm:
         remedy = "Lower the learning rate, or train longer so that its batch statistics settle."
-    elif isinstance(layer, PrimaryCapsule1D | PrimaryCapsule2D):
+    elif isinstance(layer, PrimaryCapsule):
         remedy = "Scale its inputs to about 1, or give it `batch_norm=True`."
     elif mean > _SATURATED_LENGTH:
         remedy = (

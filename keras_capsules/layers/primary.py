@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError, check_choice, check_integer, check_pair
-from keras_capsules._sublayers import ParentLayer
+from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.observing import LayerOutput, report
+from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.convolution import convolved
 from keras_capsules.ops.masks import aligned, window_mask, zero_masked
 from keras_capsules.ops.numerics import SQUASHES
-from keras_capsules.ops.windows import count_windows
 
 _FLOAT16_MAX = 65504.0
 _DATA_FORMATS = ("channels_last", "channels_first")
@@ -21,10 +20,9 @@ _DATA_FORMATS = ("channels_last", "channels_first")
 BATCH_NORM_MOMENTUM = 0.9
 
 
-class _PrimaryCapsule(ParentLayer):
+class PrimaryCapsule(SlidingLayer):
     """The weights, the checks and the steps round the convolution, whatever its rank."""
 
-    _axes: ClassVar[tuple[str, ...]]
     _missing_axis_remedy: ClassVar[str]
     depthwise = False
 
@@ -32,8 +30,8 @@ class _PrimaryCapsule(ParentLayer):
         self,
         num_capsules: int,
         capsule_dim: int,
+        kernel_size: Any,
         *,
-        padding: str,
         batch_norm: bool,
         flatten: bool,
         squash: str = "sabour",
@@ -44,10 +42,7 @@ class _PrimaryCapsule(ParentLayer):
         kernel_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.num_capsules = check_integer("num_capsules", num_capsules)
-        self.capsule_dim = check_integer("capsule_dim", capsule_dim)
-        self.padding = check_choice("padding", padding, ("valid", "same"))
+        super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
         self.batch_norm = bool(batch_norm)
         self.flatten = bool(flatten)
         self.squash = check_choice("squash", squash, SQUASHES)
@@ -62,9 +57,6 @@ class _PrimaryCapsule(ParentLayer):
                 momentum=BATCH_NORM_MOMENTUM, dtype=self.dtype_policy, name="batch_norm"
             )
 
-    def _per_axis(self, size: Any) -> tuple[int, ...]:
-        return (size,) if len(self._axes) == 1 else tuple(size)
-
     def _moved_last(self, axes: Any) -> tuple[Any, ...]:
         """An input's axes or sizes, with the channels last."""
         first = self.data_format == "channels_first"
@@ -78,15 +70,10 @@ class _PrimaryCapsule(ParentLayer):
             raise InputError(
                 f"With `data_format={self.data_format!r}`, {type(self).__name__} takes (batch, "
                 f"{', '.join(axes)}), with a known number of channels. {self._missing_axis_remedy} "
+                f"{self._for_another_rank(len(shape) - 2, 'inputs')}"
                 f"Received: input_shape={tuple(input_shape)}"
             )
-        sizes = zip(shape[1:-1], self._per_axis(self.kernel_size), strict=True)
-        if self.padding == "valid" and any(s is not None and s < k for s, k in sizes):
-            found = f"{shape[1]} steps" if len(shape) == 3 else f"{shape[1]}×{shape[2]}"
-            raise InputError(
-                f"`kernel_size={self.kernel_size}` is larger than the input, {found}. "
-                'Use a smaller kernel or `padding="same"`.'
-            )
+        self._check_fit(shape[1:-1], "input")
 
     def _channels_last(self, inputs: Tensor) -> Tensor:
         self._check_shape(inputs.shape)
@@ -96,7 +83,7 @@ class _PrimaryCapsule(ParentLayer):
     def build(self, input_shape: Shape) -> None:
         self._check_shape(input_shape)
         axis = self._moved_last(range(len(input_shape)))[-1]
-        window, channels = self._per_axis(self.kernel_size), input_shape[axis]
+        window, channels = self._sizes, input_shape[axis]
         filters = self.num_capsules * self.capsule_dim
         if self.depthwise and channels != filters:
             raise InputError(
@@ -134,9 +121,7 @@ class _PrimaryCapsule(ParentLayer):
         return ops.cast(SQUASHES[self.squash](ops.reshape(features, shape)), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        window = map(self._per_axis, (self.kernel_size, self.strides))
-        axes = zip(self._moved_last(input_shape)[1:-1], *window, strict=True)
-        sides = [n and count_windows(n, size, stride, self.padding) for n, size, stride in axes]
+        sides = self._output_sides(self._moved_last(input_shape)[1:-1])
         if not self.flatten:
             return input_shape[0], *sides, self.num_capsules, self.capsule_dim
         count = None if None in sides else math.prod(sides) * self.num_capsules
@@ -145,11 +130,6 @@ class _PrimaryCapsule(ParentLayer):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "num_capsules": self.num_capsules,
-            "capsule_dim": self.capsule_dim,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "padding": self.padding,
             "batch_norm": self.batch_norm,
             "flatten": self.flatten,
             "squash": self.squash,
@@ -161,13 +141,13 @@ class _PrimaryCapsule(ParentLayer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "_PrimaryCapsule":
+    def from_config(cls, config: dict[str, Any]) -> "PrimaryCapsule":
         # A stored layer that names no format is channels-last, whatever Keras is set to.
         return cls(**{"data_format": "channels_last", **config})
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class PrimaryCapsule2D(_PrimaryCapsule):
+class PrimaryCapsule2D(PrimaryCapsule):
     """Makes capsules of an image's features: convolution, optional batch norm, then `squash`.
 
     Maps `(batch, height, width, channels)` to `(batch, rows * columns * num_capsules,
@@ -179,12 +159,13 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         kernel_size: The window: one integer, or (height, width).
         strides: One integer, or (height, width).
         padding: `"valid"` or `"same"`.
+        dilation_rate: The spacing of a window's pixels. `strides` must then be 1.
         batch_norm: Normalise the convolution's output before squashing it.
         flatten: If false, return a grid, `(batch, rows, columns, num_capsules, capsule_dim)`.
         algorithm: How to convolve; the weights and, within rounding, the results are the same.
             `"direct"` is Keras's convolution. `"transform"` needs fewer multiplications for large
             kernels. `"auto"` takes it where it is faster, in float32 on TensorFlow's CPU. A graph
-            traced for images of unknown height or width always convolves directly.
+            traced for images of unknown height or width convolves directly, as a dilated one does.
         depthwise: Make each component of a capsule from one input channel, as Efficient-CapsNet
             does. There must be `num_capsules * capsule_dim` channels.
         squash: `"sabour"` or `"exponential"`, as in `Squash`.
@@ -208,6 +189,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         *,
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
+        dilation_rate: int | tuple[int, int] = 1,
         batch_norm: bool = False,
         flatten: bool = True,
         algorithm: str = "auto",
@@ -215,10 +197,9 @@ class PrimaryCapsule2D(_PrimaryCapsule):
         squash: str = "sabour",
         **kwargs: Any,
     ) -> None:
-        options = {"padding": padding, "batch_norm": batch_norm, "flatten": flatten, **kwargs}
-        super().__init__(num_capsules, capsule_dim, squash=squash, **options)
-        self.kernel_size = check_pair("kernel_size", kernel_size)
-        self.strides = check_pair("strides", strides)
+        kwargs |= {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
+        kwargs |= {"batch_norm": batch_norm, "flatten": flatten, "squash": squash}
+        super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
         self.algorithm = check_choice("algorithm", algorithm, ("auto", "direct", "transform"))
         self.depthwise = bool(depthwise)
         if self.depthwise and self.strides[0] != self.strides[1]:
@@ -230,7 +211,9 @@ class PrimaryCapsule2D(_PrimaryCapsule):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         window = (self._channels_last(inputs), self.kernel, self.strides, self.padding)
         if self.depthwise:
-            features = ops.depthwise_conv(*window, "channels_last")
+            features = ops.depthwise_conv(*window, "channels_last", self.dilation_rate)
+        elif max(self.dilation_rate) > 1:
+            features = ops.conv(*window, "channels_last", self.dilation_rate)
         else:
             features = convolved(*window, self.algorithm, bool(training))
         capsules = self._to_capsules(features, training)
@@ -242,7 +225,7 @@ class PrimaryCapsule2D(_PrimaryCapsule):
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class PrimaryCapsule1D(_PrimaryCapsule):
+class PrimaryCapsule1D(PrimaryCapsule):
     """Makes capsules of a sequence's n-grams: convolution, optional batch norm, then `squash`.
 
     Maps `(batch, steps, channels)` to `(batch, windows * num_capsules, capsule_dim)`, ordered by
@@ -256,6 +239,7 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         strides: The steps from one window to the next.
         padding: `"valid"`, or `"same"`, which centres window `t` on step `t * strides`. Keras's
             `Conv1D` differs at strides over 1, where its windows shift with the padded length.
+        dilation_rate: The spacing of a window's steps. `strides` must then be 1.
         batch_norm: Normalise the convolution's output before squashing it.
         flatten: If false, return a grid, `(batch, windows, num_capsules, capsule_dim)`, whose mask
             is `(batch, windows, num_capsules)`.
@@ -280,15 +264,15 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         *,
         strides: int = 1,
         padding: str = "same",
+        dilation_rate: int = 1,
         batch_norm: bool = False,
         flatten: bool = True,
         squash: str = "sabour",
         **kwargs: Any,
     ) -> None:
-        options = {"padding": padding, "batch_norm": batch_norm, "flatten": flatten, **kwargs}
-        super().__init__(num_capsules, capsule_dim, squash=squash, **options)
-        self.kernel_size = check_integer("kernel_size", kernel_size)
-        self.strides = check_integer("strides", strides)
+        kwargs |= {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
+        kwargs |= {"batch_norm": batch_norm, "flatten": flatten, "squash": squash}
+        super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
 
     def call(
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
@@ -297,24 +281,66 @@ class PrimaryCapsule1D(_PrimaryCapsule):
         if mask is not None:
             inputs = aligned(zero_masked(inputs, mask), mask, self.strides)
         if self.padding == "same":
-            sides = [(self.kernel_size - 1) // 2, self.kernel_size // 2]
-            inputs = ops.pad(inputs, [[0, 0], sides, [0, 0]])
-        features = ops.conv(inputs, self.kernel, self.strides, "valid", data_format="channels_last")
+            span = self._windows[0].span
+            inputs = ops.pad(inputs, [[0, 0], [(span - 1) // 2, span // 2], [0, 0]])
+        features = ops.conv(
+            inputs, self.kernel, self.strides, "valid", "channels_last", self.dilation_rate
+        )
         live = self.compute_mask(inputs, mask)
         if live is None:
             capsules = self._to_capsules(features, training)
         else:
-            capsules = self._to_capsules(features, training, self._window_mask(mask))
+            capsules = self._to_capsules(features, training, window_mask(mask, *self._windows))
             capsules = zero_masked(capsules, live)
         report(lambda: LayerOutput(self, capsules, live))
         return capsules
 
-    def _window_mask(self, mask: Tensor) -> Tensor:
-        return window_mask(mask, self.kernel_size, self.strides, self.padding)
-
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         if previous_mask is None:
             return None
-        live = self._window_mask(previous_mask)
+        live = window_mask(previous_mask, *self._windows)
         live = live if self.flatten else ops.expand_dims(live, -1)
         return ops.repeat(live, self.num_capsules, axis=-1)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class PrimaryCapsule3D(PrimaryCapsule):
+    """`PrimaryCapsule2D` for a volume's features, `(batch, depth, height, width, channels)`.
+
+    It has the same arguments, with three integers where that layer takes two, but no `algorithm`
+    or `depthwise`. With `flatten=False` it returns a grid for `ConvCapsule3D`.
+
+    Example:
+        >>> layer = kc.layers.PrimaryCapsule3D(4, 8, 3, flatten=False)
+        >>> tuple(layer(keras.ops.ones((2, 5, 6, 7, 16))).shape)
+        (2, 3, 4, 5, 4, 8)
+    """
+
+    _axes = ("depth", "height", "width")
+    _missing_axis_remedy = "A scan with one value a voxel needs a channel axis."
+
+    def __init__(
+        self,
+        num_capsules: int,
+        capsule_dim: int,
+        kernel_size: int | tuple[int, int, int],
+        *,
+        strides: int | tuple[int, int, int] = 1,
+        padding: str = "valid",
+        dilation_rate: int | tuple[int, int, int] = 1,
+        batch_norm: bool = False,
+        flatten: bool = True,
+        squash: str = "sabour",
+        **kwargs: Any,
+    ) -> None:
+        kwargs |= {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
+        kwargs |= {"batch_norm": batch_norm, "flatten": flatten, "squash": squash}
+        super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        window = (self._channels_last(inputs), self.kernel, self.strides, self.padding)
+        capsules = self._to_capsules(
+            ops.conv(*window, "channels_last", self.dilation_rate), training
+        )
+        report(lambda: LayerOutput(self, capsules))
+        return capsules

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -27,7 +28,7 @@ _MAX_GAIN_OF_MEAN = 2.0
 _NORMALIZED_LENGTH, TYPICAL_LENGTH = 1.5, 0.65
 
 
-class Window(NamedTuple):
+class KernelWindow(NamedTuple):
     """The window of a convolutional capsule layer, whose kernel the routing holds."""
 
     size: tuple[int, ...]
@@ -77,6 +78,8 @@ class Routing(ParentLayer):
     """Whether longer sums of votes give longer outputs. Not so for a mean or a normalised sum."""
     coupling_is_softmax = True
     """Whether each input divides one vote among the outputs, so more outputs each get less."""
+    has_one_matrix = False
+    """Whether `kernel` is one matrix, `(width, capsule_dim)`, for all inputs and all outputs."""
     coupling_has_weights = False
     """Whether it has weights that learn only through the coupling, and so need its gradient."""
     output_weights: tuple[str, ...] = ()
@@ -127,7 +130,7 @@ class Routing(ParentLayer):
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self._window: Window | None = None
+        self._window: KernelWindow | None = None
         if self.batch_norm:
             self.normalization = keras.layers.BatchNormalization(
                 momentum=BATCH_NORM_MOMENTUM,
@@ -197,15 +200,16 @@ class Routing(ParentLayer):
         self._check_shape(input_shape)
         _, num_inputs, width = input_shape
         assert width is not None
-        window = self._window or Window(
+        window = self._window or KernelWindow(
             (), num_inputs or 0, width, num_inputs or _TYPICAL_NUM_INPUTS
         )
         types = () if self.share_weights else (window.types,)
+        pairs = () if self.has_one_matrix else (*window.size, *types, self.num_capsules)
         matrix = self.matrix_shape(window.width)
         gain, sum_length = self._initial_gain(num_inputs or _TYPICAL_NUM_INPUTS, window)
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(*window.size, *types, self.num_capsules, *matrix),
+            shape=(*pairs, *matrix),
             initializer=self.kernel_initializer
             or keras.initializers.RandomNormal(stddev=gain / math.sqrt(matrix[1])),
             regularizer=self.kernel_regularizer,
@@ -232,12 +236,13 @@ class Routing(ParentLayer):
             )
         if shape[1] is None and not self.share_weights:
             raise InputError(
-                f"{layer} holds a matrix for each input capsule, so it must know their number. "
+                f"{layer} holds {'weights' if self.has_one_matrix else 'a matrix'}"
+                f" for each input capsule, so it must know their number. "
                 "Fix the input's size, or pass `share_weights=True`. "
                 f"Received: input_shape={tuple(shape)}"
             )
 
-    def _initial_gain(self, inputs: int, window: Window) -> tuple[float, float]:
+    def _initial_gain(self, inputs: int, window: KernelWindow) -> tuple[float, float]:
         """How long the first votes are, and their sums, for inputs of length 1.
 
         N unrelated votes, each coupled by 1/J, sum to √N/J times a vote's length. That sum should
@@ -288,9 +293,8 @@ class Routing(ParentLayer):
         if activations is not None and mask is not None:
             activations = ops.where(mask, activations, ops.zeros((), activations.dtype))
         voters = Voters(rows, count, lambda: u[:, :, None], mask, live_rows, activations)
-        v, c, *apart = with_form(
-            u, matrices, lambda form: self._routed(form, voters, matrices, training), bool(training)
-        )
+        route = partial(self._routed, voters=voters, matrices=matrices, training=training)
+        v, c, *apart = with_form(u, matrices, self.num_capsules, route, bool(training))
         report(
             lambda: LayerOutput(self, direction(v) * apart[0][..., None] if apart else v, None, c)
         )
@@ -315,6 +319,7 @@ class Routing(ParentLayer):
             form,
             voters,
             matrices,
+            outputs=self.num_capsules,
             leaky=self.leaky,
             scale_by_count=self.scale_by_count,
             coupling_gradient=self.coupling_gradient,

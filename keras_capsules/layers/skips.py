@@ -13,8 +13,8 @@ class JoinGrids(keras.layers.Layer):
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         enlarged, skipped = inputs
-        size = (*ops.shape(skipped)[:3], *enlarged.shape[3:])
-        return ops.concatenate([ops.slice(enlarged, [0] * 5, size), skipped], axis=3)
+        size = (*ops.shape(skipped)[:-2], *enlarged.shape[-2:])
+        return ops.concatenate([ops.slice(enlarged, [0] * len(size), size), skipped], axis=-2)
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
         (*_, types, _), (*positions, skipped_types, width) = input_shape

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.layers import CapsuleLength, FeatureCapsules, PrimaryCapsule1D, PrimaryCapsule2D
+from keras_capsules.layers import CapsuleLength, FeatureCapsules
 from keras_capsules.layers.observing import LayerOutput, observing
+from keras_capsules.layers.primary import PrimaryCapsule
 from keras_capsules.ops.holding import holding_factors
 
 _FADING_STEPS = 16
@@ -110,7 +111,7 @@ class Attributor:
 
 
 def _is_primary(layer: keras.Layer) -> bool:
-    return isinstance(layer, PrimaryCapsule1D | PrimaryCapsule2D | FeatureCapsules)
+    return isinstance(layer, PrimaryCapsule | FeatureCapsules)
 
 
 def _width(primary: keras.Layer) -> int:

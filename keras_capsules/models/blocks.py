@@ -12,15 +12,17 @@ from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 _MOST_USUAL_CHANNELS = 16
 
 
-def check_image_shape(input_shape: Any, any_size: bool = False) -> tuple[Any, ...]:
-    """With `any_size`, the height and the width may be `None`."""
-    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
+def check_image_shape(input_shape: Any, any_grid: bool = False) -> tuple[Any, ...]:
+    """With `any_grid`, it may be a volume's, and its sides may be `None`."""
+    if not isinstance(input_shape, Sequence) or len(input_shape) not in (3, 3 + any_grid):
+        volumes = " or (depth, height, width, channels)" * any_grid
         raise InputError(
-            "`input_shape` must be (height, width, channels), with no batch axis. Grey images "
-            f"have 1 channel. Received: input_shape={input_shape!r}"
+            f"`input_shape` must be (height, width, channels){volumes}, with no batch axis. Grey "
+            f"images have 1 channel. Received: input_shape={input_shape!r}"
         )
+    is_open = [any_grid and side is None for side in input_shape[:-1]] + [False]
     shape = tuple(
-        size if any_size and size is None and i < 2 else check_integer(f"input_shape[{i}]", size)
+        None if is_open[i] else check_integer(f"input_shape[{i}]", size)
         for i, size in enumerate(input_shape)
     )
     check_channels_last(shape)
@@ -56,7 +58,7 @@ def convolution(
     padding: str = "same",
     batch_norm: bool = True,
     pool: bool = False,
-    layer_class: type[keras.layers.Conv2D] = keras.layers.Conv2D,
+    layer_class: type[keras.Layer] = keras.layers.Conv2D,
 ) -> Tensor:
     # Without normalisation, Glorot's scale would start the scores near 0.
     initializer = "glorot_uniform" if batch_norm else "he_uniform"

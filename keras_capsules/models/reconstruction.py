@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError, check_number
+from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleMask
@@ -20,7 +20,11 @@ _LARGEST_SCALED_PIXEL = 8
 
 
 def with_reconstruction(
-    model: keras.Model, *, weight: float = 0.0005, name: str | None = None
+    model: keras.Model,
+    *,
+    weight: float = 0.0005,
+    objects: int | None = None,
+    name: str | None = None,
 ) -> "ReconstructingClassifier":
     """Adds the papers' decoder to an image classifier, sharing its weights.
 
@@ -34,6 +38,10 @@ def with_reconstruction(
     Args:
         model: An image classifier that ends in `CapsuleLength`.
         weight: The reconstruction error's share of the loss.
+        objects: How many objects each image holds, to redraw each from its own capsule. `y` is then
+            `{"labels": (batch, objects), "images": (batch, objects, height, width, channels)}`,
+            with class indices and the image of each object alone. The objects' errors are added
+            up. The loss and the metrics get multi-hot rows, so compile with `MarginLoss`.
         name: The new model's name.
 
     Example:
@@ -41,7 +49,9 @@ def with_reconstruction(
         >>> tuple(model.reconstruct(np.zeros((2, 20, 31, 3))).shape)
         (2, 20, 31, 3)
     """
-    return ReconstructingClassifier(model, weight, name=name or "with_reconstruction")
+    return ReconstructingClassifier(
+        model, weight, objects=objects, name=name or "with_reconstruction"
+    )
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -49,7 +59,12 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
     """What `with_reconstruction` returns. It holds the `classifier` and the `decoder`."""
 
     def __init__(
-        self, classifier: keras.Model, weight: float, train_decoder: bool = True, **kwargs: Any
+        self,
+        classifier: keras.Model,
+        weight: float,
+        train_decoder: bool = True,
+        objects: int | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if isinstance(classifier, ReconstructingClassifier):
@@ -62,11 +77,12 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
                 f"channels). Received a model with input_shape={capsules.input_shape}"
             )
         self.weight = check_number("weight", weight)
+        self.objects = None if objects is None else check_integer("objects", objects)
         self.classifier = classifier
         self.decoder = _decoder(capsules.output_shape[1:], _drawn_shape(*image_shape))
         self.decoder.trainable &= train_decoder
         self.encoder = capsules
-        self.keep_class = CapsuleMask(dtype=self.dtype_policy, name="keep_class")
+        self.keep_class = CapsuleMask(self.objects, dtype=self.dtype_policy, name="keep_class")
         self.keep_class.build(capsules.output_shape)
         self.built = True
 
@@ -77,11 +93,40 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         return {"scores": scores, "capsules": capsules} if training else scores
 
     def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
-        """Redraws `images`, in their range, from the labelled or else the longest class capsule."""
+        """Redraws `images`, in their range, from the labelled or else the longest class capsule.
+
+        With `objects`, the result has an axis for them after the batch's.
+        """
         images = ops.cast(images, "float32")
         labels = None if labels is None else ops.convert_to_tensor(labels)
         low, span = _pixel_range(images)
-        return low + span * self.decoder(self.keep_class(self.encoder(images), labels))
+        return low + span * self._drawn(self.encoder(images), labels)
+
+    def _drawn(self, capsules: Tensor, labels: Tensor | None) -> Tensor:
+        kept = self.keep_class(capsules, labels)
+        drawn = self.decoder(ops.reshape(kept, (-1, *kept.shape[-2:])))
+        return ops.reshape(drawn, (-1, *kept.shape[1:-2], *drawn.shape[1:]))
+
+    def _classes(self, y: Any) -> Tensor:
+        """The targets of the classifier's loss and metrics."""
+        if self.objects is None:
+            return y
+        shapes = {
+            "labels": (self.objects,),
+            "images": (self.objects, *self.encoder.input_shape[1:]),
+        }
+        if not isinstance(y, dict) or not all(_fits(y.get(k), v) for k, v in shapes.items()):
+            found = keras.tree.map_structure(lambda each: str(tuple(each.shape[1:])), y)
+            raise InputError(
+                f"With `objects={self.objects}`, `y` must hold class indices and each object's own "
+                f"image. One example's shapes are then {shapes}. Received: {found}"
+            )
+        classes = self.classifier.output_shape[-1]
+        indices = ops.cast(y["labels"], "int32")[..., None]
+        rows = ops.cast(ops.any(ops.equal(indices, ops.arange(classes)), axis=1), "float32")
+        # As in the losses, a class that does not exist makes the loss NaN.
+        exist = ops.all(ops.logical_and(indices >= 0, indices < classes), axis=1)
+        return ops.where(exist, rows, math.nan)
 
     def compute_loss(
         self,
@@ -91,15 +136,17 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        loss = super().compute_loss(x, y, _scores(y_pred), sample_weight, training)
+        loss = super().compute_loss(x, self._classes(y), _scores(y_pred), sample_weight, training)
         if not isinstance(y_pred, dict):
             return loss
-        drawn = self.decoder(self.keep_class(y_pred["capsules"], y))
-        target = ops.reshape(ops.cast(x, "float32"), (-1, *self.encoder.input_shape[1:]))
+        labels, target = (y["labels"], y["images"]) if self.objects else (y, x)
+        drawn = self._drawn(y_pred["capsules"], labels)
+        target = ops.reshape(ops.cast(target, "float32"), (-1, *self.encoder.input_shape[1:]))
         low, span = _pixel_range(target)
         target = (target - low) * (1 / span)
-        if tuple(target.shape[1:]) != tuple(drawn.shape[1:]):
-            target = resize(target, *drawn.shape[1:3])
+        if tuple(target.shape[1:]) != self.decoder.output_shape[1:]:
+            target = resize(target, *self.decoder.output_shape[1:3])
+        target = ops.reshape(target, (-1, *drawn.shape[1:]))
         # A Loss object applies the sample weights and divides among replicas; a raw mean does not.
         error = _SummedSquaredError(name="reconstruction")(target, drawn, sample_weight)
         return loss + self.weight * error
@@ -107,12 +154,13 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> dict[str, Tensor]:
-        return super().compute_metrics(x, y, _scores(y_pred), sample_weight)
+        return super().compute_metrics(x, self._classes(y), _scores(y_pred), sample_weight)
 
     def get_config(self) -> dict[str, Any]:
         return {
             "classifier": keras.saving.serialize_keras_object(self.classifier),
             "weight": self.weight,
+            "objects": self.objects,
             "train_decoder": self.decoder.trainable,
             "name": self.name,
             "trainable": self.trainable,
@@ -130,7 +178,14 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
 
 class _SummedSquaredError(keras.losses.Loss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return ops.sum(ops.square(y_true - y_pred), axis=(1, 2, 3))
+        return ops.sum(ops.square(y_true - y_pred), axis=tuple(range(1, len(y_pred.shape))))
+
+
+def _fits(x: Tensor | None, shape: tuple[int, ...]) -> bool:
+    """Whether a batch's examples have this shape, as far as theirs is known."""
+    if x is None or len(x.shape) != len(shape) + 1:
+        return False
+    return all(found in (None, size) for found, size in zip(x.shape[1:], shape, strict=True))
 
 
 def _pixel_range(images: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,13 +1,14 @@
-"""The model that classifies each pixel."""
+"""The model that classifies each pixel or voxel."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
+from keras_capsules import layers
 from keras_capsules._errors import check_integer
 from keras_capsules._types import Tensor
-from keras_capsules.layers import ConvCapsule2D, ConvCapsule2DTranspose, PrimaryCapsule2D, Routing
+from keras_capsules.layers import Routing
 from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
 from keras_capsules.models.head import (
@@ -23,6 +24,33 @@ _CONVOLUTIONS, _FILTERS, _WIDTH = 3, 16, 8
 _NARROW_TYPES, _TYPES = 2, 4
 
 
+class _Rank(NamedTuple):
+    convolution: type[keras.Layer]
+    primary: type[keras.Layer]
+    capsules: type[keras.Layer]
+    enlarging: type[keras.Layer]
+    class_window: int
+
+
+# By the length of `input_shape`. A window at a volume's full size would cost as much as the rest.
+_RANKS = {
+    3: _Rank(
+        keras.layers.Conv2D,
+        layers.PrimaryCapsule2D,
+        layers.ConvCapsule2D,
+        layers.ConvCapsule2DTranspose,
+        3,
+    ),
+    4: _Rank(
+        keras.layers.Conv3D,
+        layers.PrimaryCapsule3D,
+        layers.ConvCapsule3D,
+        layers.ConvCapsule3DTranspose,
+        1,
+    ),
+}
+
+
 def segmentation_capsnet(
     input_shape: Sequence[int | None],
     num_classes: int,
@@ -34,14 +62,14 @@ def segmentation_capsnet(
 ) -> keras.Model:
     """A U-shaped network of convolutional capsules, after SegCaps (LaLonde and Bagci 2018).
 
-    Takes pixels in 0..255 and returns `(batch, height, width, num_classes)` scores, for images of
-    any size. Compile it with `kc.losses.SparseMarginLoss`, whose `class_weights` make rare classes
-    count for more. Train it on masks of class indices, with `kc.train` on
+    Takes pixels in 0..255 and returns `(batch, *sides, num_classes)` scores, for images or volumes
+    of any size. Compile it with `kc.losses.SparseMarginLoss`, whose `class_weights` make rare
+    classes count for more. Train it on masks of class indices, with `kc.train` on
     `kc.data.from_batches(train, validation)` or with `model.fit`, and export it with `kc.export`.
 
     Args:
-        input_shape: `(height, width, channels)`. With `None` for the height and width, it can
-            train on crops and predict whole images.
+        input_shape: `(height, width, channels)`, or `(depth, height, width, channels)`. With `None`
+            for the sides, it can train on crops and predict whole images or volumes.
         num_classes: At least 2, counting the background.
         routing: A routing's name, or a configured layer. Every capsule layer gets a copy, at its
             own size.
@@ -55,14 +83,15 @@ def segmentation_capsnet(
         >>> tuple(model(np.zeros((1, 21, 30, 1))).shape)
         (1, 21, 30, 2)
     """
-    shape = check_image_shape(input_shape, any_size=True)
+    shape = check_image_shape(input_shape, any_grid=True)
+    rank = _RANKS[len(shape)]
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     gradient = gradient_option("segmentation_capsnet", routing, coupling_gradient)
 
     def capsules(
         x: Tensor, types: int, size: int, label: str, up: bool = False, **options: Any
     ) -> Tensor:
-        layer_class = ConvCapsule2DTranspose if up else ConvCapsule2D
+        layer_class = rank.enlarging if up else rank.capsules
         own = resized_routing(routing, types, _WIDTH, gradient)
         return layer_class(types, _WIDTH, size, routing=own, name=label, **options)(x)
 
@@ -73,8 +102,8 @@ def segmentation_capsnet(
 
     image, x = scaled_input(shape)
     for index in range(1, _CONVOLUTIONS + 1):
-        x = convolution(x, _FILTERS, f"conv{index}")
-    x = primary_layer(PrimaryCapsule2D, _NARROW_TYPES, _WIDTH, 1, batch_norm=True, flatten=False)(x)
+        x = convolution(x, _FILTERS, f"conv{index}", layer_class=rank.convolution)
+    x = primary_layer(rank.primary, _NARROW_TYPES, _WIDTH, 1, batch_norm=True, flatten=False)(x)
     skipped: list[Tensor] = []
     for level in range(1, check_integer("levels", levels) + 1):
         skipped.append(x)
@@ -86,7 +115,12 @@ def segmentation_capsnet(
         if level > 1:
             x = rectified(x, f"merge{level}")
     head = for_scores(resized_routing(routing, num_classes, _WIDTH, gradient))
-    x = ConvCapsule2D(
-        num_classes, _WIDTH, 3, routing=head, batch_norm=False, name="class_capsules"
+    x = rank.capsules(
+        num_classes,
+        _WIDTH,
+        rank.class_window,
+        routing=head,
+        batch_norm=False,
+        name="class_capsules",
     )(x)
     return keras.Model(image, class_scores(x), name=name)

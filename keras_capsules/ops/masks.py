@@ -4,6 +4,7 @@ from keras import ops
 
 from keras_capsules._errors import InputError
 from keras_capsules._types import Tensor
+from keras_capsules.ops.windows import Window
 
 
 def zero_masked(x: Tensor, mask: Tensor) -> Tensor:
@@ -18,12 +19,12 @@ def zero_masked(x: Tensor, mask: Tensor) -> Tensor:
     return ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), x, ops.zeros((), x.dtype))
 
 
-def window_mask(mask: Tensor, size: int, stride: int, padding: str) -> Tensor:
-    """Of `centred_windows` on `aligned` steps: those that would exist without the padding."""
-    mask = ops.cast(mask, "bool")
+def window_mask(mask: Tensor, window: Window) -> Tensor:
+    """Of `centred_cut` on `aligned` steps: those that would exist without the padding."""
+    mask, size, stride = ops.cast(mask, "bool"), window.span, window.stride
     if stride > 1:
         mask = ops.take_along_axis(mask, _aligning_steps(mask, stride), axis=1)
-    if padding == "same" or size == 1:
+    if window.padding == "same" or size == 1:
         return mask[:, ::stride]
     return ops.logical_and(mask[:, size - 1 :: stride], _has_begun(mask)[:, : 1 - size : stride])
 

@@ -50,6 +50,33 @@ class Form(Protocol):
         """`û_ij`, always as (b, j, i, e)."""
 
 
+class CommonVotes:
+    """Votes from a kernel of shape (d, e), which are the same for every output."""
+
+    order = (0, 1, 2)
+
+    def __init__(self, u: Tensor, kernel: Tensor, outputs: int) -> None:
+        self.u, self.kernel, self.outputs = widen(u), kernel, outputs
+
+    def total(self) -> Tensor:
+        return self._for_each_output(ops.matmul(ops.sum(self.u, axis=1), self.kernel))
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return ops.matmul(ops.matmul(c, self.u), self.kernel)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return ops.einsum("bjd,bid->bji", ops.matmul(v, ops.transpose(self.kernel)), self.u)
+
+    def lengths(self) -> Tensor:
+        return self._for_each_output(length(ops.matmul(self.u, self.kernel)))
+
+    def values(self) -> Tensor:
+        return self._for_each_output(ops.matmul(self.u, self.kernel))
+
+    def _for_each_output(self, x: Tensor) -> Tensor:
+        return ops.repeat(ops.expand_dims(x, 1), self.outputs, axis=1)
+
+
 class SharedVotes:
     """Votes from a kernel of shape (j, d, e). Nothing is larger than (b, j, i)."""
 
@@ -188,11 +215,15 @@ class BatchLastVotes:
         return BatchLastVotes(contractions.squared_deviations(self.votes, mean), self.training)
 
 
-def with_form(u: Tensor, kernel: Tensor, route: Callable[[Form], Any], training: bool) -> Any:
+def with_form(
+    u: Tensor, kernel: Tensor, outputs: int, route: Callable[[Form], Any], training: bool
+) -> Any:
     """Calls `route` on the quickest form of the votes.
 
     The large products run in the dtype of `u`; `kernel` and all results are float32 or wider.
     """
+    if len(kernel.shape) == 2:
+        return route(CommonVotes(u, kernel, outputs))
     if len(kernel.shape) == 3:
         narrows = kernel.shape[1] >= _MUCH_WIDER * kernel.shape[2]
         return route(_narrow_votes(u, kernel, training) if narrows else SharedVotes(u, kernel))

@@ -44,6 +44,7 @@ class Votes:
         voters: Voters,
         kernel: Tensor,
         *,
+        outputs: int,
         leaky: bool,
         scale_by_count: bool,
         coupling_gradient: bool,
@@ -51,7 +52,7 @@ class Votes:
         training: bool,
     ) -> None:
         self._form, self._voters, self._normalize, self._kernel = form, voters, normalize, kernel
-        self._outputs, _, self._dim = kernel.shape[-3:]
+        self._outputs, self._dim = outputs, kernel.shape[-1]
         self._dtype = keras.backend.standardize_dtype(kernel.dtype)
         self._leaky, self._scale_by_count = leaky, scale_by_count
         self._zeros: Tensor = object()
@@ -73,7 +74,7 @@ class Votes:
         if len(kernel.shape) == 5:  # A summed window's input is all the capsules of one type.
             kernel = ops.transpose(kernel, (1, 2, 0, 3, 4)) if count == kernel.shape[1] else kernel
             return ops.reshape(kernel, (count, self._outputs, -1, self._dim))
-        return ops.broadcast_to(kernel, (count, *kernel.shape[-3:]))
+        return ops.broadcast_to(kernel, (count, self._outputs, *kernel.shape[-2:]))
 
     @cached_property
     def activations(self) -> Tensor:

@@ -1,7 +1,11 @@
 """The votes of a grid's windows. Each output position of each example is a row of one routing.
 
-Grids are (b, h, w, i, d), kernels (window, i, j, d, e), and rows are ordered (h', w', b).
+Grids are (b, *sides, i, d), kernels (window, i, j, d, e), and rows are ordered (position, b).
 """
+
+import math
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from keras import ops
@@ -10,19 +14,19 @@ from keras_capsules._types import Tensor
 from keras_capsules.ops.numerics import dtype_of, widen
 from keras_capsules.ops.vote_forms import BatchLastVotes, Form, PerInputVotes
 from keras_capsules.ops.votes import Voters
-from keras_capsules.ops.windows import Windows, patches
+from keras_capsules.ops.windows import Cut, patches
 
 
 def routed_votes(
-    grid: Tensor, mask: Tensor | None, kernel: Tensor, windows: tuple[Windows, Windows]
+    grid: Tensor, mask: Tensor | None, kernel: Tensor, cuts: Sequence[Cut]
 ) -> tuple[Form, Voters]:
     """Every capsule of a window is an input. Those beyond the edges count as masked."""
     window, types, *matrices = kernel.shape
     if mask is None:
-        mask = ops.ones(ops.shape(grid)[:4], "bool")
+        mask = ops.ones(ops.shape(grid)[:-1], "bool")
 
     def by_row(x: Tensor) -> Tensor:
-        cut = ops.reshape(patches(x, *windows), (types, window, x.shape[-1], -1))
+        cut = ops.reshape(patches(x, cuts), (types, window, x.shape[-1], -1))
         # This is the order of `PerInputVotes`, whose own transposition then cancels the last one.
         cut = ops.reshape(ops.transpose(cut, (2, 1, 0, 3)), (x.shape[-1], window * types, -1))
         return ops.transpose(cut)
@@ -36,50 +40,50 @@ def summed_votes(
     grid: Tensor,
     mask: Tensor | None,
     kernel: Tensor,
-    windows: tuple[Windows, Windows],
+    cuts: Sequence[Cut],
     training: bool,
 ) -> tuple[Form, Voters]:
     """A type's whole patch is one input, whose vote is a convolution."""
     window, types, _, width, _ = kernel.shape
-    cut = patches(grid, *windows)
+    cut = patches(grid, cuts)
     if mask is not None:
-        mask = ops.transpose(ops.sum(patches(_as_grid(mask), *windows), axis=1) > 0)
+        mask = ops.transpose(ops.sum(patches(_as_grid(mask), cuts), axis=1) > 0)
 
     def capsules() -> Tensor:
         return ops.transpose(ops.reshape(cut, (types, window, width, -1)), (3, 0, 1, 2))
 
     form = _convolved(cut, ops.transpose(kernel, (1, 4, 2, 0, 3)), training)
-    rows = windows[0].count * windows[1].count * ops.shape(grid)[0]
+    rows = math.prod(each.count for each in cuts) * ops.shape(grid)[0]
     return form, Voters(rows, types, capsules, mask, None)
 
 
-def total_of_windows(grid: Tensor, kernel: Tensor, windows: tuple[Windows, Windows]) -> Tensor:
+def total_of_windows(grid: Tensor, kernel: Tensor, cuts: Sequence[Cut]) -> Tensor:
     """The sum of all of a window's votes, (rows, j, e), which is an ordinary convolution."""
     batch, *sides, types, width = ops.shape(grid)
     _, _, outputs, _, dim = kernel.shape
-    edges = [[w.before, w.after(side)] for w, side in zip(windows, sides, strict=True)]
+    edges = [[cut.before, cut.after(side)] for cut, side in zip(cuts, sides, strict=True)]
+    sizes, strides, dilations, _ = zip(*(cut.window for cut in cuts), strict=True)
     images = ops.pad(ops.reshape(grid, (batch, *sides, types * width)), [[0, 0], *edges, [0, 0]])
     taps = ops.cast(ops.transpose(kernel, (0, 1, 3, 2, 4)), dtype_of(grid))
-    taps = ops.reshape(taps, (windows[0].size, windows[1].size, types * width, outputs * dim))
-    sums = ops.conv(images, taps, [w.stride for w in windows], "valid", "channels_last")
-    return ops.reshape(ops.transpose(widen(sums), (1, 2, 0, 3)), (-1, outputs, dim))
+    taps = ops.reshape(taps, (*sizes, types * width, outputs * dim))
+    sums = ops.conv(images, taps, strides, "valid", "channels_last", dilations)
+    return ops.reshape(ops.moveaxis(widen(sums), 0, -2), (-1, outputs, dim))
 
 
 def transposed_votes(
     grid: Tensor,
     kernel: Tensor,
-    windows: tuple[Windows, Windows],
-    taps: tuple[np.ndarray, np.ndarray],
+    cuts: Sequence[Cut],
+    taps: Sequence[np.ndarray],
     training: bool,
 ) -> tuple[Form, Voters]:
-    """As `summed_votes`, for `transposed_windows`. The rows are ordered (phase, h', w', b)."""
+    """As `summed_votes`, for `transposed_cut`. The rows are ordered (phase, position, b)."""
     size, types, outputs, width, dim = kernel.shape
-    phases, window = len(taps[0]) * len(taps[1]), windows[0].size * windows[1].size
-    both = np.einsum("pxk,qyl->pqxykl", *taps).reshape(phases, window, size)
-    picks = ops.convert_to_tensor(both.astype("float32"), dtype_of(kernel))
+    picks = ops.convert_to_tensor(reduce(np.kron, taps).astype("float32"), dtype_of(kernel))
+    phases, window, _ = picks.shape
     spread = ops.matmul(ops.reshape(picks, (-1, size)), ops.reshape(kernel, (size, -1)))
     spread = ops.reshape(spread, (phases, window, types, outputs, width, dim))
-    cut = patches(grid, *windows)
+    cut = patches(grid, cuts)
 
     def capsules() -> Tensor:
         read = ops.cast(ops.reshape(cut, (types, window, width, -1)), dtype_of(kernel))

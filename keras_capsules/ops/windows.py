@@ -1,6 +1,7 @@
-"""Cutting a grid into windows, with slices alone, so that its size may be unknown."""
+"""Cutting a grid of any rank into windows, with slices alone, so that its size may be unknown."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,101 +10,123 @@ from keras import ops
 from keras_capsules._types import Tensor
 
 Size = Tensor  # An integer, or a scalar tensor where a graph does not know it.
-Pair = tuple[Size, ...]
 
 
-class Windows(NamedTuple):
-    """Along one axis: `count` windows of `size`, the first starting `before` places early."""
+class Window(NamedTuple):
+    """What a layer's arguments say of one axis."""
 
     size: int
     stride: int
+    dilation: int
+    padding: str
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+
+class Cut(NamedTuple):
+    """Along one axis: `count` windows, the first starting `before` places early."""
+
+    window: Window
     before: Size
     count: Size
 
     def after(self, side: Size) -> Size:
         """The padding after `side` places that makes them `count` whole strides and a window."""
-        return self.count * self.stride + self.size - 1 - side - self.before
+        return self.count * self.window.stride + self.window.span - 1 - side - self.before
 
 
-def count_windows(side: Size, size: int, stride: int, padding: str) -> Size:
-    return ((side if padding == "same" else side - size + 1) + stride - 1) // stride
+def count_windows(side: Size, window: Window) -> Size:
+    starts = side if window.padding == "same" else side - window.span + 1
+    return (starts + window.stride - 1) // window.stride
 
 
-def keras_windows(side: Size, size: int, stride: int, padding: str) -> Windows:
+def keras_cut(side: Size, window: Window) -> Cut:
     """The windows of Keras's convolutions."""
-    count = count_windows(side, size, stride, padding)
-    if padding == "valid" or stride == 1:
-        return centred_windows(side, size, stride, padding)
-    excess = (count - 1) * stride + size - side
-    return Windows(size, stride, (excess + abs(excess)) // 4, count)  # Half of it, if positive.
+    if window.padding == "valid" or window.stride == 1:
+        return centred_cut(side, window)
+    count = count_windows(side, window)
+    excess = (count - 1) * window.stride + window.span - side
+    return Cut(window, (excess + abs(excess)) // 4, count)  # Half of it, if positive.
 
 
-def centred_windows(side: Size, size: int, stride: int, padding: str) -> Windows:
+def centred_cut(side: Size, window: Window) -> Cut:
     """Windows whose places do not depend on `side`, so that padding cannot move them."""
-    before = (size - 1) // 2 if padding == "same" else 0
-    return Windows(size, stride, before, count_windows(side, size, stride, padding))
+    before = (window.span - 1) // 2 if window.padding == "same" else 0
+    return Cut(window, before, count_windows(side, window))
 
 
-def transposed_side(side: Size, size: int, stride: int, padding: str) -> Size:
-    return side * stride + (0 if padding == "same" else max(size - stride, 0))
+def transposed_side(side: Size, window: Window) -> Size:
+    excess = 0 if window.padding == "same" else max(window.span - window.stride, 0)
+    return side * window.stride + excess
 
 
-def transposed_windows(
-    side: Size, size: int, stride: int, padding: str
-) -> tuple[Windows, np.ndarray]:
+def transposed_cut(side: Size, window: Window) -> tuple[Cut, np.ndarray]:
     """A transposed convolution as `stride` ordinary ones, whose outputs interleave.
 
     They share their windows. The array, (stride, window, size), is 1 where a phase applies that
     tap of the kernel at that place in the window.
     """
-    cropped = max(size - stride, 0) // 2 if padding == "same" else 0
-    first, last = math.ceil((cropped - size + 1) / stride), (stride - 1 + cropped) // stride
-    taps = np.arange(stride)[:, None] + cropped - stride * np.arange(first, last + 1)
-    count = (transposed_side(side, size, stride, padding) + stride - 1) // stride
-    return Windows(last - first + 1, 1, -first, count), taps[..., None] == np.arange(size)
+    size, stride, dilation, padding = window
+    cropped = max(window.span - stride, 0) // 2 if padding == "same" else 0
+    first, last = math.ceil((cropped - window.span + 1) / stride), (stride - 1 + cropped) // stride
+    places = np.arange(first, last + 1, dilation)
+    taps = np.arange(stride)[:, None] + cropped - stride * places
+    count = (transposed_side(side, window) + stride - 1) // stride
+    cut = Cut(Window(len(places), 1, dilation, padding), -first, count)
+    return cut, taps[..., None] == dilation * np.arange(size)
 
 
-def patches(grid: Tensor, rows: Windows, columns: Windows) -> Tensor:
-    """(b, h, w, i, d) to (i, window · d, h' · w' · b), with zeros beyond the edges.
+def patches(grid: Tensor, cuts: Sequence[Cut]) -> Tensor:
+    """(b, *sides, i, d) to (i, window · d, positions · b), with zeros beyond the edges.
 
     With the batch innermost, every slice copies long runs.
     """
-    batch, height, width, types, dim = ops.shape(grid)
-    x = ops.transpose(ops.reshape(grid, (batch, height * width, types * dim)), (2, 1, 0))
-    x = _stacked(ops.reshape(x, (types * dim * height, width, batch)), columns, types)
-    x = ops.reshape(x, (types * columns.size * dim, height, columns.count * batch))
-    x = _stacked(x, rows, types)
-    return ops.reshape(x, (types, rows.size * columns.size * dim, -1))
+    batch, *sides, types, dim = ops.shape(grid)
+    x = ops.transpose(ops.reshape(grid, (batch, math.prod(sides), types * dim)), (2, 1, 0))
+    values, inner = dim, batch
+    for axis, cut in reversed(list(enumerate(cuts))):
+        x = ops.reshape(x, (types * values * math.prod(sides[:axis]), sides[axis], inner))
+        x, values, inner = _stacked(x, cut, types), cut.window.size * values, cut.count * inner
+    return ops.reshape(x, (types, values, -1))
 
 
-def _stacked(x: Tensor, windows: Windows, groups: int) -> Tensor:
+def _stacked(x: Tensor, cut: Cut, groups: int) -> Tensor:
     """Each window's places along the middle of three axes, as (groups, window, the rest)."""
-    size, stride, before, count = windows
+    (size, stride, dilation, _), before, count = cut
     if size == stride == 1:
         return x
     outer, side, inner = ops.shape(x)
-    x = ops.pad(x, [[0, 0], [before, windows.after(side)], [0, 0]])
+    x = ops.pad(x, [[0, 0], [before, cut.after(side)], [0, 0]])
     # On TensorFlow the gradient of `ops.slice` is many times quicker than that of `x[a:b:c]`.
-    taps = [ops.slice(x, [0, tap, 0], [outer, count * stride, inner]) for tap in range(size)]
+    starts = range(0, size * dilation, dilation)
+    taps = [ops.slice(x, [0, start, 0], [outer, count * stride, inner]) for start in starts]
     if stride > 1:
         taps = [ops.reshape(tap, (outer, count, stride * inner)) for tap in taps]
         taps = [ops.slice(tap, [0, 0, 0], [outer, count, inner]) for tap in taps]
     return ops.stack([ops.reshape(tap, (groups, -1)) for tap in taps], axis=1)
 
 
-def inside(size: Pair, counts: Pair, strides: Pair, batch: Size) -> Tensor:
-    """Which rows of a transposed convolution, ordered (phase, h, w, b), lie within `size`."""
-    down, across = (
-        ops.arange(stride)[:, None] + stride * ops.arange(count) < side
-        for side, count, stride in zip(size, counts, strides, strict=True)
-    )
-    both = ops.logical_and(down[:, None, :, None], across[None, :, None, :])
-    return ops.repeat(ops.reshape(both, (-1,)), batch)
+def inside(
+    sides: Sequence[Size], counts: Sequence[Size], strides: Sequence[int], batch: Size
+) -> Tensor:
+    """Which rows of a transposed convolution, ordered (phase, position, b), lie within `sides`."""
+    found = ops.ones((1, 1), "bool")
+    for side, count, stride in zip(sides, counts, strides, strict=True):
+        along = ops.arange(stride)[:, None] + stride * ops.arange(count) < side
+        both = ops.logical_and(found[:, None, :, None], along[None, :, None, :])
+        found = ops.reshape(both, (found.shape[0] * stride, -1))
+    return ops.repeat(ops.reshape(found, (-1,)), batch)
 
 
-def interleaved(rows: Tensor, counts: Pair, strides: Pair, batch: Size) -> Tensor:
-    """Capsules ordered (phase, h, w, b), as a grid (b, h · stride, w · stride, j · e)."""
-    values = rows.shape[1] * rows.shape[2]
-    x = ops.transpose(ops.reshape(rows, (*strides, *counts, batch * values)), (2, 0, 3, 1, 4))
-    x = ops.reshape(x, (counts[0] * strides[0], counts[1] * strides[1], batch, values))
-    return ops.transpose(x, (2, 0, 1, 3))
+def interleaved(
+    rows: Tensor, counts: Sequence[Size], strides: Sequence[int], batch: Size
+) -> Tensor:
+    """Capsules ordered (phase, position, b), as a grid (b, *(counts · strides), j · e)."""
+    values, rank = rows.shape[1] * rows.shape[2], len(strides)
+    order = [each for axis in range(rank) for each in (rank + axis, axis)]
+    x = ops.transpose(ops.reshape(rows, (*strides, *counts, batch * values)), (*order, 2 * rank))
+    sides = [count * stride for count, stride in zip(counts, strides, strict=True)]
+    x = ops.transpose(ops.reshape(x, (math.prod(sides), batch, values)), (1, 0, 2))
+    return ops.reshape(x, (batch, *sides, values))

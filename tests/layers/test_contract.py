@@ -10,6 +10,7 @@ from processes import python
 from support import assert_close, assert_runs_under_xla, gradients, normal, to_numpy
 
 CAPSULES, IMAGE, GRID, POSES = (7, 4), (6, 7, 2), (4, 5, 2, 3), (3, 2, 5, 9)
+VOLUME, GRID_3D = (4, 5, 6, 2), (3, 4, 5, 2, 3)
 WEIGHTS = {
     "kernel_initializer": keras.initializers.RandomNormal(stddev=0.3),
     "kernel_regularizer": keras.regularizers.L2(0.02),
@@ -33,6 +34,45 @@ CASES = {
     "squash, changed": ("Squash", (), {"kind": "exponential"}, CAPSULES),
     "length": ("CapsuleLength", (), {}, CAPSULES),
     "mask": ("CapsuleMask", (), {}, CAPSULES),
+    "mask, changed": ("CapsuleMask", (), {"top_k": 2}, CAPSULES),
+    "primary 3d": ("PrimaryCapsule3D", (2, 4, 3), {}, VOLUME),
+    "primary 3d, changed": (
+        "PrimaryCapsule3D",
+        (2, 4, (3, 1, 2)),
+        {"padding": "same", **PRIMARY},
+        VOLUME,
+    ),
+    "primary 2d, dilated": ("PrimaryCapsule2D", (2, 4, 2), {"dilation_rate": (2, 3)}, IMAGE),
+    "primary 1d, dilated": (
+        "PrimaryCapsule1D",
+        (2, 4, 2),
+        {"dilation_rate": 3, "padding": "valid"},
+        CAPSULES,
+    ),
+    "convolution 1d, dilated": ("ConvCapsule1D", (3, 5, 2), {"dilation_rate": 2}, IMAGE),
+    "convolution 3d": ("ConvCapsule3D", (3, 5, 2), {"dilation_rate": (1, 2, 1)}, GRID_3D),
+    "convolution 3d, changed": (
+        "ConvCapsule3D",
+        (3, 5, (1, 3, 2)),
+        {"window": "routed", **WINDOWS},
+        GRID_3D,
+    ),
+    "transposed 3d": ("ConvCapsule3DTranspose", (3, 5, (1, 3, 2)), WINDOWS, GRID_3D),
+    "interests": ("InterestRouting", (3, 5), {}, CAPSULES),
+    "interests, changed": (
+        "InterestRouting",
+        (3, 5),
+        {"seed": 1, "coupling_gradient": True, **ROUTING},
+        CAPSULES,
+    ),
+    "interests, by count": ("InterestRouting", (3, 5), {"by_count": True}, CAPSULES),
+    "heinsen": ("HeinsenRouting", (3, 5), {}, CAPSULES),
+    "heinsen, changed": (
+        "HeinsenRouting",
+        (3, 5),
+        {"normalize": False, "squash": True, **ROUTING, "iterations": 3},
+        CAPSULES,
+    ),
     "primary 2d": ("PrimaryCapsule2D", (2, 4, 3), {}, IMAGE),
     "primary 2d, changed": (
         "PrimaryCapsule2D",
@@ -247,8 +287,8 @@ def test_a_frozen_layer_stays_frozen(case):
         assert not model.trainable_weights
         assert all(map(np.array_equal, before, model.get_weights()))
     layer.trainable = True
-    moving = [weight for weight in layer.weights if weight.name.startswith("moving_")]
-    assert len(layer.trainable_weights) == len(layer.weights) - len(moving)
+    fixed = [w for w in layer.weights if w.name.startswith(("moving_", "first_logits"))]
+    assert len(layer.trainable_weights) == len(layer.weights) - len(fixed)
 
 
 @pytest.mark.parametrize("case", SEQUENCES)

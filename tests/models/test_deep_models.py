@@ -47,6 +47,18 @@ def test_segmentation_learns_from_crops_and_reloads_for_any_size(tmp_path):
     assert np.mean(to_numpy(scores).argmax(axis=-1) == whole) > 0.85
 
 
+def test_segmentation_takes_volumes_of_any_size_and_learns():
+    model = kc.models.segmentation_capsnet((None, None, None, 1), 3, levels=1)
+    rng = np.random.default_rng(0)
+    model.compile(keras.optimizers.Adam(0.02), kc.losses.SparseMarginLoss(), jit_compile="auto")
+    for crops in rng.integers(0, 3, (80, 4, 4, 4, 4)):
+        model.train_on_batch(crops[..., None] * 120.0, crops)
+    whole = rng.integers(0, 3, (1, 5, 3, 7))
+    assert np.mean(to_numpy(model(whole[..., None] * 120.0)).argmax(axis=-1) == whole) > 0.85
+    assert tuple(model(np.ones((2, 1, 1, 2, 1))).shape) == (2, 1, 1, 2, 3)
+    assert kc.models.segmentation_capsnet((9, 21, 30, 2), 4).output_shape == (None, 9, 21, 30, 4)
+
+
 def test_segmentation_keeps_a_fixed_size():
     assert kc.models.segmentation_capsnet((21, 30, 3), 4).output_shape == (None, 21, 30, 4)
     with pytest.raises(kc.InputError, match=r"input_shape\[2\]"):
