@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
+
 import keras_capsules as kc
 
 Row = dict[str, Any]
@@ -28,6 +30,20 @@ def launch(parser: argparse.ArgumentParser, recipe: Callable[[argparse.Namespace
         recipe(parser.parse_args())
     except (kc.InputError, OSError, ModuleNotFoundError) as error:
         parser.exit(2, f"Error: {error}\n")
+
+
+def adam(rate: float, steps: int) -> keras.Optimizer:
+    """It warms up to `rate` over a tenth of the steps, and then decays to 0 along a cosine."""
+    schedule = keras.optimizers.schedules.CosineDecay(
+        rate / 25, steps - steps // 10, warmup_target=rate, warmup_steps=steps // 10
+    )
+    return keras.optimizers.Adam(schedule)
+
+
+def data_folder(data_dir: str | None, holds: str) -> Path:
+    if not data_dir:
+        raise kc.InputError(f"Give --data-dir, the folder that holds {holds}.")
+    return Path(data_dir).expanduser()
 
 
 def figures_of(run: kc.Run) -> Row:

@@ -11,8 +11,8 @@ from pathlib import Path
 import harness
 import keras
 import numpy as np
+import ordinary
 import tensorflow as tf
-from keras import layers
 from matplotlib.figure import Figure
 
 import keras_capsules as kc
@@ -23,9 +23,7 @@ CROP, BATCH_SIZE, STEPS_AN_EPOCH, LEARNING_RATE = 96, 8, 100, 1e-2
 
 def read_slices(data_dir: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Images (30, h, w, 1), and masks (30, h, w) in which membrane is class 1."""
-    if not data_dir:
-        raise kc.InputError("Give --data-dir, the folder that holds image/ and label/.")
-    folder = Path(data_dir).expanduser()
+    folder = harness.data_folder(data_dir, "image/ and label/")
 
     def read(kind: str) -> np.ndarray:
         files = (folder / kind / f"{number}.png" for number in range(SPLITS["test"].stop))
@@ -74,44 +72,17 @@ def batches(images: np.ndarray, masks: np.ndarray, seed: int) -> kc.data.Batches
     return kc.data.from_batches(seeds.map(batch), whole("validation"), whole("test"))
 
 
-def u_net() -> keras.Model:
-    """Ronneberger et al. 2015, with batch normalisation and 16 to 128 filters."""
-
-    def block(x: keras.KerasTensor, filters: int) -> keras.KerasTensor:
-        for _ in range(2):
-            x = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
-            x = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
-        return x
-
-    image = keras.Input((None, None, 1))
-    x, skipped = layers.Rescaling(1 / 255)(image), []
-    for filters in (16, 32, 64):
-        skipped.append(block(x, filters))
-        x = layers.MaxPooling2D()(skipped[-1])
-    x = block(x, 128)
-    for filters in (64, 32, 16):
-        x = layers.Concatenate()([layers.Conv2DTranspose(filters, 2, 2)(x), skipped.pop()])
-        x = block(x, filters)
-    return keras.Model(image, layers.Conv2D(2, 1, activation="softmax")(x))
-
-
 def compiled(name: str, steps: int, coupling_gradient: bool | None = None) -> keras.Model:
     if name == "u-net":
-        model, loss = u_net(), keras.losses.SparseCategoricalCrossentropy()
+        model, loss = ordinary.u_net(2, 2), keras.losses.SparseCategoricalCrossentropy()
     else:
         model = kc.models.segmentation_capsnet(
             (None, None, 1), 2, coupling_gradient=coupling_gradient
         )
         loss = kc.losses.SparseMarginLoss()
-    schedule = keras.optimizers.schedules.CosineDecay(
-        LEARNING_RATE / 25,
-        steps - steps // 10,
-        warmup_target=LEARNING_RATE,
-        warmup_steps=steps // 10,
-    )
     # Of the membrane, over all the pixels. It ranks the epochs as Dice would.
     iou = keras.metrics.IoU(2, [1], name="iou", sparse_y_pred=False)
-    model.compile(keras.optimizers.Adam(schedule), loss, metrics=[iou], jit_compile=False)
+    model.compile(harness.adam(LEARNING_RATE, steps), loss, metrics=[iou], jit_compile=False)
     return model
 
 

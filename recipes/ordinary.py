@@ -28,3 +28,31 @@ def pooled(
     model = keras.Model(capsule_model.input, scores, name="pooled")
     model.compile(None, "binary_crossentropy" if multi_label else "sparse_categorical_crossentropy")
     return model
+
+
+def u_net(rank: int, classes: int) -> keras.Model:
+    """Ronneberger et al. 2015, with batch normalisation and 16 to 128 filters.
+
+    It takes images or volumes with `rank` sides, each a multiple of 8.
+    """
+    convolution, pooling, enlarging = (
+        getattr(keras.layers, name.format(rank))
+        for name in ("Conv{}D", "MaxPooling{}D", "Conv{}DTranspose")
+    )
+
+    def block(x: keras.KerasTensor, filters: int) -> keras.KerasTensor:
+        for _ in range(2):
+            x = convolution(filters, 3, padding="same", use_bias=False)(x)
+            x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))
+        return x
+
+    image = keras.Input((*[None] * rank, 1))
+    x, skipped = keras.layers.Rescaling(1 / 255)(image), []
+    for filters in (16, 32, 64):
+        skipped.append(block(x, filters))
+        x = pooling(2)(skipped[-1])
+    x = block(x, 128)
+    for filters in (64, 32, 16):
+        x = keras.layers.Concatenate()([enlarging(filters, 2, 2)(x), skipped.pop()])
+        x = block(x, filters)
+    return keras.Model(image, convolution(classes, 1, activation="softmax")(x))

@@ -247,7 +247,7 @@ def test_membrane_crops_keep_each_pixel_with_its_label():
 
 def test_the_segmentation_model_has_a_fifth_of_the_u_nets_weights():
     capsules = kc.models.segmentation_capsnet((None, None, 1), 2)
-    assert 5 * capsules.count_params() <= membranes.u_net().count_params()
+    assert 5 * capsules.count_params() <= ordinary.u_net(2, 2).count_params()
 
 
 def test_capsule_a_gives_each_word_its_own_vector():
