@@ -100,6 +100,20 @@ def spans(tags: list[str]) -> set[tuple[str, int, int]]:
     return set(found)
 
 
+def likeliest_tags(probabilities: np.ndarray, tags: list[str]) -> list[str]:
+    """Viterbi's best path through `(words, tags)`, in which an I- tag only continues its slot."""
+    follows = [[not b.startswith("I-") or a[2:] == b[2:] for b in tags] for a in tags]
+    moves, logs = np.where(follows, 0, -np.inf), np.log(probabilities + 1e-12)
+    best, origins = logs[0] + moves[tags.index("O")], []
+    for word in logs[1:]:
+        origins.append((best[:, None] + moves).argmax(axis=0))
+        best = (best[:, None] + moves).max(axis=0) + word
+    path = [best.argmax()]
+    for origin in reversed(origins):
+        path.append(origin[path[-1]])
+    return [tags[index] for index in reversed(path)]
+
+
 def slot_f1(true: list[list[str]], predicted: list[list[str]]) -> float:
     pairs = [(spans(a), spans(b[: len(a)])) for a, b in zip(true, predicted, strict=True)]
     return 2 * sum(len(a & b) for a, b in pairs) / sum(len(a) + len(b) for a, b in pairs)
@@ -127,8 +141,10 @@ def compare(args: argparse.Namespace) -> None:
             )
             f1, accuracy = {}, {}
             for split in ("validation", "test"):
-                found = run.predict(padded(splits[split].words, ""))["slots"].argmax(axis=-1)
-                f1[split] = slot_f1(splits[split].tags, np.array(tags)[found].tolist())
+                words = splits[split].words
+                rows = zip(run.predict(padded(words, ""))["slots"], words, strict=True)
+                found = [likeliest_tags(row[: len(sentence)], tags) for row, sentence in rows]
+                f1[split] = slot_f1(splits[split].tags, found)
                 accuracy[split] = run.metrics[f"{split}_intent_sparse_categorical_accuracy"]
             print(f"{name}, seed {seed}: slot F1 {f1['test']:.2%}, intents {accuracy['test']:.2%}")
             for experiment, figures in {"snips-slots": f1, "snips-intents": accuracy}.items():

@@ -110,3 +110,9 @@ def test_words_are_routed_to_their_slots_and_exported(tmp_path):
     (tmp_path / "test" / "seq.out").write_text("O\n" * 640)
     with pytest.raises(kc.InputError, match="each word needs one tag"):
         slots.read_split(tmp_path / "test")
+
+
+def test_a_slot_is_never_continued_without_being_begun():
+    tags = ["B-a", "B-b", "I-a", "I-b", "O"]
+    probabilities = np.array([[0.5, 0.4, 0, 0, 0.1], [0, 0, 0.1, 0.9, 0], [0, 0, 0.6, 0, 0.4]])
+    assert slots.likeliest_tags(probabilities, tags) == ["B-b", "I-b", "O"]
