@@ -102,11 +102,10 @@ class Check:
         self.dx = rng.normal(size=rows.shape)
         self.by_weight = {w.path: rng.normal(size=w.shape) for w in self.layer.trainable_variables}
         is_full = getattr(getattr(self.layer, "routing", self.layer), "coupling_gradient", True)
+        slope = partial(reference.slope, partial(case.expected, self.layer), rows)
         self.slopes = [
-            np.sum(
-                upstream * reference.slope(partial(case.expected, self.layer), rows, *d, is_full)
-            )
-            for d in ((self.dx, {}), (0, self.by_weight))
+            np.sum(upstream * slope(self.dx, {}, is_full)),
+            np.sum(upstream * slope(0 * self.dx, self.by_weight, is_full)),
         ]
 
     @staticmethod

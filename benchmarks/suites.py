@@ -250,7 +250,7 @@ SUITES = {
 
 def _both_ways(factories: Factories) -> Factories:
     """Each layer, and after it the same without the gradient of its coupling."""
-    found = {}
+    found: Factories = {}
     for name, make in factories.items():
         found |= {name: make, name + CONSTANT: partial(make, coupling_gradient=False)}
     return found

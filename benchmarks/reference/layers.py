@@ -114,7 +114,7 @@ def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = Fals
         inputs = inputs.reshape(-1, *grids.shape[-2:])
         a = np.linalg.norm(inputs, axis=-1)
         if layer.window == "summed":
-            votes, present = votes.sum(axis=0), present.any(axis=0) | (len(sides) > 1)
+            votes, present = votes.sum(axis=0), np.asarray(present.any(axis=0) | (len(sides) > 1))
             inputs, a = inputs.swapaxes(0, 1), a.mean(axis=0)
         votes, inputs = votes.reshape(-1, *sums.shape[-2:]), inputs.reshape(a.size, -1)
         row = _row(routing, votes, present.ravel(), inputs, a.ravel())

@@ -53,7 +53,7 @@ def attention(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Arra
     return scale * _sums(c, votes), c, None
 
 
-def inverted(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Array, ...]:
+def inverted(layer: Any, votes: Array, present: Array, *unused: Array) -> tuple[Array, ...]:
     logits = np.zeros(votes.shape[:2])
     for _ in range(layer.iterations):
         c = _coupling(layer, logits, present)

@@ -40,7 +40,8 @@ def slope(
 ) -> Array:
     """How fast `function(x)` changes as `x` moves along `dx`, and each weight along the entry for
     its path. Without `coupling_gradient`, every coupling stays what it is at `x`."""
-    x, dx, couplings = np.asarray(x, "float64"), np.asarray(dx, "float64"), []
+    x, dx = np.asarray(x, "float64"), np.asarray(dx, "float64")
+    couplings: list[Array] = []
 
     def at(t: float, **state: Any) -> Array:
         offsets = {path: t * np.asarray(d, "float64") for path, d in by_weight.items()}

@@ -70,8 +70,8 @@ def test_a_search_of_the_default_space_resumes(tmp_path):
         each["trial"] for each in kc.tune(stripe_data(), tmp_path, trials=2, resume=True).trials
     } - {trial["trial"]}
     # New searches leave the coupling's gradient out.
-    model = kc.load_run(tmp_path / "trials" / str(second)).model
-    assert model.get_layer("class_capsules").coupling_gradient
+    record = json.loads((tmp_path / "trials" / str(second) / "run.json").read_text())
+    assert record["settings"]["routing"]["coupling_gradient"] is True
 
 
 def unpacked(name, folder, stored=RELEASE):
