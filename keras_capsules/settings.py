@@ -53,6 +53,7 @@ class Settings:
     monitor: str
     mode: Literal["", "max", "min"] = ""
     patience: int = 0
+    refit: bool = False
     precision: str = "float32"
     # The builder's further arguments, where the data's size or a search chose them.
     sizes: dict[str, Any] = field(default_factory=dict)

@@ -51,8 +51,8 @@ Rival = Annotated[
     bool | None,
     Option(
         "--rival/--no-rival",
-        help="Also score a linear probe on the backbone's features, or else TF-IDF for texts. By "
-        "default this is done unless it would take long.",
+        help="Also score a linear probe on the backbone's features, TF-IDF for texts, or "
+        "ridge regression for signals. By default this is done unless it would take long.",
     ),
 ]
 Modules = Annotated[
@@ -131,6 +131,15 @@ LOADING: Group = {
         "Rows that share a value in this column stay in one split. The default is a column that is "
         "named like a person, such as patient.",
         metavar="COLUMN",
+    ),
+    "series_column": _flag(
+        str, "Rows that share a value in this column are one signal.", metavar="COLUMN"
+    ),
+    "channels_first": _flag(
+        bool,
+        "Whether an array of signals is (n, channels, steps), or the rows of a series are its "
+        "channels.",
+        "--channels-first/--no-channels-first",
     ),
     "no_groups": _flag(bool, "Split by row, although a column looks like people.", "--no-groups"),
     "image_size": _flag(int, "Resize the images to a square with this many pixels a side."),

@@ -142,6 +142,13 @@ OPTIONS = {
         loaded=False,
     ),
     "patience": Option(int, "Stop after this many epochs without a better one.", loaded=None),
+    "refit": Option(
+        bool,
+        "Once a model of signals is validated, train it again on the validation data too. This is "
+        "the default for rocket_capsnet, unless you chose the validation data or its share.",
+        kind="signal",
+        builds=True,
+    ),
     "precision": Option(
         str,
         "What a named model computes in: float32, mixed_float16 or mixed_bfloat16.",

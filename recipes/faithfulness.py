@@ -2,7 +2,8 @@
 
 It removes the fifth of each input that the highlights rank first, and then a random fifth, and
 compares how far the predicted class's score falls. Texts lose tokens. Images have squares of 4×4
-pixels blacked out or blurred, chosen among those that are not all black.
+pixels blacked out or blurred, chosen among those that are not all black. Signals are cut into 20
+stretches, and each that is removed becomes a straight line.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from scipy import ndimage
 
 import keras_capsules as kc
 
-SHARE_REMOVED, SQUARE, BLUR = 0.2, 4, 3
+SHARE_REMOVED, SQUARE, BLUR, STRETCHES = 0.2, 4, 3, 20
 Remover = Callable[[np.ndarray], Any]
 
 
@@ -25,6 +26,8 @@ def parts_of(found: kc.reports.Highlights, blur: bool = False) -> tuple[np.ndarr
     [shares], whole = found.shares, found.parts
     if isinstance(whole, list):
         return shares, lambda gone: " ".join(np.delete(whole, gone))
+    if whole.ndim == 2:
+        return stretches_of(whole, shares)
     rows, columns = np.indices(shares.shape) // SQUARE
     square_of = rows * shares.shape[1] + columns
     squares = np.unique(square_of[whole.any(axis=2)])
@@ -35,6 +38,17 @@ def parts_of(found: kc.reports.Highlights, blur: bool = False) -> tuple[np.ndarr
         return np.where(removed, filling, whole).astype("uint8")
 
     return np.bincount(square_of.ravel(), shares.ravel())[squares], without
+
+
+def stretches_of(signal: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, Remover]:
+    steps = np.arange(len(signal))
+    stretch_of = steps * min(STRETCHES, len(signal)) // len(signal)
+
+    def without(gone: np.ndarray) -> np.ndarray:
+        kept = steps[~np.isin(stretch_of, gone)]
+        return np.transpose([np.interp(steps, kept, channel[kept]) for channel in signal.T])
+
+    return np.bincount(stretch_of, shares) / np.bincount(stretch_of), without
 
 
 def measure(args: argparse.Namespace) -> None:
@@ -70,7 +84,7 @@ def measure(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = harness.new_parser(__doc__, trains=False)
     parser.add_argument("run", help="a run's folder")
-    parser.add_argument("benchmark", help="the images or texts that it was trained on")
+    parser.add_argument("benchmark", help="the source that it was trained on")
     parser.add_argument("--examples", type=int, default=200, help="default: 200")
     parser.add_argument("--name", help="the row's name in the figures (default: the benchmark)")
     parser.add_argument("--blur", action="store_true", help="blur the squares of an image")

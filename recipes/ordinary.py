@@ -30,8 +30,8 @@ def pooled(
     return model
 
 
-def u_net(rank: int, classes: int) -> keras.Model:
-    """Ronneberger et al. 2015, with batch normalisation and 16 to 128 filters.
+def u_net(rank: int, classes: int, width: int = 16) -> keras.Model:
+    """Ronneberger et al. 2015, with batch normalisation and `width` to 8 times as many filters.
 
     It takes images or volumes with `rank` sides, each a multiple of 8.
     """
@@ -48,11 +48,11 @@ def u_net(rank: int, classes: int) -> keras.Model:
 
     image = keras.Input((*[None] * rank, 1))
     x, skipped = keras.layers.Rescaling(1 / 255)(image), []
-    for filters in (16, 32, 64):
+    for filters in (width, 2 * width, 4 * width):
         skipped.append(block(x, filters))
         x = pooling(2)(skipped[-1])
-    x = block(x, 128)
-    for filters in (64, 32, 16):
+    x = block(x, 8 * width)
+    for filters in (4 * width, 2 * width, width):
         x = keras.layers.Concatenate()([enlarging(filters, 2, 2)(x), skipped.pop()])
         x = block(x, filters)
     return keras.Model(image, convolution(classes, 1, activation="softmax")(x))

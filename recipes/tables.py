@@ -139,6 +139,22 @@ def gradient_table(groups: Groups) -> Iterator[list[str]]:
         ]
 
 
+def signals_table(groups: Groups) -> Iterator[list[str]]:
+    """A row for each set of the UCR archive, and one for their means and median times."""
+    measured = {"Capsules": "test", "Ridge": "ridge", "aeon's MiniRocket": "minirocket"}
+    [first], *_ = groups.values()
+    yield ["Set", *measured, *(f"{x}†" for x in first["published"]), "Time", "aeon's time"]
+    rows = {
+        name: [100 * run[key] for key in measured.values()]
+        + [*run["published"].values(), run["seconds"], run["minirocket_seconds"]]
+        for (_, name), [run] in groups.items()
+    }
+    *scores, ours, theirs = zip(*rows.values(), strict=True)
+    summary = [*map(statistics.mean, scores), *map(statistics.median, (ours, theirs))]
+    for name, values in {"**Mean, or median time**": summary, **rows}.items():
+        yield [name, *(f"{x:.1f}" for x in values[:-2]), *(f"{x:.1f} s" for x in values[-2:])]
+
+
 def removal_table(groups: Groups) -> Iterator[list[str]]:
     yield ["Data", "Inputs", "Top fifth removed", "Random fifth", "Difference's standard error"]
     for (_, benchmark), [run] in groups.items():
@@ -155,6 +171,7 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "removal": removal_table,
     "rivals": rivals_table,
     "routings": routings_table,
+    "signals": signals_table,
     "starts": starts_table,
     "unknown": unknown_table,
 }

@@ -34,7 +34,8 @@ class Run:
         metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
         reports: What `evaluate` gave for `validation` and `test` when training ended.
         rivals: For those splits, the `name` and the measures of an ordinary model that learnt from
-            the same rows: a linear probe on a backbone's features, or else TF-IDF for texts.
+            the same rows: a linear probe on a backbone's features, TF-IDF for texts, or ridge
+            regression on fixed kernels for signals.
         thresholds: For multi-label data, the score above which each class is present; or `None`.
         history: The loss and the metrics of each epoch.
         trials: The leaderboard of the search that chose this run, if one did.
@@ -58,7 +59,7 @@ class Run:
 
     @property
     def model(self) -> keras.Model:
-        """The best epoch's, not compiled."""
+        """The best epoch's, or with `refit` the one that learnt from every row. Not compiled."""
         return self._stored.model
 
     @model.setter
@@ -84,8 +85,8 @@ class Run:
         Args:
             inputs: Strings for a text model. For an image model, paths of files, opened pictures or
                 pixels in 0..255, which are resized, and converted between grey and RGB, to suit it.
-                For a signal model, an array, or the path of a file of arrays. Any model takes a
-                data frame with the columns that it was trained on.
+                For a signal model, an array, a list of arrays, or the path of a file. Any model
+                takes a data frame with the columns that it was trained on.
             min_confidence: An input that is less sure than this gets `""` as its label. With
                 several labels, it gets none unless the decision on every class is this sure.
                 A further field, `doubtful`, is true for those inputs.

@@ -62,6 +62,7 @@ def train(
     monitor: str | None = None,
     mode: str | None = None,
     patience: int | None = None,
+    refit: bool | None = None,
     precision: str | None = None,
     strategy: str | tf.distribute.Strategy | None = None,
     seed: int | None = None,
@@ -91,7 +92,8 @@ def train(
         resume: Go on from the last finished epoch in `out`, or start if there is none.
         overwrite: Replace the run in `out`, once the new one has finished an epoch.
         rival: Also score an ordinary model, for `run.rivals`: a linear probe on the backbone's
-            features, or else TF-IDF for texts. By default this is done unless it would take long.
+            features, TF-IDF for texts, or ridge regression on fixed kernels for signals. By
+            default this is done unless it would take long.
         callbacks: Further Keras callbacks. Their logs hold each validation measure as `val_NAME`.
         tensorboard: Also log to `out/tensorboard`.
         verbose: Report progress on standard error.

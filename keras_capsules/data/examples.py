@@ -14,6 +14,7 @@ from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.labels import example_number, multi_hot, positions_in
 from keras_capsules.data.schema import Schema
+from keras_capsules.data.signals import padded, unpadded
 
 _BY_ROW = ("inputs", "labels", "groups", "rows", "copies")
 
@@ -25,7 +26,8 @@ class Examples:
     Attributes:
         kind: `"image"`, `"signal"` or `"text"`.
         inputs: Images `(n, height, width, channels)` in 0..255, signals `(n, steps, channels)`, or
-            `(n,)` strings. Image files stay on disk until `np.asarray(inputs)` reads them.
+            `(n,)` strings. Image files stay on disk until `np.asarray(inputs)` reads them, and
+            shorter signals end in NaN.
         labels: `(n,)` indices into `class_names`, or multi-hot rows if `multi_label`.
         class_names: In the order of a model's scores.
         groups: `(n,)` names of what must stay in one split, or `None`. `""` is in no group.
@@ -151,6 +153,8 @@ def joined(parts: Sequence[Examples]) -> Examples:
         paths = np.concatenate([files.paths for files in inputs])
         found = np.concatenate([files.digests for files in inputs])
         whole: Any = replace(first.inputs, paths=paths, digests=found)
+    elif first.kind == "signal":
+        whole = padded([signal for signals in inputs for signal in signals])
     else:
         whole = np.concatenate(inputs)
     labels = np.concatenate([part.labels for part in parts])
@@ -196,7 +200,9 @@ def digests(examples: Examples) -> Iterable[bytes]:
     """One for each input, equal where the inputs are."""
     if isinstance(examples.inputs, ImageFiles):
         return examples.inputs.digests
-    contents = (x.encode() if isinstance(x, str) else x.tobytes() for x in examples.inputs)
+    inputs = examples.inputs
+    inputs = (unpadded(x[None]) for x in inputs) if examples.kind == "signal" else inputs
+    contents = (x.encode() if isinstance(x, str) else x.tobytes() for x in inputs)
     return (hashlib.sha256(content).digest() for content in contents)
 
 

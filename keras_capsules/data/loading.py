@@ -35,6 +35,7 @@ from keras_capsules.data.tables.forms import is_number
 _USUAL_CLASS_SIZE = 5
 # As many as there are half stars from 0 to 5.
 _MOST_GRADES = 11
+_USUAL_SPLIT = 0.2
 
 
 def load(
@@ -42,7 +43,7 @@ def load(
     *,
     test: Any = None,
     validation: Any = None,
-    validation_split: float = 0.2,
+    validation_split: float | None = None,
     fold: int | None = None,
     kind: str | None = None,
     task: str | None = None,
@@ -53,6 +54,8 @@ def load(
     label_column: str | int | Sequence[str | int] | None = None,
     label_separator: str | None = None,
     group_column: str | int | None = None,
+    series_column: str | int | None = None,
+    channels_first: bool | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     quotes: bool | None = None,
@@ -70,7 +73,7 @@ def load(
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
         validation_split: The share of each class to hold out, where there is no validation data.
-            With 0, all of it is trained on, and `kc.train` keeps the last epoch.
+            The default is 0.2. With 0, `kc.train` trains on it all, and keeps the last epoch.
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
         task: `"classification"`, where the labels look like ratings, tags of words or masks.
@@ -84,6 +87,9 @@ def load(
         label_separator: What parts several labels in a cell. `""` says that there is one.
         group_column: Rows with one value here, such as a patient, stay in one split. The default
             is a column named patient, subject or speaker, if it repeats. `False` keeps no groups.
+        series_column: Rows with one value here are the steps of one signal.
+        channels_first: Whether an array of signals is `(n, channels, steps)`, or the rows of a
+            series are its channels. By default, signals with more channels than steps are refused.
         header: Whether a table has one. The default is to find out.
         delimiter: The character that parts its cells, or `"tab"`. The default is to find out.
         quotes: Whether its quotes enclose cells, or are part of the texts. By default they enclose
@@ -128,13 +134,15 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
         check_integer("seed", arguments["seed"], 0),
         arguments["validation_split"],
     )
+    validation_split = _USUAL_SPLIT if validation_split is None else validation_split
     if check_number("validation_split", validation_split, 0, 1) == 1 and validation is None:
         raise InputError(
             "`validation_split` must be below 1, or nothing is left to train on. "
             f"Received: {validation_split=}"
         )
     given = {f.name: arguments[f.name] for f in fields(ReadOptions) if f.name in arguments}
-    options = ReadOptions(**given | {"schema": check_schema(given["schema"])}, by_row=by_row)
+    given["schema"] = check_schema(given["schema"])
+    options = ReadOptions(**given, by_row=by_row)
     if options.kind:
         check_choice("kind", options.kind, ("image", "signal", "text"))
     train, validating, testing = read(source, options)
@@ -248,11 +256,16 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
         raise InputError(
             f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
         )
-    for name in ("text_column", "label_column", "label_separator", "group_column"):
+    for name in ("text_column", "label_column", "label_separator", "group_column", "series_column"):
         needs = "input_columns" if name == "text_column" else "label_columns"
         value = getattr(options, name)
         if value is not None and value is not False and not getattr(train.schema, needs):
             raise InputError(f"`{name}` applies only to a table. Leave it out.")
+    if options.channels_first and not (train.schema.channels_first or train.schema.series):
+        raise InputError(
+            "`channels_first` applies only to an array of signals, or to a table with a "
+            "`series_column`. Leave it out."
+        )
     if not options.are_classes:
         _refuse_measurements(train)
     lone = np.flatnonzero(counts == 1)
@@ -284,7 +297,10 @@ def _like(train: Examples, other: Examples, role: str) -> Examples:
     """Checks that another split fits the training data, and numbers its classes alike."""
     if isinstance(other.inputs, ImageFiles) and train.kind == "image":
         other = reshaped(other, train.inputs.shape[1:])
-    if (other.kind, other.inputs.shape[1:]) != (train.kind, train.inputs.shape[1:]):
+    # Splits that each have one length of signal, but not the same, have probably been misread.
+    is_ragged = any(x.kind == "signal" and np.isnan(x.inputs[:, -1]).any() for x in (train, other))
+    shapes = [x.inputs.shape[1 + is_ragged :] for x in (train, other)]
+    if other.kind != train.kind or shapes[0] != shapes[1]:
         raise InputError(
             f"The {role} data holds {other.kind}s of shape {other.inputs.shape[1:]}, but the "
             f"training data {train.kind}s of shape {train.inputs.shape[1:]}. Make them alike."

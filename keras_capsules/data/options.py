@@ -35,6 +35,8 @@ class ReadOptions:
     label_column: Columns = None
     label_separator: str | None = None
     group_column: str | int | None = None
+    series_column: str | int | None = None
+    channels_first: bool | None = None
     header: bool | None = None
     delimiter: str | None = None
     quotes: bool | None = None

@@ -8,6 +8,15 @@ from pydantic import TypeAdapter, ValidationError
 from keras_capsules._errors import InputError
 
 
+@dataclass(frozen=True)
+class Series:
+    """The rows that share a value of `column` are one signal, with its values in `inputs`."""
+
+    column: str
+    inputs: tuple[str, ...]
+    rows_are_channels: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     """Only the fields that apply to the source are set.
@@ -23,6 +32,8 @@ class Schema:
         pixel_bits: How many bits of 16-bit pixels are in use.
         kept_folders: Folders that are classes, although their names say that they are not.
         tokens: How the format's texts are split, unless the user says otherwise.
+        channels_first: Whether an array of signals is `(n, channels, steps)`.
+        steps: Those of the shortest and the longest signal.
     """
 
     input_columns: tuple[str, ...] = ()
@@ -38,6 +49,9 @@ class Schema:
     pixel_bits: int | None = None
     kept_folders: tuple[str, ...] = ()
     tokens: str | None = None
+    series: Series | None = None
+    channels_first: bool = False
+    steps: tuple[int, int] | None = None
 
 
 def check_schema(stored: Any) -> Schema | None:

@@ -25,6 +25,7 @@ from keras_capsules.data.readers.datasets import read_dataset
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
 from keras_capsules.data.readers.memory import read_pair
+from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.split_names import read_splits, role_of, with_label_numbers
 from keras_capsules.data.tables.examples import read_table
 from keras_capsules.data.tables.frames import is_frame, stream_of
@@ -34,6 +35,10 @@ def read(source: Any, options: ReadOptions) -> Splits:
     size = options.size
     splits = _resolve(source, options)
     splits = splits._replace(train=with_label_numbers(splits.train))
+    if splits.train.kind == "signal":
+        steps = lengths_of(splits.train.inputs)
+        schema = replace(splits.train.schema, steps=(int(steps.min()), int(steps.max())))
+        splits = splits._replace(train=replace(splits.train, schema=schema))
     if splits.train.kind != "image":
         for name in ("image_size", "pixel_bits"):
             if getattr(options, name) is not None:

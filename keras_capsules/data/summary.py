@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_capsules.data.examples import Examples, abridged, class_counts, place_of
 from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.signals import lengths_of
 
 _MOST_CLASSES, _MOST_CHARACTERS = 20, 70
 
@@ -35,7 +36,7 @@ def _inputs(splits: list[Examples]) -> str:
         return f"texts of {min(lengths):,} to {max(lengths):,} characters"
     ranges = np.array(
         [
-            x.extent if isinstance(x, ImageFiles) else (x.min(), x.max())
+            x.extent if isinstance(x, ImageFiles) else (np.nanmin(x), np.nanmax(x))
             for x in (split.inputs for split in splits)
         ]
     )
@@ -43,7 +44,9 @@ def _inputs(splits: list[Examples]) -> str:
     shape = train.inputs.shape[1:]
     if train.kind == "signal":
         channels = f"{shape[1]} channel{'s' * (shape[1] > 1)}"
-        return f"signals of {shape[0]:,} steps and {channels}, with values {extent}"
+        counts = np.concatenate([lengths_of(split.inputs) for split in splits])
+        steps = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
+        return f"signals of {steps} steps and {channels}, with values {extent}"
     bits = train.schema.pixel_bits
     scale = f", scaled from {bits} bits" if bits else ""
     return f"images of {'×'.join(map(str, shape))}, with pixels {extent}{scale}"
@@ -56,6 +59,11 @@ def _columns(train: Examples) -> Iterator[str]:
         for role, words in roles.items()
         if (names := getattr(train.schema, f"{role}_columns"))
     ]
+    if series := train.schema.series:
+        rows = "channel" if series.rows_are_channels else "step"
+        parts[0] = (
+            f"inputs in {abridged(series.inputs)}, a row for each {rows} of a {series.column!r}"
+        )
     if group := train.schema.group_column:
         parts.append(f"groups in {group!r}")
     if parts:

@@ -11,6 +11,7 @@ from keras_capsules._sublayers import sublayers
 from keras_capsules.layers import CapsuleLength, FeatureCapsules
 from keras_capsules.layers.observing import LayerOutput, observing
 from keras_capsules.layers.primary import PrimaryCapsule
+from keras_capsules.layers.rocket import RocketCapsules
 from keras_capsules.ops.holding import holding_factors
 
 _FADING_STEPS = 16
@@ -56,7 +57,7 @@ class Attributor:
             if tape.gradient(capsules[index + 1 :], earlier) is not None:
                 pulls[index][:] = 0
         for pull, (layer, *_) in zip(pulls, seen, strict=True):
-            if isinstance(layer, FeatureCapsules):
+            if isinstance(layer, FeatureCapsules | RocketCapsules):
                 pull[..., layer.width] = 0  # The constant component is a bias.
         shares = [
             (pull * np.asarray(u, "float32")).reshape(len(classes), -1, _width(layer)).sum(axis=2)
@@ -111,7 +112,7 @@ class Attributor:
 
 
 def _is_primary(layer: keras.Layer) -> bool:
-    return isinstance(layer, PrimaryCapsule | FeatureCapsules)
+    return isinstance(layer, PrimaryCapsule | FeatureCapsules | RocketCapsules)
 
 
 def _width(primary: keras.Layer) -> int:

@@ -32,11 +32,11 @@ _BACKBONE_BATCH = 16
 
 
 class Encoding(NamedTuple):
-    """A further form in which an export takes its inputs."""
+    """A further form in which an export takes its inputs, as a tensor for each of `specs`."""
 
-    spec: tf.TensorSpec
-    decode: Callable[[tf.Tensor], tf.Tensor]
-    encode: Callable[[tf.Tensor], tf.Tensor]
+    specs: list[tf.TensorSpec]
+    decode: Callable[..., tf.Tensor]
+    encode: Callable[[tf.Tensor], list[tf.Tensor]]
 
 
 class Modality(ABC):
@@ -97,6 +97,15 @@ class Modality(ABC):
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:  # noqa: B027
         """Fits to the training inputs whatever is not trained, unless it has been fitted."""
+
+    def check_fit(self, classifier: keras.Model, inputs: Any) -> None:
+        """Refuses `Examples.inputs` that the classifier cannot be trained on."""
+        takes, holds = input_shape(classifier), inputs.shape[1:]
+        if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
+            raise InputError(
+                f"The model takes inputs of shape {takes}, but the data holds {self.kind}s of "
+                f"shape {holds}. Build it for this data, or bring the data to that shape."
+            )
 
     def trainable_part(self, classifier: keras.Model) -> keras.Model:
         """A model on the classifier's weights that takes what `batcher` gives."""

@@ -120,8 +120,8 @@ class Images(Modality):
             return {}
         files = tf.TensorSpec((None,), tf.string, name="image_bytes")
         decode = partial(decode_files, shape=shape, bits=self._bits)
-        return {"encoded_image": Encoding(files, decode, _as_png)}
+        return {"encoded_image": Encoding([files], decode, _as_png)}
 
 
-def _as_png(images: tf.Tensor) -> tf.Tensor:
-    return tf.io.encode_png(tf.cast(images, tf.uint8))
+def _as_png(images: tf.Tensor) -> list[tf.Tensor]:
+    return [tf.io.encode_png(tf.cast(images, tf.uint8))]

@@ -16,12 +16,14 @@ from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules._tokens import split
 from keras_capsules.data.readers.formats import FORMATS
+from keras_capsules.data.signals import unpadded
 from keras_capsules.data.walking import find_images
 from keras_capsules.layers.encoders import PieceTokenizer
 from keras_capsules.layers.text import Tokenizer
 from keras_capsules.modalities.attributor import Attributor
 from keras_capsules.modalities.backbone_shares import by_word, feature_grid, over_pixels
 from keras_capsules.models.parts import input_shape
+from keras_capsules.models.rocket import rocket_of
 
 _BLUR_SHARE_OF_SIDE = 1 / 28
 _MOST_TOKENS_DRAWN = 60
@@ -108,8 +110,13 @@ class SignalView(View):
     def spread(
         self, attributor: Attributor, batch: np.ndarray, classes: list[int]
     ) -> tuple[Any, np.ndarray]:
-        shares = attributor.credit(tf.constant(batch), classes).shares
-        return batch[0], np.sum([_stretched(each, len(batch[0])) for each in shares], axis=0)
+        [signal] = batch = unpadded(batch)
+        credit = attributor.credit(tf.constant(batch), classes)
+        if rocket := rocket_of(attributor.model):
+            shares = rocket.step_shares(signal, credit.pulls[0])
+            # The votes' biases speak for the whole signal.
+            return signal, shares + (credit.scores - shares.sum(axis=1))[:, None] / len(signal)
+        return signal, np.sum([_stretched(each, len(signal)) for each in credit.shares], axis=0)
 
     def highlights_figure(
         self, parts: Any, shares: np.ndarray, titles: list[str], limit: float

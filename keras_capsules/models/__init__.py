@@ -8,6 +8,7 @@ from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.names import input_kind
 from keras_capsules.models.parts import encoder
 from keras_capsules.models.reconstruction import with_reconstruction
+from keras_capsules.models.rocket import rocket_capsnet
 from keras_capsules.models.segmentation import segmentation_capsnet
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
@@ -22,6 +23,7 @@ __all__ = [
     "ensemble",
     "hcapsnet",
     "input_kind",
+    "rocket_capsnet",
     "segmentation_capsnet",
     "signal_capsnet",
     "with_reconstruction",

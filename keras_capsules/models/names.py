@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_capsules._errors import check_choice
+from keras_capsules.models import rocket
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
@@ -36,6 +37,7 @@ MODELS = {
     "capsnet": NamedModel("image", capsnet),
     "deep_capsnet": NamedModel("image", deep_capsnet),
     "efficient_capsnet": NamedModel("image", efficient_capsnet),
+    "rocket_capsnet": NamedModel("signal", rocket.rocket_capsnet, rocket.ROUTING_ARGUMENTS),
     "signal_capsnet": NamedModel("signal", signal_capsnet),
     "hcapsnet": NamedModel("text", hcapsnet),
 }

@@ -1,4 +1,4 @@
-"""The classifier of time series."""
+"""The convolutional classifier of signals."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def signal_capsnet(
     dropout: float = 0.0,
     name: str = "signal_capsnet",
 ) -> keras.Model:
-    """The default classifier of signals: standardisation, convolutions, then capsules.
+    """A classifier for many signals of one length: standardisation, convolutions, then capsules.
 
     Takes raw signals and returns `(batch, num_classes)` scores. `kc.train` fits each channel's
     mean and variance; in your own training, call `model.get_layer("standardize").adapt(x)` first.
@@ -54,12 +54,7 @@ def signal_capsnet(
         >>> kc.models.signal_capsnet((100, 6), 4).output_shape
         (None, 4)
     """
-    if not isinstance(input_shape, Sequence) or len(input_shape) != 2:
-        raise InputError(
-            "`input_shape` must be (steps, channels), with no batch axis. A single series has 1 "
-            f"channel. Received: input_shape={input_shape!r}"
-        )
-    steps, channels = (check_integer("input_shape", size) for size in input_shape)
+    steps, channels = check_signal_shape(input_shape)
     check_channels_last((steps, channels))
     gradient = gradient_option("signal_capsnet", routing, coupling_gradient)
     head = class_routing(routing, num_classes, gradient, share_weights=True, scale_by_count=True)
@@ -77,3 +72,13 @@ def signal_capsnet(
         x = keras.layers.ReLU(name=f"{label}_relu")(x)
     primary = primary_layer(PrimaryCapsule1D, primary_capsules, primary_dim, 3, batch_norm=True)
     return keras.Model(signal, class_scores(head(primary(dropped(x, dropout)))), name=name)
+
+
+def check_signal_shape(input_shape: Sequence[int]) -> tuple[int, int]:
+    if not isinstance(input_shape, Sequence) or len(input_shape) != 2:
+        raise InputError(
+            "`input_shape` must be (steps, channels), with no batch axis. A single series has 1 "
+            f"channel. Received: input_shape={input_shape!r}"
+        )
+    steps, channels = (check_integer("input_shape", size) for size in input_shape)
+    return steps, channels

@@ -54,6 +54,7 @@ def plot_mistakes(
 ) -> Figure:
     """The most confident mistakes on `data`, by default a run's validation data."""
     subject = subject_of(source, class_names, data)
+    subject = subject.validated if data is None else subject
     shown = subject.validation_examples() if data is None else subject.assess(data).shown()
     if shown is None:
         raise InputError(NO_EXAMPLES)

@@ -98,9 +98,10 @@ def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) 
         x = subject.fitted(labelled.inputs)
         truths = multi_hot(labelled.labels, len(subject.class_names))
         wrong, right = slice(labelled.mistakes), slice(labelled.mistakes, None)
-        content["mistakes"] = _cards(subject, x[wrong], truths[wrong])
+        judged = subject.validated if data is None else subject
+        content["mistakes"] = _cards(judged, x[wrong], truths[wrong])
         if shown is None:
-            content["examples"] = _cards(subject, x[right], truths[right])
+            content["examples"] = _cards(judged, x[right], truths[right])
             shown = np.roll(x, -labelled.mistakes, axis=0)[:8]
     if report and report["confusion_matrix"]:
         content["confusion"] = _address(confusion_figure(report))

@@ -103,6 +103,13 @@ class Subject:
         examples = self.modality.read_alike(examples)
         return Assessment(decision, examples, self.scores(examples.inputs))
 
+    @cached_property
+    def validated(self) -> "Subject":
+        """With the model that never saw the validation data."""
+        if not self.run or self.run.validated is self.run:
+            return self
+        return Subject(self.run.validated.model, self.decision, self.decoder, self.run.validated)
+
     def validation_examples(self) -> ShownExamples | None:
         """Some of a run's own, from its source, if that still holds what it was trained on."""
         if not self.run or not self.run.record.examples["validation"]:
@@ -117,7 +124,7 @@ class Subject:
             loading = {name: value for name, value in record.loading.items() if name != "test"}
             data = load(record.source, **loading, schema=asdict(record.reading))
             data = as_trained(data, record.data_fingerprint, record, self.run.seen)
-        return self.assess(data.validation).shown() if data else None
+        return self.validated.assess(data.validation).shown() if data else None
 
 
 def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any = None) -> Subject:

@@ -32,7 +32,7 @@ RESUME_ADVICE = (
 )
 _REPLACE_ADVICE = "What was stored before is intact. Free some space or mend the cause, and repeat."
 # Listed, so that replacing a run touches no file of the user's.
-_TASK_FILES = ("seen.npz", "decoder.keras", "specimens.npz", "calibration.npz")
+_TASK_FILES = ("seen.npz", "decoder.keras", "specimens.npz", "calibration.npz", "validated.keras")
 
 
 class RunFolder:

@@ -63,11 +63,12 @@ def servable_classifier(
     def taking(encoding: Encoding) -> Signature:
         # An encoding may round a user's example, but it holds the made-up inputs exactly.
         exact = trials if example is None else trials_of(model, scores, specs, None, draw)
+        names = [spec.name for spec in encoding.specs]
         encoded = [
-            Trial({encoding.spec.name: encoding.encode(*inputs.values())}, outputs)
+            Trial(dict(zip(names, encoding.encode(*inputs.values()), strict=True)), outputs)
             for inputs, outputs in exact
         ]
-        return Signature(lambda x: classify(encoding.decode(x)), [encoding.spec], encoded)
+        return Signature(lambda *x: classify(encoding.decode(*x)), encoding.specs, encoded)
 
     signatures = {"serving_default": Signature(classify, specs, trials)}
     if described and "capsules" in described.output:

@@ -18,7 +18,6 @@ from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.callbacks import monitoring
 from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.record import Record, parse_record
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.settings import OWN_MODEL, Settings
@@ -165,8 +164,10 @@ class Job:
     def _model(self, folder: RunFolder, record: Record, is_new: bool) -> keras.Model:
         task, model = self.task, self.task.own_model
         with self.strategy.scope(), precision_of(record.settings.precision):
-            if model is None:
-                model = task.build(record.settings) if is_new else load_model(folder.model_file)
+            if model is None and is_new:
+                model = task.build(record.settings)
+            elif model is None:
+                model = task.model_to_resume(folder, record.settings)
         task.prepare(model, record)
         return model
 

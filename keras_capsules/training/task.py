@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.record import Record
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.settings import Arguments, Settings
@@ -64,6 +65,7 @@ class Task(ABC):
         arguments: The options that were given.
         rival: As in `kc.train`.
         builder: Makes a new run's model in place of `build`, as a search's trial does.
+        memory: What the task computes from the data, and shares with its copies.
     """
 
     # What the record stores, and the key in `TASKS`.
@@ -75,6 +77,7 @@ class Task(ABC):
     verbose: bool = False
     rival: bool | None = False
     builder: Callable[[], keras.Model] | None = None
+    memory: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     @abstractmethod
@@ -102,6 +105,10 @@ class Task(ABC):
     def build(self, settings: Settings) -> keras.Model:
         """The model of a new run, where the user gave none."""
         raise NotImplementedError
+
+    def model_to_resume(self, folder: RunFolder, settings: Settings) -> keras.Model:
+        """The stored model that the checkpoint belongs to, where the user gave none."""
+        return load_model(folder.model_file)
 
     @abstractmethod
     def check(self, model: keras.Model, settings: Settings) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def plan_search(
     is_own, stock = hypermodel is not None, is_stock(hypermodel, task)
     if is_own:
         hypermodel = checked_hypermodel(hypermodel, arguments, space, stock)
-        arguments |= {} if stock else {"model": OWN_MODEL}
+        arguments |= {"model": hypermodel._space.builder if stock else OWN_MODEL}
     elif not isinstance(task, Classification):
         raise InputError(
             "A search on batches needs a `hypermodel`: a function from `hp` to a compiled model, "
@@ -48,7 +49,10 @@ def plan_search(
     if stored:
         task.match(folder.trial(0), stored.data_fingerprint)
     described = task.describe_data()
-    defaults = stored.settings if stored else task.default_settings(folder.path)
+    # What a search keeps is the very model that won it.
+    defaults = (
+        stored.settings if stored else replace(task.default_settings(folder.path), refit=False)
+    )
     settings = defaults.with_arguments(arguments, described["kind"])
     if not is_own and isinstance(task, Classification):
         hypermodel = default_hypermodel(task, settings, space)

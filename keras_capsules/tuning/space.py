@@ -103,6 +103,8 @@ class Space:
         self.spans = {k: v.span for k, v in self.dimensions.items() if not v.is_optional}
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
+        low, high = self.spans["learning_rate"]
+        self.spans["learning_rate"] = min(low, self.defaults["learning_rate"]), high
         if not modality.has_few_votes or num_classes > _MOST_CLASSES_BY_COMPONENT:
             self.spans["logits"] = ["length"]
         if not isinstance(given, Mapping | None):
@@ -155,7 +157,7 @@ class Space:
         searched = {key: values[key] for key in ("capsule_dim", "iterations", "leaky")}
         searched = {**self.routing_arguments, **searched, "num_capsules": self.num_classes}
         if self.modality.is_sequence:
-            searched |= {"share_weights": True, "scale_by_count": True}
+            searched = {"share_weights": True, "scale_by_count": True, **searched}
         if not (self.layers.get(name) or named_routing(name)).coupling_has_weights:
             searched |= gradient_option(self.builder, name, values["coupling_gradient"])
         if name in self.layers:

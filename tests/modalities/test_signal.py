@@ -28,13 +28,15 @@ def test_several_labels_are_learnt_and_predicted(run, tmp_path):
     np.save(tmp_path / "new.npy", signals)
     assert run.predict(tmp_path / "new.npy")["labels"][2] == ["fast"]
     assert run.evaluate(hums(8, 3))["micro_f1"] == 1
-    with pytest.raises(kc.InputError, match=r"\(16, 2\), but these are \(9, 2\)"):
+    with pytest.warns(UserWarning, match="has 9 steps, but those of training had 16"):
         run.predict(signals[:, :9])
+    with pytest.raises(kc.InputError, match=r"\(None, 2\), but these are \(2, 16\)"):
+        run.predict(signals.swapaxes(1, 2))
 
 
-def test_the_thresholds_are_those_of_the_stored_model_on_validation_data(run):
+def test_the_thresholds_are_those_of_the_validated_model_on_validation_data(run):
     validation = kc.data.load(hums(80, 0)).validation
-    scores = run.predict(validation.inputs)["scores"]
+    scores = keras.saving.load_model(run.path / "validated.keras")(validation.inputs).numpy()
     assert run.thresholds == pytest.approx(
         SeveralLabels().fit_thresholds(validation.labels, scores, "micro_f1"), abs=1e-4
     )

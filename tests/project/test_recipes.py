@@ -19,6 +19,7 @@ import plots
 import pytest
 import robustness
 import routings
+import signals
 import tables
 import views
 
@@ -280,3 +281,25 @@ def test_the_compared_routings_start_from_one_trunk_with_about_as_many_weights()
     for model in models:
         assert model.count_params() == pytest.approx(models[0].count_params(), rel=0.1)
         assert_close(model.weights[0], models[0].weights[0])
+
+
+def test_the_signals_recipe_records_a_set_beside_its_published_figures(tmp_path):
+    (folder := tmp_path / "CBF").mkdir()
+    for seed, split in enumerate(("TRAIN", "TEST")):
+        labels, noise = np.arange(10) % 2, np.random.default_rng(seed).normal(0, 0.1, (10, 20))
+        rows = np.column_stack([labels, np.sin(np.outer(1 + labels, np.arange(20))) + noise])
+        np.savetxt(folder / f"CBF_{split}.tsv", rows, "%g", "\t")
+    places = {"data_dir": tmp_path, "out": tmp_path / "runs", "figures": tmp_path / "figures"}
+    signals.compare(Namespace(**places, sets=["CBF"], minirocket=False))
+    [row] = rows_of(places["figures"])
+    row |= {"seconds": 4, "minirocket": 0.5, "minirocket_seconds": 2}
+    page = table("signals", [row, row | {"variant": "B", "test": 0.5}], "ucr-choose")
+    assert "| CBF | 100.0 | 100.0 | 50.0 | 99.9 | 99.9 | 99.6 | 4.0 s | 2.0 s |" in page
+    assert "time** | 75.0 | 100.0 |" in page
+
+
+def test_a_removed_stretch_of_a_signal_becomes_a_straight_line():
+    signal = np.arange(40.0)[:, None] ** 2
+    shares, without = faithfulness.stretches_of(signal, np.arange(40.0))
+    assert shares[:2].tolist() == [0.5, 2.5]
+    assert without(np.array([1]))[:6, 0].tolist() == [0, 1, 6, 11, 16, 25]

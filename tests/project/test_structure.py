@@ -21,7 +21,7 @@ PACKAGE = ROOT / "keras_capsules"
 
 # The same holds inside `data/` and inside the command line.
 DATA_ORDER = [
-    *("batches", "schema", "options", "labels", "texts", "cells", "writers", "vectors"),
+    *("batches", "schema", "options", "labels", "texts", "signals", "cells", "writers", "vectors"),
     *("vocabulary", "augmentation", "pixels", "pictures", "image_files", "pipelines", "examples"),
     *("seen", "splitting", "summary", "depth", "walking", "split_names", "tables", "readers"),
     *("benchmarks", "sources", "loading", "__init__"),

@@ -139,7 +139,9 @@ def test_an_export_of_a_thousand_classes_follows_the_models_size(tmp_path):
     model = keras.Sequential([*layers, kc.layers.CapsuleLength()])
     x, labels = normal(3000, 2, 4), np.arange(3000) % 1000
     data = kc.data.load(
-        (x[:2000], labels[:2000]), validation=(x[2000:2100], labels[2000:2100]), kind="signal"
+        (x[:2000], labels[:2000]),
+        validation=(x[2000:2100], labels[2000:2100]),
+        channels_first=False,
     )
     run = kc.train(data, tmp_path / "run", model=model, epochs=1, batch_size=500, verbose=False)
     version = kc.export(run, tmp_path / "served")

@@ -38,6 +38,8 @@ def read_delimited(file: Path, options: ReadOptions) -> TableStream:
             f"{file} is full of zero bytes. If it is UTF-16 without a byte-order mark, pass "
             "--encoding utf-16-le (`encoding=`)."
         )
+    if any(line.strip().lower() == "@data" for line in start) and start[0][:1] in "@#%":
+        raise InputError(f"{file} is no plain table. Rename it to end in .ts or .arff.")
     first = next(filter(str.strip, start), "").strip()
     declared = start and re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]+', start[0], re.I)
     delimiter = "\t" if options.delimiter == "tab" else options.delimiter

@@ -99,6 +99,9 @@ def _find_splits(folder: Path) -> dict[str, Path]:
 def _only(paths: list[Path]) -> Path:
     # A table goes before the folder of images that it lists.
     paths = [path for path in paths if path.is_file()] or paths
+    # The time-series archives store each split in several formats.
+    if len({path.stem for path in paths}) == 1:
+        paths = [path for path in paths if path.suffix == ".ts"] or paths
     if len(paths) > 1:
         raise InputError(f"{paths[0]} and {paths[1].name} are the same split. Name one of them.")
     return paths[0]

@@ -12,6 +12,7 @@ from keras_capsules.data.readers.arrays import read_arrays
 from keras_capsules.data.readers.delimited import read_delimited
 from keras_capsules.data.readers.parquet import read_parquet
 from keras_capsules.data.readers.records import read_fasta, read_json
+from keras_capsules.data.readers.signal_files import read_arff, read_ts
 from keras_capsules.data.readers.spreadsheets import read_spreadsheet
 from keras_capsules.data.tables.examples import read_table
 from keras_capsules.data.tables.frames import stream_of
@@ -29,6 +30,8 @@ FORMATS: dict[str, Callable[[Path, ReadOptions], Any]] = {
     **dict.fromkeys((".npz", ".npy"), read_numpy),
     **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
     ".mat": read_matlab,
+    ".ts": read_ts,
+    ".arff": read_arff,
 }
 SUFFIXES = FORMATS.keys()
 

@@ -192,6 +192,11 @@ def _usual_width(rows: list[Row], delimiter: str | None) -> int:
         for row in rows
     )
     usual = ends[int(0.9 * (len(rows) - 1))]
+    # The longest signals fill the cells that pad the others.
+    if shortest >= ends[-1] > usual >= forms.FEWEST_STEPS:
+        return (
+            ends[-1] if forms.are_numbers([x for row in rows for x in row.cells[usual:]]) else usual
+        )
     if delimiter is None or shortest >= usual:
         return usual
     last_cells = {row.cells[-1].strip() for row in rows if len(row.cells) == shortest} - {""}

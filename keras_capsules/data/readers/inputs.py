@@ -22,11 +22,13 @@ from keras_capsules.data.readers.array_files import Arrays
 from keras_capsules.data.readers.arrays import inputs_in
 from keras_capsules.data.readers.class_folders import TEXT_SUFFIXES, read_texts
 from keras_capsules.data.readers.formats import FORMATS, open_file
+from keras_capsules.data.signals import are_ragged
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.columns import input_columns
 from keras_capsules.data.tables.frames import is_frame, stream_of
 from keras_capsules.data.tables.input_cells import holds_numbers, strings_in
 from keras_capsules.data.tables.number_cells import read_numbers
+from keras_capsules.data.tables.series import with_series_joined
 from keras_capsules.data.tables.strings import image_finder
 from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, key, with_spills
 from keras_capsules.data.texts import TextFile
@@ -97,11 +99,11 @@ def whole_inputs(source: Any, options: ReadOptions) -> Any:
             raise FileNotFoundError(f"There is no file {path}. Check the path.")
         if isinstance(stream := open_file(path, options), Arrays):
             return inputs_in(stream)
-        table = stream.whole()
+        table = with_series_joined(stream, options).whole()
     else:
-        table = stream_of(source).whole(with_blank_rows=True)
-        are_numbers = all(forms.are_numbers(table.sample.texts(i)) for i in table.named)
-        if are_numbers and options.kind != "text" and not options.trained.input_columns:
+        table = with_series_joined(stream_of(source), options).whole(with_blank_rows=True)
+        is_open = options.kind != "text" and not options.trained.input_columns
+        if is_open and all(forms.are_numbers(table.sample.texts(i)) for i in table.named):
             return np.column_stack([table.cells.column(i).to_numpy() for i in table.named])
     columns = input_columns(table, options)
     table = with_spills(table, columns)
@@ -150,7 +152,7 @@ def _named(names: list[str], inputs: Any, column: str = "input", cells: Any = No
 
 def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
     if options.kind == "signal" or getattr(inputs, "ndim", 1) > 1:
-        return _in_array(np.asarray(inputs), "")
+        return _in_array(list(inputs) if are_ragged(inputs) else np.asarray(inputs), "")
     size = len(inputs) if isinstance(inputs, Sized) else None
     if options.kind != "image":
         blocks = (_named(list(map(str, block)), block) for block in _blocks(inputs, BLOCK_ROWS))
@@ -166,12 +168,12 @@ def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
     return InputStream(map(block, _blocks(enumerate(inputs), _FILES_BLOCK)), size, True)
 
 
-def _in_array(inputs: np.ndarray, name: str) -> InputStream:
-    blocks = (
-        _named([f"{name}[{row}]" for row in rows], inputs[rows])
-        for rows in _blocks(range(len(inputs)), BLOCK_ROWS)
-    )
-    return InputStream(blocks, len(inputs))
+def _in_array(inputs: Any, name: str) -> InputStream:
+    def block(start: int) -> Block:
+        part = inputs[start : start + BLOCK_ROWS]
+        return _named([f"{name}[{start + row}]" for row in range(len(part))], part)
+
+    return InputStream(map(block, range(0, max(1, len(inputs)), BLOCK_ROWS)), len(inputs))
 
 
 def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
@@ -191,6 +193,7 @@ def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
 
 
 def _in_table(stream: TableStream, options: ReadOptions) -> InputStream:
+    stream = with_series_joined(stream, options)
     first = next(stream.blocks)
     filled = first.where(~first.are_blank())
     columns = input_columns(filled, options)

@@ -17,6 +17,7 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pictures import as_picture
 from keras_capsules.data.pixels import check_image_shape, check_pixels, is_deep
 from keras_capsules.data.schema import Schema
+from keras_capsules.data.signals import are_ragged, check_signals
 from keras_capsules.data.tables.examples import read_frame
 from keras_capsules.data.tables.frames import is_frame
 from keras_capsules.data.tables.strings import read_strings
@@ -38,7 +39,10 @@ def read_pair(source: Sequence[Any], options: ReadOptions, file: Path | None = N
     if is_frame(source[0]):
         kind, inputs, schema = read_frame(source[0], options)
     else:
-        (kind, inputs), schema = _read_inputs(source[0], options, file), Schema()
+        if options.channels_first is None and options.schema:
+            options = replace(options, channels_first=options.schema.channels_first)
+        kind, inputs = _read_inputs(source[0], options, file)
+        schema = Schema(channels_first=kind == "signal" and bool(options.channels_first))
     encoded, names = encode_labels(labels, options.class_names)
     if len(inputs) != len(encoded):
         raise InputError(
@@ -67,16 +71,31 @@ def _read_inputs(inputs: Any, options: ReadOptions, file: Path | None) -> tuple[
     if any(isinstance(item, str | bytes) for item in inputs):
         strings = check_texts(inputs).tolist()
         return read_strings(strings, options, file, "The list of inputs", example_number)
+    is_stated = options.kind == "signal" or (options.channels_first and not options.kind)
+    if is_stated or (not options.kind and are_ragged(inputs) and _may_be_signals(inputs)):
+        return "signal", check_signals(inputs, options.channels_first)
     try:
         inputs = np.asarray(inputs)
         if inputs.dtype == object:  # A data frame's column of arrays.
             inputs = np.array(inputs.tolist())
     except ValueError:
-        raise InputError("The inputs differ in shape. Bring them to one size.") from None
-    kind = options.kind if options.kind in ("image", "signal") else _kind_of(inputs)
-    if kind == "signal":
-        return kind, check_signals(inputs)
+        raise InputError(
+            "The inputs differ in shape. Bring them to one size or, if they are signals, pass "
+            '`kind="signal"`.'
+        ) from None
+    if options.kind != "image" and _kind_of(inputs) == "signal":
+        return "signal", check_signals(inputs, options.channels_first)
     return "image", check_image_shape(inputs) if is_deep(inputs) else check_pixels(inputs)
+
+
+def _may_be_signals(arrays: Any) -> bool:
+    try:
+        return all(
+            np.ndim(x) == 1 or (np.ndim(x) == 2 and min(np.shape(x)) <= _MOST_SIGNAL_CHANNELS)
+            for x in arrays
+        )
+    except ValueError:
+        return False
 
 
 def _kind_of(inputs: np.ndarray) -> str:
@@ -89,21 +108,3 @@ def _kind_of(inputs: np.ndarray) -> str:
         "signals. Pass --kind image or --kind signal "
         '(`kind="image"` or `kind="signal"`).'
     )
-
-
-def check_signals(signals: Any) -> np.ndarray:
-    """Returns `(n, steps, channels)` float32."""
-    signals = np.asarray(signals)
-    if signals.ndim not in (2, 3) or signals.dtype.kind not in "buif" or not signals.size:
-        raise InputError(
-            "Signals must be numbers of shape (n, steps) or (n, steps, channels). "
-            f"Received: shape={signals.shape}, dtype={signals.dtype}"
-        )
-    with np.errstate(over="ignore"):
-        signals = np.atleast_3d(signals).astype("float32", copy=False)
-    if not np.isfinite(signals).all():
-        row, step, _ = np.argwhere(~np.isfinite(signals))[0]
-        raise InputError(
-            f"The signal at index {row} holds NaN or infinity, at step {step}. Fill or remove it."
-        )
-    return signals

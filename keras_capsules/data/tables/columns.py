@@ -14,7 +14,7 @@ from keras_capsules.data.tables import forms, inference
 from keras_capsules.data.tables.table import INPUT_NAMES, LABEL_NAMES, Table, key
 
 _SPLIT_NAMES = {"usage", "split", "set", "subset", "partition", "dataset"}
-_PERSON_NAME = re.compile(r"(id)?(patient|subject|speaker)(id)?")
+PERSON_NAME = re.compile(r"(id)?(patient|subject|speaker)(id)?")
 
 
 class Columns(NamedTuple):
@@ -63,7 +63,7 @@ def labelled_columns(table: Table, options: ReadOptions) -> Columns:
         person = next((i for i in others if _names_people(table, i)), None)
         inputs = [i for i in inputs if i != person]
         group = None if options.group_column is False else person
-    inputs = _in_order(table, inputs) if are_steps else inputs
+    inputs = in_order(table, inputs) if are_steps else inputs
     _refuse_cut_texts(table, inputs, [*labels, group], options)
     return Columns(inputs, labels, split, group)
 
@@ -106,6 +106,13 @@ def _stated(
     if asked and (not are_trained or all(map(table.matches, asked))):
         return [table.index(name, error) for name in asked]
     schema = options.trained
+    stems = {re.sub(r"\d+$", "", key(name)) for name in trained}
+    is_ragged = schema.steps and len(set(schema.steps)) > 1 and trained == schema.input_columns
+    if is_ragged and trained[1:] and len(stems) == 1 and schema.header and table.has_header:
+        # Its signals may be shorter or longer than those of training.
+        steps = [i for i in table.named if re.sub(r"\d+$", "", key(table.names[i])) in stems]
+        if table.has(trained[0]):
+            return sorted(steps, key=lambda index: natural_order(table.names[index]))
     others = {*schema.label_columns, *schema.unused_columns, schema.group_column} - {None}
     is_as_wide = len(table.named) == len(schema.input_columns) + len(others)
     if all(map(table.has, trained)) and (table.has_header or is_as_wide):
@@ -127,7 +134,7 @@ def _lacking(table: Table, options: ReadOptions) -> InputError:
     )
 
 
-def _in_order(table: Table, steps: list[int]) -> list[int]:
+def in_order(table: Table, steps: list[int]) -> list[int]:
     """Programs that sort by name put `t10` before `t2`, which would shuffle a signal."""
     if len({re.sub(r"\d+$", "", table.names[index]) for index in steps}) > 1:
         return steps
@@ -149,7 +156,7 @@ def _stated_group(table: Table, options: ReadOptions, taken: set[int]) -> int | 
 
 
 def _names_people(table: Table, column: int) -> bool:
-    if not _PERSON_NAME.fullmatch(key(table.names[column])):
+    if not PERSON_NAME.fullmatch(key(table.names[column])):
         return False
     names = list(filter(None, table.texts(column)))
     return 1 < len(set(names)) < len(names)

@@ -21,15 +21,17 @@ from keras_capsules.data.tables.frames import stream_of
 from keras_capsules.data.tables.input_cells import holds_numbers, strings_in
 from keras_capsules.data.tables.number_cells import read_numbers
 from keras_capsules.data.tables.picture_cells import holds_pictures
+from keras_capsules.data.tables.series import refuse_unjoined_series, with_series_joined
 from keras_capsules.data.tables.strings import image_finder, read_strings
 from keras_capsules.data.tables.table import Table, TableStream, with_spills
 
 
 def read_table(stream: TableStream, options: ReadOptions) -> Splits:
-    table = stream.whole()
+    table = with_series_joined(stream, options).whole()
     if not len(table):
         hint = "If it has no header, pass --no-header." if table.delimiter else "Check the source."
         raise InputError(f"There is a header but no rows in {table.origin}. {hint}")
+    refuse_unjoined_series(table, options)
     columns = labelled_columns(table, options)
     spills, table = list(table.spills), with_spills(table, columns.inputs)
     if spills:
@@ -149,11 +151,13 @@ def _schema(table: Table, columns: Columns, kind: str, inputs: Any) -> Schema:
         encoding=table.encoding,
         pixel_shape=inputs.shape[1:3] if are_pixels else None,
         tokens=table.tokens,
+        series=table.series,
     )
 
 
 def _unused(table: Table, columns: Columns) -> list[int]:
     used = {*columns.inputs, *columns.labels, columns.split, columns.group}
+    used |= set(table.matches(table.series.column) if table.series else ())
     return [
         index
         for index, name in enumerate(table.names)

@@ -8,6 +8,8 @@ from keras_capsules.data.image_files import IMAGE_SUFFIXES
 
 NUMBERS, FILE_NAMES, IDS, BYTES = "numbers or dates", "file names", "ids", "binary data"
 FEWEST_STEPS = 8
+# How programs write a number that is missing.
+BLANKS = ("", "NaN", "nan", "NAN", "NA", "?")
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _FORMS = {
     NUMBERS: re.compile(r"(?=\D*\d)([-+.,;:/%$€£\[\]\s\d]|(?<=\d)[eET])+"),
@@ -48,11 +50,14 @@ def usual_form(cells: Sequence[str]) -> str | None:
 
 def are_numbers(cells: Sequence[str]) -> bool:
     """Most of the filled cells, so that a gap is reported rather than its column dropped."""
-    return 2 * sum(map(is_number, cells)) > sum(map(bool, cells))
+    return 2 * sum(map(is_number, cells)) > sum(cell not in BLANKS for cell in cells)
 
 
 def are_labels(cells: Sequence[str]) -> bool:
-    return 1 < len(set(cells)) <= len(cells) / 2 and 2 * cells.count("") < len(cells)
+    if not 1 < len(values := set(cells)) <= len(cells) / 2:
+        return False
+    blanks = BLANKS if all(map(is_number, values.difference(BLANKS))) else ("",)
+    return 2 * sum(map(cells.count, blanks)) < len(cells)
 
 
 def are_wordy(cells: Sequence[str]) -> bool:

@@ -16,7 +16,7 @@ from keras_capsules.data.tables.picture_cells import holds_pictures
 from keras_capsules.data.tables.strings import first_to_name_an_image
 from keras_capsules.data.tables.table import INPUT_NAMES, LABEL_NAMES, Table
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index))|.*[a-z](Id|ID)")
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index))|.*[a-z](Id|ID)")
 
 
 def find_inputs(table: Table, free: list[int], options: ReadOptions) -> list[int]:
@@ -95,6 +95,9 @@ def _measurements(table: Table, free: list[int], kind: str | None) -> list[int]:
     numbers = [i for i in free if forms.are_numbers(sample.texts(i)) and not _is_id(table, i)]
     if len(numbers) < (2 if kind == "signal" else forms.FEWEST_STEPS):
         return []
+    # Few signals, or none, may be long enough to reach the next columns.
+    later = takewhile(lambda i: _is_padding(table, i), (i for i in free if i > numbers[-1]))
+    numbers = [*numbers, *later]
     others = sorted(set(free) - {*numbers, *table.called(LABEL_NAMES, free)})
     varied = [i for i in others if not forms.are_labels(table.texts(i))]
     if any(forms.are_series(sample.texts(i)) for i in varied):
@@ -111,6 +114,13 @@ def _measurements(table: Table, free: list[int], kind: str | None) -> list[int]:
     if table.has_header and 2 * sum(counts[stem] for stem in families) > len(numbers):
         return [i for i in free if stems[i] in families]
     return numbers
+
+
+def _is_padding(table: Table, column: int) -> bool:
+    cells = table.texts(column)
+    is_sparse = 2 * sum(cell in forms.BLANKS for cell in cells) > len(cells)
+    is_next = not table.has_header or _stem(table.names[column]) == _stem(table.names[column - 1])
+    return is_next and is_sparse and any(x in forms.BLANKS[1:] or forms.is_number(x) for x in cells)
 
 
 def _image_column(
@@ -143,7 +153,7 @@ def _stem(name: str) -> str:
 
 def _is_id(table: Table, column: int) -> bool:
     """By its name, or because it counts the rows."""
-    if _ID_NAME.fullmatch(table.names[column]):
+    if ID_NAME.fullmatch(table.names[column]):
         return True
     cells = table.sample.texts(column)
     if len(table) < 4 or cells[0] not in ("0", "1") or cells[1] == cells[0]:

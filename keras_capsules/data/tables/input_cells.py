@@ -9,10 +9,13 @@ from keras_capsules.data.cells import MIXED, values_of
 from keras_capsules.data.options import OTHER_TASK, ReadOptions
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.picture_cells import holds_pictures, pictures_in
+from keras_capsules.data.tables.signal_cells import holds_signals
 from keras_capsules.data.tables.table import MAX_CELL_CHARACTERS, Table
 
 
 def holds_numbers(table: Table, columns: list[int], options: ReadOptions) -> bool:
+    if holds_signals(table, columns[0]):
+        return True
     if options.kind in ("text", "signal"):
         return options.kind == "signal" and (
             bool(columns[1:] or options.schema) or forms.are_series(table.sample.texts(*columns), 2)

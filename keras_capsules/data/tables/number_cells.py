@@ -11,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import is_list, texts_of
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import check_pixels
-from keras_capsules.data.tables.forms import FEWEST_STEPS, series_in
+from keras_capsules.data.signals import are_faults, lengths_of, padded, unpadded
+from keras_capsules.data.tables.forms import BLANKS, FEWEST_STEPS, series_in
+from keras_capsules.data.tables.signal_cells import holds_signals, signals_in
 from keras_capsules.data.tables.table import Table
 
 PIXEL_NAME = re.compile(r"pix|^px|^\d+x\d+$|^im(g|age)", re.I)
@@ -26,13 +29,18 @@ _FEWEST_IDS = 8
 
 def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tuple[str, np.ndarray]:
     """Returns (the kind, the inputs)."""
+    if holds_signals(table, columns[0]):
+        return "signal", signals_in(table, columns[0])
     names = [table.names[index] for index in columns]
     where = f"column {abridged(names, 2)} of {table.origin}"
-    values = _from_columns(table, columns) if columns[1:] else _from_cells(table, columns[0])
+    kind = options.kind or ("image" if PIXEL_NAME.search(names[0]) else None)
+    if columns[1:]:
+        values = numbers_in(table, columns, may_be_padded=kind != "image")
+    else:
+        values = _from_cells(table, columns[0], kind)
     count, side = values.shape[1], math.isqrt(values.shape[1])
     are_whole = values.dtype == np.uint8 or (values == values.round()).all()
     are_bytes = are_whole and values.min() >= 0 and values.max() <= 255
-    kind = options.kind or ("image" if PIXEL_NAME.search(names[0]) else None)
     may_be_image = are_bytes and side**2 == count and side >= FEWEST_STEPS
     # A cell of whole numbers may also be a text of token ids.
     if kind is None and (may_be_image or (len(columns) == 1 and are_whole)):
@@ -44,7 +52,17 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
         values = values.astype("float32", copy=False)
         if len(columns) > 1 and options.schema is None:
             _check_steps(table, names, values, options)
-        return "signal", values[..., None]
+        signals = unpadded(values[..., None])
+        if (
+            columns[1:]
+            and len(short := np.flatnonzero(np.isnan(signals[:, -1])))
+            and not options.schema
+        ):
+            say(
+                f"{len(short):,} signals end in empty cells, and are read as shorter. The first: "
+                f"{table.place(short[0])}, with {lengths_of(signals)[short[0]]:,} steps."
+            )
+        return "signal", signals
     sizes = (options.trained.pixel_shape, options.size, (side, side))
     size = next((size for size in sizes if size and math.prod(size) == count), None)
     if size is None:
@@ -92,7 +110,8 @@ def _stands_out_as_id(values: np.ndarray, column: int) -> bool:
     return is_id(values[:, column], inner) and not is_id(inner[:, inner.shape[1] // 2], inner)
 
 
-def _from_columns(table: Table, columns: list[int]) -> np.ndarray:
+def numbers_in(table: Table, columns: list[int], may_be_padded: bool) -> np.ndarray:
+    """`(rows, columns)`. With `may_be_padded`, a row's last cells may be blank, and are NaN."""
     cells = [table.cells.column(index) for index in columns]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         found = list(pool.map(_plain_numbers, cells))
@@ -108,31 +127,40 @@ def _from_columns(table: Table, columns: list[int]) -> np.ndarray:
     for start in range(0, len(columns), 32):  # A few at a time stay in the processor's cache.
         values[:, start : start + 32] = by_column[start : start + 32].T
     if values.dtype != np.uint8 and not (is_finite := np.isfinite(values)).all():
-        row, at = np.argwhere(~is_finite)[0]
-        raise _no_number(table, row, columns[at], table.texts(columns[at])[row])
+        faults = are_faults(values[..., None])[..., 0] if may_be_padded else ~is_finite
+        for at, texts in others.items():
+            faults[:, at] |= ~is_finite[:, at] & [cell not in BLANKS for cell in texts]
+        for row, at in np.argwhere(faults):
+            raise _no_number(table, row, columns[at], table.texts(columns[at])[row])
     return values
 
 
-def _from_cells(table: Table, column: int) -> np.ndarray:
+def _from_cells(table: Table, column: int, kind: str | None) -> np.ndarray:
     cells = table.cells.column(column)
     if not is_list(cells.type) or cells.null_count:
         lists = map(series_in, table.texts(column))
         cells = pa.array(lists, pa.large_list(pa.large_string()), size=len(table))
     counts, cells = pc.list_value_length(cells).to_numpy(), pc.list_flatten(cells)
-    if (differs := counts != counts[0]).any() or not counts[0]:
-        row = int(differs.argmax())
-        raise InputError(
-            f"{table.place(row)} has {counts[row]:,} numbers in {table.names[column]!r}, but the "
-            f"first has {counts[0]:,}. Make them alike or, if they are texts, pass --kind text "
-            '(`kind="text"`).'
-        )
     if (values := _plain_numbers(cells)) is None:
         texts = texts_of(cells)
         values = _written_numbers(texts, _has_decimal_commas(texts[:10_000]))
-    if not (is_finite := np.isfinite(values)).all():
-        at = int(is_finite.argmin())
-        raise _no_number(table, at // counts[0], column, texts_of(cells.slice(at, 1))[0])
-    return values.reshape(len(table), -1)
+    # Whole numbers may also be token ids or pixels.
+    may_differ = kind == "signal" or (kind is None and (values % 1 > 0).any())
+    if (is_odd := (counts == 0) | ((counts != counts[0]) & (not may_differ))).any():
+        row = int(is_odd.argmax())
+        raise InputError(
+            f"{table.place(row)} has {counts[row]:,} numbers in {table.names[column]!r}, but the "
+            f"first has {counts[0]:,}. Make them alike or, if they are signals or texts, pass "
+            '--kind signal or --kind text (`kind="text"`).'
+        )
+    ends = np.cumsum(counts)
+    rows = padded(np.split(values, ends[:-1])) if np.ptp(counts) else values.reshape(len(ends), -1)
+    for at in np.flatnonzero(~np.isfinite(values)):
+        row, cell = int(np.searchsorted(ends, at, "right")), texts_of(cells.slice(at, 1))[0]
+        is_padding = at > ends[row] - counts[row] and np.isnan(values[at : ends[row]]).all()
+        if kind == "image" or cell not in BLANKS or not is_padding:
+            raise _no_number(table, row, column, cell)
+    return rows
 
 
 def _plain_numbers(cells: Any) -> np.ndarray | None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import texts_of
 from keras_capsules.data.examples import abridged
+from keras_capsules.data.schema import Series
 
 INPUT_NAMES = {
     "text", "sentence", "review", "message", "content", "body", "comment", "commenttext", "tweet",
@@ -54,6 +55,7 @@ class Table:
         encoding: The file's, if it is not Unicode.
         input_column: Where the format itself says which column the inputs are in.
         tokens: Where the format says how its texts are split.
+        series: How its rows were joined from those of the source, if they were.
     """
 
     cells: pa.Table
@@ -65,6 +67,7 @@ class Table:
     encoding: str | None = None
     input_column: int | None = None
     tokens: str | None = None
+    series: Series | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

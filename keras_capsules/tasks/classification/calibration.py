@@ -1,7 +1,7 @@
 """What a run learns from held-out data about its own answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,10 @@ class Calibration:
         if references is None:
             return cls(epoch, weights, familiarity.fit_familiarity_alone(outputs, held_out))
         return cls(epoch, weights, familiarity.fit_familiarity(references, outputs))
+
+    def moved_to(self, references: References) -> "Calibration":
+        """For a model that was trained alike, and has these references of its own."""
+        return replace(self, familiarity=replace(self.familiarity, references=references))
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         return {

@@ -33,6 +33,7 @@ from keras_capsules.tasks.classification.outputs import Outputs, with_capsules
 from keras_capsules.tasks.classification.record import (
     CALIBRATION_FILE,
     DECODER_FILE,
+    VALIDATED_FILE,
     ClassifierRecord,
     Seen,
 )
@@ -51,6 +52,8 @@ class Classifier(StoredRun):
 
     record_type = ClassifierRecord
     record: ClassifierRecord
+    # Whether `model` has just been trained on every row, and is not stored yet.
+    is_refitted = False
 
     def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
         super().__init__(folder, record)
@@ -66,6 +69,16 @@ class Classifier(StoredRun):
         if (count := model.output_shape[-1]) != (named := len(record.class_names)):
             raise damaged(file, f"it has {named} `class_names`, but the model scores {count}")
         return model
+
+    @cached_property
+    def validated(self) -> "Classifier":
+        """The run with the model that its validation scores are of, which never saw that data."""
+        if not self.record.settings.refit:
+            return self
+        run = Classifier(self.folder, self.record)
+        with self.reading():
+            run.model = load_model(self.folder.path / VALIDATED_FILE)
+        return run
 
     @cached_property
     def decoder(self) -> keras.Model | None:
@@ -105,6 +118,8 @@ class Classifier(StoredRun):
 
     def write_results(self, staged: RunFolder) -> None:
         super().write_results(staged)
+        if self.is_refitted:
+            self.model.save(staged.model_file)
         if self.calibration:
             np.savez(staged.path / CALIBRATION_FILE, **self.calibration.as_arrays())  # type: ignore[arg-type]
 

@@ -1,7 +1,7 @@
 """How a classifier is built, fitted and judged when it has no pretrained backbone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,13 @@ from keras_capsules.tasks.classification.stage import Feed, Phase
 
 @dataclass
 class Plan:
-    """`cache` is a folder that lasts until the run, or its search, has ended."""
+    """`cache` is a folder, and `memory` a dict, that last until the run or its search has ended."""
 
     data: Data
     arguments: Arguments
     verbose: bool = False
     cache: Path = Path()
+    memory: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def modality(self) -> Modality:

@@ -17,6 +17,8 @@ from keras_capsules.tasks.classification.measures import MONITORS, Report, Rival
 # By the name of the task.
 LABELLINGS: dict[str, Labelling] = {"classification": OneLabel(), "multi_label": SeveralLabels()}
 CALIBRATION_FILE, DECODER_FILE, _SEEN_FILE = "calibration.npz", "decoder.keras", "seen.npz"
+# With `refit`, the model that was trained without the validation data.
+VALIDATED_FILE = "validated.keras"
 # Up to format 5, a run stored some validation examples to show in reports.
 EXAMPLES_FILE = "specimens.npz"
 

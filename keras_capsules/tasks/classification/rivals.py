@@ -1,4 +1,4 @@
-"""The ordinary models that a run is judged against: a linear probe, or TF-IDF for texts."""
+"""The ordinary models that a run is judged against: a linear probe, TF-IDF or a ridge."""
 
 import hashlib
 import warnings
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
@@ -25,10 +25,11 @@ from keras_capsules.tasks.classification.labelling import labelling_for
 from keras_capsules.tasks.classification.measures import MONITORS, RivalScore, measures
 from keras_capsules.tasks.classification.weighting import ClassWeight, example_weights
 
-PROBE, TF_IDF = "linear probe", "TF-IDF"
+PROBE, TF_IDF, RIDGE = "linear probe", "TF-IDF", "ridge regression"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
 _SVM_INVERSE_PENALTIES = (1.0, 0.3, 3.0)
+_RIDGE_PENALTIES = np.logspace(-3, 2, 11)
 _QUICK_EXAMPLES_A_CLASS = 20
 # The logit of a class that the training data never shows, or with the sign turned, always does.
 _UNSEEN = -5.0
@@ -90,9 +91,19 @@ def quick_probe(store: FeatureStore, train: Examples, settings: Settings) -> Lin
 
 def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[str, RivalScore]:
     probe = linear_probe(store, data, settings)
-    return _scores(
+    return rival_scores(
         PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings.monitor
     )
+
+
+def ridge(features: np.ndarray, train: Examples, class_weight: ClassWeight) -> Linear:
+    """Fits ±1 for each class, with the penalty that best predicts each row from the others."""
+    targets = 2.0 * multi_hot(train.labels, len(train.class_names)) - 1
+    weights = example_weights(class_weight, train)
+    kept = np.full(len(train), True) if weights is None else weights > 0
+    weights = None if weights is None else weights[kept]
+    model = RidgeCV(_RIDGE_PENALTIES).fit(features[kept].astype("float64"), targets[kept], weights)
+    return Linear(model.coef_.T.astype("float32"), model.intercept_.astype("float32"))
 
 
 def is_quick_for_tf_idf(train: Examples) -> bool:
@@ -129,7 +140,7 @@ def tf_idf_scores(
 
     def scores(c: float) -> dict[str, Any]:
         model = _fitted(LinearSVC(C=c, random_state=0), x, data.train, class_weight)
-        return _scores(TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor)
+        return rival_scores(TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor)
 
     if not data.validation:
         return scores(_SVM_INVERSE_PENALTIES[0])
@@ -155,7 +166,7 @@ def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) 
     return Linear(kernel, bias)
 
 
-def _scores(
+def rival_scores(
     name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, monitor: str
 ) -> dict[str, RivalScore]:
     """With several labels a row, its thresholds are fitted as a run's are."""

@@ -18,6 +18,7 @@ from keras_capsules.runs.model_files import compiled_objects, custom_objects
 from keras_capsules.tasks.classification.measures import MONITORS, measures
 from keras_capsules.tasks.classification.record import (
     DECODER_FILE,
+    VALIDATED_FILE,
     ClassifierRecord,
     Seen,
 )
@@ -143,7 +144,10 @@ class ClassifierStage(Stage):
         if self.unwritten:
             self.unwritten.write(staged)
             self.unwritten = None
-        if is_best:
+        refit = self.record.settings.refit
+        if is_best and refit:
+            self.whole.save(staged.path / VALIDATED_FILE)
+        if is_best and not (refit and self.record.reports):  # Or the refit is there already.
             classifier_of(self.whole).save(staged.model_file)
         if is_best and (decoder := decoder_of(self.model)):
             decoder.save(staged.path / DECODER_FILE)

@@ -135,6 +135,7 @@ class Start:
 
         changes = {name: getattr(old, name) for name in _INHERITED}
         changes |= {"epochs": shortened(usual.epochs), "head_epochs": shortened(usual.head_epochs)}
+        changes["refit"] = False
         if _has_rare_new_class(data.train, self.kept):
             changes["class_weight"] = "balanced"  # Or so few epochs would hardly teach it.
         return replace(usual, **changes)

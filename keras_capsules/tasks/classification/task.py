@@ -12,13 +12,13 @@ import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.data.examples import Data, describe_splits, fingerprint
+from keras_capsules.data.examples import Data, describe_splits, fingerprint, joined
 from keras_capsules.data.seen import hashes_of, without_copies
 from keras_capsules.layers import CapsuleLength, Routing
 from keras_capsules.models.names import named_model
-from keras_capsules.models.parts import classifier_of, input_shape
+from keras_capsules.models.parts import classifier_of
 from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.model_files import reloaded
+from keras_capsules.runs.model_files import load_model, reloaded
 from keras_capsules.runs.record import Record
 from keras_capsules.settings import OWN_MODEL, Arguments, Settings, check_arguments
 from keras_capsules.tasks.classification.advice import defeat, diagnosis
@@ -33,9 +33,12 @@ from keras_capsules.tasks.classification.plan import Plan
 from keras_capsules.tasks.classification.record import (
     EXAMPLES_FILE,
     LABELLINGS,
+    VALIDATED_FILE,
     ClassifierRecord,
     Seen,
 )
+from keras_capsules.tasks.classification.refit import refitted
+from keras_capsules.tasks.classification.rocket import RocketPlan
 from keras_capsules.tasks.classification.stage import ClassifierStage
 from keras_capsules.tasks.classification.start import Start
 from keras_capsules.tasks.classification.stored_data import as_trained
@@ -60,7 +63,8 @@ class Classification(Task):
         return LABELLINGS[self.name]
 
     def plan(self, backbone: str | None, cache: Path = Path()) -> Plan:
-        return (BackbonePlan if backbone else Plan)(self.data, self.arguments, self.verbose, cache)
+        plan = BackbonePlan if backbone else RocketPlan if self.data.kind == "signal" else Plan
+        return plan(self.data, self.arguments, self.verbose, cache, self.memory)
 
     def default_settings(self, out: Path) -> Settings:
         if not (path := check_arguments(self.arguments).get("start_from")):
@@ -122,6 +126,9 @@ class Classification(Task):
         build = self.plan(settings.backbone).builder(settings)
         return build(routing=routing, coupling_gradient=settings.given_gradient, **settings.sizes)
 
+    def model_to_resume(self, folder: RunFolder, settings: Settings) -> keras.Model:
+        return load_model(folder.path / VALIDATED_FILE if settings.refit else folder.model_file)
+
     def prepare(self, model: keras.Model, record: Record) -> None:
         super().prepare(model, record)
         classifier = classifier_of(model)
@@ -143,14 +150,13 @@ class Classification(Task):
             raise InputError(
                 f"A classifier has one input and one output, unlike this model. {other_way}"
             )
-        takes = input_shape(classifier)
-        holds = (
-            self.plan(settings.backbone).sized(classifier, settings, data.train).inputs.shape[1:]
-        )
-        if takes != holds and (takes, holds) != ((1,), ()):  # Keras often takes text as a column.
+        plan = self.plan(settings.backbone)
+        for split in filter(None, (data.train, data.validation, data.test)):
+            plan.modality.check_fit(classifier, plan.sized(classifier, settings, split).inputs)
+        if settings.refit and (settings.start_from or not data.validation):
             raise InputError(
-                f"The model takes inputs of shape {takes}, but the data holds {data.kind}s of "
-                f"shape {holds}. Build it for this data, or bring the data to that shape."
+                "`refit` trains a new model on the validation data too, so it needs some, and "
+                "cannot go with `start_from`. Leave it out."
             )
         if classifier.output_shape[1:] != (len(data.class_names),):
             raise InputError(
@@ -166,7 +172,9 @@ class Classification(Task):
         self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
     ) -> Generator[Stage, None, None]:
         assert isinstance(record, ClassifierRecord)
-        settings, seen = record.settings, Seen(hashes_of(self.data.train), self._inherited)
+        settings = record.settings
+        learnt = self._on_every_row().data.train if settings.refit else self.data.train
+        seen = Seen(hashes_of(learnt), self._inherited)
         policy = model.dtype_policy if settings.model == OWN_MODEL else settings.precision
         kept = self._start.kept if self._start else None
         phases = self.plan(settings.backbone, cache).phases(model, record, kept)
@@ -182,18 +190,46 @@ class Classification(Task):
                 stage.release()
 
     def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[Classifier], None]]:
-        plan = self.plan(settings.backbone, cache)
+        return [
+            partial(self._refit if settings.refit else self._judge, cache),
+            lambda run: (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True),
+        ]
+
+    def _judge(self, cache: Path, run: Classifier) -> None:
+        plan = self.plan(run.record.settings.backbone, cache)
 
         @lru_cache
         def outputs(run: Classifier, role: str) -> Outputs:
             return plan.outputs(run, getattr(self.data, role), role)
 
-        return [
-            partial(self._calibrate, plan, outputs),
-            partial(self._score, outputs),
-            partial(self._compare_with_rival, plan),
-            lambda run: (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True),
-        ]
+        self._calibrate(plan, outputs, run)
+        self._score(outputs, run)
+        self._compare_with_rival(plan, run)
+
+    def _refit(self, cache: Path, run: Classifier) -> None:
+        """The validation data judges the model that never saw it, and the test data the refit."""
+        record, validated = run.record, run.validated
+        validated.seen = Seen(hashes_of(self.data.train), self._inherited)
+        replace(self, data=replace(self.data, test=None))._judge(cache, validated)
+        whole = self._on_every_row()
+        if self.verbose:
+            say(
+                f"Training again, on all {len(whole.data.train):,} examples. The validation scores "
+                "are those of the first model, which never saw that data."
+            )
+        run.model, run.is_refitted = refitted(whole, validated), True
+        run.calibration = validated.calibration and validated.calibration.moved_to(
+            run.references(whole.data.train)
+        )
+        replace(whole, verbose=False)._judge(cache, run)
+        record.examples |= {
+            "train": len(self.data.train),
+            "validation": len(self.data.validation or ()),
+        }
+
+    def _on_every_row(self) -> "Classification":
+        train = joined([split for split in (self.data.train, self.data.validation) if split])
+        return replace(self, data=replace(self.data, train=train, validation=None))
 
     def _calibrate(self, plan: Plan, outputs: Callable[..., Outputs], run: Classifier) -> None:
         """A run that is calibrated already stays so."""

@@ -1,0 +1,215 @@
+"""The primary capsules of `rocket_capsnet`. The layer is private, but stored in users' files."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_capsules._errors import check_integer
+from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.observing import LayerOutput, report
+
+_TAPS, _DILATIONS, _MOST_CHANNELS_A_KERNEL = 9, 12, 9
+# MiniRocket's 84 kernels, each with three thresholds.
+_PATTERNS = 3 * [
+    [2 if tap in high else -1 for tap in range(_TAPS)] for high in combinations(range(_TAPS), 3)
+]
+# Random kernels compete in groups. One counts by how far it exceeds this share of the best.
+_RIVALS, _GROUPS, _SHARE_OF_BEST = 8, 32, 0.8
+# A sharp threshold would let rounding flip whole flat stretches, so each is a ramp this wide.
+_RAMP_SHARE, _NARROWEST_RAMP = 0.05, 1e-3
+# A value this many deviations out is a mark for a missing one, such as 9.97e36.
+_LARGEST = 1e15
+# Under a root, whose slope at 0 is infinite.
+_FLOOR = 1e-4
+# `adapt` measures the features on about this many steps, and on no fewer signals than this.
+_STEPS_TO_MEASURE, _FEWEST_TO_MEASURE = 2**16, 16
+# In a batch of this many steps, what one dilation computes stays in the processor's cache.
+STEPS_AT_ONCE = 2048
+# Long signals are averaged in parts, which bounds the memory.
+_MOST_STEPS_A_PART = 12_500
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class RocketCapsules(keras.Layer):
+    """Fixed dilated kernels, averaged over a signal's steps. It has no trainable weights.
+
+    Maps raw `(batch, steps, channels)` to `(batch, 12, 509)`, a capsule for each dilation. It holds
+    how often each of MiniRocket's kernels exceeds a threshold, how strongly each random kernel
+    beats its group as in Hydra, and a 1, which gives each vote a bias. NaN at the end of a signal
+    is padding.
+
+    Args:
+        reach: The steps that the widest kernel spans.
+    """
+
+    num_capsules = 1  # At each dilation.
+    width = len(_PATTERNS) + _RIVALS * _GROUPS
+    capsule_dim = width + 1
+
+    def __init__(self, reach: int, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})  # A mean of many steps needs it.
+        self.reach = check_integer("reach", reach)
+        widest = max(1, (reach - 1) / (_TAPS - 1))
+        self.dilations = [int(d + 1e-6) for d in np.geomspace(1, widest, _DILATIONS)]
+
+    def build(self, input_shape: Shape) -> None:
+        def fixed(name: str, values: np.ndarray) -> keras.Variable:
+            weight = self.add_weight(values.shape, "zeros", trainable=False, name=name)
+            weight.assign(values)
+            return weight
+
+        rng, count, channels = np.random.default_rng(0), len(self.dilations), input_shape[-1] or 1
+        self.taps = fixed("taps", np.array([_draw_taps(rng) for _ in range(count)]))
+        self.channels = fixed("channels", _draw_channels(rng, (count, channels, self.width)))
+        self.thresholds = fixed("thresholds", rng.normal(size=(count, len(_PATTERNS))))
+        # Each holds a mean and a deviation.
+        self.signal_moments = fixed("signal_moments", np.outer([0, 1], np.ones(channels)))
+        spread = np.full((count, self.width), self.width**0.5)
+        self.feature_moments = fixed("feature_moments", np.array([0 * spread, spread]))
+        self.input_spec = keras.InputSpec(shape=(None, None, channels))
+
+    @property
+    def is_adapted(self) -> bool:
+        return bool(ops.any(self.feature_moments[0] != 0))
+
+    def adapt(self, signals: Any) -> None:
+        """Fits the scales and the thresholds to `(n, steps, channels)` training signals."""
+        signals, rng = np.asarray(signals, "float32"), np.random.default_rng(0)
+        # Medians, or a few loud signals would press the others into the width of a ramp.
+        mean = np.median(np.nanmean(signals, 1, "float64"), axis=0)
+        deviation = np.median(np.nanstd(signals, 1, "float64"), axis=0)
+        deviation = np.where(deviation > 0, deviation, np.nanstd(signals, (0, 1), "float64"))
+        self.signal_moments.assign(np.array([mean, np.where(deviation > 0, deviation, 1)]))
+        lengths = np.sum(~np.isnan(signals[..., 0]), axis=1)
+        self.thresholds.assign(self._drawn_outputs(signals, lengths, rng))
+        count = max(_FEWEST_TO_MEASURE, _STEPS_TO_MEASURE // int(lengths.mean()))
+        rows = sorted(rng.permutation(len(signals))[:count], key=lambda row: lengths[row])
+        parts = np.array_split(rows, min(len(rows), 1 + lengths[rows].sum() // STEPS_AT_ONCE))
+        batches = (signals[part, : lengths[part].max()] for part in parts)
+        features = np.concatenate([ops.convert_to_numpy(self._features(x)) for x in batches])
+        # A feature that hardly varies in the sample is not blown up.
+        parts = np.split(features.std(axis=0), [len(_PATTERNS)], axis=1)
+        spread = np.concatenate([x + x.mean(axis=1, keepdims=True) for x in parts], axis=1) / 2
+        spread = np.maximum(spread, _FLOOR) * self.width**0.5
+        self.feature_moments.assign(np.array([features.mean(axis=0), spread]))
+
+    def _drawn_outputs(self, signals: np.ndarray, lengths: np.ndarray, rng: Any) -> np.ndarray:
+        """Each pattern's output at a random step of a random signal, and so a random quantile."""
+        rows = rng.integers(len(signals), size=(*self.thresholds.shape, 1))
+        offsets = np.outer(self.dilations, np.arange(_TAPS) - _TAPS // 2)[:, None]
+        steps = rng.integers(lengths[rows]) + offsets
+        mean, deviation = ops.convert_to_numpy(self.signal_moments)
+        x = (signals[rows, steps.clip(0, lengths[rows] - 1)] - mean) / deviation
+        x *= ((steps >= 0) & (steps < lengths[rows]))[..., None]
+        kernels = ops.convert_to_numpy(self._kernels())[..., : len(_PATTERNS)]
+        return np.einsum("dkw,dwk->dk", x.reshape(*rows.shape[:2], -1), kernels)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        u = (self._features(inputs) - self.feature_moments[0]) / self.feature_moments[1]
+        u = ops.concatenate([u, ops.ones_like(u[..., :1])], axis=2)
+        report(lambda: LayerOutput(self, u))
+        return u
+
+    def step_shares(self, signal: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+        """`(classes, steps)`: each step's part of the capsules' dot products with `pulls`.
+
+        `signal` has no padding, and `pulls` is `(classes, capsules, capsule_dim)`.
+        """
+        mean, spread = ops.convert_to_numpy(self.feature_moments)
+        shares = np.zeros((len(pulls), len(signal)))
+        pairs = zip(self._windows(signal[None])[1], self._filters(), strict=True)
+        for index, (windows, filters) in enumerate(pairs):
+            above, won = (ops.convert_to_numpy(x)[0] for x in _activities(windows, *filters))
+            won = (won + _FLOOR) / np.sqrt(won.mean(axis=0) + _FLOOR)
+            u = (np.concatenate([above / 6, won], axis=1) - mean[index]) / spread[index]
+            shares += pulls[:, index, : self.width] @ u.T / len(signal)
+        return shares
+
+    def _features(self, signals: Tensor) -> Tensor:
+        weights, all_windows = self._windows(signals)
+        parts, features, zero = -(-self.reach // _MOST_STEPS_A_PART), [], 0.0
+        for windows, filters in zip(all_windows, self._filters(), strict=True):
+            means: Tensor = 0.0
+            for part in range(parts):
+                activities = _activities(windows[:, part::parts] + zero, *filters)
+                pooled = [ops.matmul(weights[:, :, part::parts], x) for x in activities]
+                means = means + ops.concatenate(pooled, axis=2)
+                # The next part waits for this, or a graph would hold them all at once.
+                zero = ops.minimum(means[..., :1], 0)
+            features.append(means)
+        above, won = ops.split(ops.concatenate(features, axis=1), [len(_PATTERNS)], axis=2)
+        return ops.concatenate([above / 6, ops.sqrt(won + _FLOOR)], axis=2)
+
+    def _windows(self, signals: Tensor) -> tuple[Tensor, Iterator[Tensor]]:
+        """Each step's weight in a mean, `(batch, 1, steps)`, and each capsule's windows."""
+        x = (ops.convert_to_tensor(signals) - self.signal_moments[0]) / self.signal_moments[1]
+        is_missing = ops.isnan(x)
+        x = ops.where(is_missing, 0.0, x)
+        filled = 1 - ops.cast(is_missing, x.dtype)
+        present = ops.min(filled, axis=2, keepdims=True)
+        # A value after a missing one marks a gap, not padding, and then the weights are NaN.
+        before = ops.concatenate([present[:, :1], present[:, :-1]], axis=1)
+        gaps = ops.sum(filled * (1 - before * present), axis=(1, 2), keepdims=True)
+        gaps += ops.sum(ops.cast(ops.abs(x) > _LARGEST, x.dtype), axis=(1, 2), keepdims=True)
+        count = ops.where(gaps > 0, np.nan, ops.sum(present, axis=1, keepdims=True))
+
+        def windows(dilation: int) -> Tensor:
+            span = (_TAPS - 1) * dilation
+            padded = ops.pad(x, [[0, 0], [span // 2, span // 2], [0, 0]])
+            starts = range(0, span + 1, dilation)
+            return ops.concatenate([padded[:, at : at - span or None] for at in starts], axis=2)
+
+        weights = ops.transpose(present / count, (0, 2, 1))
+        return weights, map(windows, self.dilations)
+
+    def _kernels(self) -> Tensor:
+        """`(capsules, taps * channels, width)`."""
+        kernels = ops.expand_dims(self.taps, 2) * ops.expand_dims(self.channels, 1)
+        return ops.reshape(kernels, (len(self.dilations), -1, self.width))
+
+    def _filters(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Each capsule's patterns and biases, which give ramps from 0 to 6, and its rivals."""
+        patterns, rivals = ops.split(self._kernels(), [len(_PATTERNS)], axis=2)
+        slopes = 6 / ops.maximum(_RAMP_SHARE * ops.abs(self.thresholds), _NARROWEST_RAMP)
+        parts = patterns * slopes[:, None], -slopes * self.thresholds, rivals
+        return list(zip(*map(ops.unstack, parts), strict=True))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], len(self.dilations), self.capsule_dim
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "reach": self.reach}
+
+
+def _activities(
+    windows: Tensor, patterns: Tensor, biases: Tensor, rivals: Tensor
+) -> tuple[Tensor, Tensor]:
+    """At each step: the ramps, and what each random kernel won."""
+    batch, steps, size = ops.shape(windows)
+    flat = ops.reshape(windows, (-1, size))
+    above = ops.relu6(ops.matmul(flat, patterns) + biases)
+    outputs = ops.reshape(ops.matmul(flat, rivals), (-1, _RIVALS, _GROUPS))
+    won = ops.relu(outputs - _SHARE_OF_BEST * ops.max(outputs, axis=1, keepdims=True))
+    return (
+        ops.reshape(above, (batch, steps, len(_PATTERNS))),
+        ops.reshape(won, (batch, steps, _RIVALS * _GROUPS)),
+    )
+
+
+def _draw_taps(rng: np.random.Generator) -> np.ndarray:
+    """`(taps, width)`. Each kernel adds up to 0, so it ignores a signal's level."""
+    rivals = rng.normal(size=(_TAPS, _RIVALS * _GROUPS))
+    rivals -= rivals.mean(axis=0)
+    return np.concatenate([np.transpose(_PATTERNS), 12 * rivals / np.abs(rivals).sum(axis=0)], 1)
+
+
+def _draw_channels(rng: np.random.Generator, shape: tuple[int, int, int]) -> np.ndarray:
+    """Each kernel reads the sum of a few channels, and most often that of one."""
+    count, channels, width = shape
+    most = min(channels, _MOST_CHANNELS_A_KERNEL)
+    sizes = np.floor((most + 1) ** rng.random((count, 1, width)))
+    return (rng.random(shape).argsort(axis=1) < sizes) / np.sqrt(sizes)

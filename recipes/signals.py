@@ -1,0 +1,65 @@
+"""Trains the default signal model on 32 sets of the UCR archive, beside ordinary models.
+
+`--data-dir` holds NAME/NAME_TRAIN.tsv and NAME_TEST.tsv. The control is the run's own rival, ridge
+regression on the same pooled features. Running MiniRocket too needs `pip install aeon`. The
+defaults were chosen on the sets marked `choose` in ucr_published.csv, whose figures are from
+time-series-machine-learning/tsml-eval at b716654.
+"""
+
+import argparse
+import csv
+import time
+from pathlib import Path
+
+import harness
+import numpy as np
+
+import keras_capsules as kc
+
+
+def published_sets() -> list[dict[str, str]]:
+    with Path(__file__).with_name("ucr_published.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def minirocket(files: list[Path]) -> dict[str, float]:
+    from aeon.classification.convolution_based import MiniRocketClassifier
+
+    train, test = map(np.loadtxt, files)
+    model = MiniRocketClassifier(random_state=0, n_jobs=-1)
+    model.fit(train[:, 1:], train[:, 0].astype(int)).predict(test[:2, 1:])  # Numba compiles.
+    began = time.monotonic()
+    accuracy = model.fit(train[:, 1:], train[:, 0].astype(int)).score(test[:, 1:], test[:, 0])
+    return {"minirocket": accuracy, "minirocket_seconds": time.monotonic() - began}
+
+
+def compare(args: argparse.Namespace) -> None:
+    folder, accuracies = harness.data_folder(args.data_dir, "the UCR archive's sets"), []
+    for published in published_sets():
+        name, use = published.pop("set"), published.pop("use")
+        if args.sets and not {name, use} & set(args.sets):
+            continue
+        files = [folder / name / f"{name}_{split}.tsv" for split in ("TRAIN", "TEST")]
+        began, out = time.monotonic(), (args.out or Path("runs") / "signals") / name
+        run = kc.train(kc.data.load(files[0], test=files[1]), out, resume=True, verbose=False)
+        figures = {
+            "seconds": time.monotonic() - began,
+            "test": run.metrics["test_accuracy"],
+            "ridge": run.rivals["test"]["accuracy"],
+            "published": {rival: float(accuracy) for rival, accuracy in published.items()},
+        }
+        figures |= minirocket(files) if args.minirocket else {}
+        harness.record(args.figures, f"ucr-{use}", name, 0, figures)
+        print("{}: capsules {test:.1%}, ridge {ridge:.1%}, {seconds:.0f} s".format(name, **figures))
+        accuracies.append(figures["test"])
+    harness.print_mean(accuracies)
+
+
+if __name__ == "__main__":
+    parser = harness.new_parser(__doc__)
+    names = ["choose", "report", *(row["set"] for row in published_sets())]
+    parser.add_argument(
+        "--sets", nargs="+", choices=names, metavar="NAME", help="or choose, report"
+    )
+    parser.add_argument("--minirocket", action="store_true", help="also run aeon's MiniRocket")
+    harness.launch(parser, compare)
