@@ -145,6 +145,6 @@ if __name__ == "__main__":
     parser = harness.new_parser(__doc__)
     models = ("capsules", "u-net")
     parser.add_argument("--models", nargs="+", choices=models, default=models, help="default: both")
-    parser.add_argument("--epochs", type=int, default=6, help="of 200 steps each (default: 6)")
+    parser.add_argument("--epochs", type=int, default=12, help="of 200 steps each (default: 12)")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     harness.launch(parser, compare)
