@@ -87,6 +87,17 @@ def head_of(model: keras.Model) -> keras.Model:
     return keras.Model(capsules, x)
 
 
+def start_divisor(routing: Routing, kernel: np.ndarray, capsules: np.ndarray) -> float:
+    """What to divide a linear model by: the variance of its votes on `capsules`, if that exceeds 1.
+
+    Large votes that cancel in the first pass no longer do once routing has favoured some. That
+    error grows with the square of their size, so dividing shrinks it faster than the margins.
+    """
+    count, width = capsules.shape[1:]
+    votes = count * np.einsum("bnd,ndj->bnj", capsules, kernel.reshape(count, width, -1))
+    return max(1.0, float(votes.var(axis=1).mean())) if can_start_as_linear(routing) else 1.0
+
+
 def start_as_linear(
     routing: Routing, kernel: np.ndarray, bias: np.ndarray, neutral_sum: float, seed: int, kept: Any
 ) -> None:

@@ -5,7 +5,7 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.layers import rocket
 from keras_capsules.layers.names import ROUTINGS
-from keras_capsules.models.rocket import start_as_linear
+from keras_capsules.models.rocket import class_layer, start_as_linear, start_divisor
 from support import assert_close, to_numpy
 
 SIGNALS = np.random.default_rng(0).normal(5, 3, (6, 30, 2)).astype("float32")
@@ -69,6 +69,24 @@ def test_one_pass_of_a_started_head_ranks_the_classes_as_the_linear_model_does()
     outputs = capsules.reshape(20, -1) @ kernel + bias
     sums = 0.6 + 0.3 * outputs
     assert_close(kc.ops.length(routing(capsules)), sums**2 / (1 + sums**2), 2e-3)
+
+
+def test_routing_keeps_the_ranking_of_a_linear_model_whose_large_votes_cancel():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 3
+    noise = rng.normal(0, [0.5, 3, 6], (60, 12, 3))
+    capsules, kernel = np.zeros((60, 12, 509)), np.zeros((12, 509, 3))
+    capsules[..., :3] = noise - noise.mean(axis=1, keepdims=True) + np.eye(3)[labels, None] - 0.5
+    capsules[..., -1], kernel[:, :3] = 1, np.eye(3) / 12
+    kernel, routing = kernel.reshape(-1, 3), class_layer("dynamic", 3)
+    routing.build(capsules.shape)
+
+    def accuracy(divisor):
+        start_as_linear(routing, kernel / divisor, np.zeros(3), 0.6, 0, [False])
+        return np.mean(to_numpy(kc.ops.length(routing(capsules))).argmax(axis=1) == labels)
+
+    assert accuracy(1) < 0.9
+    assert accuracy(start_divisor(routing, kernel, capsules)) > 0.95
+    assert start_divisor(routing, kernel / 10, capsules) == 1
 
 
 def test_it_reloads(model, tmp_path):

@@ -21,6 +21,7 @@ from keras_capsules.models.rocket import (
     head_of,
     rocket_of,
     start_as_linear,
+    start_divisor,
 )
 from keras_capsules.settings import OWN_MODEL, Arguments, Settings
 from keras_capsules.tasks.classification import rivals
@@ -61,11 +62,14 @@ class RocketPlan(Plan):
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
     ) -> Iterator[Phase]:
         settings, rocket = record.settings, self._rocket(model, record.settings)
-        feed = self._raw_feed(model, settings)
-        if rocket and not record.history:
-            ridge = self._ridge(rocket, settings)
-            neutral_sum = record.labelling.neutral_sum
-            start_as_linear(model.layers[-2], *ridge, neutral_sum, record.seed, kept or [False])
+        feed, rate = self._raw_feed(model, settings), self._rate(settings)
+        if rocket:
+            routing, (kernel, bias) = model.layers[-2], self._ridge(rocket, settings)
+            divisor = start_divisor(routing, kernel, self._capsules(rocket, self._ridge_rows))
+            rate /= divisor  # Or the first steps would swamp the smaller weights.
+            if not record.history:
+                start = kernel / divisor, bias / divisor, record.labelling.neutral_sum
+                start_as_linear(routing, *start, record.seed, kept or [False])
         if rocket and len(self.data.train) <= _MOST_STORED_ROWS:
 
             def batcher(examples: Examples, training: bool) -> Batcher:
@@ -73,7 +77,7 @@ class RocketPlan(Plan):
                 return Batcher(capsules, examples.labels, settings.batch_size, (), training)
 
             feed = Feed(head_of(model), batcher)
-        yield Phase(range(settings.epochs), self._rate(settings), feed, feed)
+        yield Phase(range(settings.epochs), rate, feed, feed)
 
     def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
         """The rival reads the same primary capsules."""
