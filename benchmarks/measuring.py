@@ -62,7 +62,7 @@ def prediction(model: keras.Model, batch_size: int) -> Job:
 def exported_prediction(model: keras.Model, batch_size: int) -> Job:
     with tempfile.TemporaryDirectory() as folder:
         loaded = tf.saved_model.load(str(kc.export(model, folder)))
-    return _job(lambda x: loaded.signatures["serving_default"](image=x), model, batch_size)
+    return _job(lambda x: loaded.signatures["serving_default"](x), model, batch_size)
 
 
 def _spec(model: keras.Model) -> tf.TensorSpec:
