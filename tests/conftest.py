@@ -80,9 +80,7 @@ def text_run(made_once):
 
     def train(out):
         data = kc.data.load(sentences(100), test=sentences(20, 1))
-        # Without the coupling's gradient, so few steps leave some words unlearnt.
-        options = {"epochs": 4, "max_length": 20, "coupling_gradient": True}
-        kc.train(data, out, vectors=word_vectors(), verbose=False, **options)
+        kc.train(data, out, vectors=word_vectors(), epochs=4, max_length=20, verbose=False)
 
     return kc.load_run(made_once("sentences", train))
 

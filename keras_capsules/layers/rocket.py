@@ -130,8 +130,10 @@ class RocketCapsules(keras.Layer):
         return shares
 
     def _features(self, signals: Tensor) -> Tensor:
-        weights, all_windows = self._windows(signals)
         parts, features, zero = -(-self.reach // _MOST_STEPS_A_PART), [], 0.0
+        if parts > 1:  # So that no part of a short signal is empty.
+            signals = ops.pad(signals, [[0, 0], [0, parts - 1], [0, 0]], constant_values=np.nan)
+        weights, all_windows = self._windows(signals)
         for windows, filters in zip(all_windows, self._filters(), strict=True):
             means: Tensor = 0.0
             for part in range(parts):

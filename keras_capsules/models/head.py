@@ -13,10 +13,10 @@ from keras_capsules.layers.routing import Routing
 
 CLASS_CAPSULE_DIM = 16
 # The routings with which a builder validates as well without the gradient of the coupling.
+# `hcapsnet` is not here, because without it a few texts may never be learnt.
 _QUICK_ROUTINGS = {
     "compact_capsnet": ("consistency", "dynamic", "em", "hyperplane"),
     "deep_capsnet": ("consistency", "dynamic", "hyperplane"),
-    "hcapsnet": ("consistency", "dynamic", "hyperplane"),
     "segmentation_capsnet": ("consistency", "dynamic", "hyperplane"),
 }
 

@@ -51,8 +51,7 @@ def hcapsnet(
             `embeddings`, all others share one row instead.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
-        coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
-            for the names dynamic, consistency and hyperplane. Other routings keep their own.
+        coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
         embeddings: Pretrained vectors: gensim `KeyedVectors`, or a matrix with one row for each
             token of `vocabulary`. Without them the model learns its own.
         train_embeddings: The default is to freeze pretrained vectors.

@@ -64,6 +64,8 @@ def total_of_windows(grid: Tensor, kernel: Tensor, cuts: Sequence[Cut]) -> Tenso
     edges = [[cut.before, cut.after(side)] for cut, side in zip(cuts, sides, strict=True)]
     sizes, strides, dilations, _ = zip(*(cut.window for cut in cuts), strict=True)
     images = ops.pad(ops.reshape(grid, (batch, *sides, types * width)), [[0, 0], *edges, [0, 0]])
+    # Edges that depend on the size hide the number of channels, which LiteRT needs.
+    images = ops.reshape(images, (*ops.shape(images)[:-1], types * width))
     taps = ops.cast(ops.transpose(kernel, (0, 1, 3, 2, 4)), dtype_of(grid))
     taps = ops.reshape(taps, (*sizes, types * width, outputs * dim))
     sums = ops.conv(images, taps, strides, "valid", "channels_last", dilations)

@@ -39,6 +39,7 @@ BUILDERS = [
         (8, 8, 1),
     ),
     ("signal_capsnet", lambda: kc.models.signal_capsnet((20, 2), 3), (20, 2)),
+    ("rocket_capsnet", lambda: kc.models.rocket_capsnet((20, 2), 3), (20, 2)),
     ("hcapsnet", from_ids, (5,)),
     ("backbone_capsnet", on_backbone, (17, 20, 1)),
     (

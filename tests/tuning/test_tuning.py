@@ -345,9 +345,10 @@ def test_a_full_disk_keeps_a_search_s_winner(tmp_path, monkeypatch):
     ("routing", "values", "expected"),
     [
         ("dynamic", {}, False),
-        ("em", {}, True),
+        ("em", {}, False),
+        ("inverted", {}, True),
         ("dynamic", {"coupling_gradient": True}, True),
-        ("em", {"coupling_gradient": False}, False),
+        ("inverted", {"coupling_gradient": False}, False),
         ("attention", {"coupling_gradient": False}, True),
     ],
 )

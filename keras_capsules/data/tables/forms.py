@@ -56,7 +56,9 @@ def are_numbers(cells: Sequence[str]) -> bool:
 def are_labels(cells: Sequence[str]) -> bool:
     if not 1 < len(values := set(cells)) <= len(cells) / 2:
         return False
-    blanks = BLANKS if all(map(is_number, values.difference(BLANKS))) else ("",)
+    # Among words, "NA" may be a label.
+    filled = values.difference(BLANKS)
+    blanks = ("",) if filled and not any(map(is_number, filled)) else BLANKS
     return 2 * sum(map(cells.count, blanks)) < len(cells)
 
 

@@ -124,7 +124,9 @@ class Classification(Task):
             return self._start.model(settings)
         routing = self.arguments.get("routing") or settings.routing
         build = self.plan(settings.backbone).builder(settings)
-        return build(routing=routing, coupling_gradient=settings.given_gradient, **settings.sizes)
+        if settings.given_gradient is not None:  # A builder need not take it.
+            build = partial(build, coupling_gradient=settings.given_gradient)
+        return build(routing=routing, **settings.sizes)
 
     def model_to_resume(self, folder: RunFolder, settings: Settings) -> keras.Model:
         return load_model(folder.path / VALIDATED_FILE if settings.refit else folder.model_file)
