@@ -110,6 +110,16 @@ def test_blank_cells_at_the_end_of_a_row_are_padding(tmp_path, blank, header):
         load(written(tmp_path, "a.csv", lines))
 
 
+@pytest.mark.parametrize("negative", ["\N{MINUS SIGN}{}", "({})", "{}-"])
+def test_a_channel_with_odd_minus_signs_is_refused_and_not_dropped(tmp_path, negative):
+    lines = ["series,x,y,label"] + [
+        f"s{row // 10},{row % 7}.5,{negative.format(row % 3 + 0.5)},{row // 10 % 2}"
+        for row in range(80)
+    ]
+    with pytest.raises(kc.InputError, match=r"Row 2 .* in column 'y'"):
+        load(written(tmp_path, "a.csv", lines), series_column="series")
+
+
 def test_one_long_signal_among_many_keeps_its_last_steps(tmp_path):
     lines = [
         f"{row % 2}\t{listed(RNG.normal(size=9), chr(9))}" + "\tNaN" * 40 for row in range(999)

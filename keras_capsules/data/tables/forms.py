@@ -50,15 +50,18 @@ def usual_form(cells: Sequence[str]) -> str | None:
 
 def are_numbers(cells: Sequence[str]) -> bool:
     """Most of the filled cells, so that a gap is reported rather than its column dropped."""
-    return 2 * sum(map(is_number, cells)) > sum(cell not in BLANKS for cell in cells)
+    unsigned = (cell.strip("\N{MINUS SIGN}-()") for cell in cells)  # And so is an odd minus.
+    return 2 * sum(map(is_number, unsigned)) > sum(cell not in BLANKS for cell in cells)
 
 
 def are_labels(cells: Sequence[str]) -> bool:
     if not 1 < len(values := set(cells)) <= len(cells) / 2:
         return False
-    # Among words, "NA" may be a label.
+    # "NA" is a blank among numbers, even with a slip in one cell, but may be a label among words.
     filled = values.difference(BLANKS)
-    blanks = ("",) if filled and not any(map(is_number, filled)) else BLANKS
+    words = {value for value in filled if not is_number(value)}
+    is_slip = words != filled and sum(cell in words for cell in cells) == 1
+    blanks = BLANKS if is_slip or not words else ("",)
     return 2 * sum(map(cells.count, blanks)) < len(cells)
 
 
