@@ -37,6 +37,7 @@ class Settings:
     routing: str | dict[str, Any] | None = None
     # "auto" leaves it to the builder.
     coupling_gradient: bool | Literal["auto"] = True
+    share_weights: bool = False
     reconstruction: bool = False
     augment: list[str | dict[str, Any]] = field(default_factory=list)
     vectors: str = ""

@@ -87,6 +87,14 @@ OPTIONS = {
         builds=True,
         searched=True,
     ),
+    "share_weights": Option(
+        bool,
+        "Use the same matrices at every place in the image. It suits objects that move, turn or "
+        "change in size more than the training images show.",
+        kind="image",
+        builds=True,
+        backbone=False,
+    ),
     "reconstruction": Option(
         bool,
         "Also train a decoder that redraws each image from its class capsule, as the papers do.",

@@ -15,7 +15,8 @@ def pooled(
     primary = capsule_model.get_layer("primary_capsules")
     x, filters = primary.input, filters or primary.num_capsules * primary.capsule_dim
     if isinstance(primary, kc.layers.PrimaryCapsule2D):
-        x = keras.layers.Conv2D(filters, primary.kernel_size, primary.strides, use_bias=False)(x)
+        window = primary.kernel_size, primary.strides, primary.padding
+        x = keras.layers.Conv2D(filters, *window, use_bias=False)(x)
         x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))
         x = keras.layers.GlobalAveragePooling2D()(x)
     else:

@@ -48,6 +48,7 @@ def train(
     prefix: str | None = None,
     routing: str | keras.Layer | None = None,
     coupling_gradient: bool | None = None,
+    share_weights: bool | None = None,
     reconstruction: bool | None = None,
     augment: Augment | None = None,
     vectors: Any = None,

@@ -18,6 +18,7 @@ from keras_capsules.data.pictures import HeldPicture, as_picture
 from keras_capsules.data.pixels import check_pixels, conformed
 from keras_capsules.data.readers.formats import FORMATS
 from keras_capsules.modalities.base import (
+    Builder,
     Encoding,
     Modality,
     chunks,
@@ -46,6 +47,10 @@ class Images(Modality):
         steps = max(1, len(train) // batch_size)
         epochs = default_epochs(steps, usual=9, fewest_steps=300, most_steps=20_000)
         return {"epochs": epochs, "batch_size": batch_size}
+
+    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+        build = super().builder(data, settings, arguments)
+        return partial(build, share_weights=settings.share_weights)
 
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
         """Files are read at the backbone's own size, unless the user chose one."""

@@ -11,10 +11,10 @@ from keras_capsules.layers import ConvCapsule2D, FlattenCapsules, PrimaryCapsule
 from keras_capsules.layers.trunk import TransformConv2D
 from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
 from keras_capsules.models.head import (
-    class_routing,
     class_scores,
     dropped,
     gradient_option,
+    image_routing,
     primary_layer,
     resized_routing,
 )
@@ -30,6 +30,7 @@ def deep_capsnet(
     *,
     routing: str | Routing = "consistency",
     coupling_gradient: bool | None = None,
+    share_weights: bool = False,
     primary_capsules: int = 8,
     primary_dim: int = 16,
     stages: int = 2,
@@ -50,6 +51,7 @@ def deep_capsnet(
             layer gets a copy, at its own size.
         coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
             for the names dynamic, consistency and hyperplane. Other routings keep their own.
+        share_weights: As in `capsnet`. It applies to the class layer alone.
         primary_capsules: Capsule types at each position, in every stage.
         primary_dim: Their width.
         stages: The number of stages.
@@ -63,7 +65,7 @@ def deep_capsnet(
     """
     shape = check_image_shape(input_shape)
     gradient = gradient_option("deep_capsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, share_weights=False)
+    head = image_routing(routing, num_classes, gradient, share_weights)
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, 1, batch_norm=True, flatten=False
     )

@@ -9,10 +9,10 @@ from keras_capsules.layers import PrimaryCapsule2D, Routing
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.models.blocks import check_image_shape, halved_until, scaled_input
 from keras_capsules.models.head import (
-    class_routing,
     class_scores,
     dropped,
     gradient_option,
+    image_routing,
     primary_layer,
 )
 
@@ -25,6 +25,7 @@ def efficient_capsnet(
     *,
     routing: str | Routing = "attention",
     coupling_gradient: bool | None = None,
+    share_weights: bool = False,
     primary_capsules: int = 16,
     primary_dim: int = 8,
     dropout: float = 0.0,
@@ -41,6 +42,8 @@ def efficient_capsnet(
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
         coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
+        share_weights: Give all primary capsules one matrix for each class. They have no places
+            here, so this only saves weights.
         primary_capsules: The number of primary capsules.
         primary_dim: Their width.
         dropout: The rate before them.
@@ -53,7 +56,7 @@ def efficient_capsnet(
     """
     shape = check_image_shape(input_shape)
     gradient = gradient_option("efficient_capsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, share_weights=False)
+    head = image_routing(routing, num_classes, gradient, share_weights)
     image, x = scaled_input(shape)
     x, halvings = halved_until(x, _LARGEST_SIDE)
     if min(x.shape[1:3]) < _SMALLEST_SIDE:

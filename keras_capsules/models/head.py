@@ -58,6 +58,14 @@ def class_routing(
     return for_scores(routing, name="class_capsules", **changes)
 
 
+def image_routing(
+    routing: str | Routing, num_classes: int, changes: dict[str, bool], share_weights: bool
+) -> Routing:
+    """The class layer of an image model. An image has a fixed number of capsules to add up."""
+    shared = {"share_weights": True} if share_weights else {}
+    return class_routing(routing, num_classes, changes | shared, share_weights=False)
+
+
 def for_scores(routing: Routing, **changes: Any) -> Routing:
     """A copy whose outputs' lengths are scores."""
     return copy_of(routing, **routing.score_arguments, **changes)

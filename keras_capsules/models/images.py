@@ -1,5 +1,6 @@
 """Image classifiers."""
 
+import math
 from collections.abc import Sequence
 
 import keras
@@ -9,10 +10,10 @@ from keras_capsules.layers import PrimaryCapsule2D
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
 from keras_capsules.models.head import (
-    class_routing,
     class_scores,
     dropped,
     gradient_option,
+    image_routing,
     primary_layer,
 )
 
@@ -22,6 +23,9 @@ _SMALLEST_CAPSNET_SIDE = 17
 # (filters, stride) of each 3×3 convolution, for images no larger than `_COMPACT_SIDE`.
 _COMPACT_TRUNK = ((32, 1), (32, 1), (64, 2), (64, 1), (128, 2))
 _COMPACT_SIDE = 48
+# Under shared matrices, primary capsules start this long before `squash`. Longer ones would all
+# saturate, and the background would vote as strongly as the object.
+_SHARED_LENGTH = 0.6
 
 
 def capsnet(
@@ -30,6 +34,7 @@ def capsnet(
     *,
     routing: str | Routing = "consistency",
     coupling_gradient: bool | None = None,
+    share_weights: bool = False,
     batch_norm: bool = True,
     filters: int = 256,
     primary_capsules: int = 32,
@@ -46,6 +51,8 @@ def capsnet(
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone.
         coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
+        share_weights: Give all primary capsules one matrix for each class, so that what is learnt
+            at one place in the image holds at every other.
         batch_norm: Normalise after both convolutions, as Li does and Sabour et al. do not.
         filters: The first convolution's channels.
         primary_capsules: Capsule types at each position.
@@ -58,7 +65,7 @@ def capsnet(
     """
     height, width, _ = shape = check_image_shape(input_shape)
     gradient = gradient_option("capsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, share_weights=False)
+    head = image_routing(routing, num_classes, gradient, share_weights)
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, 9, strides=2, batch_norm=batch_norm
     )
@@ -88,8 +95,9 @@ def compact_capsnet(
     *,
     routing: str | Routing = "consistency",
     coupling_gradient: bool | None = None,
-    primary_capsules: int = 8,
-    primary_dim: int = 8,
+    share_weights: bool = False,
+    primary_capsules: int | None = None,
+    primary_dim: int | None = None,
     dropout: float = 0.0,
     name: str = "compact_capsnet",
 ) -> keras.Model:
@@ -101,20 +109,35 @@ def compact_capsnet(
     `coupling_gradient` is `False`, which is quicker, for the names dynamic, consistency and
     hyperplane.
 
+    By default there are 8 types of primary capsule, of width 8. `share_weights` suits objects
+    that move, turn or change in size. With it there are 4 types of width 16, at every position of
+    the trunk's last grid instead of every other.
+
     Example:
         >>> kc.models.compact_capsnet((20, 31, 3), 3).output_shape
         (None, 3)
     """
     shape = check_image_shape(input_shape)
     gradient = gradient_option("compact_capsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, share_weights=False)
+    head = image_routing(routing, num_classes, gradient, share_weights)
 
     image, x = scaled_input(shape)
     x, halvings = halved_until(x, _COMPACT_SIDE)
     for index, (filters, stride) in enumerate(_COMPACT_TRUNK, start=halvings + 1):
         x = convolution(x, filters, f"conv{index}", stride=stride)
+    sizes = compact_sizes(share_weights)
+    types = sizes["primary_capsules"] if primary_capsules is None else primary_capsules
+    width = sizes["primary_dim"] if primary_dim is None else primary_dim
     window = (min(3, x.shape[1]), min(3, x.shape[2]))
-    primary = primary_layer(
-        PrimaryCapsule2D, primary_capsules, primary_dim, window, strides=2, batch_norm=True
-    )
+    grid = {"padding": "same"} if share_weights else {"strides": 2}
+    primary = primary_layer(PrimaryCapsule2D, types, width, window, batch_norm=True, **grid)
+    if share_weights:
+        scale = _SHARED_LENGTH / math.sqrt(primary.capsule_dim)
+        primary.normalization.gamma_initializer = keras.initializers.Constant(scale)
     return keras.Model(image, class_scores(head(primary(dropped(x, dropout)))), name=name)
+
+
+def compact_sizes(share_weights: bool) -> dict[str, int]:
+    """Shared matrices see one sum of all the capsules, so those must be wider."""
+    types, width = (4, 16) if share_weights else (8, 8)
+    return {"primary_capsules": types, "primary_dim": width}

@@ -12,7 +12,7 @@ from keras_capsules.models import rocket
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
-from keras_capsules.models.images import capsnet, compact_capsnet
+from keras_capsules.models.images import capsnet, compact_capsnet, compact_sizes
 from keras_capsules.models.pretrained.head import ROUTING_ARGUMENTS
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
@@ -24,16 +24,20 @@ class NamedModel(NamedTuple):
     # Those of its class layer that are not the usual ones for its kind of input.
     routing_arguments: Mapping[str, Any] = MappingProxyType({})
     learning_rate: float | None = None
+    # The defaults that depend on `share_weights`.
+    sizes: Callable[[bool], dict[str, int]] = lambda _: {}
 
     @property
     def defaults(self) -> dict[str, Any]:
         """The builder's keyword arguments, with their defaults."""
         parameters = inspect.signature(self.build).parameters.values()
-        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY} | self.sizes(
+            False
+        )
 
 
 MODELS = {
-    "compact_capsnet": NamedModel("image", compact_capsnet),
+    "compact_capsnet": NamedModel("image", compact_capsnet, sizes=compact_sizes),
     "capsnet": NamedModel("image", capsnet),
     "deep_capsnet": NamedModel("image", deep_capsnet),
     "efficient_capsnet": NamedModel("image", efficient_capsnet),

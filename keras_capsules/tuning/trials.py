@@ -62,8 +62,9 @@ def default_hypermodel(
     classes, multi_label = len(task.data.class_names), task.labelling.multi_label
     if settings.backbone:
         builder()  # A backbone that cannot be loaded would fail every trial.
+    sizes = model.sizes(settings.share_weights) | settings.sizes
     return CapsuleHyperModel(
-        model, builder, classes, space, multi_label, settings.sizes, settings.given_gradient
+        model, builder, classes, space, multi_label, sizes, settings.given_gradient
     )
 
 
