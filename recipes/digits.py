@@ -3,7 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+import keras_capsules as kc
+
 SIDE = 28
+PAIR_FRAME = SIDE + 2 * 4  # For shifts of up to 4 pixels.
 MOST_DEGREES, MOST_SHEAR, MOST_SCALING = 20, 0.2, 0.2
 
 
@@ -30,3 +33,19 @@ def distorted(digits: np.ndarray, side: int, rng: np.random.Generator) -> np.nda
         return ndimage.affine_transform(digit, back, -back @ shift, (side, side), order=1)
 
     return np.stack([distort(digit[..., 0]) for digit in digits])[..., None]
+
+
+def overlapped(
+    examples: kc.data.Examples, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Sabour's MultiMNIST: two digits of different classes, each shifted, added and clipped.
+
+    The targets hold the two classes, and each digit alone at its place.
+    """
+    rows = rng.integers(len(examples), size=(count, 2))
+    while (is_alike := np.equal(*examples.labels[rows.T])).any():
+        rows[is_alike, 1] = rng.integers(len(examples), size=is_alike.sum())
+    apart = placed(examples.inputs[rows.ravel()], PAIR_FRAME, rng)
+    apart = apart.reshape(count, 2, *apart.shape[1:])
+    together = apart.sum(axis=1, dtype="uint16").clip(0, 255).astype("uint8")
+    return together, {"labels": examples.labels[rows].astype("int32"), "images": apart}

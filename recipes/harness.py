@@ -51,9 +51,13 @@ def figures_of(run: kc.Run) -> Row:
     return accuracies | cost_of(run)
 
 
+def weights_of(model: keras.Model) -> int:
+    return sum(weight.numpy().size for weight in model.trainable_weights)
+
+
 def cost_of(run: kc.Run) -> Row:
     return {
-        "weights": sum(weight.numpy().size for weight in run.model.trainable_weights),
+        "weights": weights_of(run.model),
         "epochs": len(run.history),
         # The quickest epoch is the one that other work on the machine disturbed least.
         "epoch_seconds": min(epoch["seconds"] for epoch in run.history),

@@ -56,13 +56,21 @@ def main(benchmark: str) -> None:
         action="store_true",
         help="for a CPU: 16 filters for 256, 36 primary capsules for 1,152, and no decoder",
     )
+    parser.add_argument(
+        "--normalized",
+        action="store_true",
+        help='reads "after each layer" to put batch normalisation after the class capsules too',
+    )
     harness.launch(parser, partial(reproduce, benchmark))
 
 
-def build(routing: str, narrow: bool) -> tuple[keras.Model, keras.Model]:
+def build(routing: str, narrow: bool, normalized: bool) -> tuple[keras.Model, keras.Model]:
     """Returns (the model to train, its classifier)."""
     sizes = NARROW if narrow else {}
     network = kc.models.capsnet((28, 28, 1), 10, routing=ROUTINGS[routing](), **sizes)
+    if normalized:
+        capsules = keras.layers.BatchNormalization()(network.get_layer("class_capsules").output)
+        network = keras.Model(network.input, kc.layers.CapsuleLength()(capsules))
     model = network if narrow else kc.models.with_reconstruction(network)
     model.compile(keras.optimizers.Adam(1e-3), kc.losses.SparseMarginLoss())
     return model, network
@@ -71,7 +79,7 @@ def build(routing: str, narrow: bool) -> tuple[keras.Model, keras.Model]:
 def reproduce(benchmark: str, args: argparse.Namespace) -> None:
     if args.models < 1:
         raise kc.InputError("--models must be at least 1.")
-    name = f"{benchmark}-narrow" if args.narrow else benchmark
+    name = benchmark + "-narrow" * args.narrow + "-normalized" * args.normalized
     out = args.out or Path("runs") / f"{name}-{args.routing}"
     record = partial(harness.record, args.figures, f"li-{name}", args.routing)
     data = kc.data.load(benchmark, data_dir=args.data_dir)
@@ -84,7 +92,7 @@ def reproduce(benchmark: str, args: argparse.Namespace) -> None:
     members, finals = [], []
     for seed in range(args.models):
         keras.utils.set_random_seed(seed)
-        model, network = build(args.routing, args.narrow)
+        model, network = build(args.routing, args.narrow, args.normalized)
         table = TableScores(network, data.test.inputs, out / f"seed-{seed}")
         run = kc.train(
             data,

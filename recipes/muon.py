@@ -31,23 +31,27 @@ def orthogonalised(step: Any) -> Any:
     return ops.reshape(ops.transpose(rows), step.shape)
 
 
+@keras.saving.register_keras_serializable(package="recipes")
 class ConvolutionMuon(keras.optimizers.AdamW):
-    """Turns `kernels` along their orthogonalised momentum, and gives other weights to AdamW.
+    """Turns the kernels of these `shapes` along their orthogonalised momentum. AdamW has the rest.
 
     Batch normalisation must follow each kernel, so that its length does not matter. The length is
     held, in place of weight decay, and a step is `turn` times the learning rate, in radians.
     """
 
-    def __init__(self, kernels: Sequence[keras.Variable], turn: float, **options: Any) -> None:
+    def __init__(self, shapes: Sequence[Sequence[int]], turn: float, **options: Any) -> None:
         super().__init__(**options)
-        self.paths, self.turn = [kernel.path for kernel in kernels], turn
+        self.shapes, self.turn = [list(shape) for shape in shapes], turn
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"shapes": self.shapes, "turn": self.turn}
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
-        super().build([variable for variable in variables if variable.path not in self.paths])
+        super().build([each for each in variables if list(each.shape) not in self.shapes])
         self.trends = {
             variable.path: self.add_variable_from_reference(variable, "trend")
             for variable in variables
-            if variable.path in self.paths
+            if list(variable.shape) in self.shapes
         }
 
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable]) -> None:
@@ -55,7 +59,7 @@ class ConvolutionMuon(keras.optimizers.AdamW):
             self.build(trainable_variables)
         others = []
         for gradient, variable in zip(grads, trainable_variables, strict=True):
-            if variable.path in self.paths:
+            if variable.path in self.trends:
                 self._turn(variable, gradient)
             else:
                 others.append((gradient, variable))
@@ -73,11 +77,11 @@ def for_model(model: keras.Model, peak_rate: float, turn: float, steps: int) -> 
     """The schedule and the weight decay are those of `kc.train`."""
     kinds = (keras.layers.Conv2D, kc.layers.PrimaryCapsule2D, kc.layers.ConvCapsule2D)
     # The first kernel has too few inputs for its filters to be orthogonal.
-    _, *kernels = (layer.kernel for layer in model.layers if isinstance(layer, kinds))
+    _, *shapes = (layer.kernel.shape for layer in model.layers if isinstance(layer, kinds))
     warmup = steps // 10
     schedule = keras.optimizers.schedules.CosineDecay(
         peak_rate / 25, steps - warmup, warmup_target=peak_rate, warmup_steps=warmup
     )
-    optimizer = ConvolutionMuon(kernels, turn, learning_rate=schedule, weight_decay=0.05)
+    optimizer = ConvolutionMuon(shapes, turn, learning_rate=schedule, weight_decay=0.05)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     return optimizer

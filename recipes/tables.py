@@ -8,6 +8,7 @@ import json
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,16 +108,31 @@ def mean_with_interval(shares: Sequence[float], style: str = "+.2f") -> str:
     return f"{mean:{style}} ({mean - reach:{style}} to {mean + reach:{style}})"
 
 
+def paired_lead(runs: list[Row], control: list[Row], score: str) -> str:
+    """The mean lead at the same seed, with its 95% interval if there are several seeds."""
+    theirs = {run["run"]: run[score] for run in control}
+    gains = [run[score] - theirs[run["run"]] for run in runs if run["run"] in theirs]
+    if runs is control or not gains:
+        return ""
+    return mean_with_interval(gains, "+.1f") if len(gains) > 1 else f"{100 * gains[0]:+.1f}"
+
+
+def against_cnn_table(groups: Groups, scores: dict[str, str]) -> Iterator[list[str]]:
+    """`scores` has the columns' headings. The lead is in the last of them."""
+    yield ["Model", "Runs", *scores.values(), "Over the CNN", "Weights", "Time"]
+    for (experiment, variant), runs in groups.items():
+        cells = [percent([run[score] for run in runs]) for score in scores]
+        lead = paired_lead(runs, groups.get((experiment, "cnn"), []), [*scores][-1])
+        yield [variant, str(len(runs)), *cells, lead, f"{runs[0]['weights']:,}", duration(runs)]
+
+
 def routings_table(groups: Groups) -> Iterator[list[str]]:
     """Each model's test accuracy, its lead over each control at the same seed, and its cost."""
     yield ["Data", "Model", "Test", "Over one pass", "Over pooling", "Weights", "Step", "Memory"]
-    tests = {key: {run["run"]: run["test"] for run in runs} for key, runs in groups.items()}
-    for (experiment, variant), [first, *_] in groups.items():
-        own, leads = tests[experiment, variant], []
-        for control in (tests[experiment, name] for name in ("one-pass", "pooled")):
-            gains = [own[seed] - control[seed] for seed in own.keys() & control.keys()]
-            leads.append("" if control is own else mean_with_interval(gains, "+.1f"))
-        accuracy = mean_with_interval(list(own.values()), ".1f")
+    for (experiment, variant), runs in groups.items():
+        controls = (groups[experiment, name] for name in ("one-pass", "pooled"))
+        leads = [paired_lead(runs, control, "test") for control in controls]
+        accuracy, first = mean_with_interval([run["test"] for run in runs], ".1f"), runs[0]
         cost = f"{first['weights']:,}", f"{first['step_ms']:.0f} ms", f"{first['step_mb']:.0f} MB"
         yield [experiment.removesuffix("-routings"), variant, accuracy, *leads, *cost]
 
@@ -168,12 +184,16 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "epochs": epochs_table,
     "gain": gain_table,
     "gradient": gradient_table,
+    "overlap": partial(against_cnn_table, scores={"validation": "Validation", "test": "Test"}),
     "removal": removal_table,
     "rivals": rivals_table,
     "routings": routings_table,
     "signals": signals_table,
     "starts": starts_table,
     "unknown": unknown_table,
+    "viewpoints": partial(
+        against_cnn_table, scores={"familiar": "Familiar views", "new": "New views"}
+    ),
 }
 
 

@@ -57,8 +57,8 @@ def objects(data_dir: str | None, seed: int) -> Experiment:
     files = sorted(folder.glob("*/*/*-[0-9][0-9][0-9]-[0-9][0-9][0-9].png"))
     if not files:
         raise kc.InputError(f"{folder} has no CLASS/OBJECT/NAME-POLAR-AZIMUTH.png files.")
-    size = OBJECT_SIDE, OBJECT_SIDE
-    images = np.stack([Image.open(file).convert("L").resize(size) for file in files])[..., None]
+    greys = (Image.open(file).convert("L").resize((OBJECT_SIDE, OBJECT_SIDE)) for file in files)
+    images = np.stack([np.asarray(grey) for grey in greys])[..., None]
     classes, labels = np.unique([file.parent.parent.name for file in files], return_inverse=True)
     rng, known = np.random.default_rng(seed), set()
     for name in classes:

@@ -87,7 +87,7 @@ def head_of(model: keras.Model) -> keras.Model:
     return keras.Model(capsules, x)
 
 
-def start_divisor(routing: Routing, kernel: np.ndarray, capsules: np.ndarray) -> float:
+def start_divisor(kernel: np.ndarray, capsules: np.ndarray) -> float:
     """What to divide a linear model by: the variance of its votes on `capsules`, if that exceeds 1.
 
     Large votes that cancel in the first pass no longer do once routing has favoured some. That
@@ -95,7 +95,7 @@ def start_divisor(routing: Routing, kernel: np.ndarray, capsules: np.ndarray) ->
     """
     count, width = capsules.shape[1:]
     votes = count * np.einsum("bnd,ndj->bnj", capsules, kernel.reshape(count, width, -1))
-    return max(1.0, float(votes.var(axis=1).mean())) if can_start_as_linear(routing) else 1.0
+    return max(1.0, float(votes.var(axis=1).mean()))
 
 
 def start_as_linear(
@@ -103,12 +103,9 @@ def start_as_linear(
 ) -> None:
     """Makes the first pass rank the classes as a linear model on the flattened capsules does.
 
-    A routing that cannot keeps its random start, and the classes that are true in `kept` keep
-    their matrices.
+    The classes that are true in `kept` keep their matrices.
     """
     count, classes = len(kernel) // RocketCapsules.capsule_dim, len(bias)
-    if not can_start_as_linear(routing):
-        return
     matrices = np.random.default_rng(seed).normal(0, _STARTED_DEVIATION, routing.kernel.shape)
     matrices[..., 0] = _SHARE_OF_OUTPUT * count * kernel.reshape(count, -1, classes).swapaxes(1, 2)
     matrices[:, :, -1, 0] += neutral_sum + _SHARE_OF_OUTPUT * bias

@@ -85,8 +85,8 @@ def test_routing_keeps_the_ranking_of_a_linear_model_whose_large_votes_cancel():
         return np.mean(to_numpy(kc.ops.length(routing(capsules))).argmax(axis=1) == labels)
 
     assert accuracy(1) < 0.9
-    assert accuracy(start_divisor(routing, kernel, capsules)) > 0.95
-    assert start_divisor(routing, kernel / 10, capsules) == 1
+    assert accuracy(start_divisor(kernel, capsules)) > 0.95
+    assert start_divisor(kernel / 10, capsules) == 1
 
 
 def test_it_reloads(model, tmp_path):

@@ -17,7 +17,6 @@ import numpy as np
 import ordinary
 import plots
 import pytest
-import robustness
 import routings
 import signals
 import tables
@@ -71,38 +70,23 @@ def test_gains_are_paired_by_seed():
     assert "| consistency | +2.00 (-0.48 to +4.48) |" in table("gain", CURVES)
 
 
+def test_the_lead_over_the_cnn_is_on_new_views_at_the_same_seed():
+    common = {"experiment": "e", "familiar": 1.0, "weights": 5, "epochs": 1, "epoch_seconds": 2}
+    scores = {"shared": {2: 0.93, 1: 0.82, 0: 0.71}, "cnn": {0: 0.7, 1: 0.8, 2: 0.9}, "b": {1: 0.5}}
+    rows = [
+        common | {"variant": variant, "run": seed, "new": accuracy}
+        for variant, by_seed in scores.items()
+        for seed, accuracy in by_seed.items()
+    ]
+    page = table("viewpoints", rows, "e")
+    assert "| 82.00 ± 11.00 | +2.0 (-0.5 to +4.5) |" in page
+    assert "| 80.00 ± 10.00 |  |" in page
+    assert "| b | 1 | 100.00 | 50.00 | -30.0 |" in page
+
+
 def test_a_table_without_figures_is_refused():
     with pytest.raises(ValueError, match="no figures for 'other'"):
         table("epochs", CURVES, "other")
-
-
-def test_pairs_hold_the_two_digits_that_their_labels_name():
-    labels = np.arange(100) % 10
-    images = np.zeros((100, 28, 28, 1), "uint8")
-    images[np.arange(100), np.arange(100) // 10, 0, 0] = 10 + labels
-    digits = kc.data.load((images, labels)).train
-    frames, pairs = robustness.overlapped(digits, 50)
-    assert frames.shape == (50, 36, 36, 1)
-    assert (pairs.max(axis=1) == 1).all()
-    assert (pairs.sum(axis=1) == 2).all()
-    assert_close(frames.sum(axis=(1, 2, 3), dtype=int), pairs @ (10 + np.arange(10)))
-
-
-def test_distortion_turns_about_the_centre_and_is_the_same_for_every_model():
-    bars = np.zeros((20, 28, 28, 1), "uint8")
-    bars[:, 6:22, 12:16] = 255
-    turned = robustness.distorted(bars)
-    assert np.array_equal(turned, robustness.distorted(bars))
-    assert len(np.unique(turned, axis=0)) == 20
-    assert_close(turned, turned[:, ::-1, ::-1], tolerance=1)
-
-
-def test_a_pair_is_right_only_if_both_digits_lead():
-    run = SimpleNamespace(predict=lambda scores: {"scores": scores})
-    scores = np.tile([0.3, 0.1, 0.2], (4, 1))
-    pairs = np.array([[1, 0, 1], [1, 1, 0], [0, 1, 1], [1, 1, 0]])
-    assert robustness.top_accuracy(run, scores, pairs) == 0.25
-    assert robustness.top_accuracy(run, scores, np.array([0, 0, 0, 2])) == 0.75
 
 
 def test_the_pooled_model_has_the_trunk_and_no_capsules():
@@ -183,7 +167,7 @@ def test_muon_turns_a_kernel_downhill_and_leaves_other_weights_to_adamw():
     start, gradient = np.zeros((2, 1, 1, 2, 2), "float32")
     start[..., 0, 0], gradient[..., 1, 1] = 3, 50
     kernel, bias = keras.Variable(start, name="kernel"), keras.Variable([1.0], name="bias")
-    optimizer = muon.ConvolutionMuon([kernel], 2, learning_rate=0.01, weight_decay=0.5)
+    optimizer = muon.ConvolutionMuon([kernel.shape], 2, learning_rate=0.01, weight_decay=0.5)
     optimizer.apply([keras.ops.array(gradient), keras.ops.array([7.0])], [kernel, bias])
     angle = np.arctan(0.02)
     assert_close(kernel[0, 0], np.diag([3 * np.cos(angle), -3 * np.sin(angle)]))
@@ -206,7 +190,7 @@ def test_a_run_with_muon_resumes_to_the_weights_of_an_unbroken_one(paths):
 
 def test_li_protocol_scores_models_alone_and_averaged_and_resumes(paths):
     sample = kc.data.load("sample")
-    args = Namespace(routing="dynamic", models=2, epochs=2, narrow=True, **paths)
+    args = Namespace(routing="dynamic", models=2, epochs=2, narrow=True, normalized=False, **paths)
     li_protocol.reproduce("fashion-mnist", args)
 
     rows = {row["run"]: row for row in rows_of(args.figures)}
@@ -219,6 +203,13 @@ def test_li_protocol_scores_models_alone_and_averaged_and_resumes(paths):
     before = rows_of(args.figures)
     li_protocol.reproduce("fashion-mnist", args)
     assert rows_of(args.figures) == before
+
+
+def test_the_other_reading_normalises_the_class_capsules():
+    _, network = li_protocol.build("dynamic", narrow=True, normalized=True)
+    images = kc.data.load("sample").test.inputs[:64]
+    capsules = kc.models.encoder(network)(images, training=True)
+    assert_close(np.mean(capsules, axis=(0, 1)), np.zeros(16))
 
 
 def test_few_texts_are_the_first_rows_or_one_fixed_draw_and_the_rival_learns_them():

@@ -89,3 +89,14 @@ def test_a_run_takes_and_keeps_its_choice_of_gradient(given, tmp_path):
     assert run.model.get_layer("class_capsules").coupling_gradient == bool(given)
     with pytest.raises(kc.InputError, match="coupling_gradient"):
         kc.train(stripe_data(), tmp_path, coupling_gradient=not given, resume=True, **options)
+
+
+def test_a_run_keeps_its_shared_matrices_and_hands_them_on(tmp_path):
+    options = {"epochs": 1, "verbose": False}
+    old = kc.train(stripe_data(), tmp_path / "old", share_weights=True, **options)
+    new = kc.train(stripe_data(), tmp_path / "new", start_from=old, **options)
+    assert new.model.get_layer("class_capsules").kernel.shape[-2:] == (16, 16)
+    with pytest.raises(kc.InputError, match="share_weights"):
+        kc.train(stripe_data(), tmp_path / "new", share_weights=False, resume=True, **options)
+    with pytest.raises(kc.InputError, match="`share_weights` does not apply to texts"):
+        kc.train(kc.data.load(sentences(40)), tmp_path / "texts", share_weights=True)

@@ -359,3 +359,9 @@ def test_the_couplings_gradient_is_searched_only_on_request(routing, values, exp
     assert ("coupling_gradient" in hp) == bool(values)
     hp.values |= values
     assert hypermodel.build(hp).get_layer("class_capsules").coupling_gradient == expected
+
+
+def test_a_search_with_shared_matrices_starts_from_that_default_model(tmp_path):
+    best = kc.tune(stripe_data(), tmp_path, trials=1, epochs=1, share_weights=True, verbose=False)
+    classes = best.model.output_shape[-1]
+    assert best.model.get_layer("class_capsules").kernel.shape == (classes, 16, 16)

@@ -63,9 +63,9 @@ class RocketPlan(Plan):
     ) -> Iterator[Phase]:
         settings, rocket = record.settings, self._rocket(model, record.settings)
         feed, rate = self._raw_feed(model, settings), self._rate(settings)
-        if rocket:
-            routing, (kernel, bias) = model.layers[-2], self._ridge(rocket, settings)
-            divisor = start_divisor(routing, kernel, self._capsules(rocket, self._ridge_rows))
+        if rocket and can_start_as_linear(routing := model.layers[-2]):
+            kernel, bias = self._ridge(rocket, settings)
+            divisor = start_divisor(kernel, self._capsules(rocket, self._ridge_rows))
             rate /= divisor  # Or the first steps would swamp the smaller weights.
             if not record.history:
                 start = kernel / divisor, bias / divisor, record.labelling.neutral_sum
