@@ -73,8 +73,10 @@ def pair_accuracy(multi_hot: Any, scores: Any) -> Any:
 
 def trunk(x: keras.KerasTensor) -> keras.KerasTensor:
     x = convolution(layers.Rescaling(1 / 255)(x), 32, pool=True)
-    x = convolution(convolution(x, 48), 96, pool=True)
-    return layers.Add()([x, convolution(convolution(x, 96), 96)])
+    x = convolution(convolution(x, 48), 80, pool=True)
+    for _ in range(2):
+        x = layers.Add()([x, convolution(convolution(x, 80), 80)])
+    return x
 
 
 def build(name: str) -> keras.Model:
