@@ -89,8 +89,8 @@ OPTIONS = {
     ),
     "share_weights": Option(
         bool,
-        "Use the same matrices at every place in the image. It suits objects that move, turn or "
-        "change in size more than the training images show.",
+        "Use the same matrices at every place in the image. It suits photographs, and objects "
+        "that move about the frame.",
         kind="image",
         builds=True,
         backbone=False,
