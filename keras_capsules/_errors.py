@@ -9,7 +9,15 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """An argument or a file is not usable. The message names the cause and the remedy."""
+    """An argument or a file is not usable. The message names the cause and the remedy.
+
+    Examples:
+        >>> try:
+        ...     kc.layers.DynamicRouting(10, 16, iterations=0)
+        ... except kc.InputError as error:
+        ...     print(error)
+        `iterations` must be an integer of at least 1. Received: iterations=0
+    """
 
 
 def check_integer(name: str, value: Any, minimum: int = 1) -> int:

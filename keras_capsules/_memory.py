@@ -13,6 +13,9 @@ def reuse_memory() -> None:
     By default glibc returns each large tensor to the system, and the next step pays to get it
     back. After this call the process stays near its peak size until it ends. Call it once, at any
     time. It does nothing where the allocator is not glibc's, as on macOS and Windows.
+
+    Examples:
+        >>> kc.reuse_memory()
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

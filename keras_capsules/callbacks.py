@@ -31,7 +31,7 @@ class CapsuleMonitor(keras.callbacks.Callback):
         inputs: One batch as the model takes it, without labels. A few dozen examples are enough.
         verbose: Also print the measures as a table, on standard error.
 
-    Example:
+    Examples:
         >>> model = kc.models.compact_capsnet((8, 8, 1), 2)
         >>> model.compile("adam", kc.losses.SparseMarginLoss())
         >>> x, y = np.random.uniform(0, 255, (8, 8, 8, 1)), np.arange(8) % 2
@@ -109,7 +109,7 @@ class SpreadSchedule(keras.callbacks.Callback):
         start: The margin that the sigmoid rises from.
         end: The margin that it rises towards.
 
-    Example:
+    Examples:
         >>> model = keras.Sequential([keras.layers.Dense(2, "sigmoid")])
         >>> model.compile("adam", kc.losses.SpreadLoss())
         >>> x, y, schedule = np.ones((2, 1)), np.arange(2), kc.callbacks.SpreadSchedule()

@@ -48,7 +48,7 @@ class MarginLoss(_LossByPosition):
             mean weight of its labels, or by 1 if it has none.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
-    Example:
+    Examples:
         >>> round(float(kc.losses.MarginLoss()(np.array([[1, 0]]), np.array([[0.5, 0.3]]))), 3)
         0.18
     """
@@ -124,7 +124,7 @@ class SparseMarginLoss(MarginLoss):
         ignore_class: The label of pixels or tokens to leave out, such as 255 or -1.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
-    Example:
+    Examples:
         >>> round(float(kc.losses.SparseMarginLoss()(np.array([0]), np.array([[0.5, 0.3]]))), 3)
         0.18
     """
@@ -175,7 +175,7 @@ class SpreadLoss(_LossByPosition):
         margin: The lead to ask for. `kc.callbacks.SpreadSchedule` raises it during training.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
-    Example:
+    Examples:
         >>> round(float(kc.losses.SpreadLoss(0.5)(np.array([0]), np.array([[0.5, 0.3]]))), 3)
         0.09
     """
@@ -217,7 +217,7 @@ class LengthCrossentropy(_LossByPosition):
         scale: Lengths lie between 0 and 1, so this is the most that two logits can differ by.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
-    Example:
+    Examples:
         >>> loss = kc.losses.LengthCrossentropy()
         >>> round(float(loss(np.array([0]), np.array([[0.5, 0.3]]))), 3)
         0.087

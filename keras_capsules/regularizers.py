@@ -23,7 +23,7 @@ class HyperplaneOrthogonality(keras.Regularizer):
     Args:
         factor: The penalty's weight in the loss.
 
-    Example:
+    Examples:
         >>> round(float(kc.regularizers.HyperplaneOrthogonality(1.0)(np.ones((2, 3)))), 3)
         2.0
     """

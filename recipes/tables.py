@@ -28,9 +28,7 @@ def percent(shares: Sequence[float]) -> str:
 def duration(runs: list[Row]) -> str:
     if "epochs" not in runs[0]:
         return f"{min(run['seconds'] for run in runs):.1f} s"
-    # A time is set to null by hand where other work shared the machine.
-    timed = [run["epoch_seconds"] for run in runs if run["epoch_seconds"]]
-    return f"{runs[0]['epochs']} × {min(timed):.1f} s" if timed else "not timed"
+    return f"{runs[0]['epochs']} × {min(run['epoch_seconds'] for run in runs):.1f} s"
 
 
 def accuracy_table(groups: Groups) -> Iterator[list[str]]:
@@ -46,7 +44,7 @@ def rivals_table(groups: Groups) -> Iterator[list[str]]:
     for (experiment, backbone), runs in groups.items():
         columns = ([run[k] for run in runs if k in run] for k in ("test", "probe", "tf_idf"))
         cells = [percent(x if len(set(x)) > 1 else x[:1]) if x else "" for x in columns]
-        time = f"{runs[0]['seconds']:.0f} s" if runs[0]["seconds"] else "not timed"
+        time = f"{runs[0]['seconds']:.0f} s"
         yield [experiment.removesuffix("-backbone"), backbone, str(len(runs)), *cells, time]
 
 
@@ -156,19 +154,20 @@ def gradient_table(groups: Groups) -> Iterator[list[str]]:
 
 
 def signals_table(groups: Groups) -> Iterator[list[str]]:
-    """A row for each set of the UCR archive, and one for their means and median times."""
+    """The mean accuracies and the median times over each experiment's sets of the UCR archive."""
     measured = {"Capsules": "test", "Ridge": "ridge", "aeon's MiniRocket": "minirocket"}
     [first], *_ = groups.values()
-    yield ["Set", *measured, *(f"{x}†" for x in first["published"]), "Time", "aeon's time"]
-    rows = {
-        name: [100 * run[key] for key in measured.values()]
-        + [*run["published"].values(), run["seconds"], run["minirocket_seconds"]]
-        for (_, name), [run] in groups.items()
-    }
-    *scores, ours, theirs = zip(*rows.values(), strict=True)
-    summary = [*map(statistics.mean, scores), *map(statistics.median, (ours, theirs))]
-    for name, values in {"**Mean, or median time**": summary, **rows}.items():
-        yield [name, *(f"{x:.1f}" for x in values[:-2]), *(f"{x:.1f} s" for x in values[-2:])]
+    yield ["Sets", *measured, *(f"{x}†" for x in first["published"]), "Time", "aeon's time"]
+    for experiment in dict.fromkeys(experiment for experiment, _ in groups):
+        runs = [run for (name, _), [run] in groups.items() if name == experiment]
+        scores = [[100 * run[key] for run in runs] for key in measured.values()]
+        scores += [[run["published"][name] for run in runs] for name in first["published"]]
+        times = ([run[key] for run in runs] for key in ("seconds", "minirocket_seconds"))
+        yield [
+            f"{experiment}, {len(runs)} sets",
+            *(f"{statistics.mean(x):.1f}" for x in scores),
+            *(f"{statistics.median(x):.1f} s" for x in times),
+        ]
 
 
 def removal_table(groups: Groups) -> Iterator[list[str]]:

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 
 # Before Keras loads. This keeps TFDS from asking whether it runs on Google Cloud.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -94,6 +95,16 @@ def exported(made_once):
         return made_once(f"{run.path.name} export", lambda to: kc.export(run.path, to)) / "1"
 
     return version
+
+
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
+    """The working folder is a new one, with a copy of the trained runs."""
+    from support import ROOT, TRAINED_RUNS
+
+    for name in TRAINED_RUNS:
+        shutil.copytree(ROOT / "saved_models" / name, tmp_path / "saved_models" / name)
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import gzip
 import inspect
 import json
+import re
 import socket
 import struct
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ import pytest
 import keras_capsules as kc
 
 ROOT = Path(__file__).parent.parent
+TRAINED_RUNS = ["fashion-mnist", "trec"]
 STRIPE_NAMES = ["rows", "columns", "[b]plain é"]
 
 
@@ -260,3 +262,8 @@ class HubDataset:
 
     def iter(self, size):
         return (self.table.slice(start, size) for start in range(0, len(self.table), size))
+
+
+def python_blocks(page):
+    """Blocks fenced as `python`. Those fenced as `py` are fragments, or take too long."""
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)

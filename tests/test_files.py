@@ -11,6 +11,8 @@ import pytest
 from keras_capsules import _files
 from keras_capsules._files import move_in, staging, writing_whole
 
+pytestmark = pytest.mark.quick
+
 # The file is run by its path, since importing the package takes seconds.
 WRITER = """
 import pathlib, runpy, sys

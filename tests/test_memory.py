@@ -5,6 +5,8 @@ import pytest
 import keras_capsules as kc
 from processes import python
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_freed_memory_is_reused_without_faulting_it_in_again():

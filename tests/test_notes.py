@@ -1,8 +1,12 @@
 import logging
 
+import pytest
+
 from keras_capsules._console import say
 from keras_capsules._progress import new_bar
 from processes import together
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_note_is_shown_once_and_can_be_silenced(capsys, caplog, monkeypatch):

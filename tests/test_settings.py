@@ -10,7 +10,8 @@ import keras_capsules as kc
 from keras_capsules.settings import Settings, augmentation_of, check_arguments
 from keras_capsules_cli import flags
 from keras_capsules_options import OPTIONS
-from support import ROOT
+
+pytestmark = pytest.mark.quick
 
 SETTINGS = Settings(model="compact_capsnet", epochs=1, batch_size=8, monitor="loss")
 
@@ -25,11 +26,9 @@ def test_train_takes_and_explains_each_option():
     others = {"strategy", "seed", "resume", "overwrite", "callbacks", "tensorboard", "verbose"}
     others |= {"rival"}
     assert taken.keys() - others == OPTIONS.keys()
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     for name, option in OPTIONS.items():
         assert taken[name] is None  # Or a resumed run could not tell it from a given value.
         assert f"{name}: {option.help}" in " ".join(kc.train.__doc__.split())
-        assert f"{name}=None" in reference
 
 
 def test_the_command_line_has_a_flag_for_each_option():

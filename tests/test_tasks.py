@@ -10,6 +10,8 @@ from support import (
     normal,
 )
 
+pytestmark = pytest.mark.quick
+
 
 def test_thresholds_are_shared_or_by_class():
     labels = np.tile([[1, 1], [0, 0]], (10, 1))

@@ -24,6 +24,9 @@ from keras_capsules.tasks.classification.record import LABELLINGS, ClassifierRec
 class Run:
     """A run folder, opened. `kc.train`, `kc.tune` and `kc.load_run` return one.
 
+    It reads its files when it first needs them. If the folder holds another model by then, it
+    raises an error, and you open it again. Of a run on batches, only `predict` and `evaluate` work.
+
     Attributes:
         path: The folder.
         task: `"classification"`, `"multi_label"`, or `"custom"` for a run on batches. That has no
@@ -38,7 +41,13 @@ class Run:
             regression on fixed kernels for signals.
         thresholds: For multi-label data, the score above which each class is present; or `None`.
         history: The loss and the metrics of each epoch.
-        trials: The leaderboard of the search that chose this run, if one did.
+        trials: The leaderboard of the search that chose this run, if one did. The best comes first,
+            and each has `trial`, `score` (`None` if it failed), `epochs` and `values`.
+
+    Examples:
+        >>> run = kc.load_run("saved_models/trec")
+        >>> run.kind, len(run.class_names), run.calibrated
+        ('text', 6, True)
     """
 
     def __init__(self, source: str | os.PathLike[str] | StoredRun) -> None:
@@ -77,6 +86,8 @@ class Run:
         A calibrated run adds `confidence`, the probability that the label is right, and
         `unfamiliar`, the share of validation inputs that looked more like the training data.
 
+        A blank text gets the label `""`, and an input whose scores are not finite is refused.
+
         For multi-label data it adds `labels`: for each input, the list of the classes present.
         `confidence` is then `(n, classes)`, the probability that each class is present.
 
@@ -90,6 +101,12 @@ class Run:
             min_confidence: An input that is less sure than this gets `""` as its label. With
                 several labels, it gets none unless the decision on every class is this sure.
                 A further field, `doubtful`, is true for those inputs.
+
+        Examples:
+            >>> run = kc.load_run("saved_models/trec")
+            >>> answer = run.predict(["Who wrote Hamlet?"])
+            >>> str(answer["label"][0]), answer["scores"].shape
+            ('HUM', (1, 6))
         """
         if min_confidence is None:
             return opened(self).predict(inputs)
@@ -110,6 +127,11 @@ class Run:
             min_confidence: As in `predict`.
             **options: `text_column`, `header`, `delimiter`, `quotes`, `encoding` or `data_dir`, as
                 in `kc.data.load`.
+
+        Examples:
+            >>> run = kc.load_run("saved_models/trec")
+            >>> [row["label"] for row in run.predict_rows(["Who wrote Hamlet?", "Where is Lima?"])]
+            ['HUM', 'LOC']
         """
         return (
             classifier_in(self, "Answering rows")
@@ -140,6 +162,11 @@ class Run:
             overwrite: Replace `out` if it exists.
             verbose: Show progress on standard error.
             **options: As in `predict_rows`.
+
+        Examples:
+            >>> run = kc.load_run("saved_models/trec")
+            >>> run.predict_table(["Who wrote Hamlet?", ""], "answered.csv", verbose=False)
+            {'rows': 2, 'labelled': 1, 'failed': 0}
         """
         classifier = classifier_in(self, "Answering rows")
         target = checked_out(source, out, overwrite)
@@ -157,6 +184,12 @@ class Run:
             data: Labelled examples: a source, `Data` or `Examples`. A test split is left out, and
                 so is every example, or group, that the run was trained on. Copies count once.
             **options: How to read a source, as in `kc.data.load`.
+
+        Examples:
+            >>> import shutil
+            >>> run = kc.load_run(shutil.copytree("saved_models/fashion-mnist", "runs/copy"))
+            >>> run.calibrate(kc.data.load("sample").test)["examples"]
+            1000
         """
         return classifier_in(self, "Calibrating").calibrate(data, _given(options))
 
@@ -164,9 +197,13 @@ class Run:
         """Returns a report on the model. Classes are matched by name.
 
         It holds `examples`, `accuracy`, `balanced_accuracy`, `macro_f1`, `micro_f1`,
-        `majority_baseline`, `by_class` and `confusion_matrix`, whose rows are the true classes.
-        `trained_on` counts the examples that the run has learnt. A calibrated run adds
-        `calibration_error`, `reliability` and `coverage`.
+        `majority_baseline`, `by_class` and `confusion_matrix`. The rows of that matrix are the true
+        classes, and it is `None` for multi-label data. `trained_on` counts the examples that the
+        run has learnt, and a warning says if there are any.
+
+        A calibrated run adds `calibration_error`, `reliability` and `coverage`. The second has the
+        `confidence`, `accuracy` and `examples` of each range of confidence. The third has the share
+        of rows `answered`, and their `accuracy`, at each `min_confidence`.
 
         A run on batches takes a `tf.data.Dataset`, the folder of a saved one, or `Batches`. It
         returns the model's loss and metrics, by name.
@@ -175,6 +212,11 @@ class Run:
             data: `Examples`; or `Data`, of which the test split is used, or else the validation
                 split; or a source, of which the test split is used, or else every example.
             **options: How to read a source, as in `kc.data.load`.
+
+        Examples:
+            >>> report = kc.load_run("saved_models/fashion-mnist").evaluate("sample")
+            >>> report["examples"], report["accuracy"] > 0.9
+            (1000, True)
         """
         return opened(self).evaluate(data, _given(options))
 
@@ -184,7 +226,12 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Opens the folder that `kc.train` or `kc.tune` wrote."""
+    """Opens the folder that `kc.train` or `kc.tune` wrote.
+
+    Examples:
+        >>> kc.load_run("saved_models/fashion-mnist").class_names[:2]
+        ['T-shirt/top', 'Trouser']
+    """
     return Run(path)
 
 
@@ -217,6 +264,10 @@ def data_options(path: str | os.PathLike[str]) -> dict[str, Any]:
     To get the same data again for resuming, call `kc.data.load(source, **kc.data_options(path))`.
     The result is empty if the folder holds nothing to resume, and leaves out any `test` or
     `validation` data that was in memory. For a run that was trained on a table, it holds `schema`.
+
+    Examples:
+        >>> kc.data_options("saved_models/fashion-mnist")["validation_split"]
+        0.1
     """
     folder = Path(path).expanduser()
     stored = RunFolder(folder).record_to_resume(Record) or read_search(folder)

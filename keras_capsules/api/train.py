@@ -98,6 +98,12 @@ def train(
         callbacks: Further Keras callbacks. Their logs hold each validation measure as `val_NAME`.
         tensorboard: Also log to `out/tensorboard`.
         verbose: Report progress on standard error.
+
+    Examples:
+        >>> images, labels = np.random.uniform(0, 255, (40, 8, 8, 1)), ["cat", "dog"] * 20
+        >>> run = kc.train(kc.data.load((images, labels)), "runs/pets", epochs=2, verbose=False)
+        >>> run.class_names, len(run.history)
+        (['cat', 'dog'], 2)
     """
     arguments = {name: value for name, value in locals().items() if name in OPTIONS}
     task = task_for(data, "kc.train")(data, arguments, verbose, rival)

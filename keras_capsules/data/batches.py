@@ -14,7 +14,18 @@ from keras_capsules._errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """What `from_batches` returns: a `tf.data.Dataset` for training, and perhaps two others."""
+    """What `from_batches` returns: a `tf.data.Dataset` for training, and perhaps two others.
+
+    Attributes:
+        train: The pipeline that you gave for training.
+        validation: That for validation, or `None`.
+        test: That for testing, or `None`.
+
+    Examples:
+        >>> data = kc.data.from_batches(kc.data.load("sample").train.batches(64))
+        >>> len(data.train), data.validation
+        (43, None)
+    """
 
     train: tf.data.Dataset
     validation: tf.data.Dataset | None
@@ -35,7 +46,7 @@ def from_batches(
         validation: It chooses the best epoch. Without it, the last is kept.
         test: It is scored once, at the end.
 
-    Example:
+    Examples:
         >>> import tensorflow as tf
         >>> rows = tf.data.Dataset.from_tensor_slices((np.ones((10, 3)), np.ones(10)))
         >>> data = kc.data.from_batches(rows.take(8).batch(4), rows.skip(8).batch(4))

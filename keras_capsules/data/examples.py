@@ -31,6 +31,13 @@ class Examples:
         labels: `(n,)` indices into `class_names`, or multi-hot rows if `multi_label`.
         class_names: In the order of a model's scores.
         groups: `(n,)` names of what must stay in one split, or `None`. `""` is in no group.
+        multi_label: Whether an example can have several labels.
+
+    Examples:
+        >>> examples = kc.data.load("sample").test
+        >>> images, labels = next(iter(examples.batches(32)))
+        >>> len(examples), tuple(images.shape), tuple(labels.shape)
+        (1000, (32, 28, 28, 1), (32,))
     """
 
     kind: str
@@ -99,8 +106,18 @@ class Data:
     Printing it gives a summary of how the source was read.
 
     Attributes:
+        train: The examples to learn from.
+        validation: Those that choose the best epoch, or `None`.
+        test: Those that are scored once, at the end, or `None`.
+        kind: `"image"`, `"signal"` or `"text"`.
+        class_names: In the order of a model's scores.
         source: The source's name or path, for the record.
         duplicates: How many `validation` and `test` inputs are in the training data too.
+
+    Examples:
+        >>> data = kc.data.load("sample")
+        >>> data.kind, data.validation
+        ('image', <680 image examples of 10 classes>)
     """
 
     train: Examples

@@ -101,7 +101,7 @@ def load(
             read in the same way, and nothing is inferred.
         seed: Fixes the validation split.
 
-    Example:
+    Examples:
         >>> data = kc.data.load("sample")
         >>> len(data.train), len(data.validation), len(data.test)
         (2720, 680, 1000)

@@ -90,6 +90,11 @@ def read_lines(file: str | os.PathLike[str] | BinaryIO, encoding: str | None = N
     """Returns the lines of a path or a binary stream. By default their encoding is detected.
 
     Blank lines are kept, so that results line up with the file, except at its end.
+
+    Examples:
+        >>> import io
+        >>> kc.data.read_lines(io.BytesIO(b"Who wrote Hamlet?\\r\\nWhere is Lima?\\r\\n"))
+        ['Who wrote Hamlet?', 'Where is Lima?']
     """
     source = Path(file).expanduser() if isinstance(file, str | os.PathLike) else file.read()
     return list(TextFile(source, ReadOptions(encoding=encoding)).texts())

@@ -39,6 +39,12 @@ def load_vectors(
         format: `"word2vec-binary"`, `"word2vec-text"` (also fastText's `.vec`), `"glove"` or
             `"fasttext"` (its `.bin`). It is found from the content; if stated, it must agree.
         limit: Read only this many rows, to save memory. A fastText `.bin` is always read whole.
+
+    Examples:
+        >>> with open("vectors.txt", "w") as file:
+        ...     print("good 0.5 1.0", "bad -0.5 1.0", sep="\\n", file=file)
+        >>> kc.data.load_vectors("vectors.txt")["bad"].tolist()
+        [-0.5, 1.0]
     """
     gensim = import_extra("gensim", "text", "Reading word vectors")
     file = Path(path).expanduser()

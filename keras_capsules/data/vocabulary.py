@@ -42,7 +42,7 @@ def build_vocabulary(
             absent from training still count at prediction time.
         limit: The most tokens to take from the texts, and the most rows to take from `vectors`.
 
-    Example:
+    Examples:
         >>> kc.data.build_vocabulary(["It isn't bad.", "Bad, bad!", "It is good."])
         ['bad', '.', 'is', 'it']
     """

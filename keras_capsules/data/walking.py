@@ -96,6 +96,13 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     """Returns the image files at any depth below a folder, sorted by path.
 
     Hidden files, and files that are not images, are left out and named in a note.
+
+    Examples:
+        >>> import os
+        >>> os.makedirs("photos/cats")
+        >>> keras.utils.save_img("photos/cats/tom.png", np.zeros((8, 8, 3)))
+        >>> [os.path.basename(file) for file in kc.data.find_images("photos")]
+        ['tom.png']
     """
     folder = Path(folder).expanduser()
     if not folder.is_dir():

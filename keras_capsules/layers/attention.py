@@ -32,7 +32,7 @@ class AttentionRouting(Routing):
         **kwargs: `leaky`, `scale_by_count`, `batch_norm`, `return_coupling` and the kernel's
             initialiser, regulariser and constraint, as in `Routing`.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.AttentionRouting(10, 16)
         >>> tuple(layer(keras.ops.ones((2, 16, 8))).shape), tuple(layer.bias.shape)
         ((2, 10, 16), (16, 10))

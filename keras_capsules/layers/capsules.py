@@ -19,7 +19,7 @@ class Squash(keras.layers.Layer):
         kind: `"sabour"` gives `s` the length `|s|² / (1 + |s|²)`. `"exponential"` gives it
             Efficient-CapsNet's `1 − exp(−|s|)`, which shrinks short vectors much less.
 
-    Example:
+    Examples:
         >>> capsule = kc.layers.Squash()(keras.ops.array([[3.0, 4.0]]))
         >>> round(float(keras.ops.norm(capsule[0])) * 26, 3)
         25.0
@@ -47,7 +47,7 @@ class CapsuleLength(keras.layers.Layer):
     The lengths of a row are independent of each other and do not sum to 1. A grid gives scores
     for each position, and the mask of a sequence becomes `(batch, steps)`, as a loss needs it.
 
-    Example:
+    Examples:
         >>> float(kc.layers.CapsuleLength()(keras.ops.array([[[3.0, 4.0]]]))[0, 0])
         5.0
     """
@@ -71,7 +71,7 @@ class FlattenCapsules(keras.layers.Layer):
     Maps `(batch, *sides, types, width)` to `(batch, num_capsules, width)`, and does the same to a
     mask. Flat capsules pass unchanged.
 
-    Example:
+    Examples:
         >>> tuple(kc.layers.FlattenCapsules()(keras.ops.ones((2, 5, 6, 4, 8))).shape)
         (2, 120, 8)
     """
@@ -121,7 +121,7 @@ class CapsuleMask(keras.layers.Layer):
             `(batch, top_k, num_capsules, width)`, with one capsule in each copy: the longest
             first, or in the order of the labels, which are class indices `(batch, top_k)`.
 
-    Example:
+    Examples:
         >>> capsules = keras.ops.array([[[1.0, 2.0], [3.0, 4.0]]])
         >>> keras.ops.convert_to_numpy(kc.layers.CapsuleMask()(capsules)).tolist()
         [[[0.0, 0.0], [3.0, 4.0]]]

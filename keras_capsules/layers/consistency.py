@@ -29,7 +29,7 @@ class ConsistencyRouting(Routing):
             vector component, with `|·|` the absolute value; it is several times slower, and its
             returned coupling is the mean over components.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.ConsistencyRouting(10, 16, return_coupling=True)
         >>> capsules, coupling = layer(keras.ops.ones((2, 72, 8)))
         >>> tuple(capsules.shape), tuple(coupling.shape)

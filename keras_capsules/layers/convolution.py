@@ -206,7 +206,7 @@ class ConvCapsule2D(ConvCapsule):
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.ConvCapsule2D(4, 16, 3, strides=2)
         >>> tuple(layer(keras.ops.ones((2, 10, 12, 6, 8))).shape), tuple(layer.kernel.shape)
         ((2, 5, 6, 4, 16), (3, 3, 6, 4, 8, 16))
@@ -241,7 +241,7 @@ class ConvCapsule1D(ConvCapsule):
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
 
-    Example:
+    Examples:
         >>> tuple(kc.layers.ConvCapsule1D(4, 16, 3)(keras.ops.ones((2, 10, 6, 8))).shape)
         (2, 10, 4, 16)
     """
@@ -274,7 +274,7 @@ class ConvCapsule3D(ConvCapsule):
     It has the same arguments, with three integers where that layer takes two. A volume's windows
     often take more memory than their votes, so `max_vote_gb` limits the larger of the two.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.ConvCapsule3D(4, 16, 3, strides=2)
         >>> tuple(layer(keras.ops.ones((2, 6, 8, 10, 2, 8))).shape)
         (2, 3, 4, 5, 4, 16)

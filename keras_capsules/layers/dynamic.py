@@ -34,7 +34,7 @@ class DynamicRouting(Routing):
         kernel_regularizer: As in `keras.layers.Dense`.
         kernel_constraint: As in `keras.layers.Dense`.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.DynamicRouting(10, 16)
         >>> tuple(layer(keras.ops.ones((2, 72, 8))).shape)
         (2, 10, 16)

@@ -53,7 +53,7 @@ class EMRouting(ActivatedRouting):
             initialiser, regulariser and constraint, as in `Routing`. `scale_by_count` has no effect
             on a mean.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.EMRouting(5, 16, matrix_pose=True, return_activations=True)
         >>> x, a = keras.random.normal((2, 72, 16)), keras.random.uniform((2, 72))
         >>> [tuple(output.shape) for output in layer(x, activations=a)]

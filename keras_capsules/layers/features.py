@@ -34,7 +34,7 @@ class FeatureCapsules(ParentLayer):
         learnt_dim: The number of columns of `K`, the layer's `kernel`. It may be 0.
         dropout: The share of the features' components to drop in training.
 
-    Example:
+    Examples:
         >>> tuple(kc.layers.FeatureCapsules()(keras.ops.ones((2, 7, 7, 512))).shape)
         (2, 49, 641)
     """

@@ -44,7 +44,7 @@ class HeinsenRouting(Routing):
         **kwargs: `leaky`, `batch_norm`, `return_coupling` and the initialiser, regulariser and
             constraint of `W`, the `kernel`, as in `Routing`.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.HeinsenRouting(10, 32, share_weights=True)
         >>> tuple(layer(keras.ops.ones((2, 5000, 16))).shape)
         (2, 10, 32)

@@ -32,7 +32,7 @@ class HyperplaneRouting(DynamicRouting):
             dimension fewer.
         normal_regularizer: The penalty on `normals`, or `None`.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.HyperplaneRouting(6, 16)
         >>> tuple(layer(keras.ops.ones((2, 40, 8))).shape), tuple(layer.normals.shape)
         ((2, 6, 16), (6, 8))

@@ -40,7 +40,7 @@ class InterestRouting(Routing):
         **kwargs: `leaky`, `scale_by_count`, `batch_norm`, `return_coupling` and the kernel's
             initialiser, regulariser and constraint, as in `Routing`.
 
-    Example:
+    Examples:
         >>> items = keras.layers.Embedding(100, 64, mask_zero=True)(np.array([[7, 3, 9, 0, 0]]))
         >>> tuple(kc.layers.InterestRouting(4, 64)(items).shape)
         (1, 4, 64)

@@ -41,7 +41,7 @@ class InvertedAttentionRouting(Routing):
         **kwargs: `leaky`, `scale_by_count`, `coupling_gradient`, `return_coupling` and the kernel's
             initialiser, regulariser and constraint, as in `Routing`.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.InvertedAttentionRouting(10, 16, matrix_pose=True, readout=True)
         >>> tuple(layer(keras.ops.ones((2, 72, 16))).shape), tuple(layer.kernel.shape)
         ((2, 10, 16), (72, 10, 4, 4))

@@ -172,7 +172,7 @@ class PrimaryCapsule2D(PrimaryCapsule):
         **kwargs: Also `data_format`, `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv2D`. The format is that of the input alone.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.PrimaryCapsule2D(4, 8, kernel_size=9, strides=2)
         >>> tuple(layer(keras.ops.ones((2, 20, 20, 3))).shape)
         (2, 144, 8)
@@ -247,7 +247,7 @@ class PrimaryCapsule1D(PrimaryCapsule):
         **kwargs: Also `data_format`, `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv1D`. The format is that of the input alone.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.PrimaryCapsule1D(4, 8, kernel_size=3)
         >>> tuple(layer(keras.ops.ones((2, 10, 32))).shape)
         (2, 40, 8)
@@ -310,7 +310,7 @@ class PrimaryCapsule3D(PrimaryCapsule):
     It has the same arguments, with three integers where that layer takes two, but no `algorithm`
     or `depthwise`. With `flatten=False` it returns a grid for `ConvCapsule3D`.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.PrimaryCapsule3D(4, 8, 3, flatten=False)
         >>> tuple(layer(keras.ops.ones((2, 5, 6, 7, 16))).shape)
         (2, 3, 4, 5, 4, 8)

@@ -66,7 +66,7 @@ class Routing(ParentLayer):
         kernel_regularizer: As in `keras.layers.Dense`.
         kernel_constraint: As in `keras.layers.Dense`.
 
-    Example:
+    Examples:
         >>> class ByLength(kc.layers.Routing):
         ...     def couple(self, votes):
         ...         return votes.softmax(votes.lengths())

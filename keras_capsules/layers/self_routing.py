@@ -35,7 +35,7 @@ class SelfRouting(ActivatedRouting):
         **kwargs: `leaky`, `batch_norm`, `return_coupling` and the kernel's initialiser,
             regulariser and constraint, as in `Routing`. `scale_by_count` has no effect on a mean.
 
-    Example:
+    Examples:
         >>> capsules = kc.layers.SelfRouting(10, 16)(keras.ops.ones((2, 72, 8)))
         >>> round(float(keras.ops.sum(kc.ops.length(capsules)[0])), 3)
         1.0

@@ -71,7 +71,7 @@ class ConvCapsule2DTranspose(_ConvCapsuleTranspose):
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.ConvCapsule2DTranspose(4, 16, 4, strides=2)
         >>> tuple(layer(keras.ops.ones((2, 5, 6, 3, 8))).shape)
         (2, 10, 12, 4, 16)
@@ -86,7 +86,7 @@ class ConvCapsule3DTranspose(_ConvCapsuleTranspose):
 
     It has the same arguments, with three integers where that layer takes two.
 
-    Example:
+    Examples:
         >>> layer = kc.layers.ConvCapsule3DTranspose(2, 8, 2, strides=2)
         >>> tuple(layer(keras.ops.ones((2, 3, 4, 5, 3, 8))).shape)
         (2, 6, 8, 10, 2, 8)

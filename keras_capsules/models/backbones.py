@@ -59,7 +59,7 @@ def backbone_capsnet(
             the model's files give, if any.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> base = keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=None)
         >>> kc.models.backbone_capsnet(base, 3, input_shape=(32, 32, 1)).output_shape
         (None, 3)

@@ -59,7 +59,7 @@ def deep_capsnet(
         dropout: The rate before the primary capsules.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> kc.models.deep_capsnet((32, 32, 3), 10).output_shape
         (None, 10)
     """

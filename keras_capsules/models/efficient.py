@@ -49,7 +49,7 @@ def efficient_capsnet(
         dropout: The rate before them.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> model = kc.models.efficient_capsnet((28, 28, 1), 10)
         >>> sum(int(np.prod(weight.shape)) for weight in model.trainable_weights)
         161824

@@ -16,7 +16,7 @@ def ensemble(models: Iterable[keras.Model], *, name: str = "ensemble") -> keras.
             may have the same name.
         name: The ensemble's name.
 
-    Example:
+    Examples:
         >>> members = [kc.models.compact_capsnet((28, 28, 1), 10) for _ in range(2)]
         >>> kc.models.ensemble(members).output_shape
         (None, 10)

@@ -44,7 +44,8 @@ def capsnet(
     """The network of Sabour et al. 2017 and Li 2018, for small images.
 
     A 9×9×256 convolution, 32 types of primary capsule of width 8 (9×9, stride 2), and class
-    capsules of width 16. Takes pixels in 0..255 and returns `(batch, num_classes)` scores.
+    capsules of width 16. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. It
+    refuses sizes at which one image's votes would hold more than 4 million values.
 
     Args:
         input_shape: `(height, width, channels)`.
@@ -59,7 +60,7 @@ def capsnet(
         primary_dim: Their width.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> kc.models.capsnet((28, 28, 1), 10, batch_norm=False).count_params()
         6804224
     """
@@ -106,14 +107,14 @@ def compact_capsnet(
     Large images are first halved by strided convolutions, so the number of capsules stays small
     at any size. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. `dropout` is
     the rate before the primary capsules; the other arguments are those of `capsnet`. By default
-    `coupling_gradient` is `False`, which is quicker, for the names dynamic, consistency and
-    hyperplane.
+    `coupling_gradient` is `False`, which is quicker, for the names dynamic, consistency,
+    hyperplane and em.
 
     By default there are 8 types of primary capsule, of width 8. `share_weights` suits objects
     that move, turn or change in size. With it there are 4 types of width 16, at every position of
     the trunk's last grid instead of every other.
 
-    Example:
+    Examples:
         >>> kc.models.compact_capsnet((20, 31, 3), 3).output_shape
         (None, 3)
     """

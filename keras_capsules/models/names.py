@@ -53,7 +53,7 @@ _BACKBONE_RATE = 4e-3
 def input_kind(name: str) -> str:
     """Returns what the builder of this name classifies: `"image"`, `"signal"` or `"text"`.
 
-    Example:
+    Examples:
         >>> kc.models.input_kind("hcapsnet")
         'text'
     """

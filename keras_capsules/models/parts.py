@@ -14,7 +14,7 @@ def encoder(model: keras.Model) -> keras.Model:
         model: A functional or sequential classifier that ends in `CapsuleLength`, or one
             wrapped by `with_reconstruction`.
 
-    Example:
+    Examples:
         >>> kc.models.encoder(kc.models.compact_capsnet((28, 28, 1), 10)).output_shape
         (None, 10, 16)
     """

@@ -32,6 +32,9 @@ def with_reconstruction(
     error of redrawing each image (in 0..1) from its true class's capsule. `predict` and `evaluate`
     give the classifier's own scores and loss.
 
+    The result has `.classifier`, `.decoder` and `.reconstruct(images, labels=None)`. Called with
+    `training=True`, it returns `{"scores", "capsules"}` for its `compute_loss`.
+
     Pixels are taken to lie in 0..255, or in 0..1 if none in the batch is above 8. That range is
     widened to hold the batch, so pixels in -1..1 are redrawn too.
 
@@ -44,7 +47,7 @@ def with_reconstruction(
             up. The loss and the metrics get multi-hot rows, so compile with `MarginLoss`.
         name: The new model's name.
 
-    Example:
+    Examples:
         >>> model = kc.models.with_reconstruction(kc.models.compact_capsnet((20, 31, 3), 3))
         >>> tuple(model.reconstruct(np.zeros((2, 20, 31, 3))).shape)
         (2, 20, 31, 3)

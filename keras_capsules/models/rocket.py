@@ -47,7 +47,7 @@ def rocket_capsnet(
         dropout: The rate on the primary capsules' components.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> kc.models.rocket_capsnet((100, 6), 4).input_shape
         (None, None, 6)
     """

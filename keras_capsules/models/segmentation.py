@@ -78,7 +78,7 @@ def segmentation_capsnet(
         levels: How many times the grid is halved. Each doubles the area's side that a pixel sees.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> model = kc.models.segmentation_capsnet((None, None, 1), 2)
         >>> tuple(model(np.zeros((1, 21, 30, 1))).shape)
         (1, 21, 30, 2)

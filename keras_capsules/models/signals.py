@@ -50,7 +50,7 @@ def signal_capsnet(
         dropout: The rate before them.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> kc.models.signal_capsnet((100, 6), 4).output_shape
         (None, 4)
     """

@@ -63,7 +63,7 @@ def hcapsnet(
         dropout: The rate before and after the GRU.
         name: The model's name.
 
-    Example:
+    Examples:
         >>> model = kc.models.hcapsnet(["good", "bad", "film"], 2)
         >>> model.predict(np.array(["A good film!", ""], dtype=object), verbose=0).shape
         (2, 2)

@@ -36,7 +36,7 @@ def safe_sqrt(square: Tensor) -> Tensor:
 def length(x: Tensor, axis: int = -1) -> Tensor:
     """The Euclidean length along `axis`, in at least float32. Its gradient at 0 is 0.
 
-    Example:
+    Examples:
         >>> float(kc.ops.length([3.0, 4.0]))
         5.0
     """
@@ -49,7 +49,7 @@ def squash(s: Tensor, axis: int = -1) -> Tensor:
 
     The result is in at least float32, and it and its gradient are finite at 0.
 
-    Example:
+    Examples:
         >>> round(float(kc.ops.length(kc.ops.squash([3.0, 4.0]))) * 26, 3)
         25.0
     """

@@ -19,6 +19,11 @@ class Highlights(NamedTuple):
         scores: Their scores.
         shares: For each class, a share for each pixel, step or token. They add up to about its
             score, and a part that spoke against the class has a negative one.
+
+    Examples:
+        >>> found = kc.reports.highlights("saved_models/trec", "Who wrote Hamlet?")
+        >>> found.labels[0], found.parts[found.shares[0].argmax()]
+        ('HUM', 'who')
     """
 
     parts: Any
@@ -43,7 +48,7 @@ def highlights(
         labels: The classes, by name or index. The default is the three with the highest scores.
         class_names: For a bare model.
 
-    Example:
+    Examples:
         >>> model = kc.models.hcapsnet(["good", "film"], 2)
         >>> found = kc.reports.highlights(model, "A good film")
         >>> found.parts, found.shares.shape

@@ -25,6 +25,11 @@ def plot_reconstructions(source: Any, images: Any) -> Figure:
     Args:
         source: A run trained with `reconstruction=True`, or what `with_reconstruction` returned.
         images: At most 16, as `Run.predict` takes them.
+
+    Examples:
+        >>> data = kc.data.load("sample")
+        >>> model = kc.models.with_reconstruction(kc.models.compact_capsnet((28, 28, 1), 10))
+        >>> kc.reports.plot_reconstructions(model, data.test.inputs[:8]).savefig("redrawn.png")
     """
     subject = subject_of(source)
     images = subject.read(images, MOST_RECONSTRUCTIONS)
@@ -42,7 +47,13 @@ def plot_reconstructions(source: Any, images: Any) -> Figure:
 
 
 def plot_dimensions(source: Any, image: Any) -> Figure:
-    """What the decoder draws as each dimension of one image's longest capsule is nudged."""
+    """What the decoder draws as each dimension of one image's longest capsule is nudged.
+
+    Examples:
+        >>> data = kc.data.load("sample")
+        >>> model = kc.models.with_reconstruction(kc.models.compact_capsnet((28, 28, 1), 10))
+        >>> kc.reports.plot_dimensions(model, data.test.inputs[0]).savefig("dimensions.png")
+    """
     subject = subject_of(source)
     [capsules] = _longest_capsules(subject, subject.read(image, most=1))
     longest, dimensions = np.linalg.norm(capsules, axis=1).argmax(), capsules.shape[1]
@@ -86,7 +97,11 @@ def hyperplane_layer(subject: Subject) -> HyperplaneRouting | None:
 
 
 def plot_normals(source: Any, *, class_names: Sequence[str] | None = None) -> Figure:
-    """The angles between the classes' hyperplanes, from 0° (the same) to 90° (orthogonal)."""
+    """The angles between the classes' hyperplanes, from 0° (the same) to 90° (orthogonal).
+
+    Examples:
+        >>> kc.reports.plot_normals("saved_models/trec").savefig("normals.png")
+    """
     subject = subject_of(source, class_names)
     if (layer := hyperplane_layer(subject)) is None:
         raise InputError("Normals need a model with one HyperplaneRouting layer to its classes.")

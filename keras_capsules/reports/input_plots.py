@@ -16,7 +16,11 @@ _MOST_BARS = 10
 
 
 def plot_scores(source: Any, x: Any, *, class_names: Sequence[str] | None = None) -> Figure:
-    """The highest scores that a run or a model gives one input."""
+    """The highest scores that a run or a model gives one input.
+
+    Examples:
+        >>> kc.reports.plot_scores("saved_models/trec", "Where is Lima?").savefig("scores.png")
+    """
     subject = subject_of(source, class_names)
     scores = subject.scores(subject.read(x, most=1))[0]
     order = np.argsort(scores)[-_MOST_BARS:]
@@ -35,7 +39,11 @@ def plot_highlights(
     labels: Sequence[str | int] | None = None,
     class_names: Sequence[str] | None = None,
 ) -> Figure:
-    """Draws `highlights` for these arguments. Red fed the class, and blue spoke against it."""
+    """Draws `highlights` for these arguments. Red fed the class, and blue spoke against it.
+
+    Examples:
+        >>> kc.reports.plot_highlights("saved_models/trec", "Where is Lima?").savefig("words.png")
+    """
     subject = subject_of(source, class_names)
     return highlights_figure(subject, highlights(subject, x, labels=labels))
 
@@ -52,7 +60,11 @@ def highlights_figure(subject: Subject, found: Highlights) -> Figure:
 def plot_mistakes(
     source: Any, data: Any = None, *, class_names: Sequence[str] | None = None
 ) -> Figure:
-    """The most confident mistakes on `data`, by default a run's validation data."""
+    """The most confident mistakes on `data`, by default a run's validation data.
+
+    Examples:
+        >>> kc.reports.plot_mistakes("saved_models/fashion-mnist", "sample").savefig("mistakes.png")
+    """
     subject = subject_of(source, class_names, data)
     subject = subject.validated if data is None else subject
     shown = subject.validation_examples() if data is None else subject.assess(data).shown()

@@ -52,6 +52,10 @@ def explain(
         class_names: For a bare model.
         overwrite: Replace `out` even if it is no report.
         **options: How to read `data`, as in `Run.evaluate`.
+
+    Examples:
+        >>> kc.explain("saved_models/trec", ["Who wrote Hamlet?"], "report.html").name
+        'report.html'
     """
     jinja2 = import_extra("jinja2", "reports", "Writing a report")
     matplotlib = import_extra("matplotlib", "reports", "Writing a report")

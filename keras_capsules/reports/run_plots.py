@@ -16,7 +16,11 @@ _MOST_CURVES = 8
 
 
 def plot_history(source: Any) -> Figure:
-    """The loss and each metric by epoch, of a run, its folder, or what `model.fit` returned."""
+    """The loss and each metric by epoch, of a run, its folder, or what `model.fit` returned.
+
+    Examples:
+        >>> kc.reports.plot_history("saved_models/trec").savefig("history.png")
+    """
     history = getattr(
         Run(source) if isinstance(source, str | os.PathLike) else source, "history", 0
     )
@@ -46,7 +50,11 @@ def plot_history(source: Any) -> Figure:
 def plot_confusion(
     source: Any, data: Any = None, *, class_names: Sequence[str] | None = None
 ) -> Figure:
-    """The confusion matrix of a run or a model on `data`, by default a run's validation data."""
+    """The confusion matrix of a run or a model on `data`, by default a run's validation data.
+
+    Examples:
+        >>> kc.reports.plot_confusion("saved_models/fashion-mnist", "sample").savefig("classes.png")
+    """
     report = subject_of(source, class_names, data).report(data)
     if report is None:
         raise InputError("No scores on labelled examples are stored. Pass some as `data`.")
@@ -68,6 +76,9 @@ def plot_confidence(source: Any, data: Any = None) -> Figure:
     """How well a run's confidence is calibrated, and its accuracy at each share of rows answered.
 
     `data` is by default the run's validation data.
+
+    Examples:
+        >>> kc.reports.plot_confidence("saved_models/trec").savefig("confidence.png")
     """
     report = subject_of(source, None, data).report(data)
     if report is None or "coverage" not in report:

@@ -62,6 +62,13 @@ def export(
         version: The default is one above the highest so far. A version is never overwritten.
         format: `"saved_model"` or, for models that take no strings, `"litert"` or `"onnx"`.
         model_list: A file for TF Serving's `--model_config_file`, to add the model to.
+
+    Examples:
+        >>> import tensorflow as tf
+        >>> folder = kc.export("saved_models/trec", "saved_models/questions")
+        >>> serve = tf.saved_model.load(str(folder)).signatures["serving_default"]
+        >>> folder.name, serve(text=["Who wrote Hamlet?"])["label"].numpy().tolist()
+        ('1', [b'HUM'])
     """
     if keras.config.backend() != "tensorflow":
         raise InputError("kc.export needs the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")

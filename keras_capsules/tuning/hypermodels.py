@@ -78,7 +78,7 @@ class ImageHyperModel(CapsuleHyperModel):
             `iterations` and `leaky`.
         multi_label: Take multi-hot targets, and report `micro_f1` at a threshold of 0.5.
 
-    Example:
+    Examples:
         >>> import keras_tuner
         >>> hypermodel = kc.tuning.ImageHyperModel((28, 28, 1), 10, space={"routing": "dynamic"})
         >>> hypermodel.build(keras_tuner.HyperParameters()).output_shape
@@ -98,7 +98,14 @@ class ImageHyperModel(CapsuleHyperModel):
 
 
 class SignalHyperModel(CapsuleHyperModel):
-    """As `ImageHyperModel`, for `signal_capsnet`. Each trial standardises on its training data."""
+    """As `ImageHyperModel`, for `signal_capsnet`. Each trial standardises on its training data.
+
+    Examples:
+        >>> import keras_tuner
+        >>> hypermodel = kc.tuning.SignalHyperModel((100, 6), 4)
+        >>> hypermodel.build(keras_tuner.HyperParameters()).output_shape
+        (None, 4)
+    """
 
     def __init__(
         self,
@@ -113,7 +120,14 @@ class SignalHyperModel(CapsuleHyperModel):
 
 
 class TextHyperModel(CapsuleHyperModel):
-    """As `ImageHyperModel`, for `hcapsnet`, whose `embeddings` and other options it takes."""
+    """As `ImageHyperModel`, for `hcapsnet`, whose `embeddings` and other options it takes.
+
+    Examples:
+        >>> import keras_tuner
+        >>> hypermodel = kc.tuning.TextHyperModel(["good", "bad"], 2, max_length=40)
+        >>> hypermodel.build(keras_tuner.HyperParameters()).output_shape
+        (None, 2)
+    """
 
     def __init__(
         self,

@@ -51,6 +51,12 @@ def tune(
         verbose: Report each trial on standard error, and print the leaderboard.
         **options: Any setting of `kc.train` but `start_from`, and `routing` and `learning_rate`,
             which are searched. `monitor` is the objective, and `model` the builder to search.
+
+    Examples:
+        >>> images, labels = np.random.uniform(0, 255, (40, 8, 8, 1)), ["cat", "dog"] * 20
+        >>> data = kc.data.load((images, labels))
+        >>> len(kc.tune(data, "runs/search", trials=2, epochs=1, verbose=False).trials)
+        2
     """
     task = task_for(data, "kc.tune")(data, {**options, "epochs": epochs}, verbose, rival)
     import_extra("keras_tuner", "tuning", "Searching")

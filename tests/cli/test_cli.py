@@ -42,6 +42,7 @@ def invoke(monkeypatch):
     return run
 
 
+@pytest.mark.quick
 def test_help_loads_no_framework():
     code = "import sys, keras_capsules_cli; print({'keras', 'tensorflow'} & set(sys.modules))"
     assert python(code, fresh=True).strip() == "set()"
@@ -68,6 +69,7 @@ def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
     assert json.loads(invoke("evaluate", tmp_path, "sample", "--json"))["accuracy"] == accuracy
 
 
+@pytest.mark.quick
 def test_a_mistake_is_one_line_and_status_2(tmp_path):
     result = command("train", "mnist", "--data-dir", tmp_path, "--out", tmp_path / "run")
     assert (result.returncode, result.stdout) == (2, "")
@@ -76,6 +78,7 @@ def test_a_mistake_is_one_line_and_status_2(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.quick
 def test_predict_prints_names_as_they_are(image_run, tmp_path, invoke):
     files = [tmp_path / f"[red]{index}.png" for index in range(3)]
     for file, image in zip(files, stripes(3)[0], strict=True):
@@ -125,6 +128,7 @@ def test_predict_needs_overwrite_and_counts_the_doubtful(calibrated_run, tmp_pat
     assert invoke(*predict).count("(doubtful)") == 3
 
 
+@pytest.mark.quick
 def test_predict_answers_a_table_row_for_row(text_run, tmp_path, invoke):
     (table := tmp_path / "in.csv").write_text('id,text\n1,"good,\nfine"\n2,dull\n')
     rows = map(json.loads, invoke("predict", text_run.path, table, "--json").splitlines())
@@ -181,6 +185,7 @@ def custom_run(monkeypatch):
     monkeypatch.setattr(kc, "load_run", lambda _: run, raising=False)
 
 
+@pytest.mark.quick
 def test_evaluate_prints_any_metrics(custom_run, invoke):
     assert invoke("evaluate", "run").split()[2:] == ["validation_loss", "0.25", "test_dice", "nan"]
     assert json.loads(invoke("evaluate", "run", "--json"))["test_dice"] is None
@@ -197,6 +202,7 @@ def test_a_run_without_classes_refuses_first(custom_run, invoke, monkeypatch, li
     assert (str(result.exception), result.output) == ("This run has no classes.", "")
 
 
+@pytest.mark.quick
 def test_export_passes_on_its_files_and_mounts_nothing_else(
     custom_run, invoke, tmp_path, monkeypatch
 ):
@@ -227,6 +233,7 @@ def test_export_passes_on_its_files_and_mounts_nothing_else(
         invoke("export", "r", "--to", "model", "--example", "pickled.npz")
 
 
+@pytest.mark.quick
 def test_evaluate_reads_a_table(text_run, tmp_path, invoke):
     (tmp_path / "new.csv").write_text("positif;good film\nnégatif;good story\n", encoding="cp1252")
     flags = ["--no-header", "--text-column", 1, "--label-column", 0, "--encoding", "cp1252"]
@@ -260,6 +267,7 @@ def test_a_search_of_a_named_model_and_then_its_run_resume_without_their_flags(t
     assert kc.load_run(tmp_path / "run").model.name == "capsnet"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ["train", "tune"])
 def test_kind_settles_what_an_array_holds(name, tmp_path, invoke, monkeypatch):
     def stop(data, *_, **__):
@@ -304,6 +312,7 @@ def test_a_run_with_a_user_s_layer_names_the_way_to_import_it(tmp_path):
     assert json.loads(result.stdout)["label"] == run.predict(image)["label"][0]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("allocate", ["numpy.ones(2**50)", "tensorflow.ones([2**50]).numpy()"])
 def test_running_out_of_memory_is_one_line_and_status_2(allocate):
     code = f"""

@@ -5,6 +5,8 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.data.pipelines import Batcher
 
+pytestmark = pytest.mark.quick
+
 GREY = np.full((8, 6, 6, 1), 100, "uint8")
 
 

@@ -10,6 +10,8 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import validating_on_others
 
+pytestmark = pytest.mark.quick
+
 TEXTS = [f"Café note {i}, isn't it" for i in range(100)]
 COPIES = [f" cafe\u0301  NO\u00adTE {i} , isn’t it" for i in range(100)]
 LABELS = ["a", "b"] * 50

@@ -30,6 +30,7 @@ def write_records(file, extra):
     return file
 
 
+@pytest.mark.quick
 def test_nesting_has_a_limit(tmp_path):
     assert count(write_records(tmp_path / "t.jsonl", "[" * 100 + '"a"' + "]" * 100)) == 8
     for depth in (101, 100_000):
@@ -46,6 +47,7 @@ def test_a_long_cell_is_cheap(tmp_path, unit, row):
     assert count(tmp_path / "t.csv") == 8
 
 
+@pytest.mark.quick
 def test_a_table_of_mostly_missing_cells_is_refused(tmp_path):
     (tmp_path / "t.jsonl").write_text("\n".join(f'{{"key{n}": 1}}' for n in range(2000)))
     (tmp_path / "t.csv").write_text(",".join(f"c{n}" for n in range(2000)) + "\na,b" * 2000)
@@ -54,6 +56,7 @@ def test_a_table_of_mostly_missing_cells_is_refused(tmp_path):
             count(tmp_path / name)
 
 
+@pytest.mark.quick
 def test_packed_tables_have_a_limit(tmp_path, monkeypatch):
     pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "t.parquet")
     openpyxl.Workbook().save(tmp_path / "t.xlsx")
@@ -63,6 +66,7 @@ def test_packed_tables_have_a_limit(tmp_path, monkeypatch):
             count(tmp_path / name)
 
 
+@pytest.mark.quick
 def test_packed_vectors_have_a_limit(tmp_path, monkeypatch):
     (tmp_path / "v.gz").write_bytes(gzip.compress(b"a 1 2\n" * 100_000))
     monkeypatch.setattr(vectors, "_ALWAYS_UNPACKED_BYTES", 1000)
@@ -70,6 +74,7 @@ def test_packed_vectors_have_a_limit(tmp_path, monkeypatch):
         kc.data.load_vectors(tmp_path / "v.gz")
 
 
+@pytest.mark.quick
 def test_only_the_arrays_that_are_used_are_unpacked(tmp_path, monkeypatch):
     np.savez(tmp_path / "a.npz", x_train=normal(8, 100), y_train=[0, 1] * 4)
     with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
@@ -81,6 +86,7 @@ def test_only_the_arrays_that_are_used_are_unpacked(tmp_path, monkeypatch):
         array_files.read_numpy(tmp_path / "a.npz", None)["x_train"]
 
 
+@pytest.mark.quick
 def test_links_and_deep_folders_are_walked_once(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
@@ -95,6 +101,7 @@ def test_links_and_deep_folders_are_walked_once(tmp_path):
         count(tmp_path)
 
 
+@pytest.mark.quick
 def test_a_size_that_would_not_fit_in_memory_is_refused_before_resizing():
     images = np.zeros((500_000, 1, 1, 1), "uint8")
     with pytest.raises(kc.InputError, match=r"8,389 GB.*smaller --image-size"):

@@ -15,6 +15,8 @@ from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.sources import read
 
+pytestmark = pytest.mark.quick
+
 LABELS = [0, 0, 1, 1]
 
 

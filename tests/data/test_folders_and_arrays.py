@@ -6,6 +6,8 @@ import keras_capsules as kc
 from keras_capsules.data import pictures, pipelines
 from support import normal, stripes
 
+pytestmark = pytest.mark.quick
+
 IMAGES = stripes(12)[0]
 
 

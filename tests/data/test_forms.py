@@ -17,6 +17,8 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read
 from support import normal, stripes
 
+pytestmark = pytest.mark.quick
+
 IMAGES, LABELS = stripes(12, shape=(9, 9, 1))
 FLAT = IMAGES.reshape(12, -1).tolist()
 SIGNALS = normal(12, 10).astype(float).round(3)

@@ -19,6 +19,8 @@ from keras_capsules.data.examples import fingerprint
 from keras_capsules.data.readers.formats import FORMATS
 from support import HubDataset, normal, stripes
 
+pytestmark = pytest.mark.quick
+
 TEXTS = [f"the {dish} was {how}" for dish in ("soup", "pie", "fish", "tea") for how in "abc"]
 MOODS = ["sour", "glad", "flat"]
 NUMBERS = [n % 3 for n in range(12)]

@@ -6,6 +6,8 @@ import keras_capsules as kc
 from keras_capsules.data.pictures import read_picture
 from support import ROOT, stripes, write_idx
 
+pytestmark = pytest.mark.quick
+
 IMAGES, LABELS = stripes(30)
 
 

@@ -10,6 +10,8 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.data.examples import relabel
 
+pytestmark = pytest.mark.quick
+
 TOWNS = ["Lyon", "Oslo", "Graz", "Bern", "Cork", "Pisa", "Gent", "Brno", "Linz", "Faro"]
 TEXTS = [f"the train to {town} is {state}" for town in TOWNS for state in ("on time", "late again")]
 LABELS = ["calm", "angry"] * 10

@@ -82,6 +82,7 @@ def test_a_random_table_is_read_exactly_or_refused_with_the_flag_to_read_it(tmp_
     assert refused < 30
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_rows_and_their_numbers_do_not_depend_on_where_blocks_end(tmp_path, monkeypatch, end):
     monkeypatch.setattr(delimited, "BLOCK_ROWS", 7)

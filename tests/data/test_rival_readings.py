@@ -13,6 +13,8 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read
 from support import normal, stripes
 
+pytestmark = pytest.mark.quick
+
 TEXTS = [f"bus number {n} was late again today" for n in range(12)]
 LABELS = ["calm", "angry"] * 6
 IMAGES, _ = stripes(12, shape=(9, 9, 1))

@@ -9,6 +9,8 @@ import keras_capsules as kc
 from keras_capsules.data.examples import input_hashes
 from keras_capsules.data.signals import lengths_of, padded
 
+pytestmark = pytest.mark.quick
+
 RNG = np.random.default_rng(0)
 LABELS = ["up", "down"] * 6
 EVEN = RNG.normal(size=(12, 20, 3)).round(3).astype("float32")

@@ -6,6 +6,8 @@ import keras_capsules as kc
 from keras_capsules.data.pipelines import SequenceBatcher
 from support import stripes
 
+pytestmark = pytest.mark.quick
+
 NUMBERED = np.arange(100, dtype="uint8").reshape(-1, 1, 1, 1)
 
 

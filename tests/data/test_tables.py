@@ -13,6 +13,8 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.data.readers import quotes
 
+pytestmark = pytest.mark.quick
+
 TEXTS = [
     "a plain text",
     'she said "no"; then, left',

@@ -14,6 +14,8 @@ import keras_capsules as kc
 from keras_capsules.data.benchmarks import texts as text_benchmarks
 from keras_capsules.data.benchmarks.downloads import Download
 
+pytestmark = pytest.mark.quick
+
 TREES = [
     "(3 (2 -LRB-) (4 (2 a\\/b) (4 gem)))",
     "(2 (1 not) (2 here))",

@@ -10,6 +10,8 @@ from keras_capsules._accents import composed
 from keras_capsules._tokens import split
 from support import word_vectors
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("text", "tokens", "expected"),

@@ -10,6 +10,8 @@ import tensorflow_datasets as tfds
 import keras_capsules as kc
 from support import sentences, stripes
 
+pytestmark = pytest.mark.quick
+
 
 class CapsuleStripes(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")

@@ -9,6 +9,8 @@ from gensim.models.fasttext import save_facebook_model
 import keras_capsules as kc
 from support import normal
 
+pytestmark = pytest.mark.quick
+
 WORDS, VALUES = ["the", "été", "7", "好"], normal(4, 3)
 ROWS = list(zip(WORDS, VALUES, strict=True))
 GLOVE = "".join(f"{word} {' '.join(map(str, row))}\n" for word, row in ROWS).encode()

@@ -7,6 +7,8 @@ import pytest
 import keras_capsules as kc
 from support import assert_close, normal, to_numpy
 
+pytestmark = pytest.mark.quick
+
 SCORES = np.array([[0.95, 0.3, 0.0], [0.5, 0.1, 0.6], [0.2, 0.2, 0.2]], "float32")
 
 

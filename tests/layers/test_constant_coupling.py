@@ -82,6 +82,7 @@ def test_convolutional_capsules_do_the_same(kind, window, sides, routing):
     assert_gradients_hold_the_coupling(layer, x, expected, training=True)
 
 
+@pytest.mark.quick
 def test_a_convolutional_layer_keeps_its_routings_setting_unless_given_one():
     routing = kc.layers.DynamicRouting(3, 4, coupling_gradient=False)
     make = partial(kc.layers.ConvCapsule2D, 3, 4, 3)
@@ -100,12 +101,14 @@ def test_by_component_takes_any_length_in_one_graph():
         assert_close(model.predict_on_batch(x), kc.ops.length(reference.route(layer, x)[0]))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", [kc.layers.AttentionRouting, kc.layers.SelfRouting])
 def test_a_coupling_with_weights_refuses_it(kind):
     with pytest.raises(kc.InputError, match=r"weights of its own .* leave it at `True`"):
         kind(3, 4, coupling_gradient=False)
 
 
+@pytest.mark.quick
 def test_a_users_weight_is_refused_until_it_is_known_to_reach_the_outputs():
     class Gained(kc.layers.DynamicRouting):
         def build(self, input_shape):
@@ -124,6 +127,7 @@ def test_a_users_weight_is_refused_until_it_is_known_to_reach_the_outputs():
     assert gradients(layer, x, keras.ops.sum)[-1] != 0
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("window", [None, "summed", "routed"])
 def test_the_matrices_turn_the_inputs_into_the_votes(window, shared):

@@ -196,6 +196,7 @@ def make(case, **changes):
     return getattr(kc.layers, name)(*arguments, **keywords | changes), shape
 
 
+@pytest.mark.quick
 def test_every_public_layer_is_a_case():
     # The base has no rule for the coupling, and stands in the contract through its subclasses.
     assert {name for name, *_ in CASES.values()} | {"Routing"} == set(kc.layers.__all__)
@@ -266,6 +267,7 @@ def test_composes_at_any_batch_size(case):
     assert_close(Subclassed(layers)(x), expected)
 
 
+@pytest.mark.quick
 @each_case
 def test_the_config_holds_every_argument(case):
     layer, _ = make(case)

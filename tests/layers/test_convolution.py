@@ -35,6 +35,7 @@ def built(layer, x):
     return layer
 
 
+@pytest.mark.quick
 @each_kind
 @pytest.mark.parametrize("routing", ROUTINGS)
 def test_every_routing_equals_the_loop_reference(kind, window, routing):
@@ -43,6 +44,7 @@ def test_every_routing_equals_the_loop_reference(kind, window, routing):
     assert_close(layer(SMALL), reference.convolve(layer, SMALL))
 
 
+@pytest.mark.quick
 @each_kind
 @pytest.mark.parametrize(
     ("size", "strides", "padding"),
@@ -57,6 +59,7 @@ def test_every_geometry_equals_the_loop_reference_in_training(kind, window, size
     assert tuple(found.shape) == layer.compute_output_shape(x.shape)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("padding", ["same", "valid"])
 @pytest.mark.parametrize(("kind", "convolve"), [(Conv2D, "conv"), (Transpose, "conv_transpose")])
 def test_one_pass_is_the_convolution_of_keras(kind, convolve, padding):
@@ -69,6 +72,7 @@ def test_one_pass_is_the_convolution_of_keras(kind, convolve, padding):
     assert_close(found, kc.ops.squash(to_numpy(sums).reshape(found.shape) / 3))
 
 
+@pytest.mark.quick
 @each_kind
 @pytest.mark.parametrize("routing", ["dynamic", "consistency"])
 def test_gradients_equal_finite_differences_of_the_reference(kind, window, routing):
@@ -84,6 +88,7 @@ def test_gradients_equal_finite_differences_of_the_reference(kind, window, routi
     assert np.sum(by_input * dx) == pytest.approx(slope, rel=2e-3, abs=1e-3)
 
 
+@pytest.mark.quick
 @each_kind
 def test_axes_of_one(kind, window):
     routing, x = kc.layers.DynamicRouting(1, 1, leaky=True), normal(1, 1, 1, 1, 1)
@@ -91,6 +96,7 @@ def test_axes_of_one(kind, window):
     assert_close(layer(x), reference.convolve(layer, x))
 
 
+@pytest.mark.quick
 @each_window
 @pytest.mark.parametrize(("size", "strides", "padding"), [(3, 1, "same"), (2, 2, "valid")])
 def test_a_masked_sequence_equals_the_loop_reference(window, size, strides, padding):
@@ -130,6 +136,7 @@ def test_padding_changes_no_score_through_residual_and_skip_connections(window, 
     assert_close(scores[2], np.zeros(3))
 
 
+@pytest.mark.quick
 @each_kind
 def test_one_graph_takes_grids_of_any_size(kind, window):
     layer = kind(3, 8, (3, 2), strides=2, window=window)
@@ -144,6 +151,7 @@ def test_one_graph_takes_grids_of_any_size(kind, window):
         assert_close(predict(x), reference.convolve(layer, x).reshape(len(x), -1, 8))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("kind", "shape"),
     [(kc.layers.PrimaryCapsule2D, (2, 7, 6, 5)), (kc.layers.PrimaryCapsule1D, (2, 7, 5))],
@@ -161,12 +169,14 @@ def test_flattening_a_primary_grid_gives_the_flat_capsules(kind, shape):
     assert_close(kc.layers.FlattenCapsules()(grid(x)), expected)
 
 
+@pytest.mark.quick
 def test_a_mask_of_steps_is_flattened_for_every_type():
     mask = keras.ops.convert_to_tensor(np.array([[True, False]]))
     found = kc.layers.FlattenCapsules().compute_mask(normal(1, 2, 3, 4), mask)
     assert_close(found, np.array([[1, 1, 1, 0, 0, 0]]))
 
 
+@pytest.mark.quick
 @each_window
 @pytest.mark.parametrize(("types", "outputs"), [(1, 2), (32, 2), (2, 100)])
 def test_untrained_lengths_without_batch_norm_leave_room_to_learn(window, types, outputs):
@@ -176,6 +186,7 @@ def test_untrained_lengths_without_batch_norm_leave_room_to_learn(window, types,
     assert lengths.max() < 0.95
 
 
+@pytest.mark.quick
 def test_the_layers_own_batch_norm_wins_and_the_given_routing_is_left_alone():
     routing = kc.layers.DynamicRouting(3, 8, batch_norm=True, kernel_regularizer="l2")
     layer = Conv2D(3, 8, 1, routing=routing, batch_norm=False)
@@ -185,6 +196,7 @@ def test_the_layers_own_batch_norm_wins_and_the_given_routing_is_left_alone():
     assert not routing.built
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("make", "shape", "message"),
     [
@@ -207,6 +219,7 @@ def test_bad_input_names_the_remedy(make, shape, message):
         make()(keras.Input(shape))
 
 
+@pytest.mark.quick
 def test_a_grid_is_checked_again_once_its_size_is_known():
     layer = Conv2D(3, 8, 3, padding="valid", max_vote_gb=1e-5)
     layer(keras.Input((None, None, 4, 5)))
@@ -216,6 +229,7 @@ def test_a_grid_is_checked_again_once_its_size_is_known():
         layer(GRID)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("routing", ["dynamic", "consistency"])
 def test_a_stack_is_alive_before_its_statistics_have_settled(routing):
     x = kc.ops.squash(normal(4, 5, 5, 4, 8) / 2)

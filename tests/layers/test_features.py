@@ -11,6 +11,8 @@ from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models.pretrained.head import feature_head, start_as_linear
 from support import assert_close, normal, to_numpy
 
+pytestmark = pytest.mark.quick
+
 X = normal(2, 5, 6) + 1
 MASK = np.array([[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]], bool)
 

@@ -9,6 +9,8 @@ import pytest
 import keras_capsules as kc
 from support import ROOT, Tempered, assert_close, normal, tiny_image_model
 
+pytestmark = pytest.mark.quick
+
 STORED = ROOT / "tests" / "project" / "release-0.1.0"
 
 

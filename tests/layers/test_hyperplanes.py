@@ -16,6 +16,7 @@ def built(project):
     return layer
 
 
+@pytest.mark.quick
 @each_projection
 def test_normals_are_used_at_unit_length_and_have_a_true_gradient(project):
     layer, x = built(project), normal(2, 7, 4)
@@ -27,12 +28,14 @@ def test_normals_are_used_at_unit_length_and_have_a_true_gradient(project):
     assert slope == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-3)
 
 
+@pytest.mark.quick
 def test_projected_votes_give_outputs_on_their_hyperplanes():
     layer = built("vote")
     along_normal = np.sum(to_numpy(layer(normal(2, 7, 4))) * layer.normals.numpy(), axis=-1)
     assert_close(along_normal, np.zeros((2, 3)))
 
 
+@pytest.mark.quick
 @each_projection
 def test_a_normal_of_zero_stays_finite(project):
     layer = built(project)
@@ -40,6 +43,7 @@ def test_a_normal_of_zero_stays_finite(project):
     assert all(np.isfinite(g).all() for g in gradients(layer, normal(2, 7, 4), keras.ops.sum))
 
 
+@pytest.mark.quick
 def test_a_projected_dimension_of_one_is_refused():
     with pytest.raises(ValueError, match="`capsule_dim` must be at least 2"):
         kc.layers.HyperplaneRouting(3, 1, project="vote")
@@ -47,6 +51,7 @@ def test_a_projected_dimension_of_one_is_refused():
         kc.layers.HyperplaneRouting(3, 4)(normal(2, 7, 1))
 
 
+@pytest.mark.quick
 def test_the_penalty_is_zero_at_its_best_even_with_more_normals_than_dimensions():
     penalty = kc.regularizers.HyperplaneOrthogonality(0.5)
     angles = np.pi * np.arange(77) / 77
@@ -56,6 +61,7 @@ def test_the_penalty_is_zero_at_its_best_even_with_more_normals_than_dimensions(
     assert_close(penalty(np.array([[2, 0], [3, 3]], "float32")), np.array(0.5))
 
 
+@pytest.mark.quick
 def test_the_penalty_joins_the_losses_unless_switched_off():
     layer = built("input")
     assert_close(layer.losses[0], kc.regularizers.HyperplaneOrthogonality(0.01)(layer.normals))
@@ -76,6 +82,7 @@ def test_the_defaults_learn_from_few_inputs_and_from_many(inputs, examples):
     assert model.test_on_batch(unseen, y) < 0.1
 
 
+@pytest.mark.quick
 def test_only_a_shared_kernel_is_scaled_unasked_and_a_config_keeps_its_choice():
     assert not kc.layers.HyperplaneRouting(3, 5, share_weights=False).scale_by_count
     config = kc.layers.HyperplaneRouting(3, 5, scale_by_count=False).get_config()

@@ -33,6 +33,7 @@ def unsettled(layer, shape):
     return layer
 
 
+@pytest.mark.quick
 @each_routing
 @pytest.mark.parametrize("mask", [None, MASK], ids=["whole", "masked"])
 def test_equals_the_loop_reference(make, mask):
@@ -46,6 +47,7 @@ def test_equals_the_loop_reference(make, mask):
         assert_close(to_numpy(found[1]).sum(axis=2), np.ones((2, 7)) if mask is None else mask)
 
 
+@pytest.mark.quick
 @each_routing
 def test_gradients_equal_finite_differences_of_the_reference(make):
     x, upstream, dx = normal(2, 7, 4) / 2, normal(2, 3, 5, seed=1), normal(2, 7, 4, seed=2)
@@ -59,6 +61,7 @@ def test_gradients_equal_finite_differences_of_the_reference(make):
     assert sum(map(np.vdot, found, [dx, *dw.values()])) == expected
 
 
+@pytest.mark.quick
 @each_routing
 def test_axes_of_one_and_an_empty_row(make):
     layer, x = make(1, 1, leaky=True), normal(1, 1, 1)
@@ -75,6 +78,7 @@ def recommender(**options):
     return keras.Model(history, Interests(4, 8, **options)(items))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("by_count", [False, True])
 def test_interests_differ_and_are_the_same_however_the_history_is_given(by_count, tmp_path):
     model, history = recommender(by_count=by_count), np.arange(1, 18)
@@ -87,6 +91,7 @@ def test_interests_differ_and_are_the_same_however_the_history_is_given(by_count
         assert_close(each(batch.astype("int32")), np.array([*[expected] * 3, 0 * expected]))
 
 
+@pytest.mark.quick
 def test_a_seed_fixes_the_first_logits_and_a_history_may_outrun_them():
     layers = [Interests(3, 5, seed=seed) for seed in (1, 1, 2)]
     x = normal(1, 300, 4) / 10
@@ -97,6 +102,7 @@ def test_a_seed_fixes_the_first_logits_and_a_history_may_outrun_them():
     assert_close(found[0], reference.route(layers[0], x)[0])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("batch_norm", [False, True])
 def test_a_short_history_gets_fewer_interests_and_a_mask(batch_norm):
     counts = np.array([1, 3, 4, 7, 8, 16, 40])
@@ -129,12 +135,14 @@ def test_heinsen_learns_classes_from_its_initialiser(inputs, classes, shared):
     assert to_numpy(model(x)).argmax(axis=1).tolist() == y.tolist()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("inputs", "outputs"), [(8, 2), (8, 200), (1152, 200), (20_000, 2)])
 def test_untrained_interests_leave_room_to_learn(inputs, outputs):
     lengths = to_numpy(kc.ops.length(Interests(outputs, 8)(kc.ops.squash(normal(1, inputs, 8)))))
     assert 0.01 < lengths.mean() < 0.7
 
 
+@pytest.mark.quick
 def test_a_users_routing_with_one_matrix_gets_the_same_votes_for_every_output():
     seen = []
 
@@ -154,6 +162,7 @@ def test_a_users_routing_with_one_matrix_gets_the_same_votes_for_every_output():
         assert_close(*pair)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("action", "message"),
     [

@@ -7,6 +7,8 @@ import pytest
 import keras_capsules as kc
 from support import normal, to_numpy
 
+pytestmark = pytest.mark.quick
+
 X, Y = normal(8, 6, 3), np.arange(8) % 2
 
 

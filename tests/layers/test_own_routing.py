@@ -15,6 +15,8 @@ from keras_capsules.models import growing
 from keras_capsules.ops import vote_forms
 from support import Tempered, assert_close, normal, to_numpy
 
+pytestmark = pytest.mark.quick
+
 X = normal(2, 7, 4) / 2
 MASK = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 0, 1, 1, 0, 0, 0]], bool)
 

@@ -7,6 +7,7 @@ from benchmarks import reference
 from support import assert_close, normal, to_numpy
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(("kernel", "strides"), [(3, 1), ((4, 3), (2, 3)), (1, 2)])
 def test_2d_equals_the_loop_reference(padding, kernel, strides):
@@ -19,12 +20,14 @@ def test_2d_equals_the_loop_reference(padding, kernel, strides):
     assert layer.compute_output_shape(x.shape) == expected.shape
 
 
+@pytest.mark.quick
 def test_2d_takes_images_of_any_size():
     model = keras.Sequential([keras.Input((None, None, 1)), kc.layers.PrimaryCapsule2D(1, 1, 3)])
     assert model.predict(normal(1, 3, 3, 1), verbose=0).shape == (1, 1, 1)
     assert model.predict(normal(1, 4, 5, 1), verbose=0).shape == (1, 6, 1)
 
 
+@pytest.mark.quick
 def test_batch_norm_comes_before_the_squash_and_can_be_frozen():
     layer = kc.layers.PrimaryCapsule2D(2, 4, 3, batch_norm=True)
     x = normal(4, 5, 5, 2)
@@ -35,6 +38,7 @@ def test_batch_norm_comes_before_the_squash_and_can_be_frozen():
     assert np.linalg.norm(before, axis=-1).max() < 1
 
 
+@pytest.mark.quick
 def test_2d_names_the_remedy_for_a_bad_shape():
     with pytest.raises(ValueError, match=r"larger than the input, 8×20.*smaller kernel"):
         kc.layers.PrimaryCapsule2D(2, 4, 9)(normal(1, 8, 20, 1))
@@ -42,6 +46,7 @@ def test_2d_names_the_remedy_for_a_bad_shape():
         kc.layers.PrimaryCapsule2D(2, 4, 3)(normal(1, 8, 8))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "bad", [{"kernel_size": (3, 3, 3)}, {"strides": 0}, {"padding": "full"}, {"algorithm": "fft"}]
 )
@@ -50,6 +55,7 @@ def test_2d_names_a_bad_argument(bad):
         kc.layers.PrimaryCapsule2D(2, 4, **{"kernel_size": 3, **bad})
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(("kernel", "strides"), [(3, 1), (4, 2), (2, 3)])
 def test_1d_equals_the_loop_reference_at_any_padding(padding, kernel, strides):
@@ -67,6 +73,7 @@ def test_1d_equals_the_loop_reference_at_any_padding(padding, kernel, strides):
         assert_close(to_numpy(layer(x, mask=mask))[0, kept], expected)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("padding", ["valid", "same"])
 def test_padding_changes_no_score_even_with_batch_norm(padding, training):
@@ -86,6 +93,7 @@ def test_padding_changes_no_score_even_with_batch_norm(padding, training):
     assert (short[2] == 0).all()
 
 
+@pytest.mark.quick
 def test_1d_names_the_remedy_for_a_bad_shape():
     with pytest.raises(ValueError, match="channel axis"):
         kc.layers.PrimaryCapsule1D(2, 4, 3)(normal(1, 8))
@@ -117,11 +125,13 @@ def test_a_stack_trains_and_scores_alike_on_sentences_padded_on_either_side(stri
     assert_close(found[1][:1], model(np.array(sentences[:1])))
 
 
+@pytest.mark.quick
 def test_each_tag_stays_at_its_token_under_left_padding():
     layer, x = kc.layers.PrimaryCapsule1D(2, 4, 3, flatten=False), normal(1, 7, 4)
     assert_close(layer(x, mask=np.arange(7)[None] >= 3)[:, 3:], layer(x[:, 3:]))
 
 
+@pytest.mark.quick
 def test_an_explicit_data_format_wins_and_is_named_in_errors():
     layer = kc.layers.PrimaryCapsule1D(2, 4, 3, strides=2, data_format="channels_first")
     x, mask = normal(1, 5, 7), np.arange(7)[None] >= 1

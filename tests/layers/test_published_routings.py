@@ -46,6 +46,7 @@ def built(layer, x):
     return layer
 
 
+@pytest.mark.quick
 @each_routing
 @pytest.mark.parametrize("options", [{}, {"leaky": True, "scale_by_count": True}], ids=str)
 def test_equals_the_loop_reference(make, shared, options):
@@ -54,6 +55,7 @@ def test_equals_the_loop_reference(make, shared, options):
         assert_close(found, expected)
 
 
+@pytest.mark.quick
 @each_routing
 def test_batch_norm_equals_the_reference_and_leaves_out_empty_rows(make):
     x, mask = normal(5, 7, 4) / 2, np.vstack([MASK, MASK[:, ::-1], np.zeros((1, 7), bool)])
@@ -66,6 +68,7 @@ def test_batch_norm_equals_the_reference_and_leaves_out_empty_rows(make):
     assert np.isfinite(to_numpy(found)).all()
 
 
+@pytest.mark.quick
 @each_routing
 @pytest.mark.parametrize("sizes", [(1, 1, 1, 1, 1), (2, 6, 3, 4, 7)], ids=str)
 def test_axes_of_one_and_widening(make, sizes):
@@ -102,6 +105,7 @@ def test_convolutional_capsules_equal_the_loop_reference(make, kind, window):
     assert_close(built(layer, x)(x), reference.convolve(layer, x), 1e-4)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("routing", ["attention", "em", "inverted", "self"])
 @pytest.mark.parametrize("window", ["summed", "routed"])
 def test_padding_changes_nothing_in_a_sequence(routing, window):
@@ -112,6 +116,7 @@ def test_padding_changes_nothing_in_a_sequence(routing, window):
     assert not padded[:, 4:].any()
 
 
+@pytest.mark.quick
 @each_activated
 def test_activations_can_travel_beside_the_poses(make):
     layer = built(make(3, 5, return_activations=True, return_coupling=True), X)
@@ -127,6 +132,7 @@ def test_activations_can_travel_beside_the_poses(make):
         layer(X, activations=a[:, :3])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("make", [ROUTINGS["em"], Inverted], ids=["em", "inverted"])
 def test_matrix_poses(make, shared):
     x = normal(2, 7, 16) / 4
@@ -137,6 +143,7 @@ def test_matrix_poses(make, shared):
         make(3, 16, matrix_pose=True)(X)
 
 
+@pytest.mark.quick
 def test_coordinate_addition_shares_a_types_matrix_and_adds_positions(shared):
     grid = normal(2, 3, 5, 4, 6) / 2
     layer = built(ROUTINGS["em"](7, 8, coordinate_addition=True, share_weights=shared), grid)
@@ -149,6 +156,7 @@ def test_coordinate_addition_shares_a_types_matrix_and_adds_positions(shared):
         EM(3, 4, coordinate_addition=True)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("precision", ["float32", "mixed_float16", "mixed_bfloat16"])
 @pytest.mark.parametrize("inputs", [1, 2])
 def test_em_is_finite_when_an_output_wins_one_input_or_none(precision, inputs, policy):
@@ -162,6 +170,7 @@ def test_em_is_finite_when_an_output_wins_one_input_or_none(precision, inputs, p
     assert not to_numpy(layer(x)[1])[..., 3:].any()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ["attention", "inverted", "self"])
 def test_no_votes_are_stored(name, monkeypatch):
     monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
@@ -169,12 +178,14 @@ def test_no_votes_are_stored(name, monkeypatch):
     assert ROUTINGS[name](3, 5)(X).shape == (2, 3, 5)
 
 
+@pytest.mark.quick
 def test_the_exponential_squash_is_exact_at_every_length():
     x = np.float32([[0.6, -0.8]]) * np.float32([0, 1e-6, 0.01, 0.099, 0.101, 1, 100, 1e6])[:, None]
     expected = [exponential_squash(s) for s in x.astype("float64")]
     np.testing.assert_allclose(to_numpy(kc.layers.Squash(kind="exponential")(x)), expected, 2e-6)
 
 
+@pytest.mark.quick
 def test_depthwise_primary_capsules_read_one_channel_a_component():
     layer, x = (
         kc.layers.PrimaryCapsule2D(2, 3, (4, 5), depthwise=True, squash="exponential"),

@@ -30,6 +30,7 @@ def shared(request, monkeypatch):
     return request.param == "shared kernel"
 
 
+@pytest.mark.quick
 @each_routing
 @pytest.mark.parametrize(
     "options",
@@ -65,6 +66,7 @@ def test_batch_norm_equals_the_reference_and_leaves_out_empty_rows(make, shared,
     assert_close(layer(x, mask=mask, training=training), expected)
 
 
+@pytest.mark.quick
 @each_routing
 def test_without_batch_norm_the_kernel_comes_first_and_nothing_is_added(make):
     layer = make(3, 5)
@@ -72,6 +74,7 @@ def test_without_batch_norm_the_kernel_comes_first_and_nothing_is_added(make):
     assert [weight.name for weight in layer.weights] in (["kernel"], ["kernel", "normals"])
 
 
+@pytest.mark.quick
 def test_batch_norm_keeps_a_deep_stack_at_middling_lengths():
     x = kc.ops.squash(normal(32, 16, 8))
     for _ in range(8):
@@ -112,6 +115,7 @@ def test_gradients_equal_finite_differences_of_the_reference(make, shared, optio
         assert np.sum(by_kernel * dk) == pytest.approx(slope(0, dk), rel=1e-3, abs=1e-4)
 
 
+@pytest.mark.quick
 @each_routing
 @pytest.mark.parametrize("scale_by_count", [False, True])
 def test_masking_equals_deleting_whatever_the_padding_holds(make, scale_by_count):
@@ -122,6 +126,7 @@ def test_masking_equals_deleting_whatever_the_padding_holds(make, scale_by_count
     assert_close(layer(x, mask=np.zeros((2, 7), bool)), np.zeros((2, 3, 5)))
 
 
+@pytest.mark.quick
 @each_routing
 def test_takes_a_keras_mask_at_any_length_and_ends_it(make):
     layers = [keras.layers.Masking(), make(3, 5, share_weights=True, scale_by_count=True)]
@@ -167,6 +172,7 @@ def test_learns_from_the_default_initialiser(make, inputs, classes, rate):
     assert to_numpy(model(x)).argmax(axis=1).tolist() == y.tolist()
 
 
+@pytest.mark.quick
 def test_one_output_warns_unless_leaky(recwarn):
     kc.layers.DynamicRouting(1, 4, leaky=True)
     assert not recwarn.list
@@ -174,6 +180,7 @@ def test_one_output_warns_unless_leaky(recwarn):
         kc.layers.DynamicRouting(1, 4)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "bad",
     [
@@ -191,6 +198,7 @@ def test_a_bad_argument_is_named(bad):
         kc.layers.ConsistencyRouting(**{"num_capsules": 3, "capsule_dim": 4, **bad})
 
 
+@pytest.mark.quick
 def test_a_bad_shape_names_the_remedy():
     with pytest.raises(ValueError, match=r"FlattenCapsules.* primary capsule layer or"):
         kc.layers.DynamicRouting(3, 4)(normal(2, 5, 5, 8))

@@ -7,6 +7,8 @@ import pytest
 import keras_capsules as kc
 from support import assert_close
 
+pytestmark = pytest.mark.quick
+
 SCORES = np.float32([[0.9, 0.2, 0.6], [0.1, 0.5, 0.45]])
 LABELS = np.array([0, 2])
 

@@ -8,6 +8,8 @@ import keras_capsules as kc
 from benchmarks import reference
 from support import assert_close, normal, to_numpy, unsettle
 
+pytestmark = pytest.mark.quick
+
 Conv3D, Transpose3D = kc.layers.ConvCapsule3D, kc.layers.ConvCapsule3DTranspose
 # With 8 outputs of width 9, no two axes have the same size.
 GRID = normal(2, 5, 4, 3, 6, 7) / 2

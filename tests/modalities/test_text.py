@@ -20,6 +20,7 @@ def scores(model, texts):
     return model(tf.constant(texts))
 
 
+@pytest.mark.quick
 def test_a_word_absent_from_training_helps_through_its_vector(text_run):
     assert text_run.metrics["test_accuracy"] == 1
     labels = text_run.predict(["the film was superb", "the film was awful"])["label"]
@@ -140,6 +141,7 @@ def test_texts_that_share_no_word_are_still_learnt(tmp_path):
     assert run.predict(["good", "bad", "fine", "dull"])["label"].tolist() == ["1", "0", "1", "0"]
 
 
+@pytest.mark.quick
 def test_an_unknown_word_is_read_as_its_stem():
     tokenizer = Tokenizer(["card", "cards"], "words", 9, buckets=64)
     ids = tokenizer(tf.constant(["card carded cards élève élèves zebra"]))[0].numpy().tolist()
@@ -148,6 +150,7 @@ def test_an_unknown_word_is_read_as_its_stem():
     assert all(0 < bucket <= 64 for bucket in ids[3:])
 
 
+@pytest.mark.quick
 def test_a_stored_tokeniser_keeps_its_rules_and_ids():
     config = {"vocabulary": ["é", "e\u0301"], "tokens": "words", "max_length": 9}
     tokenizer = Tokenizer.from_config(config)
@@ -162,6 +165,7 @@ def test_a_given_vocabulary_may_hold_either_form_of_an_accent():
     assert_close(model.get_layer("embedding")(ids)[0], matrix[[0, 2]])
 
 
+@pytest.mark.quick
 def test_blank_texts():
     texts = tf.constant(["", " \t\n", "\u200b\u00a0\ufe0f", " a\n", ".", b"\xff"])
     assert MODALITIES["text"].is_blank(texts).numpy().tolist() == [True] * 3 + [False] * 3
@@ -190,6 +194,7 @@ def test_a_keras_vocabulary_keeps_its_rows():
     assert_close(model.get_layer("embedding")(ids)[0], matrix[[3, 2]])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -48,6 +48,7 @@ def test_real_applications_are_recognised():
     assert _find_scaling(keras.applications.MobileNet(alpha=0.25, **options)) == "symmetric"
 
 
+@pytest.mark.quick
 def test_own_scaling_is_applied_once_and_grey_becomes_rgb():
     model = kc.models.backbone_capsnet(
         backbone(keras.layers.Rescaling(1 / 255)), 3, input_shape=(8, 8, 1)
@@ -86,6 +87,7 @@ def test_a_backbone_of_a_fixed_size_may_end_in_a_vector_or_in_patches(last):
     assert to_numpy(model(GREY)).shape == (6, 2)
 
 
+@pytest.mark.quick
 def test_a_model_of_your_own_gets_the_head_of_a_named_one():
     base = tiny_application()
     parts = parts_of(kc.models.backbone_capsnet(base, 3))
@@ -97,6 +99,7 @@ def test_a_model_of_your_own_gets_the_head_of_a_named_one():
     ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -110,6 +113,7 @@ def test_options_that_do_not_suit_an_image_model(options, message):
         kc.models.backbone_capsnet(tiny_application(), 3, **options)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("shape", [(1, 1), (100, 6), (5000, 2)])
 def test_signals_of_any_length_give_few_capsules(shape):
     model = kc.models.signal_capsnet(shape, 3)

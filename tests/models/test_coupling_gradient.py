@@ -6,6 +6,8 @@ import pytest
 
 import keras_capsules as kc
 
+pytestmark = pytest.mark.quick
+
 IMAGES = ((28, 28, 1), 3)
 QUICK = {
     "compact": partial(kc.models.compact_capsnet, *IMAGES),

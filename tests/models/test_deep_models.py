@@ -22,6 +22,7 @@ def test_the_deep_model_fits_any_images(shape, classes):
     assert len(grid_layers(model)) == 5
 
 
+@pytest.mark.quick
 def test_every_capsule_layer_of_the_deep_model_gets_the_routing():
     routing = Tempered(3, 6, temperature=2.0, iterations=2)
     sizes = {"primary_capsules": 2, "primary_dim": 4, "stages": 3, "blocks": 1}
@@ -59,6 +60,7 @@ def test_segmentation_takes_volumes_of_any_size_and_learns():
     assert kc.models.segmentation_capsnet((9, 21, 30, 2), 4).output_shape == (None, 9, 21, 30, 4)
 
 
+@pytest.mark.quick
 def test_segmentation_keeps_a_fixed_size():
     assert kc.models.segmentation_capsnet((21, 30, 3), 4).output_shape == (None, 21, 30, 4)
     with pytest.raises(kc.InputError, match=r"input_shape\[2\]"):
@@ -88,6 +90,7 @@ def test_every_routing_starts_with_scores_that_can_learn(builder, routing):
     assert scores.max() < 1
 
 
+@pytest.mark.quick
 def test_the_efficient_model_keeps_its_few_capsules_at_any_size():
     for shape in ((28, 28, 1), (20, 31, 3), (224, 224, 3)):
         primary = kc.models.efficient_capsnet(shape, 5).get_layer("primary_capsules")

@@ -16,6 +16,7 @@ def reloaded(model, folder):
     return keras.saving.load_model(folder / "model.keras")
 
 
+@pytest.mark.quick
 def test_the_papers_network_has_the_papers_size():
     model = kc.models.capsnet((28, 28, 1), 10, routing="dynamic", batch_norm=False)
     assert model.get_layer("primary_capsules").output.shape == (None, 1152, 8)
@@ -24,6 +25,7 @@ def test_the_papers_network_has_the_papers_size():
     assert kc.models.with_reconstruction(model).count_params() == 8_215_568
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("shape", "classes"), [((224, 224, 3), 2), ((32, 32, 3), 196), ((9, 9, 1), 2)]
 )
@@ -51,6 +53,7 @@ def test_the_default_model_and_its_decoder_stay_small():
     assert model.count_params() < 10_000_000
 
 
+@pytest.mark.quick
 def test_a_configured_routing_is_cloned():
     routing = kc.layers.ConsistencyRouting(3, 6, logits="component", return_coupling=True)
     clone = kc.models.compact_capsnet((8, 8, 1), 3, routing=routing).get_layer("class_capsules")
@@ -59,6 +62,7 @@ def test_a_configured_routing_is_cloned():
         kc.models.compact_capsnet((8, 8, 1), 4, routing=routing)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -90,6 +94,7 @@ def test_the_decoder_trains_from_plain_pairs_and_reloads(tmp_path):
     assert_close(reloaded(model, tmp_path).reconstruct(IMAGES), model.reconstruct(IMAGES), 1e-3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("shape", [(8, 11, 3), (48, 64, 3)], ids=["whole", "shrunk"])
 def test_the_reconstruction_term(shape):
     classifier = tiny_image_model(shape)
@@ -104,6 +109,7 @@ def test_the_reconstruction_term(shape):
     assert_close(loss, np.array(margin + 0.0005 * errors.mean()))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "build", [tiny_image_model, lambda: kc.models.compact_capsnet((8, 11, 3), 3)]
 )
@@ -114,6 +120,7 @@ def test_the_encoder_shares_the_weights_of_a_reloaded_model(build, tmp_path):
     assert_close(np.linalg.norm(to_numpy(encoder(IMAGES)), axis=-1), model(IMAGES))
 
 
+@pytest.mark.quick
 def test_an_ensemble_averages_members_of_one_name(tmp_path):
     members = [tiny_image_model(), tiny_image_model()]
     for member in members:

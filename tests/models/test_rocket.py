@@ -18,6 +18,7 @@ def model():
     return model
 
 
+@pytest.mark.quick
 def test_the_primary_capsules_equal_their_equations(model):
     layer = model.get_layer("primary_capsules")
     taps, channels, thresholds, signal, feature = (w.astype(float) for w in layer.get_weights())
@@ -36,6 +37,7 @@ def test_the_primary_capsules_equal_their_equations(model):
     assert_close(layer(SIGNALS[:1])[0], np.array(expected), 1e-3)
 
 
+@pytest.mark.quick
 def test_padding_never_changes_a_score_and_a_gap_gives_none(model):
     padded = SIGNALS[:4].copy()
     padded[0, 17:] = padded[1, 5] = padded[2, -1, 0] = padded[3] = np.nan
@@ -59,6 +61,7 @@ def test_the_steps_shares_add_up_to_what_the_capsules_supply(model):
     assert_close(layer.step_shares(SIGNALS[0], pulls).sum(axis=1), supplied, 1e-3)
 
 
+@pytest.mark.quick
 def test_one_pass_of_a_started_head_ranks_the_classes_as_the_linear_model_does():
     rng = np.random.default_rng(0)
     capsules = np.append(rng.normal(0, 0.04, (20, 12, 508)), np.ones((20, 12, 1)), axis=2)

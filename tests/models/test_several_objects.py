@@ -10,6 +10,7 @@ from support import assert_close, to_numpy
 CAPSULES = np.array([[[1, 0], [0, 3], [2, 0]], [[5, 0], [0, 1], [0, 2]]], "float32")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("labels", "kept"), [(None, [[1, 2], [0, 2]]), (np.array([[2, 0], [1, 1]]), [[2, 0], [1, 1]])]
 )
@@ -18,6 +19,7 @@ def test_each_copy_keeps_one_capsule(labels, kept):
     assert_close(kc.layers.CapsuleMask(top_k=2)(CAPSULES, labels), expected)
 
 
+@pytest.mark.quick
 def test_a_mask_refuses_other_labels_and_too_many_objects():
     with pytest.raises(kc.InputError, match=r"class indices of shape \(batch, 2\)"):
         kc.layers.CapsuleMask(top_k=2)(CAPSULES, np.ones((2, 3)))
@@ -46,6 +48,7 @@ def redrawing(weight=0.5):
     return model
 
 
+@pytest.mark.quick
 def test_the_loss_adds_each_objects_error_against_its_own_image():
     (x, y), model = pairs_of_bars(), redrawing()
     margin = kc.losses.MarginLoss()(np.eye(3)[y["labels"]].sum(axis=1), model(x))

@@ -19,6 +19,7 @@ def test_the_class_layer_shares_its_matrices_only_on_request(name, routing):
         assert len(model.get_layer("class_capsules").kernel.shape) == axes
 
 
+@pytest.mark.quick
 def test_a_configured_routing_that_shares_keeps_the_usual_capsules():
     routing = kc.layers.DynamicRouting(3, 16, share_weights=True)
     layer = kc.models.compact_capsnet((28, 28, 1), 3, routing=routing).get_layer("class_capsules")
@@ -26,6 +27,7 @@ def test_a_configured_routing_that_shares_keeps_the_usual_capsules():
     assert layer.input.shape[1:] == (3 * 3 * 8, 8)
 
 
+@pytest.mark.quick
 def test_shared_scores_stay_the_same_where_an_object_moves():
     images = np.zeros((2, 48, 48, 1), "float32")
     images[0, 18:22, 18:22] = images[1, 22:26, 22:26] = np.arange(16).reshape(4, 4, 1) * 16

@@ -23,6 +23,7 @@ def ops_of(layer, shape, training):
     return op_names(function.get_concrete_function(tf.TensorSpec(shape)))
 
 
+@pytest.mark.quick
 @on_cpu
 @pytest.mark.parametrize(
     ("batch", "training", "expected"),
@@ -38,6 +39,7 @@ def test_auto_chooses_by_the_batch_size(batch, training, expected):
     assert ops_of(layer, (batch, 20, 20, 256), training) & {"Conv2D", "BatchMatMulV2"} == expected
 
 
+@pytest.mark.quick
 def test_auto_is_direct_for_small_kernels_half_precision_and_a_gpu(monkeypatch):
     def is_direct(kernel, **options):
         layer = kc.layers.PrimaryCapsule2D(8, 8, kernel, strides=2, **options)
@@ -66,6 +68,7 @@ def test_the_papers_network_exports_both_paths_and_equals_the_baseline(tmp_path)
         assert_close(found, expected[:count])
 
 
+@pytest.mark.quick
 def test_the_hyperplane_baseline_computes_what_our_layer_does():
     ours = kc.layers.HyperplaneRouting(3, 5, scale_by_count=False)
     plain = PlainRouting(3, 5, on_hyperplanes=True)
@@ -76,6 +79,7 @@ def test_the_hyperplane_baseline_computes_what_our_layer_does():
     assert_close(plain(x), expected)
 
 
+@pytest.mark.quick
 def test_the_textbook_convolution_computes_what_our_layer_does():
     ours = kc.layers.ConvCapsule2D(
         3, 5, 3, routing=UsersRouting(3, 5), window="routed", batch_norm=False
@@ -87,6 +91,7 @@ def test_the_textbook_convolution_computes_what_our_layer_does():
     assert_close(plain(x), expected)
 
 
+@pytest.mark.quick
 def test_summed_windows_fuse_their_products_only_in_training():
     shape = (None, 4, 4, 2, 3)
     assert "DepthwiseConv2dNative" not in ops_of(kc.layers.ConvCapsule2D(3, 5, 3), shape, False)
@@ -117,6 +122,7 @@ def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monk
             assert_close(found, wanted, 1e-4)
 
 
+@pytest.mark.quick
 def test_routing_by_component_in_chunks_equals_that_at_once(monkeypatch):
     options = {"leaky": True, "scale_by_count": True, "return_coupling": True}
     layer = kc.layers.ConsistencyRouting(3, 5, logits="component", **options)
@@ -139,6 +145,7 @@ def test_routing_by_component_in_chunks_equals_that_at_once(monkeypatch):
             assert_close(found, wanted, 1e-4)
 
 
+@pytest.mark.quick
 def test_a_transform_in_parts_equals_the_direct_convolution(monkeypatch):
     monkeypatch.setattr(convolution, "_MOST_VALUES_AT_ONCE", 0)
     images, kernel = tf.constant(normal(2, 17, 30, 3)), tf.constant(normal(3, 5, 3, 4, seed=1))
@@ -146,6 +153,7 @@ def test_a_transform_in_parts_equals_the_direct_convolution(monkeypatch):
     assert_close(found, tf.nn.conv2d(images, kernel, (1, 2), "SAME"), 1e-3)
 
 
+@pytest.mark.quick
 def test_the_benchmarks_training_step_trains():
     layers = [keras.Input((7, 4)), PlainRouting(10, 4), kc.layers.CapsuleLength()]
     model = keras.Sequential(layers)
@@ -154,6 +162,7 @@ def test_the_benchmarks_training_step_trains():
     assert np.abs(model.get_weights()[0] - before).max() > 1e-4
 
 
+@pytest.mark.quick
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_the_benchmarks_see_the_memory_that_a_job_takes():
     values = tf.range(5_000, dtype=tf.float32)

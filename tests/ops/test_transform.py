@@ -10,6 +10,8 @@ import keras_capsules as kc
 from keras_capsules.ops.bilinear import plan_axis
 from support import assert_close, gradients, normal
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("padding", ["valid", "same"])
 def test_every_plan_is_a_convolution(padding):

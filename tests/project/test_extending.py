@@ -1,7 +1,5 @@
 """The contributors' examples work once they have their lines in the tables."""
 
-import re
-
 import keras
 import numpy as np
 import pytest
@@ -11,13 +9,13 @@ import keras_capsules as kc
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.models.names import MODELS, NamedModel
 from keras_capsules.tasks import TASKS
-from support import ROOT, assert_close, normal
+from support import ROOT, assert_close, normal, python_blocks
 
 
 @pytest.fixture(scope="module")
 def examples():
-    page, names = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8"), {}
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names)
+    names = {}
+    exec("\n".join(python_blocks(ROOT / "docs" / "contributing.md")), names)
     return names
 
 

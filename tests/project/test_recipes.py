@@ -285,8 +285,9 @@ def test_the_signals_recipe_records_a_set_beside_its_published_figures(tmp_path)
     [row] = rows_of(places["figures"])
     row |= {"seconds": 4, "minirocket": 0.5, "minirocket_seconds": 2}
     page = table("signals", [row, row | {"variant": "B", "test": 0.5}], "ucr-choose")
-    assert "| CBF | 100.0 | 100.0 | 50.0 | 99.9 | 99.9 | 99.6 | 4.0 s | 2.0 s |" in page
-    assert "time** | 75.0 | 100.0 |" in page
+    assert (
+        "| ucr-choose, 2 sets | 75.0 | 100.0 | 50.0 | 99.9 | 99.9 | 99.6 | 4.0 s | 2.0 s |" in page
+    )
 
 
 def test_a_removed_stretch_of_a_signal_becomes_a_straight_line():

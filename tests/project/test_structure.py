@@ -9,6 +9,8 @@ import pytest
 from processes import python
 from support import ROOT
 
+pytestmark = pytest.mark.quick
+
 # A part may import those before it.
 ORDER = [
     *("ops", "regularizers", "layers", "losses", "callbacks", "models", "data"),
@@ -101,7 +103,7 @@ def test_above_the_data_only_modalities_and_tasks_ask_what_kind_it_is():
 
 
 def test_scripts_use_public_names_only():
-    for folder in ("keras_capsules_cli", "recipes", "tuning", "benchmarks"):
+    for folder in ("keras_capsules_cli", "recipes", "tuning", "benchmarks", "docs/tutorials"):
         for file in (ROOT / folder).glob("*.py"):
             assert not list(imported_parts(file)), file
             assert not re.search(r"\b(run|kc|data|opened)\._[a-z]", file.read_text("utf-8")), file

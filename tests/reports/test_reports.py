@@ -50,6 +50,7 @@ def decoder_run(tmp_path_factory):
     return kc.train(data, out, model=model, epochs=1, verbose=False), model, data
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("routing", ["dynamic", "consistency", "hyperplane"])
 def test_shares_are_the_coupled_votes_along_the_class_capsule(routing):
     layer = getattr(kc.layers, f"{routing.title()}Routing")(3, 4, share_weights=False)
@@ -98,6 +99,7 @@ def test_a_mark_for_a_class_is_told_from_one_against_it(background, ink):
     assert shares.sum() == pytest.approx(score, abs=1e-5)
 
 
+@pytest.mark.quick
 def test_the_deciding_word_is_highlighted(text_run):
     found = kc.reports.highlights(text_run, "The film was the story, the film was dull")
     assert (found.labels[0], found.parts[-1]) == ("négatif", "dull")
@@ -134,6 +136,7 @@ def test_a_run_keeps_its_decoder_and_shows_its_worst_mistakes(decoder_run):
     assert (shown == data.validation.inputs[worst]).all()
 
 
+@pytest.mark.quick
 def test_the_page_holds_users_text_as_text_and_fetches_nothing(decoder_run, tmp_path):
     page = Page(kc.explain(decoder_run[0], stripes(2)[0], tmp_path / "new" / "report.html"))
     assert "script" not in page.tags
@@ -178,6 +181,7 @@ def test_plots_show_the_numbers(image_run, text_run):
     assert len(kc.reports.plot_highlights(model, normal(9, 1)).axes) == 2
 
 
+@pytest.mark.quick
 def test_mistakes_in_asking(image_run, tmp_path):
     images = stripes(101)[0]
     for call, cause in [

@@ -61,6 +61,7 @@ def read(file, content, schema=TRAINED, encoding="utf-8", **options):
     return cells.column_names, rows, [name for block in blocks for name in block.names]
 
 
+@pytest.mark.quick
 def test_a_table_keeps_its_cells_and_gains_the_answers(ticket_run, tmp_path):
     rows = [
         ["Id", " Note", "Body", "confidence"],
@@ -176,6 +177,7 @@ def test_a_file_is_replaced_only_when_that_is_asked_for(ticket_run, tmp_path):
     assert out.read_text() == "meanwhile"
 
 
+@pytest.mark.quick
 def test_doubtful_rows_are_marked_and_rows_without_an_input_are_not(ticket_run, tmp_path):
     texts = ["good", "the film"]
     least = float(ticket_run.predict(texts)["confidence"].mean())

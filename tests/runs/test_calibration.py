@@ -22,6 +22,7 @@ from support import (
 )
 
 
+@pytest.mark.quick
 def test_confidence_recovers_the_probabilities_that_drew_the_labels():
     rng = np.random.default_rng(0)
     scores = rng.uniform(size=(8000, 4)).astype("float32")
@@ -35,12 +36,14 @@ def test_confidence_recovers_the_probabilities_that_drew_the_labels():
     assert_close(task.confidence(scores, task.fit_confidence(labels, scores)), truth, 0.04)
 
 
+@pytest.mark.quick
 def test_thirty_right_answers_give_no_certainty():
     scores, labels = np.tile(np.float32([[0.9, 0.1], [0.1, 0.9]]), (15, 1)), np.arange(30) % 2
     sure = OneLabel().confidence(scores, OneLabel().fit_confidence(labels, scores)).numpy()
     assert 0.95 < sure.min() <= sure.max() < 0.999
 
 
+@pytest.mark.quick
 def test_the_error_and_the_coverage_of_a_worked_case():
     claims, right = np.repeat([0.9, 0.5], [6, 4]), np.array([1] * 7 + [0] * 3)
     report = reliability_report(claims, right, claims, right)
@@ -48,6 +51,7 @@ def test_the_error_and_the_coverage_of_a_worked_case():
     assert [tuple(each.values()) for each in report["coverage"]] == [(0.6, 1, 0.9), (1, 0.7, 0.5)]
 
 
+@pytest.mark.quick
 def test_unfamiliar_is_a_share_of_the_validation_data(calibrated_run):
     validation = kc.data.load(stripes(180)).validation.inputs
     shares = np.sort(calibrated_run.predict(validation)["unfamiliar"])

@@ -17,6 +17,7 @@ def test_an_export_gives_no_label_to_scores_that_are_not_finite():
     assert answer["labels"].numpy().tolist() == [[b"", b"b"], [b"", b""], [b"a", b"b"]]
 
 
+@pytest.mark.quick
 def test_predicting_and_evaluating_refuse_them():
     decision = Decision(["a", "b"], OneLabel())
     for decide in (lambda scores: decision.answer_in_python({"scores": scores}), decision.labels):
@@ -24,6 +25,7 @@ def test_predicting_and_evaluating_refuse_them():
             decide(SCORES)
 
 
+@pytest.mark.quick
 def test_any_class_name_comes_back_as_it_was():
     names = ["été \udc80", "nul\0"]
     answer = Decision(names, SeveralLabels(), [0.4, 0.4]).answer_in_python(

@@ -69,6 +69,7 @@ def test_a_replacement_cut_short_at_any_move_leaves_one_whole_run(tmp_path, monk
     assert list(map(outcome, range(10))) == [old] * 9 + [new]
 
 
+@pytest.mark.quick
 def test_a_second_process_is_refused(tmp_path):
     holder = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): input('held\\n')"
     line = [sys.executable, "-c", holder, tmp_path / ".lock"]

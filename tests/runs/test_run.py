@@ -18,6 +18,7 @@ from support import (
 )
 
 
+@pytest.mark.quick
 def test_the_record(image_run):
     record = record_of(image_run.path)
     assert record["format_version"] == 6
@@ -33,6 +34,7 @@ def test_the_record(image_run):
     assert not keras.saving.load_model(image_run.path / "model.keras").compiled
 
 
+@pytest.mark.quick
 def test_evaluate_matches_classes_by_name(image_run):
     images, labels = stripes(30, 1)
     expected = image_run.metrics["test_accuracy"]
@@ -46,6 +48,7 @@ def test_evaluate_matches_classes_by_name(image_run):
         image_run.evaluate("sample")
 
 
+@pytest.mark.quick
 def test_predict_takes_arrays_and_files_of_any_size(image_run, tmp_path):
     images, _ = stripes(3)
     result = image_run.predict(images)
@@ -59,6 +62,7 @@ def test_predict_takes_arrays_and_files_of_any_size(image_run, tmp_path):
     assert image_run.predict([])["scores"].shape == (0, 3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -89,6 +93,7 @@ def with_record(run, folder, record):
     return folder
 
 
+@pytest.mark.quick
 def test_each_missing_or_mistyped_key_of_the_record_is_named(image_run, tmp_path):
     record = record_of(image_run.path)
     for key in record:

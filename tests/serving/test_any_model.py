@@ -115,6 +115,7 @@ def ending_in(*steps, shape=(3, 2)):
     return keras.Model(inputs, x)
 
 
+@pytest.mark.quick
 def test_which_models_are_classifiers():
     softmax, linear = ending_in(layers.Dense(2, "softmax")), ending_in(layers.Dense(2))
     endings = [layers.Softmax(), layers.Activation("sigmoid"), keras.ops.softmax]
@@ -126,6 +127,7 @@ def test_which_models_are_classifiers():
     assert not any(map(is_classifier, others))
 
 
+@pytest.mark.quick
 def test_only_a_classifier_gets_a_label(tmp_path):
     model, signals = ending_in(layers.Dense(2)), normal(4, 3, 2)
     assert signature(kc.export(model, tmp_path))(input=signals).keys() == {"output"}

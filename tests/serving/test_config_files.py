@@ -21,6 +21,7 @@ def listed(text):
     return [(model.name, model.base_path) for model in models]
 
 
+@pytest.mark.quick
 def test_the_list_is_the_one_that_the_docs_show(tmp_path):
     for name in ("clothes", "questions", "clothes"):
         list_model(tmp_path / "models.config", tmp_path / name)
@@ -40,6 +41,7 @@ def test_an_export_writes_nothing_outside_its_folder_unasked(tmp_path):
     assert listed(file.read_text()) == [("b", "/models/b")]
 
 
+@pytest.mark.quick
 def test_what_the_user_wrote_stays(tmp_path):
     own = """# name: "b"
 model_config_list: { config { name: 'a' base_path: "/x}" model_platform: "tensorflow" } # Old

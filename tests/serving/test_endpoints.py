@@ -7,6 +7,8 @@ from keras.layers import Conv1D, Dense
 import keras_capsules as kc
 from keras_capsules.models.endpoints import input_names, named_outputs, output_names
 
+pytestmark = pytest.mark.quick
+
 
 def plain():
     return keras.Sequential([Input((3, 2)), Conv1D(2, 1)])

@@ -7,6 +7,7 @@ import keras_capsules as kc
 from support import STRIPE_NAMES, assert_close, files_limited_to, stripes, tiny_image_model
 
 
+@pytest.mark.quick
 def test_labels_are_the_run_s_class_names(image_run, exported):
     folder = exported(image_run)
     served = tf.saved_model.load(str(folder)).signatures["serving_default"](

@@ -60,6 +60,7 @@ def test_a_frozen_backbone_runs_once_an_example_even_after_resuming(application,
     assert encoded[4:] == [72, 18, 30]
 
 
+@pytest.mark.quick
 def test_the_probe_is_logistic_regression_on_the_same_rows(application, tmp_path):
     rng = np.random.default_rng(0)
     noisy = [

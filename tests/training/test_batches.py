@@ -118,6 +118,7 @@ def line_run(made_once):
     return kc.load_run(made_once("line", train))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("mode", "epochs", "best"), [("min", 3, 3), ("max", 2, 1)])
 def test_the_mode_chooses_the_epoch_and_patience_follows_it(tmp_path, mode, epochs, best):
     data, logged = kc.data.from_batches(rows(), rows(), rows()), []
@@ -234,6 +235,7 @@ def test_several_inputs_are_never_paired_by_their_order_alone(tmp_path):
         kc.train(data, tmp_path, model=two_inputs())
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -331,6 +333,7 @@ def test_our_signal_model_is_standardised_on_the_stream_and_never_on_another_inp
     assert (mean[0], variance[0]) == pytest.approx((x.mean(), x.var()), rel=1e-4)
 
 
+@pytest.mark.quick
 def test_each_kind_of_data_asks_for_what_it_needs(line_run, tmp_path):
     data, loaded = kc.data.from_batches(rows(), rows()), kc.data.load((normal(10, 16), [0, 1] * 5))
     folder = shutil.copytree(line_run.path, tmp_path / "run")

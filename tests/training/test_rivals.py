@@ -11,6 +11,7 @@ from keras_capsules.tasks.classification.task import Classification
 from support import sentences, stripe_data, stripes
 
 
+@pytest.mark.quick
 def test_a_text_run_is_judged_against_tf_idf(text_run, image_run):
     assert {role: score["name"] for role, score in text_run.rivals.items()} == {
         "validation": "TF-IDF",
@@ -40,6 +41,7 @@ def advice(run, data, capsys):
     return capsys.readouterr().err
 
 
+@pytest.mark.quick
 def test_a_defeat_is_told_with_what_to_try(text_run, capsys):
     run = kc.load_run(text_run.path)
     run.reports["validation"]["accuracy"] = 0.5

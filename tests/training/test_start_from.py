@@ -34,6 +34,7 @@ def with_bright(count=180):
     return np.concatenate([images[is_kept], bright]), [*names[is_kept], *["bright"] * 30]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ROUTINGS)
 def test_every_weight_of_a_class_follows_it(name):
     layers = [keras.Input((5, 4)), ROUTINGS[name](3, 4, batch_norm=name == "dynamic")]
@@ -45,6 +46,7 @@ def test_every_weight_of_a_class_follows_it(name):
     assert larger.num_capsules == 4
 
 
+@pytest.mark.quick
 def test_classes_are_kept_added_and_dropped_and_the_run_resumes(calibrated_run, tmp_path, capsys):
     before, data = contents(calibrated_run.path), kc.data.load(with_bright(), seed=3)
     options = {"start_from": calibrated_run, "epochs": 4, "learning_rate": 0.03}
@@ -104,6 +106,7 @@ def test_a_run_on_a_backbone_gains_a_class(application, tmp_path, monkeypatch):
     assert record_of(run.path)["settings"]["backbone"] == application
 
 
+@pytest.mark.quick
 def test_what_cannot_be_done_is_refused(image_run, text_run, tmp_path):
     data = kc.data.load(named(*stripes(30, 6)))
     for out, options, message in [

@@ -87,6 +87,7 @@ def test_class_weights_scale_each_class_s_loss(tmp_path):
         loss("bad", {"dots": 2})
 
 
+@pytest.mark.quick
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     options = {"augment": ["shift", keras.layers.RandomBrightness(0.3)], "reconstruction": True}
     whole = train_tiny(tmp_path / "whole", **options)
@@ -106,6 +107,7 @@ def test_a_named_model_resumes_with_more_epochs(image_run, tmp_path):
     assert run.history[4]["loss"] < run.history[0]["loss"] / 2
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("split_seed", "options", "error", "message"),
     [

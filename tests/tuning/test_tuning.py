@@ -80,6 +80,7 @@ def test_a_stock_tuner_searches_and_reloads_with_values_fixed_either_way(tmp_pat
     assert_close(best.get_layer("standardize").mean[0, 0], x.mean(axis=(0, 1)), 1e-3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("space", "cause"),
     [
@@ -114,7 +115,9 @@ def test_the_first_trial_is_the_default_run(text_run, tmp_path, capsys):
     assert len(kc.train(data, tmp_path, epochs=5, resume=True).history) == 5
 
 
-@pytest.mark.parametrize("algorithm", ["random", "hyperband", "bayesian"])
+@pytest.mark.parametrize(
+    "algorithm", [pytest.param("random", marks=pytest.mark.quick), "hyperband", "bayesian"]
+)
 def test_the_lowest_loss_wins_and_a_failure_ends_nothing(algorithm, tmp_path):
     def failing_once(hp):
         if (tmp_path / "trials" / "0").exists() and not (tmp_path / "trials" / "1").exists():
@@ -198,6 +201,7 @@ def test_another_search_s_folder_is_refused(unbroken, tmp_path, image_run):
         tiny_search(tmp_path, resume=True)
 
 
+@pytest.mark.quick
 def test_options_that_would_be_ignored_are_refused(tmp_path):
     class OwnFit(keras_tuner.HyperModel):
         def fit(self, hp, model):
@@ -216,6 +220,7 @@ def test_options_that_would_be_ignored_are_refused(tmp_path):
             tiny_search(tmp_path, **options)
 
 
+@pytest.mark.quick
 def test_the_command_line_s_space():
     entries = ["routing=dynamic, hyperplane", "learning-rate=1e-4:0.01", "leaky=True"]
     assert parse_space(entries) == {

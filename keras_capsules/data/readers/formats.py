@@ -34,6 +34,12 @@ FORMATS: dict[str, Callable[[Path, ReadOptions], Any]] = {
     ".arff": read_arff,
 }
 SUFFIXES = FORMATS.keys()
+"""The suffixes of the files of tables and arrays that `load` reads.
+
+Examples:
+    >>> ".csv" in kc.data.SUFFIXES, ".png" in kc.data.SUFFIXES
+    (True, False)
+"""
 
 
 def open_file(file: Path, options: ReadOptions) -> TableStream | Arrays:

@@ -125,6 +125,12 @@ def tf_idf_scores(
         data: Texts, from `kc.data.load`.
         class_weight: `"balanced"`, or weights by class name.
         monitor: The measure that chooses the penalty, as in `kc.train`.
+
+    Examples:
+        >>> texts = [f"{word} film {number}" for number in range(10) for word in ("good", "bad")]
+        >>> data = kc.data.load((texts, ["liked", "disliked"] * 10))
+        >>> kc.tf_idf_scores(data)["validation"]["accuracy"]
+        1.0
     """
     if not isinstance(data, Data) or not MODALITIES[data.kind].has_terms:
         raise InputError("TF-IDF reads texts. Give it what `kc.data.load` returned for some.")

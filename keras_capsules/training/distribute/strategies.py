@@ -24,6 +24,13 @@ def make_strategy(name: str) -> Strategy:
         name: `"mirrored"` uses this machine's GPUs, or else its logical CPUs. `"multi-worker"`
             joins the processes in `TF_CONFIG`, waiting a minute for them, or
             `KERAS_CAPSULES_WAIT_SECONDS`. Make that one before loading data or building a model.
+
+    Examples:
+        >>> strategy = kc.make_strategy("mirrored")
+        >>> with strategy.scope():
+        ...     model = kc.models.compact_capsnet((28, 28, 1), 10)
+        >>> model.distribute_strategy is strategy
+        True
     """
     if check_choice("strategy", name, ("mirrored", "multi-worker")) == "multi-worker":
         return _multi_worker()

@@ -80,6 +80,7 @@ def test_workers_with_different_settings_all_stop(tmp_path):
         assert "The workers differ in their epochs" in errors
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("config", "cause"),
     [

@@ -1,0 +1,109 @@
+# %% [markdown]
+# # A first capsule network
+#
+# You will build a capsule network from three of our layers, train it on pictures of clothes, and
+# look inside it. The pictures come with the package, and the plots need its `reports` extra.
+
+# %%
+from pathlib import Path
+
+import keras
+import matplotlib.pyplot as plt
+
+import keras_capsules as kc
+
+kc.reuse_memory()  # Optional. It speeds up training on a CPU.
+keras.utils.set_random_seed(0)
+out = Path("runs/first-network")
+
+data = kc.data.load("sample")
+print(data)
+
+# %% [markdown]
+# ## Build it
+#
+# A capsule is a vector. Its length, from 0 to 1, says how surely something is there, and its
+# direction says what form it takes. After ordinary convolutions, a classifier takes three steps.
+#
+# 1. `PrimaryCapsule2D` cuts the feature maps into capsules. Here there are 4 at each of 7×7 places.
+# 2. `DynamicRouting` lets each of those 196 capsules vote for each of the 10 class capsules. Over
+#    three passes, it gives more weight to the votes that agree. Those weights are the **coupling**.
+# 3. `CapsuleLength` turns each class capsule into its length, which is the class's score.
+
+# %%
+image = keras.Input((28, 28, 1))
+x = keras.layers.Rescaling(1 / 255)(image)
+x = keras.layers.Conv2D(32, 5, strides=2, padding="same", activation="relu")(x)
+primary = kc.layers.PrimaryCapsule2D(4, 8, 5, strides=2, padding="same", batch_norm=True)(x)
+routing = kc.layers.DynamicRouting(10, 16, return_coupling=True, name="routing")
+capsules, coupling = routing(primary)  # (batch, 10, 16) and (batch, 196, 10)
+classifier = keras.Model(image, kc.layers.CapsuleLength()(capsules))
+
+# %% [markdown]
+# ## Train it
+#
+# This is an ordinary Keras model, which you could compile with `kc.losses.SparseMarginLoss` and
+# `fit`. `kc.train` does that for you, and keeps the best epoch in a folder, which is called a run.
+#
+# `with_reconstruction` adds a decoder, which learns to redraw each image from its class capsule.
+# That makes the capsule describe the garment as well as name it.
+
+# %%
+model = kc.models.with_reconstruction(classifier, weight=0.005)
+run = kc.train(data, out, model=model, epochs=12, overwrite=True)
+print(f"Test accuracy: {run.metrics['test_accuracy']:.1%}")
+
+# %% [markdown]
+# Each class is scored on its own, so the scores need not sum to 1.
+
+# %% The scores that the network gives a pair of trousers
+figure = kc.reports.plot_scores(run, data.test.inputs[2])
+figure.savefig(out / "scores.png")
+figure  # A notebook shows a cell's last value.
+
+# %% [markdown]
+# ## Draw the coupling
+#
+# Each primary capsule divides one vote among the ten classes, and starts by giving each a tenth.
+# These maps show the share that the capsules at each place give to a class after routing.
+
+# %% Three garments, and the share of the votes that each place gives to each of their classes
+examples, labels = data.test.inputs[[0, 2, 6]], data.test.labels[[0, 2, 6]]
+probe = keras.Model(run.model.input, run.model.get_layer("routing").output[1])
+shares = probe.predict(examples, verbose=0).reshape(3, 7, 7, 4, 10).mean(axis=3)
+
+figure, rows = plt.subplots(3, 4, figsize=(7, 4.6), layout="constrained")
+for row, picture, share in zip(rows, examples, shares, strict=True):
+    row[0].imshow(picture, cmap="gray")
+    for axes, label in zip(row[1:], labels, strict=True):
+        drawn = axes.imshow(share[..., label], cmap="RdBu_r", vmin=0.05, vmax=0.15)
+for axes, label in zip(rows[0, 1:], labels, strict=True):
+    axes.set_title(data.class_names[label])
+plt.setp(rows, xticks=[], yticks=[])
+figure.colorbar(drawn, ax=rows, label="Share of the vote", extend="both")
+figure.savefig(out / "coupling.png")
+
+# %% [markdown]
+# Red is more than a tenth. In each row, the votes have moved towards the garment's own class. The
+# weights are the same in every row, and routing finds the coupling anew for each input.
+#
+# ## Draw the dimensions
+#
+# A class capsule has 16 dimensions. To see what one stands for, nudge it and let the decoder draw.
+
+# %% What the decoder draws as each dimension of an ankle boot's capsule is nudged
+figure = kc.reports.plot_dimensions(run, data.test.inputs[0])
+figure.savefig(out / "dimensions.png")
+figure
+
+# %% [markdown]
+# Some dimensions change the garment's brightness, and others its shape. Nobody labelled those
+# properties. The capsule learnt them because the decoder needs them.
+#
+# The run also works with the command line. This writes a web page on what it learnt:
+#
+# ```sh
+# keras-capsules explain runs/first-network --out report.html
+# ```
+#
+# Next, [write a routing of your own](own_routing.md).

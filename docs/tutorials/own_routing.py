@@ -1,0 +1,102 @@
+# %% [markdown]
+# # A routing of your own
+#
+# You will write a routing in a few lines, and find out whether it is better than ours. The plot
+# needs the package's `reports` extra.
+
+# %%
+from pathlib import Path
+
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+
+import keras_capsules as kc
+
+kc.reuse_memory()
+out = Path("runs/own-routing")
+data = kc.data.load("sample")
+
+# %% [markdown]
+# ## Write it
+#
+# A routing is a rule for the coupling, which says how much each vote counts. Dynamic routing
+# favours a vote by its dot product with the output, so long votes have the most say. This one uses
+# the cosine instead, so that only a vote's direction matters.
+#
+# Subclass `kc.layers.Routing`, and return the coupling from `couple`. The base class looks after
+# the weights, masks and mixed precision. The decorator lets Keras load a saved model again.
+
+
+# %%
+@keras.saving.register_keras_serializable(package="tutorial")
+class CosineRouting(kc.layers.Routing):
+    def couple(self, votes):
+        logits = votes.zeros()  # (batch, outputs, inputs)
+        for _ in range(self.iterations - 1):
+            directions = keras.ops.normalize(votes.weighted_sum(votes.softmax(logits)))
+            logits = logits + votes.agreement(directions) / (votes.lengths() + 1e-6)
+        return votes.softmax(logits)
+
+
+# %% [markdown]
+# ## Check it
+#
+# Before any training, check what must hold. Each input's coupling should sum to 1, and masked
+# inputs should change nothing.
+
+# %%
+layer = CosineRouting(10, 16, share_weights=True, return_coupling=True)
+x = kc.ops.squash(keras.random.normal((2, 30, 8), seed=0))
+outputs, coupling = layer(x[:, :20])
+padded, _ = layer(x, mask=np.tile(np.arange(30) < 20, (2, 1)))
+
+assert np.allclose(np.sum(coupling, axis=2), 1, atol=1e-5)
+assert np.allclose(outputs, padded, atol=1e-5)
+
+# %% [markdown]
+# ## Compare it
+#
+# A fair comparison needs a control and several seeds. The control makes one pass, so it has the
+# same weights but does not route. A seed gives every model the same batches and first layers. The
+# builders take a configured layer as `routing`, and a narrow `capsnet` trains in seconds.
+
+# %%
+routings = {
+    "cosine": CosineRouting(10, 16),
+    "consistency": kc.layers.ConsistencyRouting(10, 16),
+    "one pass": kc.layers.DynamicRouting(10, 16, iterations=1),
+}
+
+
+def validation_accuracy(name, seed):
+    keras.utils.set_random_seed(seed)
+    model = kc.models.capsnet(
+        (28, 28, 1), 10, routing=routings[name], filters=16, primary_capsules=1
+    )
+    folder = out / f"{name}-{seed}"
+    run = kc.train(data, folder, model=model, epochs=5, seed=seed, overwrite=True, verbose=False)
+    print(f"{name}, seed {seed}: {run.metrics['validation_accuracy']:.1%}")
+    return 100 * run.metrics["validation_accuracy"]
+
+
+accuracies = {name: [validation_accuracy(name, seed) for seed in range(3)] for name in routings}
+
+# %% The validation accuracy of the three routings, with a line for each seed
+figure, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
+axes.plot(list(accuracies), list(accuracies.values()), "o-", label=["Seed 0", "Seed 1", "Seed 2"])
+axes.set(ylabel="Validation accuracy (%)")
+axes.legend(frameon=False)
+figure.savefig(out / "routings.png")
+
+# %% [markdown]
+# Follow each line from one routing to the next, since a lead counts only if it holds at every seed.
+# Here the cosine trails even the control, so the length of a vote seems to be worth keeping.
+# Change `couple`, and run the comparison again.
+#
+# On 680 validation images, a point is only seven images. Use more data and more seeds before you
+# believe a small lead, and look at the test data only once you have chosen.
+#
+# [Writing a routing](../writing-a-routing.md) lists all that `votes` offers, and
+# [Results](../results.md#which-routing-should-i-use) compares our routings on more data. Next,
+# [take a model of your own from a search to a request](own_model.md).
