@@ -42,7 +42,6 @@ def invoke(monkeypatch):
     return run
 
 
-@pytest.mark.quick
 def test_help_loads_no_framework():
     code = "import sys, keras_capsules_cli; print({'keras', 'tensorflow'} & set(sys.modules))"
     assert python(code, fresh=True).strip() == "set()"
@@ -233,7 +232,6 @@ def test_export_passes_on_its_files_and_mounts_nothing_else(
         invoke("export", "r", "--to", "model", "--example", "pickled.npz")
 
 
-@pytest.mark.quick
 def test_evaluate_reads_a_table(text_run, tmp_path, invoke):
     (tmp_path / "new.csv").write_text("positif;good film\nnégatif;good story\n", encoding="cp1252")
     flags = ["--no-header", "--text-column", 1, "--label-column", 0, "--encoding", "cp1252"]

@@ -154,7 +154,6 @@ def test_a_saved_decoder_turns_files_too(tmp_path):
     np.testing.assert_allclose(pixels, [PIXELS, turned(PIXELS, 6)], atol=1e-3)
 
 
-@pytest.mark.quick
 def test_the_scale_spares_bytes_and_refuses_what_exceeds_it():
     np.testing.assert_allclose(decoder(12)([encoded("PNG")])[0], PIXELS, atol=1e-3)
     bright = tf.io.encode_png(np.full(SHAPE, 4096, "uint16"))

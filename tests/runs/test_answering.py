@@ -177,7 +177,6 @@ def test_a_file_is_replaced_only_when_that_is_asked_for(ticket_run, tmp_path):
     assert out.read_text() == "meanwhile"
 
 
-@pytest.mark.quick
 def test_doubtful_rows_are_marked_and_rows_without_an_input_are_not(ticket_run, tmp_path):
     texts = ["good", "the film"]
     least = float(ticket_run.predict(texts)["confidence"].mean())

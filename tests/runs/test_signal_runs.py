@@ -35,7 +35,6 @@ def on_noise(made_once):
     return kc.load_run(made_once("noise", lambda out: kc.train(noise(), out, verbose=False)))
 
 
-@pytest.mark.quick
 def test_it_learns_beside_its_rival_and_is_calibrated(run):
     assert run.metrics["test_accuracy"] == run.metrics["validation_accuracy"] == 1
     assert {(role, x["name"], x["accuracy"]) for role, x in run.rivals.items()} == {

@@ -46,7 +46,6 @@ def test_every_weight_of_a_class_follows_it(name):
     assert larger.num_capsules == 4
 
 
-@pytest.mark.quick
 def test_classes_are_kept_added_and_dropped_and_the_run_resumes(calibrated_run, tmp_path, capsys):
     before, data = contents(calibrated_run.path), kc.data.load(with_bright(), seed=3)
     options = {"start_from": calibrated_run, "epochs": 4, "learning_rate": 0.03}
