@@ -1,5 +1,6 @@
-"""What the site needs beyond Markdown: a page for each tutorial, and docstrings made on import."""
+"""What the site needs beyond Markdown: a page for each tutorial, and a readable reference."""
 
+import inspect
 import pkgutil
 import re
 from collections.abc import Iterator
@@ -30,10 +31,14 @@ def define_env(env: Any) -> None:
     env.macro(lambda script: "\n\n".join(tutorial_parts(script)), "tutorial")
 
 
-class FilledDocstrings(griffe.Extension):
-    """`kc.train` fills in the help of its options when it is imported."""
+class AsUsersSeeIt(griffe.Extension):
+    """Mends what reading the source, without running it, would show."""
 
-    def on_function_instance(self, *, func: griffe.Function, **_: Any) -> None:
+    def on_function(self, *, func: griffe.Function, **_: Any) -> None:
+        # `kc.train` fills in the help of its options when it is imported.
         if func.docstring and "{options}" in func.docstring.value:
-            filled = pkgutil.resolve_name(func.path).__doc__
-            func.docstring = griffe.Docstring(filled, parent=func)
+            func.docstring.value = inspect.getdoc(pkgutil.resolve_name(func.path)) or ""
+        # A default that is a private constant shows as its value.
+        for parameter in func.parameters:
+            if isinstance(default := parameter.default, griffe.ExprName) and default.name.isupper():
+                parameter.default = func.module[default.name].value

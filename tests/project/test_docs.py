@@ -146,14 +146,18 @@ def anchors(page):
 
 
 @pytest.mark.quick
-def test_links_from_outside_the_site_lead_somewhere():
-    """Building the site checks the others."""
-    for page in OUTSIDE_THE_SITE:
-        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8"))
+def test_the_links_that_building_the_site_does_not_check():
+    for page in [*OUTSIDE_THE_SITE, *DOCS.glob("tutorials/*.py")]:
+        links = re.findall(
+            r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+        )
         for file, anchor in links:
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+    for page in DOCS.rglob("*.md"):
+        for picture in re.findall(r"\]\((\S+\.png)\)", page.read_text(encoding="utf-8")):
+            assert (page.parent / picture).exists(), (page.name, picture)
 
 
 def test_the_tables_of_results_show_the_raw_figures():
