@@ -17,6 +17,7 @@ keras.utils.set_random_seed(0)
 out = Path("runs/first-network")
 
 data = kc.data.load("sample")
+assert data.test is not None  # The sample has a test set, which not all data does.
 print(data)
 
 # %% [markdown]

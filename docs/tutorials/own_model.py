@@ -37,10 +37,11 @@ def turned(examples, seed):
     return tf.data.Dataset.from_tensor_slices((np.array(images), targets))
 
 
+test = turned(sample.test, 2)
 data = kc.data.from_batches(
     train=turned(sample.train, 0).shuffle(len(sample.train), seed=0).batch(32),
     validation=turned(sample.validation, 1).batch(128),
-    test=turned(sample.test, 2).batch(128),
+    test=test.batch(128),
 )
 
 # %% [markdown]
@@ -92,7 +93,7 @@ print(f"Mean error of the turn: {run.metrics['test_degrees_mae']:.1f}°")
 # this picture, each line shows where the model takes the top of the garment to be.
 
 # %% Eight turned garments, each with the name and the turn that the model gives it
-images, _ = next(data.test.rebatch(8).as_numpy_iterator())
+images, _ = next(test.batch(8).as_numpy_iterator())
 answers = run.predict(images)
 
 figure, panels = plt.subplots(2, 4, figsize=(7, 4), layout="constrained")
