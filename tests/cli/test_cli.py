@@ -68,7 +68,6 @@ def test_training_prints_results_and_only_its_own_progress(tmp_path, invoke):
     assert json.loads(invoke("evaluate", tmp_path, "sample", "--json"))["accuracy"] == accuracy
 
 
-@pytest.mark.quick
 def test_a_mistake_is_one_line_and_status_2(tmp_path):
     result = command("train", "mnist", "--data-dir", tmp_path, "--out", tmp_path / "run")
     assert (result.returncode, result.stdout) == (2, "")

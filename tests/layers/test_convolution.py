@@ -35,7 +35,6 @@ def built(layer, x):
     return layer
 
 
-@pytest.mark.quick
 @each_kind
 @pytest.mark.parametrize("routing", ROUTINGS)
 def test_every_routing_equals_the_loop_reference(kind, window, routing):
@@ -136,7 +135,6 @@ def test_padding_changes_no_score_through_residual_and_skip_connections(window, 
     assert_close(scores[2], np.zeros(3))
 
 
-@pytest.mark.quick
 @each_kind
 def test_one_graph_takes_grids_of_any_size(kind, window):
     layer = kind(3, 8, (3, 2), strides=2, window=window)

@@ -7,8 +7,6 @@ import pytest
 import keras_capsules as kc
 from support import normal, to_numpy
 
-pytestmark = pytest.mark.quick
-
 X, Y = normal(8, 6, 3), np.arange(8) % 2
 
 
@@ -23,6 +21,7 @@ def routing(name, outputs=2, **options):
     return kc.layers.DynamicRouting(outputs, 4, share_weights=True, name=name, **options)
 
 
+@pytest.mark.quick
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_logs_lengths_and_entropies_without_the_padding(capsys):
     x = X.copy()
@@ -54,6 +53,7 @@ def test_names_the_first_faulty_layer_once(scale, fault):
     assert sum("capsules of the layer" in str(each.message) for each in caught) == 1
 
 
+@pytest.mark.quick
 def test_bad_input_is_refused_before_training():
     for inputs in (iter([X]), X[:0], "one text", None):
         with pytest.raises(kc.InputError, match="one batch of examples"):

@@ -156,7 +156,6 @@ def test_coordinate_addition_shares_a_types_matrix_and_adds_positions(shared):
         EM(3, 4, coordinate_addition=True)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("precision", ["float32", "mixed_float16", "mixed_bfloat16"])
 @pytest.mark.parametrize("inputs", [1, 2])
 def test_em_is_finite_when_an_output_wins_one_input_or_none(precision, inputs, policy):

@@ -20,7 +20,6 @@ def scores(model, texts):
     return model(tf.constant(texts))
 
 
-@pytest.mark.quick
 def test_a_word_absent_from_training_helps_through_its_vector(text_run):
     assert text_run.metrics["test_accuracy"] == 1
     labels = text_run.predict(["the film was superb", "the film was awful"])["label"]

@@ -23,7 +23,6 @@ def ops_of(layer, shape, training):
     return op_names(function.get_concrete_function(tf.TensorSpec(shape)))
 
 
-@pytest.mark.quick
 @on_cpu
 @pytest.mark.parametrize(
     ("batch", "training", "expected"),
@@ -122,7 +121,6 @@ def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monk
             assert_close(found, wanted, 1e-4)
 
 
-@pytest.mark.quick
 def test_routing_by_component_in_chunks_equals_that_at_once(monkeypatch):
     options = {"leaky": True, "scale_by_count": True, "return_coupling": True}
     layer = kc.layers.ConsistencyRouting(3, 5, logits="component", **options)

@@ -61,7 +61,6 @@ def read(file, content, schema=TRAINED, encoding="utf-8", **options):
     return cells.column_names, rows, [name for block in blocks for name in block.names]
 
 
-@pytest.mark.quick
 def test_a_table_keeps_its_cells_and_gains_the_answers(ticket_run, tmp_path):
     rows = [
         ["Id", " Note", "Body", "confidence"],
