@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from support import assert_close
+from support import assert_close, to_numpy
 
 BUILDERS = ("compact_capsnet", "capsnet", "deep_capsnet", "efficient_capsnet")
 
@@ -35,7 +35,7 @@ def test_shared_scores_stay_the_same_where_an_object_moves():
     def directions(share_weights):
         keras.utils.set_random_seed(0)
         model = kc.models.compact_capsnet((48, 48, 1), 3, share_weights=share_weights)
-        capsules = np.float64(kc.models.encoder(model)(images))
+        capsules = np.float64(to_numpy(kc.models.encoder(model)(images)))
         return capsules / np.linalg.norm(capsules, axis=-1, keepdims=True)
 
     assert_close(*directions(True), 1e-3)
@@ -47,4 +47,4 @@ def test_shared_primary_capsules_start_far_from_saturation():
     primary = keras.Model(model.input, model.get_layer("primary_capsules").output)
     lengths = kc.ops.length(primary(kc.data.load("sample").test.inputs[:32], training=True))
     assert lengths.shape == (32, 7 * 7 * 4)
-    assert 0.1 < np.mean(lengths) < 0.4
+    assert 0.1 < to_numpy(lengths).mean() < 0.4
