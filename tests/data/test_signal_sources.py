@@ -7,7 +7,9 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from keras_capsules.data.examples import input_hashes
-from keras_capsules.data.signals import lengths_of, padded
+from keras_capsules.data.signals import lengths_of
+
+pytestmark = pytest.mark.quick
 
 RNG = np.random.default_rng(0)
 LABELS = ["up", "down"] * 6
@@ -54,7 +56,6 @@ def by_channel():
     return pd.DataFrame(rows, columns=["sample", "channel", *map("t{}".format, range(20)), "class"])
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("steps", [16, 20])
 def test_more_channels_than_steps_are_refused_until_the_order_is_stated(tmp_path, steps):
     turned = EVEN[:, :steps].swapaxes(1, 2)
@@ -65,7 +66,6 @@ def test_more_channels_than_steps_are_refused_until_the_order_is_stated(tmp_path
     assert_holds(load(file, kind="signal", channels_first=False), turned)
 
 
-@pytest.mark.quick
 def test_a_list_may_hold_signals_of_several_lengths():
     assert_holds(load((RAGGED, LABELS)), RAGGED)
     assert_holds(load(([x[:, 0] for x in RAGGED], LABELS)), [x[:, 0] for x in RAGGED])
@@ -75,7 +75,6 @@ def test_a_list_may_hold_signals_of_several_lengths():
     assert "signals of 9 to 20 steps and 3 channels" in str(load((RAGGED, LABELS)))
 
 
-@pytest.mark.quick
 def test_a_data_set_may_yield_signals_of_several_lengths():
     spec = tf.TensorSpec((None, 3)), tf.TensorSpec((), tf.string)
     pairs = list(zip(RAGGED, LABELS, strict=True))
@@ -83,13 +82,11 @@ def test_a_data_set_may_yield_signals_of_several_lengths():
     assert sorted(lengths_of(data.train.inputs)) == list(range(9, 21))
 
 
-@pytest.mark.quick
 def test_a_signal_is_known_again_whatever_its_padding():
     alone, among = (load((signals, LABELS[: len(signals)])) for signals in (RAGGED[:4], RAGGED))
     assert input_hashes(alone.train).tolist() == input_hashes(among.train)[:4].tolist()
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("place", [(3, 4), (3, 19, 0), (3, slice(None))])
 def test_a_gap_is_refused(place):
     signals = EVEN.copy()
@@ -98,13 +95,11 @@ def test_a_gap_is_refused(place):
         load((signals, LABELS))
 
 
-@pytest.mark.quick
 def test_one_signal_that_would_pad_all_the_others_is_refused_at_once():
     with pytest.raises(kc.InputError, match="Cut the longest"):
         load(([np.zeros(10**6), *np.ones((2000, 4))], [0, 1, 2] * 667))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("blank", ["NaN", "nan", "", "NA"])
 @pytest.mark.parametrize("header", [False, True])
 def test_blank_cells_at_the_end_of_a_row_are_padding(tmp_path, blank, header):
@@ -117,7 +112,6 @@ def test_blank_cells_at_the_end_of_a_row_are_padding(tmp_path, blank, header):
         load(written(tmp_path, "a.csv", lines))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("negative", ["\N{MINUS SIGN}{}", "({})", "{}-"])
 def test_a_channel_with_odd_minus_signs_is_refused_and_not_dropped(tmp_path, negative):
     lines = ["series,x,y,label"] + [
@@ -128,7 +122,6 @@ def test_a_channel_with_odd_minus_signs_is_refused_and_not_dropped(tmp_path, neg
         load(written(tmp_path, "a.csv", lines), series_column="series")
 
 
-@pytest.mark.quick
 def test_one_long_signal_among_many_keeps_its_last_steps(tmp_path):
     lines = [
         f"{row % 2}\t{listed(RNG.normal(size=9), chr(9))}" + "\tNaN" * 40 for row in range(999)
@@ -137,13 +130,11 @@ def test_one_long_signal_among_many_keeps_its_last_steps(tmp_path):
     assert lengths_of(load(written(tmp_path, "a.tsv", lines)).train.inputs)[500] == 49
 
 
-@pytest.mark.quick
 def test_a_cell_may_list_any_number_of_steps():
     series = [x[:, 0] for x in RAGGED]
     assert_holds(load({"values": [x.tolist() for x in series], "label": LABELS}), series)
 
 
-@pytest.mark.quick
 def test_rows_that_share_an_id_are_refused_until_they_are_said_to_be_steps(tmp_path):
     by_step().to_csv(file := tmp_path / "steps.csv", index=False)
     with pytest.raises(kc.InputError, match="--series-column recording"):
@@ -153,7 +144,6 @@ def test_rows_that_share_an_id_are_refused_until_they_are_said_to_be_steps(tmp_p
     assert "'x', 'y', 'z', a row for each step of a 'recording'" in str(data)
 
 
-@pytest.mark.quick
 def test_steps_are_put_in_the_order_of_their_times():
     frame = by_step().sort_values("time", ascending=False).sort_values("recording", kind="stable")
     frame = frame.sort_values("recording", key=lambda ids: ids.str[1:].astype(int), kind="stable")
@@ -162,14 +152,12 @@ def test_steps_are_put_in_the_order_of_their_times():
     assert_holds(load(frame, series_column="recording"), RAGGED)
 
 
-@pytest.mark.quick
 def test_what_only_counts_or_describes_the_rows_is_no_channel():
     frame = by_step().rename(columns={"time": "clock"})
     frame["age"] = frame["recording"].str[1:].astype(int) + 30
     assert_holds(load(frame, series_column="recording"), RAGGED)
 
 
-@pytest.mark.quick
 def test_rows_may_be_channels_in_any_order():
     with pytest.raises(kc.InputError, match=r"--series-column sample.*--channels-first"):
         load(by_channel())
@@ -181,7 +169,6 @@ def test_rows_may_be_channels_in_any_order():
         load(frame.iloc[:-1], series_column="sample", channels_first=True)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("column", "value", "cause"),
     [("label", "down", "another 'label'"), ("time", 0.0, "repeats the 'time'"), ("x", None, "'x'")],
@@ -201,14 +188,12 @@ def ts_lines(is_labelled=True):
     return ["# A comment", "@problemName A", f"@classLabel {is_labelled} up down", "@data", *rows]
 
 
-@pytest.mark.quick
 def test_a_ts_file_is_read_with_its_channels_and_lengths(tmp_path):
     assert_holds(load(written(tmp_path, "a.ts", ts_lines())), RAGGED)
     with pytest.raises(kc.InputError, match=r"Rename it to end in \.ts"):
         load(written(tmp_path, "a.txt", ts_lines()))
 
 
-@pytest.mark.quick
 def test_of_a_split_in_several_formats_the_ts_file_is_read(tmp_path):
     written(tmp_path, "A_TRAIN.ts", ts_lines())
     written(tmp_path, "A_TRAIN.arff", [])
@@ -217,7 +202,6 @@ def test_of_a_split_in_several_formats_the_ts_file_is_read(tmp_path):
         assert_holds(load(tmp_path), RAGGED)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
@@ -232,7 +216,6 @@ def test_a_bad_row_of_a_ts_file_is_refused_by_number(tmp_path, row, cause):
         load(written(tmp_path, "a.ts", [*ts_lines(), row]))
 
 
-@pytest.mark.quick
 def test_an_arff_file_has_a_step_in_each_attribute_or_a_channel_in_each_related_row(tmp_path):
     steps = [f"@attribute att{step} numeric" for step in range(20)]
     end = ["@attribute target {up,down}", "@data"]
@@ -251,7 +234,6 @@ def test_an_arff_file_has_a_step_in_each_attribute_or_a_channel_in_each_related_
         load(written(tmp_path, "c.arff", ["@relation a", *steps, *end, "1,2,up"]))
 
 
-@pytest.mark.quick
 def test_a_run_reads_new_signals_as_it_read_its_own(tmp_path):
     def trained(name, source, **options):
         return kc.train(load(source, **options), tmp_path / name, epochs=1, verbose=False)
@@ -271,14 +253,3 @@ def test_a_run_reads_new_signals_as_it_read_its_own(tmp_path):
     for source in ([x.T for x in RAGGED], RAGGED):
         np.testing.assert_allclose(run.predict(source)["scores"], scores, atol=1e-5)
     np.testing.assert_allclose(run.predict(RAGGED[0].T)["scores"], scores[:1], atol=1e-5)
-
-
-def test_a_table_to_answer_may_have_more_steps_than_that_of_training(tmp_path):
-    def frame(signals):
-        return pd.DataFrame(padded([x[:, 0] for x in signals])).add_prefix("t")
-
-    data = load(frame(RAGGED[:8]).assign(label=LABELS[:8]))
-    run = kc.train(data, tmp_path, epochs=1, verbose=False)
-    expected = run.predict([x[:, 0] for x in RAGGED])["scores"]
-    np.testing.assert_allclose(run.predict(frame(RAGGED))["scores"], expected, atol=1e-5)
-    np.testing.assert_allclose(run.predict(frame(RAGGED[:2]))["scores"], expected[:2], atol=1e-5)

@@ -4,6 +4,7 @@ import shutil
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -102,6 +103,19 @@ def test_the_export_takes_nan_or_lengths(run, tmp_path):
     found = served["padded"](signal=np.nan_to_num(batch, nan=7), length=lengths)
     assert_close(found["scores"][:3], expected[:3], 1e-5)
     assert found["label"][3] == b""
+
+
+def test_a_table_to_answer_may_have_more_steps_than_that_of_training(tmp_path):
+    def frame(signals):
+        return pd.DataFrame(padded(signals)).add_prefix("t")
+
+    rng = np.random.default_rng(0)
+    signals = [rng.normal(size=steps).astype("float32") for steps in range(9, 21)]
+    data = kc.data.load(frame(signals[:8]).assign(label=["up", "down"] * 4), validation_split=0)
+    run = kc.train(data, tmp_path, epochs=1, verbose=False)
+    expected = run.predict(signals)["scores"]
+    np.testing.assert_allclose(run.predict(frame(signals))["scores"], expected, atol=1e-5)
+    np.testing.assert_allclose(run.predict(frame(signals[:2]))["scores"], expected[:2], atol=1e-5)
 
 
 def test_a_model_of_one_length_refuses_several(tmp_path):
