@@ -5,7 +5,6 @@ import resource
 import statistics
 import tempfile
 import time
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -52,19 +51,15 @@ def memory(gigabytes: float) -> None:
 def step_seconds(with_kc: bool, steps: int) -> float:
     """From the start of a step to that of the next, without the first fifth, which traces."""
     model, starts = regression(), []
-    model.make_train_function()
-    step = model.train_function
-
-    def timed(iterator: Any) -> Any:
-        starts.append(time.perf_counter())
-        return step(iterator)
-
-    model.train_function = timed
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, **__: starts.append(time.perf_counter())
+    )
     if with_kc:
         with tempfile.TemporaryDirectory() as out:
-            kc.train(kc.data.from_batches(batches(steps)), out, model=model, epochs=1)
+            data = kc.data.from_batches(batches(steps))
+            kc.train(data, out, model=model, epochs=1, callbacks=[clock])
     else:
-        model.fit(batches(steps), shuffle=False, verbose=0)
+        model.fit(batches(steps), shuffle=False, verbose=0, callbacks=[clock])
     kept = starts[steps // 5 :]
     return (kept[-1] - kept[0]) / (len(kept) - 1)
 

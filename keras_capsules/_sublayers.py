@@ -1,6 +1,6 @@
 """Layers that hold other layers, and walking through them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -22,15 +22,22 @@ def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
     seen, waiting = {id(layer)}, [layer]
     while waiting:
         parent = waiting.pop()
-        for child in parent.layers if isinstance(parent, keras.Model) else _held_by(parent):
+        held = _held_by(vars(parent).values())
+        for child in parent.layers if isinstance(parent, keras.Model) else held:
             if isinstance(child, keras.Layer) and id(child) not in seen:
                 seen.add(id(child))
                 waiting.append(child)
                 yield child
 
 
-def _held_by(layer: keras.Layer) -> Iterator[object]:
-    for value in vars(layer).values():
+def attributes(layer: keras.Layer, kind: Any) -> list[Any]:
+    """What the layer keeps of this kind in its public attributes, or in their lists or dicts."""
+    public = (value for name, value in vars(layer).items() if not name.startswith("_"))
+    return [each for each in _held_by(public) if isinstance(each, kind)]
+
+
+def _held_by(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
         value = list(value.values()) if isinstance(value, dict) else value
         yield from value if isinstance(value, list | tuple) else [value]
 
@@ -39,3 +46,8 @@ def flat_layers(model: keras.Model) -> Iterator[keras.Layer]:
     """A model's layers in their order, with those of a nested model in its place."""
     for layer in model.layers:
         yield from flat_layers(layer) if isinstance(layer, keras.Model) else [layer]
+
+
+def seed_states(layer: keras.Layer) -> list[keras.Variable]:
+    """The variables from which dropout and other random layers draw."""
+    return [variable for variable in layer.variables if variable.name == "seed_generator_state"]

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_capsules._errors import InputError
+from keras_capsules._errors import InputError, check_integer
+from keras_capsules.data.py_datasets import as_pipeline
+
+Pipeline = tf.data.Dataset | keras.utils.PyDataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,7 @@ class Batches:
         train: The pipeline that you gave for training.
         validation: That for validation, or `None`.
         test: That for testing, or `None`.
+        steps_per_epoch: The batches in an epoch, or `None` if an epoch is a pass over `train`.
 
     Examples:
         >>> data = kc.data.from_batches(kc.data.load("sample").train.batches(64))
@@ -30,21 +34,28 @@ class Batches:
     train: tf.data.Dataset
     validation: tf.data.Dataset | None
     test: tf.data.Dataset | None
+    steps_per_epoch: int | None = None
+    # What `train` was made from, if that must be told of each epoch.
+    _source: keras.utils.PyDataset | None = field(default=None, repr=False)
 
 
 def from_batches(
-    train: tf.data.Dataset,
-    validation: tf.data.Dataset | None = None,
-    test: tf.data.Dataset | None = None,
+    train: Pipeline,
+    validation: Pipeline | None = None,
+    test: Pipeline | None = None,
+    steps_per_epoch: int | None = None,
 ) -> Batches:
-    """Hands your own tf.data pipelines to `kc.train` or `kc.tune`. They stream, and are never held.
+    """Hands your own pipelines to `kc.train` or `kc.tune`. They stream, and are never held.
 
-    Each yields batches of `(x, y)` or `(x, y, weights)`, nested as `model.fit` would take them.
+    Each is a `tf.data.Dataset` or a `keras.utils.PyDataset`. It yields batches of `(x, y)` or
+    `(x, y, weights)`, nested as `model.fit` would take them.
 
     Args:
-        train: One pass over it is an epoch, so it must end. Shuffle it yourself.
+        train: Its batches are used in the order in which it gives them.
         validation: It chooses the best epoch. Without it, the last is kept.
         test: It is scored once, at the end.
+        steps_per_epoch: The batches in an epoch, which an endless `train` needs. Each epoch goes on
+            where the last one ended. By default an epoch is one whole pass.
 
     Examples:
         >>> import tensorflow as tf
@@ -53,16 +64,36 @@ def from_batches(
         >>> len(data.train), len(data.validation)
         (2, 1)
     """
-    others = {"validation": validation, "test": test}
-    checked = (None if x is None else check_batches(x, role) for role, x in others.items())
-    return Batches(check_batches(train, "train"), *checked)
+    steps = None if steps_per_epoch is None else check_integer("steps_per_epoch", steps_per_epoch)
+    source = train if isinstance(train, keras.utils.PyDataset) else None
+    train = _checked(train if source is None else as_pipeline(source, with_hooks=False), "train")
+    if steps is None and train.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError(
+            "`train` never ends, so neither would an epoch. Say how many batches make one, with "
+            "`steps_per_epoch=`."
+        )
+    held_out = {"validation": validation, "test": test}
+    validation, test = (None if x is None else _held_out(x, name) for name, x in held_out.items())
+    return Batches(train, validation, test, steps, source)
 
 
-def check_batches(batches: Any, name: str) -> tf.data.Dataset:
+def _held_out(batches: Any, name: str) -> tf.data.Dataset:
+    if isinstance(batches, keras.utils.PyDataset):
+        batches = as_pipeline(batches, with_hooks=True)
+    if _checked(batches, name).cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError(
+            f"`{name}` never ends, so it cannot be scored. Remove its `.repeat()`, or end it with "
+            "`.take(STEPS)`."
+        )
+    return batches
+
+
+def _checked(batches: Any, name: str) -> tf.data.Dataset:
     if not isinstance(batches, tf.data.Dataset):
         raise InputError(
-            f"`{name}` must be a tf.data.Dataset of batches. For arrays, pass `tf.data.Dataset."
-            f"from_tensor_slices((x, y)).batch(32)`. Received a {type(batches).__name__}."
+            f"`{name}` must be a tf.data.Dataset or a keras.utils.PyDataset of batches. For "
+            "arrays, pass `tf.data.Dataset.from_tensor_slices((x, y)).batch(32)`, and for a "
+            f"generator use `tf.data.Dataset.from_generator`. Received a {type(batches).__name__}."
         )
     spec = batches.element_spec
     if not isinstance(spec, tuple) or len(spec) not in (2, 3):
@@ -72,11 +103,6 @@ def check_batches(batches: Any, name: str) -> tf.data.Dataset:
         )
     if any(isinstance(x, tf.TensorSpec) and x.shape.rank == 0 for x in keras.tree.flatten(spec)):
         raise InputError(f"`{name}` yields single examples. End it with `.batch(32)`.")
-    if batches.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise InputError(
-            f"`{name}` never ends, so neither would a pass over it. Remove its `.repeat()`, or "
-            "end it with `.take(STEPS)`."
-        )
     if batches.cardinality() == 0:
         raise InputError(f"`{name}` has no batches. Check its source and its batch size.")
     return batches
@@ -86,10 +112,14 @@ def check_restarts(*splits: tf.data.Dataset | None) -> None:
     """After a pass, since only then does a generator show that it gives its batches just once."""
     for split in splits:
         if split is not None and split.cardinality() < 0 and next(iter(split), None) is None:
-            raise InputError(
-                "The data gives its batches only once, but each pass needs them all. Give "
-                "`from_generator` a function that starts a new generator each time."
-            )
+            raise not_restarted()
+
+
+def not_restarted() -> InputError:
+    return InputError(
+        "The data gives its batches only once, but each pass needs them all. Give "
+        "`from_generator` a function that starts a new generator each time."
+    )
 
 
 def read_batches(source: Any) -> tf.data.Dataset:
@@ -104,7 +134,7 @@ def read_batches(source: Any) -> tf.data.Dataset:
                 f"wrote, which {source} is not."
             )
         source = tf.data.Dataset.load(str(folder))
-    return check_batches(source, "data")
+    return _held_out(source, "data")
 
 
 def shapes_of(structure: Any) -> str:
@@ -116,5 +146,6 @@ def shapes_of(structure: Any) -> str:
 def fingerprint(data: Batches) -> str:
     """Of the structure, shapes and lengths alone, since reading the data could take hours."""
     splits = (split for split in (data.train, data.validation) if split is not None)
-    found = [(shapes_of(split.element_spec), int(split.cardinality())) for split in splits]
+    found: list[Any] = [(shapes_of(x.element_spec), int(x.cardinality())) for x in splits]
+    found += filter(None, [data.steps_per_epoch, getattr(data._source, "num_batches", None)])
     return hashlib.sha256(repr(found).encode()).hexdigest()

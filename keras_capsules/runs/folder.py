@@ -1,7 +1,7 @@
 """The files of a run folder.
 
-`model.keras` is the best model so far, `run.json` the record, and `checkpoint.npz` the last epoch's
-variables with a copy of the record. A task may add those of `_TASK_FILES`.
+`model.keras` is the best model so far, `run.json` the record, and `checkpoint.npz` the state after
+the last epoch, with a copy of the record. A task may add the files of `_TASK_FILES`.
 
 Files are written aside, and moved in only when all are on the disk. The checkpoint moves first and
 the record last, so after a kill the checkpoint alone says where training stands.
@@ -11,14 +11,14 @@ import csv
 import json
 import shutil
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
-import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
@@ -33,6 +33,14 @@ RESUME_ADVICE = (
 _REPLACE_ADVICE = "What was stored before is intact. Free some space or mend the cause, and repeat."
 # Listed, so that replacing a run touches no file of the user's.
 _TASK_FILES = ("seen.npz", "decoder.keras", "specimens.npz", "calibration.npz", "validated.keras")
+
+
+class TrainingState(NamedTuple):
+    """What resuming needs beside the record. A part that an earlier format lacks is absent."""
+
+    # By name. Those of the model and its optimiser are `arr`.
+    arrays: dict[str, list[np.ndarray]]
+    notes: dict[str, Any]
 
 
 class RunFolder:
@@ -140,19 +148,27 @@ class RunFolder:
             )
         return parse_record(self.record_file.read_bytes(), self.record_file, record_type)
 
-    def write_checkpoint(self, variables: list[keras.Variable], record: Record) -> None:
-        values = [variable.numpy() for variable in variables]
-        text = np.frombuffer(json.dumps(record.as_json()).encode(), np.uint8)
-        np.savez(self.checkpoint_file, *values, record=text)
+    def write_checkpoint(self, state: TrainingState, record: Record) -> None:
+        entries: dict[str, Any] = {
+            f"{name}_{index}": array
+            for name, arrays in state.arrays.items()
+            for index, array in enumerate(arrays)
+        }
+        for name, content in {"record": record.as_json(), "notes": state.notes}.items():
+            entries[name] = np.frombuffer(json.dumps(content).encode(), np.uint8)
+        np.savez(self.checkpoint_file, **entries)
 
-    def read_checkpoint(self) -> list[np.ndarray]:
+    def read_checkpoint(self) -> TrainingState:
         if not self.checkpoint_file.is_file():
             raise FileNotFoundError(
                 f"{self.checkpoint_file} is missing, so the run cannot be resumed. Restore it, or "
                 "train into another folder."
             )
-        with opened_arrays(self.checkpoint_file) as arrays:
-            return [arrays[f"arr_{index}"] for index in range(len(arrays) - 1)]
+        with opened_arrays(self.checkpoint_file) as entries:
+            counts = Counter(name.rpartition("_")[0] for name in entries if "_" in name)
+            arrays = {k: [entries[f"{k}_{index}"] for index in range(n)] for k, n in counts.items()}
+            notes = json.loads(entries["notes"].tobytes()) if "notes" in entries else {}
+        return TrainingState(arrays, notes)
 
     def record_to_resume(self, record_type: type[R]) -> R | None:
         """The checkpoint's, with the results that only run.json has, since they come later."""

@@ -54,6 +54,7 @@ def reloaded(model: keras.Model, compiled_with: dict[str, Any] | None = None) ->
     """Refuses, before any training, a model that a run could store but never open."""
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Skipping variable loading")  # Of an unused optimiser.
+        warnings.filterwarnings("ignore", r"`compile\(\)` was not called")
         try:
             model.save(file := Path(scratch) / "model.keras")
             return keras.saving.load_model(file, compiled_with, compile=compiled_with is not None)

@@ -105,4 +105,12 @@ def _from_format_5(record: Json) -> Json:
     return {**record, "task": task, "reading": schema | reading}
 
 
-_MIGRATIONS = (_from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5)
+def _from_format_6(record: Json) -> Json:
+    """Its checkpoint held only the model and one optimiser, so the rest starts anew."""
+    return record
+
+
+_MIGRATIONS = (
+    *(_from_format_1, _from_format_2, _from_format_3),
+    *(_from_format_4, _from_format_5, _from_format_6),
+)

@@ -1,8 +1,10 @@
 """Any compiled model on the user's own batches, with its own losses, metrics and optimiser."""
 
+import math
 import re
-import warnings
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,26 +15,21 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.batches import (
-    Batches,
-    check_restarts,
-    fingerprint,
-    read_batches,
-    shapes_of,
-)
+from keras_capsules.data.batches import Batches, check_restarts, fingerprint, read_batches
+from keras_capsules.data.passes import Passes
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.models.endpoints import named_outputs
 from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.model_files import custom_objects, load_model, reloaded
+from keras_capsules.runs.model_files import custom_objects, load_model
 from keras_capsules.runs.record import Record
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.settings import OWN_MODEL, Settings, check_arguments
-from keras_capsules.training.checkpoint import as_numbers
-from keras_capsules.training.distribute.replicas import count_rows
+from keras_capsules.tasks.trying import build, check_compiled, check_twin, first_logs, target_fault
 from keras_capsules.training.distribute.strategies import Strategy
-from keras_capsules.training.statistics import sample_size
-from keras_capsules.training.steps import evaluation
-from keras_capsules.training.task import Logs, Stage, Task
+from keras_capsules.training.logs import as_numbers
+from keras_capsules.training.statistics import SpreadSample, normalizations
+from keras_capsules.training.steps import Logs, overrides, step_of
+from keras_capsules.training.task import Stage, Task
 
 _DEFAULT_EPOCHS = 10
 # By how a metric's name ends. Dice is left out, since Keras's own is a loss.
@@ -60,40 +57,63 @@ class CustomRun(StoredRun):
     def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
         if options:
             raise InputError(f"`{min(options)}` does not apply to batches. Leave it out.")
-        _first_logs(self._compiled, batches := read_batches(data), "data")
-        found = evaluation(self._compiled, batches, tf.distribute.get_strategy())()
+        model, batches = check_compiled(self._compiled), read_batches(data)
+        first_logs(model, next(iter(batches), None), batches.element_spec, "data")
+        step = step_of(model, "test_step", batches.element_spec, tf.distribute.get_strategy())
+        found = as_numbers(step.over(batches))
         check_restarts(batches)
-        return as_numbers(found)
+        if math.isnan(found.get("loss", 0)) and (fault := target_fault(model, batches, "data")):
+            raise InputError(fault)
+        return found
 
 
 class CustomStage(Stage):
-    def __init__(self, model: keras.Model, data: Batches, epochs: int, strategy: Strategy) -> None:
-        self.model, self.data, self.epochs = model, data, range(epochs)
-        self._validate = data.validation is not None and evaluation(
-            model, data.validation, strategy
-        )
-        with strategy.scope():
-            if not model.optimizer.built:
-                model.optimizer.build(model.trainable_variables)
+    def __init__(
+        self, model: keras.Model, data: Batches, passes: Passes, epochs: int, strategy: Strategy
+    ) -> None:
+        self.model, self.data, self.passes, self.epochs = model, data, passes, range(epochs)
+        self.steps = data.steps_per_epoch or max(0, int(data.train.cardinality())) or None
+        self.spec, self.latest = data.train.element_spec, deque[Any]((), model.steps_per_execution)
+        self.is_sampled = bool(normalizations(model))
+        if data.validation is not None:
+            self.test_step = step_of(model, "test_step", data.validation.element_spec, strategy)
 
-    def batches(self, first_epoch: int) -> tf.data.Dataset:
-        return self.data.train
+    def batches(self, epoch: int) -> Generator[Any, None, None]:
+        self.spread, self.is_last = SpreadSample(epoch), epoch == self.epochs[-1]
+        with closing(self.passes.next_epoch()) as batches:
+            for batch in batches:
+                self.latest.append(batch)
+                if self.is_sampled:
+                    self.spread.add(batch)
+                yield batch
 
-    def sample(self) -> tf.data.Dataset:
-        train = self.data.train
-        return train.take(sample_size(int(count_rows(next(iter(train)))), int(train.cardinality())))
+    def skip_to(self, epoch: int) -> None:
+        self.passes.skip(epoch if epoch in self.epochs else 0)
+
+    def first_batch(self) -> Any:
+        return self.passes.first_batch
+
+    def sample(self) -> Iterable[Any]:
+        return self.spread.batches
 
     def validate(self) -> Logs:
-        found = self._validate() if self._validate else {}
-        check_restarts(self.data.train, self.data.validation)
+        data = self.data
+        found = {} if data.validation is None else self.test_step.over(data.validation)
+        # Before the last epoch, the next pass over `train` shows whether it starts again.
+        is_done = self.is_last and not data.steps_per_epoch
+        check_restarts(data.train if is_done else None, data.validation)
         return found
 
+    def fault(self) -> str | None:
+        held_out = () if self.data.validation is None else self.data.validation
+        splits = {"train": self.latest, "validation": held_out}
+        return next(filter(None, (target_fault(self.model, x, k) for k, x in splits.items())), None)
+
     def describe(self, first_epoch: int, devices: str) -> str:
-        steps = int(self.data.train.cardinality())
         return (
             f"{'Resuming' if first_epoch else 'Training'} {self.model.name} "
             f"({self.model.count_params():,} weights) on {devices}"
-            + (f": {steps:,} batches an epoch." if steps > 0 else ".")
+            + (f": {self.steps:,} batches an epoch." if self.steps else ".")
         )
 
 
@@ -104,6 +124,10 @@ class Custom(Task):
     @classmethod
     def suits(cls, data: Any) -> bool:
         return isinstance(data, Batches)
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(self.data)
 
     def default_settings(self, out: Path) -> Settings:
         given = check_arguments(self.arguments)
@@ -141,13 +165,17 @@ class Custom(Task):
             raise InputError(
                 "The model is not compiled. Call `model.compile(optimizer, loss, metrics=[...])`."
             )
-        splits = {role: split for role, split in vars(self.data).items() if split is not None}
-        if type(model).train_step is not keras.Model.train_step and len(splits) == 1:
+        data, first = self.data, self.passes.first_batch
+        held_out = {"validation": data.validation, "test": data.test}
+        held_out = {role: split for role, split in held_out.items() if split is not None}
+        if overrides(model, "train_step") and not held_out:
             # Its own step may be all that can compute its loss, and nothing is to be scored.
-            _build(model, next(iter(self.data.train))[0], self.data.train.element_spec[0])
-            reloaded(model, custom_objects(model))
+            build(model, first, data.train.element_spec)
+            check_twin(model, None)
             return
-        logged = [_first_logs(model, split, role) for role, split in splits.items()][0]  # noqa: RUF015
+        logged = first_logs(model, first, data.train.element_spec, "train")
+        for role, split in held_out.items():
+            first_logs(model, next(iter(split), None), split.element_spec, role)
         if settings.monitor not in logged:
             raise InputError(
                 f"`monitor` is {settings.monitor!r}, but the model logs {', '.join(logged)}. "
@@ -158,12 +186,12 @@ class Custom(Task):
                 f'Say whether a higher {settings.monitor} is better, with `mode="max"`, or a lower '
                 'one, with `mode="min"`.'
             )
-        _check_twin(model, next(iter(self.data.train)))
+        check_twin(model, first, is_needed=data.test is not None)
 
     def stages(
         self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
     ) -> Generator[Stage, None, None]:
-        yield CustomStage(model, self.data, record.settings.epochs, strategy)
+        yield CustomStage(model, self.data, self.passes, record.settings.epochs, strategy)
 
     def opened(self, folder: RunFolder, record: Record | None = None) -> StoredRun:
         run = super().opened(folder, record)
@@ -183,71 +211,6 @@ class Custom(Task):
         if self.data.test is not None:
             record.reports["test"] = run.evaluate(self.data.test, {})
             record.metrics |= {f"test_{k}": v for k, v in record.reports["test"].items()}
-
-
-def _logs(model: keras.Model, batch: Any) -> dict[str, float]:
-    """The loss and the metrics of one batch. No variable changes."""
-    weights = [(weight, weight) for weight in model.trainable_variables]  # For regularisers.
-    with model.distribute_strategy.scope(), keras.StatelessScope(weights, collect_losses=True):
-        model.reset_metrics()
-        return as_numbers(model.test_step(batch))
-
-
-def _first_logs(model: keras.Model, batches: tf.data.Dataset, role: str) -> dict[str, float]:
-    if (batch := next(iter(batches), None)) is None:
-        raise InputError(f"`{role}` has no batches. Check its source and its batch size.")
-    try:
-        with warnings.catch_warnings():
-            # Keras would go on, and pair several inputs by their order alone.
-            action: Any = "error" if len(getattr(model, "inputs", ())) > 1 else "ignore"
-            warnings.filterwarnings(action, "The structure of `inputs`")
-            _build(model, batch[0], batches.element_spec[0])
-            return _logs(model, batch)
-    except (ValueError, TypeError, KeyError, UserWarning, tf.errors.InvalidArgumentError) as error:
-        has_own_step = type(model).train_step is not keras.Model.train_step
-        cause = " ".join(
-            re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0].split()
-        )
-        raise InputError(
-            f"The batches of `{role}` do not fit the model. They hold "
-            f"{shapes_of(batches.element_spec)}{_describe(model)}. Yield `(x, y)` in the model's "
-            f"structure{', and give it a `test_step`' * has_own_step}. Keras says: {cause[:400]}"
-        ) from error
-
-
-def _build(model: keras.Model, x: Any, spec: Any) -> None:
-    with model.distribute_strategy.scope():
-        if not model.built and isinstance(model, keras.Sequential) and spec.dtype != tf.string:
-            model.build(tuple(spec.shape))  # A batch would fix the sizes that vary.
-        if not model.built:
-            model(x)
-
-
-def _describe(model: keras.Model) -> str:
-    if not getattr(model, "inputs", None):
-        return ""
-    ends = (
-        (model.inputs, model.outputs)
-        if isinstance(model, keras.Sequential)
-        else (model.input, model.output)
-    )
-    return ", and it takes {} and returns {}".format(*map(shapes_of, ends))
-
-
-def _check_twin(model: keras.Model, batch: Any) -> None:
-    """The run is tested from its file, so that must hold the very losses and metrics."""
-    twin = reloaded(model, custom_objects(model))
-    with keras.StatelessScope():
-        outputs = [keras.tree.flatten(each(batch[0])) for each in (model, twin)]
-    ours, theirs = _logs(model, batch), _logs(twin, batch)
-    differing = [
-        k for k in ours if not np.isclose(ours[k], theirs.get(k, np.inf), 1e-3, equal_nan=True)
-    ]
-    if differing and all(map(np.array_equal, *outputs)):  # Or the model is random.
-        raise InputError(
-            f"Once saved and loaded, the model gives another {differing[0]}. Give each loss and "
-            "metric of your own a name of its own and, if it is a class, a `get_config`."
-        )
 
 
 def _as_tensors(inputs: Any, are_several: bool) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -10,10 +9,15 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.folder import RunFolder, TrainingState
 from keras_capsules.runs.record import Epoch, Record
+from keras_capsules.training.callback_states import CallbackStates
+from keras_capsules.training.configs import Config
 from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.logs import as_numbers
 from keras_capsules.training.optimizers import averaged_weights
+from keras_capsules.training.randomness import generator_states, set_generator_states
+from keras_capsules.training.rehearsal import optimizers_of
 from keras_capsules.training.statistics import FreshStatistics
 from keras_capsules.training.task import Stage
 
@@ -21,53 +25,100 @@ from keras_capsules.training.task import Stage
 class Checkpoint(keras.callbacks.Callback):
     """Keeps `folder` and `record` up to date, and stops training once the loss is not finite.
 
-    It adds the validation measures to the logs as `val_NAME`, for the callbacks after it.
+    It adds the validation measures to the logs as `val_NAME`, for the user's callbacks after it.
     """
 
-    def __init__(self, folder: RunFolder, record: Record, stage: Stage, strategy: Strategy) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        record: Record,
+        stage: Stage,
+        strategy: Strategy,
+        states: CallbackStates,
+        config: Config,
+    ) -> None:
         super().__init__()
         self.folder, self.record, self.stage = folder, record, stage
-        self.statistics, self.diverged = FreshStatistics(stage, strategy), False
+        self.states, self.config, self.diverged = states, config, False
+        self.optimizers = optimizers_of(stage, strategy)
+        self.statistics = FreshStatistics(stage, strategy)
 
     @property
-    def variables(self) -> list[keras.Variable]:
+    def variables(self) -> dict[str, list[keras.Variable]]:
         # Unlike `weights`, these include the random state of dropout.
-        model = self.stage.model
+        model, (first, *others) = self.stage.model, self.optimizers
         metrics = {id(variable) for variable in model.metrics_variables}
-        return [v for v in model.variables if id(v) not in metrics] + model.optimizer.variables
+        return {
+            "arr": [v for v in model.variables if id(v) not in metrics] + first.variables,
+            "optimizers": [variable for optimizer in others for variable in optimizer.variables],
+        }
 
-    def restore(self, values: list[np.ndarray]) -> None:
-        """Returns to a checkpoint, and completes any writes that a kill cut short."""
-        variables = self.variables
-        if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
-            raise InputError(
-                f"The model or its optimiser differs from the one in {self.folder.path}. "
-                "Resume with the same model, or train into another folder."
-            )
-        for variable, value in zip(variables, values, strict=True):
-            variable.assign(value)
-        for layer in sublayers(self.stage.model):
+    def restore(self, state: TrainingState) -> None:
+        """Returns to a checkpoint, and completes whatever a kill cut short."""
+        record, model, notes = self.record, self.stage.model, state.notes
+        for name, variables in self.variables.items():
+            if (values := state.arrays.get(name)) is None and not notes:
+                continue
+            if [tuple(v.shape) for v in variables] != [value.shape for value in values or ()]:
+                raise InputError(
+                    f"The model or its optimiser differs from the one in {self.folder.path}. "
+                    "Resume with the same model, or train into another folder."
+                )
+            for variable, value in zip(variables, values or (), strict=True):
+                variable.assign(value)
+        for layer in sublayers(model):
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()  # It computes with copies of its variables.
+        self.statistics.moving = state.arrays.get("moving", [])
+        is_complete = notes.get("is_complete", False)
         with self.folder.updating() as staged:
-            self._publish(staged)
+            self._publish(staged, is_best=self._is_best and not is_complete)
+        self.states.restore(TrainingState(state.arrays, notes.get("callbacks", {})))
+        if not is_complete:
+            logs = {k.replace("validation_", "val_", 1): v for k, v in record.history[-1].items()}
+            self.states.catch_up(model, len(record.history) - 1, logs)
+        self.stage.skip_to(len(record.history))
+        # What is not stored of the generators must not repeat the first epochs.
+        keras.utils.set_random_seed((record.seed + len(record.history)) % 2**32)
+        if "generators" in notes:
+            set_generator_states(notes["generators"])
+
+    def after_callbacks(self) -> keras.callbacks.Callback:
+        """The callback to put after the user's, which may count epochs or change the optimiser."""
+
+        def store(*_: Any) -> None:
+            if self.states.callbacks and not self.diverged:
+                with self.folder.updating() as staged:
+                    staged.write_checkpoint(self._state(is_complete=True), self.record)
+
+        # Keras's callbacks reset themselves when training begins.
+        return keras.callbacks.LambdaCallback(
+            on_train_begin=lambda _: self.states.restore(), on_epoch_end=store
+        )
+
+    def _state(self, is_complete: bool) -> TrainingState:
+        """`is_complete` says that the epoch's files are stored, and the callbacks have seen it."""
+        arrays = {name: [x.numpy() for x in group] for name, group in self.variables.items()}
+        callbacks = self.states.read()
+        notes = {"config": self.config, "generators": generator_states()}
+        return TrainingState(
+            arrays | callbacks.arrays | {"moving": self.statistics.moving},
+            notes | {"callbacks": callbacks.notes, "is_complete": is_complete},
+        )
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.epoch_began = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if "loss" not in logs:
-            raise InputError("The model's `train_step` must return its loss under the name `loss`.")
-        if not math.isfinite(logs["loss"]):
+        if not math.isfinite(np.sum(logs["loss"])):
             self.diverged = self.model.stop_training = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         row: Epoch = {"epoch": epoch + 1, **as_numbers(logs)}
         found = {}
         if not self.diverged:
-            with averaged_weights(self.stage.model):
-                self.statistics.measure()
-                found = as_numbers(self.stage.validate())
+            with averaged_weights(self.optimizers):
+                found = as_numbers(self.statistics.validate())
         # The training loss was computed before the last step, which may have been the bad one.
         telling = [found["loss"]] if found else self.stage.model.get_weights()
         if self.diverged or not all(np.isfinite(each).all() for each in telling):
@@ -81,12 +132,12 @@ class Checkpoint(keras.callbacks.Callback):
         record.status, record.best_epoch = "training", int(best["epoch"])
         record.metrics = {k: v for k, v in best.items() if k.startswith("validation_")}
         record.reports, record.rivals = {}, {}
-        if best is history[-1]:
+        if self._is_best:
             self.stage.note_best()
         # An overwritten run stays whole until the first epoch of the new one is stored.
         with self.folder.updating() if epoch else self.folder.replacing() as staged:
-            staged.write_checkpoint(self.variables, record)
-            self._publish(staged)
+            staged.write_checkpoint(self._state(is_complete=False), record)
+            self._publish(staged, self._is_best)
         if self.out_of_patience:
             self.model.stop_training = True
 
@@ -97,22 +148,16 @@ class Checkpoint(keras.callbacks.Callback):
         return -math.inf if math.isnan(value) else value, -row["validation_loss"]
 
     @property
+    def _is_best(self) -> bool:
+        return self.record.best_epoch == len(self.record.history)
+
+    @property
     def out_of_patience(self) -> bool:
         """From the record alone, so that it holds after resuming."""
         since = max(self.record.best_epoch, self.record.settings.head_epochs)
         return 0 < self.record.settings.patience <= len(self.record.history) - since
 
-    def _publish(self, staged: RunFolder) -> None:
-        with averaged_weights(self.stage.model):
-            self.stage.write(staged, is_best=self.record.best_epoch == len(self.record.history))
+    def _publish(self, staged: RunFolder, is_best: bool) -> None:
+        with averaged_weights(self.optimizers):
+            self.stage.write(staged, is_best)
         staged.write_record(self.record)
-
-
-def as_numbers(logs: Mapping[str, Any]) -> dict[str, float]:
-    """The loss first. A metric with a value for each class becomes `NAME_0`, `NAME_1` and so on."""
-    found: dict[str, float] = {}
-    for name in sorted(logs, key=lambda name: name != "loss"):
-        values = np.asarray(logs[name], "float64")
-        names = [f"{name}_{index}" for index in range(values.size)] if values.ndim else [name]
-        found |= dict(zip(names, values.ravel().tolist(), strict=True))
-    return found

@@ -1,19 +1,75 @@
 """Running `model.fit` for a stage's remaining epochs."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
+from keras_capsules._patching import patched
 from keras_capsules.training.checkpoint import Checkpoint
-from keras_capsules.training.distribute.replicas import shared_training
+from keras_capsules.training.distribute.replicas import without_first_batch
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
 from keras_capsules.training.optimizers import check_not_spent, users_optimizer
+from keras_capsules.training.own_steps import SharedOwnStep
 from keras_capsules.training.progress import ProgressReport, describe_devices
+from keras_capsules.training.steps import Logs, Step, overrides, step_of
 from keras_capsules.training.task import Stage
+
+_ENDLESS = 2**60
+
+
+class _Feeder(keras.callbacks.Callback):
+    """Is the model's `train_function`, and gives each step its batch.
+
+    Left alone, `fit` would cut every pass to the length of the first, and would log an unused
+    metric in place of the loss that a model's own step returns.
+    """
+
+    def __init__(self, stage: Stage, checkpoint: Checkpoint, strategy: Strategy) -> None:
+        super().__init__()
+        self.stage, self.checkpoint, self.strategy = stage, checkpoint, strategy
+        self.step: Step
+        self.batches: Generator[Any, None, None] = (batch for batch in ())
+
+    def make_train_function(self, force: bool = False) -> None:
+        """A callback that changes the model calls this, to have the step traced again."""
+        stage, model, strategy = self.stage, self.stage.model, self.strategy
+        if model.train_function is not None and not force:
+            return
+        model.train_function = self._train
+        if strategy.num_replicas_in_sync > 1 and overrides(model, "train_step", "compute_loss"):
+            optimizers = self.checkpoint.optimizers
+            self.step = SharedOwnStep(model, stage.first_batch(), stage.spec, strategy, optimizers)
+        else:
+            self.step = step_of(model, "train_step", stage.spec, strategy)
+
+    def _train(self, _: Any) -> Logs:
+        logs = None
+        for batch in islice(self.batches, self.model.steps_per_execution):
+            logs = self.step(batch)
+        if logs is None:
+            raise StopIteration
+        return logs
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.params["steps"] = self.stage.steps
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.checkpoint.statistics.go_on()
+        self.step.reset()
+        self.batches = self.stage.batches(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.batches.close()
+        logs.clear()
+        logs.update({name: np.asarray(x).tolist() for name, x in self.step.result().items()})
 
 
 def fit(
@@ -25,29 +81,34 @@ def fit(
 ) -> None:
     record, model = checkpoint.record, stage.model
     epochs = range(len(record.history), stage.epochs.stop)
-    if not epochs or checkpoint.out_of_patience:
+    if not epochs or checkpoint.out_of_patience or checkpoint.states.have_stopped:
         return
     if optimizer := users_optimizer(model):
         check_not_spent(optimizer)
-    own: list[keras.callbacks.Callback] = [checkpoint]
+    feeder = _Feeder(stage, checkpoint, strategy)
+    own: list[keras.callbacks.Callback] = [feeder, checkpoint]
+    # `fit` needs data, which it never reads. Were its length unknown, the first pass would set it.
+    ticks = tf.data.Dataset.from_tensors([0]).repeat(_ENDLESS)
     with ExitStack() as stack:
-        batches = stage.batches(epochs.start)
         if verbose:
             say(stage.describe(epochs.start, describe_devices(strategy.num_replicas_in_sync)))
-            steps = stage.steps or max(0, int(batches.cardinality()))
-            own.append(stack.enter_context(ProgressReport(epochs, steps, record.settings.monitor)))
+            report = ProgressReport(epochs, stage.steps or 0, record.settings.monitor)
+            own.append(stack.enter_context(report))
         if is_distributed(strategy):
-            batches = stack.enter_context(shared_training(model, batches, strategy))
+            stack.enter_context(without_first_batch(model))
+            ticks = strategy.distribute_datasets_from_function(lambda _, ticks=ticks: ticks)
+        stack.enter_context(patched(model, "train_function", None))
+        stack.enter_context(patched(model, "make_train_function", feeder.make_train_function))
         stack.enter_context(warnings.catch_warnings())
-        # Keras 3.15 says so at the end of data whose length it was not told.
+        # Keras says so at the end of a pass whose length it was not told.
         warnings.filterwarnings("ignore", "Your input ran out of data")
         try:
             model.fit(
-                batches,
+                ticks,
                 initial_epoch=epochs.start,
                 epochs=epochs.stop,
-                steps_per_epoch=stage.steps,
-                callbacks=[*own, *callbacks],
+                steps_per_epoch=stage.steps or _ENDLESS,
+                callbacks=[*own, *callbacks, checkpoint.after_callbacks()],
                 shuffle=False,
                 verbose=0,
             )

@@ -17,14 +17,17 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.callbacks import monitoring
-from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.folder import RunFolder, TrainingState
 from keras_capsules.runs.record import Record, parse_record
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.settings import OWN_MODEL, Settings
 from keras_capsules.training import optimizers
+from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.checkpoint import Checkpoint
+from keras_capsules.training.configs import check_same_model, noting_changes
 from keras_capsules.training.distribute import strategies
 from keras_capsules.training.fitting import fit, precision_of
+from keras_capsules.training.randomness import keeping_callers_generators
 from keras_capsules.training.task import Task
 
 OTHER_DATA_ADVICE = (
@@ -51,20 +54,23 @@ class Job:
     strategy: tf.distribute.Strategy = field(default_factory=tf.distribute.get_strategy)
     callbacks: Sequence[keras.callbacks.Callback] = ()
 
+    @keeping_callers_generators()
     def run(self, resume: bool, overwrite: bool = False) -> StoredRun:
         task = self.task
         with strategies.reporting_lost_workers(self.strategy), self._workplace() as folder:
-            values = (
+            state = (
                 folder.read_checkpoint() if _is_resuming(self.folder, resume, overwrite) else None
             )
-            record = self._new_record() if values is None else self._resumed_record(folder)
+            record = self._new_record() if state is None else self._resumed_record(folder)
             self._check_workers_agree(record)
             task.introduce()
             keras.utils.set_random_seed(record.seed)
-            model = self._model(folder, record, is_new=values is None)
+            model = self._model(folder, record, is_new=state is None)
+            if state and task.own_model:
+                check_same_model(model, state, self.folder.path, record.settings.learning_rate)
             cache = self.cache or folder.cache
             record.status = (
-                "finished" if self._fit(model, folder, record, values, cache) else "diverged"
+                "finished" if self._fit(model, folder, record, state, cache) else "diverged"
             )
             run = finished(task, folder, record, cache)
             with folder.updating() as staged:
@@ -176,20 +182,24 @@ class Job:
         model: keras.Model,
         folder: RunFolder,
         record: Record,
-        values: list[np.ndarray] | None,
+        state: TrainingState | None,
         cache: Path,
     ) -> bool:
         """Runs the stages that are left, and returns whether the loss stayed finite."""
-        with closing(self.task.stages(model, record, self.strategy, cache)) as stages:
+        with (
+            noting_changes(self.task.own_model) as config,
+            closing(self.task.stages(model, record, self.strategy, cache)) as stages,
+        ):
             for stage in stages:
-                checkpoint = Checkpoint(folder, record, stage, self.strategy)
-                if values is not None:
-                    checkpoint.restore(values)
-                    values = None
+                states = CallbackStates(self.callbacks)
+                checkpoint = Checkpoint(folder, record, stage, self.strategy, states, config)
+                if state is not None:
+                    checkpoint.restore(state)
+                    state = None
                 with monitoring(model, self.callbacks):
                     fit(stage, checkpoint, self.strategy, self.callbacks, self.task.verbose)
                 if checkpoint.diverged:
-                    _report_divergence(record)
+                    _report_divergence(record, stage.fault())
                     return False
         return True
 
@@ -219,12 +229,14 @@ def _is_resuming(folder: RunFolder, resume: bool, overwrite: bool) -> bool:
     return resume and folder.can_resume
 
 
-def _report_divergence(record: Record) -> None:
+def _report_divergence(record: Record, fault: str | None) -> None:
     cause = f"The loss became NaN or infinite in epoch {len(record.history) + 1}"
-    remedy = "Try a lower learning rate, and check the data for values that are not finite."
+    remedy = fault or (
+        "Try a lower learning rate, and check the data for values that are not finite."
+    )
     if not record.history:
         raise InputError(f"{cause}, before any model was kept. {remedy}")
     warnings.warn(
         f"{cause}, so training stopped. The model of epoch {record.best_epoch} is kept. {remedy}",
-        stacklevel=5,
+        stacklevel=6,
     )

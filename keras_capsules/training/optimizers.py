@@ -1,13 +1,16 @@
-"""The default optimiser, and telling it from a user's."""
+"""The default optimiser, and what training needs to know of a user's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules._patching import patched
 
+# Each optimiser that a model trains with, and its weights. The one of `compile` comes first.
+Optimizers = dict[keras.Optimizer, list[keras.Variable]]
 _WARMUP_SHARE = 0.1
 _WEIGHT_DECAY = 0.05
 # A model that `kc.train` compiled has an optimiser of this name, in memory and in its file.
@@ -34,19 +37,30 @@ def default_optimizer(rate: float, total_steps: int | None = None) -> keras.Opti
 def users_optimizer(model: keras.Model | None) -> keras.Optimizer | None:
     """The optimiser that the user compiled `model` with, if they did."""
     optimizer = getattr(model, "optimizer", None)
-    return None if optimizer is None or _inner(optimizer).name == _DEFAULT_NAME else optimizer
+    is_ours = optimizer is None or any(each.name == _DEFAULT_NAME for each in leaves(optimizer))
+    return None if is_ours else optimizer
+
+
+def leaves(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """The optimiser itself or, if it scales the loss or holds several, those that it wraps."""
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return leaves(optimizer.inner_optimizer)
+    return list(getattr(optimizer, "optimizers", [optimizer]))
 
 
 def constant_rate(optimizer: keras.Optimizer) -> float | None:
-    """`None` for a schedule."""
-    rate = keras.Optimizer.get_config(_inner(optimizer))["learning_rate"]
-    return float(f"{rate:.7g}") if isinstance(rate, float) else None  # It was kept in float32.
+    """`None` for a schedule, or for several optimisers."""
+    rates = [keras.Optimizer.get_config(each)["learning_rate"] for each in leaves(optimizer)]
+    is_constant = len(rates) == 1 and isinstance(rates[0], float)
+    return float(f"{rates[0]:.7g}") if is_constant else None  # It was kept in float32.
 
 
 def check_not_spent(optimizer: keras.Optimizer) -> None:
-    inner = _inner(optimizer)
-    is_under_way = constant_rate(inner) is None and inner.iterations.numpy() > 0
-    if is_under_way and not keras.ops.convert_to_numpy(inner.learning_rate):
+    def is_spent(leaf: keras.Optimizer) -> bool:
+        is_under_way = constant_rate(leaf) is None and leaf.iterations.numpy() > 0
+        return is_under_way and not keras.ops.convert_to_numpy(leaf.learning_rate)
+
+    if all(map(is_spent, leaves(optimizer))):
         raise InputError(
             "The model's optimiser has reached the end of its schedule, so training would move no "
             "weight. Compile the model again, with a new optimiser whose schedule covers the run."
@@ -54,19 +68,39 @@ def check_not_spent(optimizer: keras.Optimizer) -> None:
 
 
 @contextmanager
-def averaged_weights(model: keras.Model) -> Iterator[None]:
-    """With `use_ema`, gives the model the weights that `fit` would end with, for a while."""
-    weights = model.trainable_weights if _inner(model.optimizer).use_ema else []
-    before = [weight.numpy() for weight in weights]
-    if weights:
-        model.optimizer.finalize_variable_values(weights)
+def averaged_weights(optimizers: Optimizers) -> Iterator[None]:
+    """With `use_ema`, the weights are for a while those that `fit` would end with."""
+    averaging = {k: v for k, v in optimizers.items() if any(x.use_ema for x in leaves(k))}
+    with restoring([weight for weights in averaging.values() for weight in weights]):
+        for optimizer, weights in averaging.items():
+            optimizer.finalize_variable_values(weights)
+        yield
+
+
+@contextmanager
+def restoring(variables: list[keras.Variable]) -> Iterator[None]:
+    before = [variable.numpy() for variable in variables]
     try:
         yield
     finally:
-        for weight, value in zip(weights, before, strict=True):
-            weight.assign(value)
+        for variable, value in zip(variables, before, strict=True):
+            variable.assign(value)
 
 
-def _inner(optimizer: keras.Optimizer) -> keras.Optimizer:
-    is_wrapper = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
-    return optimizer.inner_optimizer if is_wrapper else optimizer
+@contextmanager
+def intercepting(apply: Callable[[keras.Optimizer, list[Any], list[Any]], None]) -> Iterator[None]:
+    """A step traced in the block gives `apply` its gradients and weights, and no optimiser acts.
+
+    It changes the classes, because a step may keep its optimisers anywhere.
+    """
+
+    def instead(self: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
+        apply(self, list(grads), list(trainable_variables or ()))
+
+    with ExitStack() as stack:
+        waiting = [keras.Optimizer]
+        while waiting:
+            waiting += (kind := waiting.pop()).__subclasses__()
+            if kind is keras.Optimizer or "apply" in vars(kind):
+                stack.enter_context(patched(kind, "apply", instead))
+        yield

@@ -1,52 +1,102 @@
 """The steps of any model, on one device or shared among replicas."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from keras_capsules._patching import patched
+from keras_capsules._sublayers import attributes
 from keras_capsules.training.distribute import replicas
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
+from keras_capsules.training.logs import Averages, flat_logs, tracked_results
+
+Logs = dict[str, Any]
 
 
-def evaluation(
-    model: keras.Model, batches: tf.data.Dataset, strategy: Strategy
-) -> Callable[[], dict[str, Any]]:
-    """Returns a function that gives the model's loss and metrics, alike in every process."""
+def overrides(model: keras.Model, *methods: str) -> bool:
+    """Whether the model has its own version of one of these methods of `keras.Model`."""
+    own = {name: getattr(getattr(model, name), "__func__", None) for name in methods}
+    return any(method is not getattr(keras.Model, name) for name, method in own.items())
 
-    def evaluate() -> dict[str, Any]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Your input ran out of data")
-            return model.evaluate(batches, verbose=0, return_dict=True)
 
-    if is_distributed(strategy):
-        return replicas.shared_evaluation(model, batches, strategy)
-    return evaluate
+def traced(
+    model: keras.Model, function: Callable[..., Any], *specs: Any, xla: bool = False
+) -> Callable[..., Any]:
+    """One graph for all batches, where Keras would trace anew for each of the first few shapes."""
+    if getattr(model, "run_eagerly", False) and not is_distributed(model.distribute_strategy):
+        return function
+    graph = cache(
+        tf.function(function, specs, autograph=False, jit_compile=xla).get_concrete_function
+    )
+    return lambda *arguments: graph()(*arguments)
+
+
+def shared(
+    model: keras.Model, step: Callable[[Any], Any], strategy: Strategy
+) -> Callable[[Any], Any]:
+    """`step`, with its calls of the model shared among any replicas."""
+    if not is_distributed(strategy):
+        return step
+    return lambda batch: replicas.with_shared_calls(model, step, batch, strategy)
+
+
+class Step:
+    """Trains or scores a model on a batch, and keeps the logs of its calls since `reset`."""
+
+    def __init__(self, model: keras.Model, run: Callable[[Any], Logs], is_own: bool) -> None:
+        self.model, self.run, self.is_own, self.averages = model, run, is_own, Averages()
+
+    def reset(self) -> None:
+        self.model.reset_metrics()
+        self.averages = Averages()
+
+    def __call__(self, batch: Any) -> Logs:
+        self.averages.last = logs = self.run(batch)
+        if self.is_own:
+            self.averages.add(logs, int(replicas.count_rows(batch)))
+        return logs
+
+    def result(self) -> Logs:
+        """Keras's own steps return the results so far."""
+        averages = self.averages
+        return averages.result(tracked_results(self.model)) if self.is_own else dict(averages.last)
+
+    def over(self, batches: Iterable[Any]) -> Logs:
+        self.reset()
+        for batch in batches:
+            self(batch)
+        return self.result()
+
+
+def logs_of(model: keras.Model, method: str, batch: Any) -> Logs:
+    """Runs `train_step` or `test_step`."""
+
+    def by_rows(update: Callable[..., Any], value: Any, sample_weight: Any = None) -> None:
+        update(value, replicas.count_rows(batch) if sample_weight is None else sample_weight)
+
+    with ExitStack() as stack:
+        # Keras weighs each output's loss by the batch's static size, which a graph does not know.
+        for metric in set(model.metrics) - set(attributes(model, keras.Metric)):
+            if metric.name.endswith("_loss") and type(metric) is keras.metrics.Mean:
+                update = partial(by_rows, metric.update_state)
+                stack.enter_context(patched(metric, "update_state", update))
+        return flat_logs(getattr(model, method)(batch))
+
+
+def step_of(model: keras.Model, method: str, spec: Any, strategy: Strategy) -> Step:
+    """The model's `train_step` or `test_step`. One with the user's own code runs on one device."""
+    step = partial(logs_of, model, method)
+    run = step if overrides(model, method, "compute_loss") else shared(model, step, strategy)
+    xla = model.jit_compile and not is_distributed(strategy)
+    return Step(model, traced(model, run, spec, xla=xla), overrides(model, method))
 
 
 def prediction_step(
     model: keras.Model, spec: tf.TensorSpec, strategy: Strategy
 ) -> Callable[[tf.Tensor], tf.Tensor]:
-    """For one input and output. Every process gets all the rows, so all decide alike."""
-
-    def predict(x: tf.Tensor) -> tf.Tensor:
-        if not is_distributed(strategy):
-            return model(x, training=False)
-        shares = replicas.shared_call(model, x, False, strategy)
-        return strategy.gather(shares, axis=0)[: tf.shape(x)[0]]
-
-    return tf.function(predict, [spec], autograph=False)
-
-
-def statistics_step(model: keras.Model, spec: Any, strategy: Strategy) -> Callable[[Any], None]:
-    """A forward pass as in training. It returns nothing, so only the statistics are computed."""
-
-    def observe(x: Any) -> None:
-        if is_distributed(strategy):
-            replicas.shared_call(model, x, True, strategy)
-        else:
-            model(x, training=True)
-
-    return observe if model.run_eagerly else tf.function(observe, [spec])
+    """Every process gets all the rows, so all decide alike."""
+    return traced(model, shared(model, lambda x: model(x, training=False), strategy), spec)

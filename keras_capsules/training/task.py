@@ -1,13 +1,12 @@
 """What the core asks of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
-import tensorflow as tf
 
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.model_files import load_model
@@ -15,8 +14,7 @@ from keras_capsules.runs.record import Record
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.settings import Arguments, Settings
 from keras_capsules.training.distribute.strategies import Strategy
-
-Logs = dict[str, Any]
+from keras_capsules.training.steps import Logs
 
 
 class Stage(ABC):
@@ -25,20 +23,33 @@ class Stage(ABC):
     Attributes:
         model: What is fitted. It shares its weights with the model that the run stores.
         epochs: Their numbers in the whole run, from 0.
-        steps: In an epoch, if `batches` holds all the epochs in a row. Otherwise `None`.
+        steps: In an epoch, or `None` if only its end will tell.
+        spec: The `element_spec` of the batches.
     """
 
     model: keras.Model
     epochs: range
-    steps: int | None = None
+    steps: int | None
+    spec: Any
 
     @abstractmethod
-    def batches(self, first_epoch: int) -> tf.data.Dataset:
-        """What `fit` takes."""
+    def batches(self, epoch: int) -> Generator[Any, None, None]:
+        """Those of an epoch. The epochs are asked for in order, and each is closed at its end."""
+
+    def skip_to(self, epoch: int) -> None:  # noqa: B027
+        """Moves the data on, as if the epochs before this one had just been trained."""
 
     @abstractmethod
-    def sample(self) -> tf.data.Dataset:
-        """A few training batches, on which to measure the statistics of batch normalisation."""
+    def first_batch(self) -> Any:
+        """A training batch on which to try the model. Asking for it changes no epoch."""
+
+    @abstractmethod
+    def sample(self) -> Iterable[Any]:
+        """Batches that stand for the last epoch, on which to measure batch normalisation."""
+
+    def fault(self) -> str | None:
+        """What in the data has made the loss NaN or infinite, and the remedy, if that is known."""
+        return None
 
     @abstractmethod
     def validate(self) -> Logs:

@@ -13,6 +13,7 @@ from keras_capsules._errors import InputError, check_choice
 from keras_capsules.runs.search_record import DEFAULT_TRIALS, SearchRecord
 from keras_capsules.settings import OWN_MODEL, Arguments
 from keras_capsules.tasks.classification.task import Classification
+from keras_capsules.training.configs import check_same_model
 from keras_capsules.training.job import OTHER_DATA_ADVICE
 from keras_capsules.training.task import Task
 from keras_capsules.tuning.folder import SearchFolder
@@ -74,9 +75,21 @@ def plan_search(
     )
     trials = Trials(task, hypermodel, settings, record.seed)
     if is_own:  # What would fail every trial is refused now.
-        first = trials.task_of(keras_tuner.HyperParameters())
+        first = trials.task_of(_first_values(stored))
         first.check(first.own_model or first.build(settings), settings)
+        # Or the new trials' scores could be of another loss than those that are finished.
+        default = folder.trial(0)
+        if stored and first.own_model and default.checkpoint_file.exists():
+            check_same_model(first.own_model, default.read_checkpoint(), folder.path)
     return trials, record
+
+
+def _first_values(stored: SearchRecord | None) -> keras_tuner.HyperParameters:
+    """Those of the first trial, which are the defaults when a search begins."""
+    found = keras_tuner.HyperParameters()
+    for trial in stored.state["trials"][:1] if stored else ():
+        found = keras_tuner.HyperParameters.from_config(trial["hyperparameters"])
+    return found
 
 
 def _what_trials_need(stored: SearchRecord, arguments: Arguments) -> dict[str, Any]:

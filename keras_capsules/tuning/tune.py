@@ -11,9 +11,11 @@ from keras_capsules.data.batches import Batches
 from keras_capsules.data.examples import Data
 from keras_capsules.runs.search_record import read_search
 from keras_capsules.tasks import task_for
+from keras_capsules.training.randomness import keeping_callers_generators
 from keras_capsules_options import OPTIONS
 
 
+@keeping_callers_generators()
 def tune(
     data: Data | Batches,
     out: str | os.PathLike[str],

@@ -107,7 +107,7 @@ def test_a_run_of_each_kind_scores_as_it_did_and_resumes_with_its_own_settings(k
     assert run.history[2]["loss"] < run.history[0]["loss"]
     after = record_of(tmp_path)
     assert after["settings"].items() >= (before["settings"] | {"epochs": 3}).items()
-    assert (after["format_version"], after["seed"]) == (6, before["seed"])
+    assert (after["format_version"], after["seed"]) == (7, before["seed"])
 
 
 def test_a_text_search_made_with_no_options_resumes_under_new_defaults(tmp_path, monkeypatch):

@@ -23,7 +23,8 @@ PACKAGE = ROOT / "keras_capsules"
 
 # The same holds inside `data/` and inside the command line.
 DATA_ORDER = [
-    *("batches", "schema", "options", "labels", "texts", "signals", "cells", "writers", "vectors"),
+    *("py_datasets", "batches", "passes"),
+    *("schema", "options", "labels", "texts", "signals", "cells", "writers", "vectors"),
     *("vocabulary", "augmentation", "pixels", "pictures", "image_files", "pipelines", "examples"),
     *("seen", "splitting", "summary", "depth", "walking", "split_names", "tables", "readers"),
     *("benchmarks", "sources", "loading", "__init__"),

@@ -1,7 +1,8 @@
 """Fitting a classifier: its loss and optimiser, and its validation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import keras
@@ -26,8 +27,8 @@ from keras_capsules.tasks.classification.weighting import weighted
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.optimizers import default_optimizer, users_optimizer
 from keras_capsules.training.statistics import sample_size
-from keras_capsules.training.steps import prediction_step
-from keras_capsules.training.task import Logs, Stage
+from keras_capsules.training.steps import Logs, prediction_step
+from keras_capsules.training.task import Stage
 
 
 class Feed(NamedTuple):
@@ -70,8 +71,9 @@ class ClassifierStage(Stage):
         steps = self.batcher.steps * len(self.epochs)
         with strategy.scope():
             self._compile(users_optimizer(whole) or default_optimizer(phase.rate, steps))
-            if not self.model.optimizer.built:
-                self.model.optimizer.build(self.model.trainable_variables)
+        self.first_epoch = self._epochs_from(0, 1)
+        self.spec = self.first_epoch.element_spec
+        self.stream: Iterator[Any] | None = None
         if data.validation:
             self.held_out = phase.validation.batcher(data.validation, False).passes()
             spec = self.held_out.element_spec[0]
@@ -94,20 +96,24 @@ class ClassifierStage(Stage):
 
     def release(self) -> None:
         """Leaves a user's model fit to train on: our schedule is spent once the run has ended."""
-        self.model.train_function = None
         if self.model is self.whole and users_optimizer(self.whole) is None:
             with self.strategy.scope():
                 self._compile(default_optimizer(self.phase.rate))
 
-    def batches(self, first_epoch: int) -> tf.data.Dataset:
-        batches = self.batcher.epochs(first_epoch, self.epochs.stop, self.record.seed)
+    def batches(self, epoch: int) -> Generator[Any, None, None]:
+        # One stream holds all the epochs, so the next one's batches are ready when it begins.
+        self.stream = self.stream or iter(self._epochs_from(epoch, self.epochs.stop))
+        yield from islice(self.stream, self.steps)
+
+    def _epochs_from(self, first: int, stop: int) -> tf.data.Dataset:
+        batches = self.batcher.epochs(first, stop, self.record.seed)
         batches = weighted(batches, self.record.settings.class_weight, self.data.train)
         if self.is_one_hot:
             batches = batches.map(lambda x, y, *weights: (x, self._targets(y), *weights))
-        # Left alone, `fit` traces anew for a second length of text and for a short last batch.
-        step = tf.function(self.model.train_step, [batches.element_spec], autograph=False)
-        self.model.train_function = lambda iterator: step(next(iterator))
         return batches
+
+    def first_batch(self) -> Any:
+        return next(iter(self.first_epoch))
 
     def _targets(self, labels: Any) -> tf.Tensor:
         is_converted = self.is_one_hot and len(labels.shape) == 1
@@ -116,8 +122,7 @@ class ClassifierStage(Stage):
         )
 
     def sample(self) -> tf.data.Dataset:
-        count = sample_size(self.batcher.batch_size, self.batcher.steps)
-        return self.batcher.epochs(0, 1, self.record.seed).take(count)
+        return self.first_epoch.take(sample_size(self.batcher.batch_size, self.batcher.steps))
 
     def validate(self) -> Logs:
         """Keras's own validation cannot fit thresholds, or weigh the classes alike."""

@@ -1,165 +1,187 @@
-"""Sharing a step among replicas.
-
-Every process reads the same batches. In training each replica takes an equal share of a batch,
-filled up with rows that count for nothing, so any batch size gives the sums that one device would.
-"""
+"""Sharing a step among replicas. Every process reads the same batches."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_capsules._sublayers import sublayers
+from keras_capsules._patching import patched
+from keras_capsules._sublayers import seed_states, sublayers
 from keras_capsules.training.distribute.strategies import Strategy
+
+_SEEDS_APART = 104_729
 
 
 def count_rows(batch: Any) -> tf.Tensor:
-    return tf.shape(keras.tree.flatten(batch)[0])[0]
+    first = next(part for part in keras.tree.flatten(batch) if part is not None)
+    return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
 
 
-def _taken(batch: Any, rows: tf.Tensor) -> Any:
-    return keras.tree.map_structure(lambda x: x if x is None else tf.gather(x, rows), batch)
+def summed_variable(shape: Any, dtype: tf.DType) -> tf.Variable:
+    """Made in a strategy's scope, it is read as the sum of what the replicas have added to it."""
+    how = {
+        "synchronization": tf.VariableSynchronization.ON_READ,
+        "aggregation": tf.VariableAggregation.SUM,
+    }
+    return tf.Variable(tf.zeros(shape, dtype), trainable=False, **how)
 
 
-def _share(batch: Any, replicas: int, replica: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
-    """A replica's rows, of which the last may lie beyond the batch, and the batch's size."""
-    if replica is None:
-        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-    size = ((count := count_rows(batch)) + replicas - 1) // replicas
-    return tf.cast(replica, tf.int32) * size + tf.range(size), count
+def with_shared_calls(
+    model: keras.Model, step: Callable[[Any], Any], batch: Any, strategy: Strategy
+) -> Any:
+    """Runs `step` on every replica, and returns the result, which they all have.
+
+    Each calls the model on its share of the rows, and the outputs are joined. So any loss or metric
+    sees the whole batch, with its masks and weights, as on one device.
+    """
+    replicas = strategy.num_replicas_in_sync
+    with ExitStack() as stack:
+        stack.enter_context(patched(model, "call", partial(_shared_call, model.call, replicas)))
+        stack.enter_context(adding_up_first(getattr(model, "optimizer", None)))
+        for loss in {id(x): x for x in keras.tree.flatten(getattr(model, "loss", None))}.values():
+            # The replicas' gradients are added up, and Keras divides only a mean by their number.
+            if isinstance(loss, keras.Loss) and loss.reduction in ("sum", "none", None):
+                stack.enter_context(patched(loss, "call", partial(_divided, loss.call, replicas)))
+        return strategy.experimental_local_results(_run(model, step, batch, strategy))[0]
 
 
-def shared_call(model: keras.Model, x: Any, training: bool, strategy: Strategy) -> Any:
-    """Calls the model on each replica's share of `x`, and returns the replicas' results."""
+def on_shares(
+    model: keras.Model, step: Callable[[Any], Any], batch: Any, is_split: Any, strategy: Strategy
+) -> dict[str, tf.Tensor]:
+    """Runs `step` on each replica's share, or else on the whole batch, and averages its logs."""
 
-    def on_replica(x: Any) -> Any:
-        rows, count = _share(x, strategy.num_replicas_in_sync)
-        found = model(_taken(x, rows % count), training=training)
-        return keras.tree.map_structure(lambda part: tf.cast(part, tf.float32), found)
+    def on_replica(batch: Any) -> Any:
+        count = count_rows(batch)
+        start, stop = _share(count, strategy.num_replicas_in_sync)
+        logs = step(rows_of(batch, tf.where(is_split, start, 0), tf.where(is_split, stop, count)))
+        return {name: tf.cast(value, tf.float32) for name, value in logs.items()}
 
-    with _synchronized_normalization(model):
-        return strategy.run(on_replica, (x,))
-
-
-def shared_evaluation(
-    model: keras.Model, batches: tf.data.Dataset, strategy: Strategy
-) -> Callable[[], dict[str, Any]]:
-    """Shares are not filled up here, since a metric would count the added rows."""
-
-    def on_replica(batch: Any) -> None:
-        def score() -> None:
-            model.test_step(_taken(batch, own))
-
-        rows, count = _share(batch, strategy.num_replicas_in_sync)
-        own = rows[rows < count]
-        tf.cond(tf.size(own) > 0, score, lambda: None)
-
-    @tf.function(input_signature=[batches.element_spec])
-    def step(batch: Any) -> None:
-        strategy.run(on_replica, (batch,))
-
-    def evaluate() -> dict[str, Any]:
-        with strategy.scope():
-            model.reset_metrics()
-            for batch in batches:
-                step(batch)
-            return model.get_metrics_result()
-
-    return evaluate
+    found = _run(model, on_replica, batch, strategy)
+    return {name: strategy.reduce("MEAN", value, None) for name, value in found.items()}
 
 
-@contextmanager
-def shared_training(
-    model: keras.Model, batches: tf.data.Dataset, strategy: Strategy
-) -> Iterator[Any]:
-    """Gives `model` a shared step for the length of the block, and yields what `fit` takes."""
-    shares = _shared_batches(batches, strategy)
+def adding_up_first(optimizer: keras.Optimizer | None) -> AbstractContextManager[None]:
+    """Keras clips and accumulates each replica's gradients apart, before it adds them up.
 
-    @tf.function(input_signature=[shares.element_spec])
-    def step(batch: Any) -> dict[str, tf.Tensor]:
-        with _synchronized_normalization(model):
-            strategy.run(model.train_step, (batch,))
-        # Read outside the replicas, the metrics cover them all. Keras's own reduction of the
-        # logs fails across workers.
-        with strategy.scope():
-            return model.get_metrics_result()
+    So in a step traced in the block, the first replica gets the sum, and the others zeros.
+    """
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    options = ("clipnorm", "clipvalue", "global_clipnorm", "gradient_accumulation_steps")
+    if not any(getattr(x, k, None) for x in getattr(inner, "optimizers", [inner]) for k in options):
+        return nullcontext()
+    assert optimizer is not None
 
-    before = model.train_function, model.steps_per_execution
-    model.train_function, model.steps_per_execution = lambda batches: step(next(batches)), 1
-    try:
-        with _building_from_one_replica(model, strategy):
-            yield shares
-    finally:
-        model.train_function, model.steps_per_execution = before
+    def apply(grads: Any, *args: Any, own: Any = optimizer.apply, **kwargs: Any) -> Any:
+        def summed(x: Any) -> tf.Tensor:
+            total = tf.distribute.get_replica_context().all_reduce("SUM", tf.convert_to_tensor(x))
+            return total * tf.cast(replica() == 0, total.dtype)
 
+        return own([x if x is None else summed(x) for x in grads], *args, **kwargs)
 
-def _shared_batches(batches: tf.data.Dataset, strategy: Strategy) -> Any:
-    def for_process(context: tf.distribute.InputContext) -> tf.data.Dataset:
-        replicas = context.num_replicas_in_sync
-        local = replicas // context.num_input_pipelines
-        first = context.input_pipeline_id * local
-
-        def split(*batch: Any) -> tf.data.Dataset:
-            shares = tf.data.Dataset.range(first, first + local)
-            return shares.map(lambda replica: _weighted_share(batch, replicas, replica))
-
-        return batches.flat_map(split)
-
-    return strategy.distribute_datasets_from_function(for_process)
-
-
-def _weighted_share(batch: Any, replicas: int, replica: tf.Tensor) -> tuple[Any, Any, Any]:
-    """A replica's `(x, y, weights)`. The weights make the mean over replicas the batch's."""
-    rows, count = _share(batch, replicas, replica)
-    x, y, given = keras.utils.unpack_x_y_sample_weight(_taken(batch, rows % count))
-    own = tf.where(rows < count, tf.cast(tf.size(rows) * replicas / count, tf.float32), 0.0)
-
-    def with_axes(rank: int) -> tf.Tensor:
-        return tf.reshape(own, (-1, *[1] * (rank - 1)))
-
-    if given is None and y is None:
-        return x, y, own
-    if given is None:  # A loss has its target's axes, or one fewer, and Keras adds one to weights.
-        return x, y, keras.tree.map_structure(lambda part: with_axes(part.shape.rank - 1), y)
-    scaled = keras.tree.map_structure(
-        lambda w: tf.cast(w, "float32") * with_axes(w.shape.rank), given
-    )
-    return x, y, scaled
+    return patched(optimizer, "apply", apply)
 
 
 @contextmanager
-def _synchronized_normalization(model: keras.Model) -> Iterator[None]:
-    """Only while tracing: a file that asks for it would load on TensorFlow alone."""
-    layers = [
-        layer
-        for layer in sublayers(model)
-        if isinstance(layer, keras.layers.BatchNormalization) and not layer.synchronized
-    ]
-    for layer in layers:
-        layer.synchronized = True
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.synchronized = False
-
-
-@contextmanager
-def _building_from_one_replica(model: keras.Model, strategy: Strategy) -> Iterator[None]:
+def without_first_batch(model: keras.Model) -> Iterator[None]:
     """Our one use of a private name of Keras, whose `fit` averages its first batch over replicas.
 
     That fails across workers, and for strings. test_distribution.py shows when this can go.
     """
-    build = model._maybe_symbolic_build
-
-    def build_locally(iterator: Any) -> None:
-        _, _, batches = next(iter(iterator))
-        build(data_batch=strategy.experimental_local_results(next(batches))[0])
-
-    model._maybe_symbolic_build = build_locally
-    try:
+    with patched(model, "_maybe_symbolic_build", lambda *_, **__: None):
         yield
-    finally:
-        del model._maybe_symbolic_build
+
+
+def _run(model: keras.Model, step: Callable[[Any], Any], batch: Any, strategy: Strategy) -> Any:
+    def with_own_draws(batch: Any) -> Any:
+        """Or every replica would drop the same units."""
+        states, shift = seed_states(model), tf.stack([replica() * _SEEDS_APART, 0])
+        for state in states:
+            state.assign_add(tf.cast(shift, state.dtype))
+        found = step(batch)
+        for state in states:
+            state.assign_sub(tf.cast(shift, state.dtype))
+        return found
+
+    # Only while tracing: a file that asks for synchronising would load on TensorFlow alone.
+    with ExitStack() as stack:
+        for layer in sublayers(model):
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
+                stack.enter_context(patched(layer, "synchronized", True))
+                stack.enter_context(patched(layer, "call", partial(_normalized, layer.call)))
+        return strategy.run(with_own_draws, (batch,))
+
+
+def replica() -> tf.Tensor:
+    return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+
+
+def _share(count: tf.Tensor, replicas: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Where this replica's rows start and stop."""
+    return replica() * count // replicas, (replica() + 1) * count // replicas
+
+
+def rows_of(batch: Any, start: Any, stop: Any) -> Any:
+    def of(x: Any) -> Any:
+        if not isinstance(x, tf.SparseTensor):
+            return x if x is None else x[start:stop]
+        first, count = (tf.cast([number], tf.int64) for number in (start, stop - start))
+        rest = x.dense_shape[1:]
+        part = tf.sparse.slice(x, tf.concat([first, 0 * rest], 0), tf.concat([count, rest], 0))
+        part.set_shape([None, *x.shape[1:]])
+        return part
+
+    return keras.tree.map_structure(of, batch)
+
+
+def _shared_call(call: Callable[..., Any], replicas: int, x: Any, *args: Any, **kwargs: Any) -> Any:
+    count = count_rows(x)
+    start, stop = _share(count, replicas)
+    # Few layers can take no rows, so with too few to go round each replica computes them all.
+    first, last = tf.where(count < replicas, 0, start), tf.where(count < replicas, count, stop)
+    outputs = call(rows_of(x, first, last), *args, **kwargs)
+    return keras.tree.map_structure(_Joining(start - first, stop - first), outputs)
+
+
+class _Joining(keras.Layer):
+    """Joins these rows of every replica. It is a layer so that their mask comes along."""
+
+    def __init__(self, start: tf.Tensor, stop: tf.Tensor) -> None:
+        super().__init__(autocast=False, name="joining")
+        self.rows, self.built = slice(start, stop), True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return _joined(x[self.rows])[0] if x.shape.rank else x
+
+    def compute_mask(self, x: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor | None:
+        return None if mask is None else self.call(mask)
+
+
+def _joined(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Every replica's rows, and where this one's start. `all_gather` needs equal shares."""
+    context, count = tf.distribute.get_replica_context(), tf.shape(x)[0]
+    own = tf.one_hot(replica(), context.num_replicas_in_sync, tf.cast(count, tf.float64))
+    counts = tf.cast(context.all_reduce("SUM", own), tf.int32)
+    before, after = tf.reduce_sum(counts[: replica()]), tf.reduce_sum(counts[replica() + 1 :])
+    numbers = x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+    placed = tf.pad(numbers, [[before, after], *[[0, 0]] * (x.shape.rank - 1)])
+    whole = tf.cast(context.all_reduce("SUM", placed), x.dtype)
+    return tf.ensure_shape(whole, [None, *x.shape[1:]]), before
+
+
+def _normalized(call: Callable[..., Any], x: tf.Tensor, *args: Any, **kwargs: Any) -> tf.Tensor:
+    """Keras does not synchronise a layer that is given a mask, so it gets all replicas' rows."""
+    if kwargs.get("mask") is None or not kwargs.get("training"):
+        return call(x, *args, **kwargs)
+    column = [-1, *[1] * (x.shape.rank - 2)]  # The replicas' sequences may differ in length.
+    rows = tf.reshape(x, [*column, x.shape[-1]])
+    whole, start = _joined(rows)
+    mask, _ = _joined(tf.reshape(tf.broadcast_to(kwargs["mask"], tf.shape(x)[:-1]), column))
+    own = call(whole, *args, **{**kwargs, "mask": mask})[start : start + tf.shape(rows)[0]]
+    return tf.ensure_shape(tf.reshape(own, tf.shape(x)), x.shape)
+
+
+def _divided(call: Callable[..., Any], replicas: int, *args: Any) -> tf.Tensor:
+    return call(*args) / replicas

@@ -95,7 +95,7 @@ def stock_fit_works(strategy):
     with strategy.scope():
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
         model.compile("sgd", "mse")
-    # A step of its own leaves only the building that `_building_from_one_replica` replaces.
+    # A step of its own leaves only the building that `without_first_batch` replaces.
     model.train_function = lambda iterator: {}
     try:
         model.fit(tf.data.Dataset.from_tensors((tf.ones((4, 2)), tf.ones((4, 1)))), verbose=0)

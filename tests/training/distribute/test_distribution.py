@@ -39,9 +39,7 @@ def check_against_one_device(result, out, on_one_device):
         assert np.abs(after - before).max() > 0.01
         assert_close(np.load(out / f"{name}.npy"), after, 1e-4)
         # 17 examples in batches of 8 end in a batch of one.
-        # Keras gives each output's own loss as a mean over batches, whatever their sizes.
-        exact = run.metrics.keys() - {"validation_size_loss", "validation_steps_loss"}
-        for measure in exact:
+        for measure in run.metrics:
             assert found[name][measure] == pytest.approx(run.metrics[measure], abs=1e-5)
     return found
 
@@ -64,7 +62,7 @@ def test_two_workers_match_one_device_and_only_the_chief_writes(tmp_path, on_one
         found = check_against_one_device(result, folder, on_one_device)
     assert (folders[0] / "runs" / "text" / "model.keras").exists()
     assert not (folders[1] / "runs").exists()
-    assert not found["stock_fit_works"], "Keras is mended: remove `_building_from_one_replica`."
+    assert not found["stock_fit_works"], "Keras is mended: remove `without_first_batch`."
 
 
 def train_command(tmp_path, *flags):

@@ -1,0 +1,66 @@
+"""Reading a user's training batches, epoch by epoch."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.batches import Batches, not_restarted
+
+
+class Passes:
+    """Opens no pass but those that are trained on, since each one moves a shuffle on."""
+
+    def __init__(self, data: Batches) -> None:
+        self._data, self._stream = data, self._pass_after_pass()
+        self._begun: tuple[list[Any], Generator[Any, None, None]] | None = None
+        self._is_new = True
+
+    @cached_property
+    def first_batch(self) -> Any:
+        """The first epoch still begins with it."""
+        batches = self._epoch()
+        self._begun = [first := next(batches)], batches
+        return first
+
+    def next_epoch(self) -> Generator[Any, None, None]:
+        """Close it when the epoch ends."""
+        (taken, rest), self._begun = self._begun or ([], self._epoch()), None
+        with closing(rest):
+            yield from taken
+            yield from rest
+
+    def skip(self, epochs: int) -> None:
+        """A pass draws its order as it opens, so only a stream has to be read through."""
+        for _ in range(epochs):
+            with closing(self.next_epoch()) as batches:
+                for _ in islice(batches, self._data.steps_per_epoch or 1):
+                    pass
+
+    def _epoch(self) -> Generator[Any, None, None]:
+        data = self._data
+        if data._source is not None:
+            data._source.on_epoch_begin()
+        try:
+            steps = data.steps_per_epoch
+            yield from islice(self._stream, steps) if steps else self._one_pass()
+        finally:
+            if data._source is not None:
+                data._source.on_epoch_end()
+
+    def _pass_after_pass(self) -> Iterator[Any]:
+        while True:
+            yield from self._one_pass()
+
+    def _one_pass(self) -> Iterator[Any]:
+        train = self._data.train
+        if not self._is_new and train.cardinality() > 0:
+            iter(train)  # `fit` opens one more after a pass of known length. The orders then agree.
+        if (first := next(batches := iter(train), None)) is None:
+            empty = InputError("`train` has no batches. Check its source and its batch size.")
+            raise empty if self._is_new else not_restarted()
+        self._is_new = False
+        yield first
+        yield from batches

@@ -1,0 +1,172 @@
+"""Sharing among replicas a `train_step` or a `compute_loss` that the user wrote.
+
+Keras's losses divide by the number of replicas, and a plain mean does not. So the step is first
+tried on one device and on all, and its gradients and losses are then scaled to those of one.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules._patching import patched
+from keras_capsules._sublayers import attributes
+from keras_capsules.training.distribute.replicas import (
+    adding_up_first,
+    count_rows,
+    on_shares,
+    replica,
+    rows_of,
+    summed_variable,
+)
+from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.optimizers import Optimizers, restoring
+from keras_capsules.training.rehearsal import rehearsal
+from keras_capsules.training.steps import Logs, Step, logs_of, traced
+
+_DRAWS, _TOLERANCE = 4, 0.01
+_IS_SPLIT = tf.TensorSpec((), tf.bool)
+
+
+class _Draws(NamedTuple):
+    """What a step gave for one batch, with a row for each time that it was tried."""
+
+    # Each optimiser's, added up over the replicas.
+    gradients: dict[keras.Optimizer, np.ndarray]
+    losses: dict[str, np.ndarray]
+
+
+class SharedOwnStep(Step):
+    """Each replica takes a share of a batch or, if that does not divide evenly, all of it."""
+
+    def __init__(
+        self, model: keras.Model, batch: Any, spec: Any, strategy: Strategy, optimizers: Optimizers
+    ) -> None:
+        replicas = strategy.num_replicas_in_sync
+        if (count := int(count_rows(batch))) < replicas:
+            raise InputError(
+                f"A batch of {count} cannot be shared among {replicas} devices. Make the batches "
+                "larger, or train on fewer devices."
+            )
+        batch = rows_of(batch, 0, count - count % replicas)
+        alone = _trial(model, batch, spec, tf.distribute.get_strategy(), optimizers)(False)
+        whole, split = map(_trial(model, batch, spec, strategy, optimizers), (False, True))
+        scales = {
+            optimizer: [
+                _gradient_scale(own, x.gradients[optimizer], replicas) for x in (split, whole)
+            ]
+            for optimizer, own in alone.gradients.items()
+        }
+        self.scales = {k: _scale(v, split.losses[k], replicas) for k, v in alone.losses.items()}
+
+        def run(batch: Any) -> Logs:
+            is_split = count_rows(batch) % replicas == 0
+            with ExitStack() as stack:
+                for optimizer, either in scales.items():
+                    stack.enter_context(adding_up_first(optimizer))
+                    apply = partial(_scaled, optimizer.apply, tf.where(is_split, *either))
+                    stack.enter_context(patched(optimizer, "apply", apply))
+                step = partial(_counted_once, model, is_split)
+                return on_shares(model, step, batch, is_split, strategy)
+
+        super().__init__(model, traced(model, run, spec), is_own=True)
+
+    def __call__(self, batch: Any) -> Logs:
+        return self._as_on_one_device(super().__call__(batch))
+
+    def result(self) -> Logs:
+        return self._as_on_one_device(super().result())
+
+    def _as_on_one_device(self, logs: Logs) -> Logs:
+        return {name: value * self.scales.get(name, 1.0) for name, value in logs.items()}
+
+
+def _counted_once(model: keras.Model, is_split: Any, batch: Any) -> Logs:
+    """Where all replicas have the whole batch, only the first one's rows count in the metrics.
+
+    A plain `Mean` of the user's counts steps rather than rows, which every replica always takes.
+    """
+    by_step = [x for x in attributes(model, keras.Metric) if type(x) is keras.metrics.Mean]
+    variables = [v for metric in model.metrics if metric not in by_step for v in metric.variables]
+    before = [tf.identity(variable) for variable in variables]
+    logs = logs_of(model, "train_step", batch)
+    for variable, value in zip(variables, before, strict=True):
+        variable.assign(tf.where(is_split | (replica() == 0), variable, value))
+    return logs
+
+
+def _trial(
+    model: keras.Model, batch: Any, spec: Any, strategy: Strategy, optimizers: Optimizers
+) -> Callable[[bool], _Draws]:
+    """Returns a function from whether the batch is split to what the step then gives."""
+    with strategy.scope():
+        sums = {
+            optimizer: {
+                _key(weight): summed_variable(weight.shape, tf.float32) for weight in weights
+            }
+            for optimizer, weights in optimizers.items()
+        }
+
+    def add(optimizer: keras.Optimizer, gradients: list[Any], weights: list[Any]) -> None:
+        for gradient, weight in zip(gradients, weights or optimizers[optimizer], strict=True):
+            if gradient is not None:
+                dense = tf.cast(tf.convert_to_tensor(gradient), tf.float32)
+                sums[optimizer][_key(weight)].assign_add(dense)
+
+    step = traced(model, rehearsal(model, strategy, add), spec, _IS_SPLIT)
+
+    def draw(is_split: bool) -> tuple[dict[Any, np.ndarray], Logs]:
+        model.reset_metrics()
+        logs, found = step(batch, tf.constant(is_split)), {}
+        for optimizer, parts in sums.items():
+            found[optimizer] = np.concatenate([x.numpy().ravel() for x in parts.values()] or [[]])
+            for part in parts.values():
+                part.assign(tf.zeros(part.shape, part.dtype))
+        return found, {name: np.ravel(value) for name, value in logs.items() if "loss" in name}
+
+    def draws(is_split: bool) -> _Draws:
+        with restoring(model.variables):
+            found = [draw(is_split) for _ in range(_DRAWS)]
+        return _Draws(
+            *({k: np.array([x[k] for x in xs]) for k in xs[0]} for xs in zip(*found, strict=True))
+        )
+
+    return draws
+
+
+def _key(weight: Any) -> int:
+    return id(weight.value if isinstance(weight, keras.Variable) else weight)
+
+
+def _scale(alone: np.ndarray, shared: np.ndarray, replicas: int) -> float:
+    """The power of `replicas` that best takes the size of `shared` to that of `alone`."""
+    ratio = np.linalg.norm(alone) / (np.linalg.norm(shared) or np.inf)
+    if not 0 < ratio < np.inf:
+        return 1.0
+    return min((1.0, 1 / replicas, float(replicas)), key=lambda x: abs(np.log(x / ratio)))
+
+
+def _gradient_scale(alone: np.ndarray, shared: np.ndarray, replicas: int) -> float:
+    # A scaled loss may overflow in half precision.
+    is_finite = np.isfinite(alone).all(axis=0) & np.isfinite(shared).all(axis=0)
+    alone, shared = alone[:, is_finite], shared[:, is_finite]
+    scale, size = _scale(alone, shared, replicas), np.linalg.norm(alone[0])
+    is_random = np.linalg.norm(alone[0] - alone[1]) > _TOLERANCE * size / 10
+    if not is_random and np.linalg.norm(scale * shared[0] - alone[0]) > _TOLERANCE * size:
+        raise InputError(
+            f"The model's own step gives other gradients on {replicas} devices than on one. Its "
+            "loss may compare the rows of a batch, average over a mask, or add a plain mean to one "
+            "of Keras's losses. Compile the model with that loss and leave out the step, or train "
+            "on one device."
+        )
+    return scale
+
+
+def _scaled(apply: Callable[..., Any], scale: Any, grads: Any, *args: Any, **kwargs: Any) -> Any:
+    scaled = [x if x is None else tf.scalar_mul(tf.cast(scale, x.dtype), x) for x in grads]
+    return apply(scaled, *args, **kwargs)
