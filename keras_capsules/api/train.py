@@ -88,8 +88,9 @@ def train(
         {options}
         strategy: `"mirrored"`, `"multi-worker"`, or what `kc.make_strategy` returned. Replicas
             share each batch. Of several workers, only the chief writes to `out`.
-        seed: Fixes the initial weights and the batches, and sets Keras's global seed. For a new
-            run the default is 0.
+        seed: Fixes the batches, and the initial weights unless `model` is already built. The
+            global random generators have this seed during the call, and go on from where they were
+            after it. For a new run the default is 0.
         resume: Go on from the last finished epoch in `out`, or start if there is none.
         overwrite: Replace the run in `out`, once the new one has finished an epoch.
         rival: Also score an ordinary model, for `run.rivals`: a linear probe on the backbone's

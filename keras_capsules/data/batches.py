@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.data.py_datasets import as_pipeline
 
-Pipeline = tf.data.Dataset | keras.utils.PyDataset
+Pipeline: TypeAlias = tf.data.Dataset | keras.utils.PyDataset
 
 
 @dataclass(frozen=True, eq=False)

@@ -194,7 +194,6 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
 def _with_groups(
     divided: Callable[[Examples], Splits], train: Examples, options: ReadOptions
 ) -> Splits:
-    """Groups that the user did not ask for give way where no split can keep them."""
     if options.group_column is False:
         return divided(replace(train, groups=None))
     found = train.schema.group_column
@@ -202,14 +201,11 @@ def _with_groups(
         return divided(train)
     try:
         splits = divided(train)
-    except InputError:
-        warnings.warn(
-            f"The column {found!r} has too few people to hold some out, so the rows are split "
-            "without it. The scores will say little about other people.",
-            stacklevel=4,
-        )
-        schema = replace(train.schema, group_column=None)
-        return divided(replace(train, groups=None, schema=schema))
+    except InputError as error:
+        raise InputError(
+            f"The column {found!r} has too few people to hold some out. {error} Or pass "
+            "--no-groups (`group_column=False`), and accept scores that say little about others."
+        ) from None
     say(
         f"Rows with the same {found!r} are kept together. To split by row, pass --no-groups "
         "(`group_column=False`)."

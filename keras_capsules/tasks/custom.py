@@ -166,8 +166,8 @@ class Custom(Task):
                 "The model is not compiled. Call `model.compile(optimizer, loss, metrics=[...])`."
             )
         data, first = self.data, self.passes.first_batch
-        held_out = {"validation": data.validation, "test": data.test}
-        held_out = {role: split for role, split in held_out.items() if split is not None}
+        splits = {"validation": data.validation, "test": data.test}
+        held_out = {role: split for role, split in splits.items() if split is not None}
         if overrides(model, "train_step") and not held_out:
             # Its own step may be all that can compute its loss, and nothing is to be scored.
             build(model, first, data.train.element_spec)

@@ -36,7 +36,7 @@ class _Feeder(keras.callbacks.Callback):
         super().__init__()
         self.stage, self.checkpoint, self.strategy = stage, checkpoint, strategy
         self.step: Step
-        self.batches: Generator[Any, None, None] = (batch for batch in ())
+        self.batches: Generator[Any, None, None]
 
     def make_train_function(self, force: bool = False) -> None:
         """A callback that changes the model calls this, to have the step traced again."""

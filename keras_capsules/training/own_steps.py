@@ -4,6 +4,7 @@ Keras's losses divide by the number of replicas, and a plain mean does not. So t
 tried on one device and on all, and its gradients and losses are then scaled to those of one.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -15,7 +16,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._patching import patched
-from keras_capsules._sublayers import attributes
+from keras_capsules._sublayers import attributes, sublayers
 from keras_capsules.training.distribute.replicas import (
     adding_up_first,
     count_rows,
@@ -29,7 +30,7 @@ from keras_capsules.training.optimizers import Optimizers, restoring
 from keras_capsules.training.rehearsal import rehearsal
 from keras_capsules.training.steps import Logs, Step, logs_of, traced
 
-_DRAWS, _TOLERANCE = 4, 0.01
+_DRAWS, _TOLERANCE, _MOST_VALUES = 4, 0.01, 10_007
 _IS_SPLIT = tf.TensorSpec((), tf.bool)
 
 
@@ -107,7 +108,7 @@ def _trial(
     with strategy.scope():
         sums = {
             optimizer: {
-                _key(weight): summed_variable(weight.shape, tf.float32) for weight in weights
+                _key(x): summed_variable(_sampled(x, x.shape).shape, tf.float32) for x in weights
             }
             for optimizer, weights in optimizers.items()
         }
@@ -115,10 +116,17 @@ def _trial(
     def add(optimizer: keras.Optimizer, gradients: list[Any], weights: list[Any]) -> None:
         for gradient, weight in zip(gradients, weights or optimizers[optimizer], strict=True):
             if gradient is not None:
-                dense = tf.cast(tf.convert_to_tensor(gradient), tf.float32)
-                sums[optimizer][_key(weight)].assign_add(dense)
+                sums[optimizer][_key(weight)].assign_add(_sampled(gradient, weight.shape))
 
-    step = traced(model, rehearsal(model, strategy, add), spec, _IS_SPLIT)
+    def without_dropout(batch: Any, is_split: Any) -> Logs:
+        """Its noise would hide a difference."""
+        with ExitStack() as stack:
+            for layer in sublayers(model):
+                if isinstance(layer, keras.layers.Dropout):
+                    stack.enter_context(patched(layer, "rate", 0.0))
+            return rehearsal(model, strategy, add)(batch, is_split)
+
+    step = traced(model, without_dropout, spec, _IS_SPLIT)
 
     def draw(is_split: bool) -> tuple[dict[Any, np.ndarray], Logs]:
         model.reset_metrics()
@@ -137,6 +145,12 @@ def _trial(
         )
 
     return draws
+
+
+def _sampled(x: Any, shape: Any) -> tf.Tensor:
+    """Some values from all over a weight or its gradient, so that a large model fits in memory."""
+    flat = tf.reshape(tf.convert_to_tensor(x), [size := math.prod(shape)])
+    return tf.cast(flat[:: 1 + size // _MOST_VALUES], tf.float32)
 
 
 def _key(weight: Any) -> int:

@@ -1,7 +1,6 @@
 """The global random generators, which training seeds but does not own."""
 
 import random
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +31,6 @@ def keeping_callers_generators() -> Iterator[None]:
     try:
         yield
     finally:
-        keras.utils.set_random_seed(secrets.randbits(31))  # Keras's then starts from Python's.
+        keras.utils.set_random_seed(0)  # So that Keras's own starts anew, from Python's.
         tf.random.set_seed(onward)
         set_generator_states(states)

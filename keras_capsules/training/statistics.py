@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import sublayers
-from keras_capsules.training.distribute.replicas import summed_variable
+from keras_capsules.training.distribute.replicas import count_rows, summed_variable
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.optimizers import restoring
 from keras_capsules.training.rehearsal import rehearsal
@@ -121,10 +121,12 @@ class FreshStatistics:
 
     def _observed(self, batch: Any) -> None:
         """It returns nothing, so a graph computes only what the statistics need."""
-        model = self.stage.model
+        model, replicas = self.stage.model, self.strategy.num_replicas_in_sync
+        # With too few rows to go round, every replica has them all.
+        weight = tf.where(count_rows(batch) < replicas, 1 / replicas, 1.0)
         with ExitStack() as stack:
             for layer, sums in zip(self.layers, self.sums, strict=True):
-                call = partial(_counted, layer.call, layer.axis, sums)
+                call = partial(_counted, layer.call, layer.axis, sums, weight)
                 stack.enter_context(patched(layer, "call", call))
             if overrides(model, "train_step"):  # Only it knows what the layers are given.
                 rehearsal(model, self.strategy)(batch)
@@ -132,14 +134,18 @@ class FreshStatistics:
                 shared(model, lambda x: model(x, training=True), self.strategy)(batch[0])
 
 
-def _counted(call: Callable[..., Any], axis: int, sums: Any, *args: Any, **kwargs: Any) -> Any:
+def _counted(
+    call: Callable[..., Any], axis: int, sums: Any, weight: Any, *args: Any, **kwargs: Any
+) -> Any:
     given = inspect.signature(call).bind(*args, **kwargs).arguments
     if (given := given | kwargs).get("training"):
         x = keras.ops.moveaxis(tf.cast(next(iter(given.values())), tf.float32), axis, -1)
         if given.get("mask") is not None:
             x = tf.boolean_mask(x, tf.broadcast_to(tf.cast(given["mask"], bool), tf.shape(x)[:-1]))
         x = tf.reshape(x, (-1, sums.shape[1]))
-        count = tf.fill(sums.shape[1:], tf.cast(tf.shape(x)[0], tf.float64))
+        count = tf.fill(
+            sums.shape[1:], tf.cast(tf.shape(x)[0], tf.float64) * tf.cast(weight, tf.float64)
+        )
         mean, variance = (tf.cast(each, tf.float64) for each in tf.nn.moments(x, [0]))
         weighted = (tf.math.multiply_no_nan(each, count) for each in (mean, variance + mean**2))
         sums.assign_add(tf.stack([tf.ones_like(count), count, *weighted]))

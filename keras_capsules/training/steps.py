@@ -1,14 +1,12 @@
 """The steps of any model, on one device or shared among replicas."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_capsules._patching import patched
 from keras_capsules._sublayers import attributes
 from keras_capsules.training.distribute import replicas
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
@@ -73,18 +71,21 @@ class Step:
 
 
 def logs_of(model: keras.Model, method: str, batch: Any) -> Logs:
-    """Runs `train_step` or `test_step`."""
+    """Runs `train_step` or `test_step`, and weighs each output's own loss by the batch's rows.
 
-    def by_rows(update: Callable[..., Any], value: Any, sample_weight: Any = None) -> None:
-        update(value, replicas.count_rows(batch) if sample_weight is None else sample_weight)
-
-    with ExitStack() as stack:
-        # Keras weighs each output's loss by the batch's static size, which a graph does not know.
-        for metric in set(model.metrics) - set(attributes(model, keras.Metric)):
-            if metric.name.endswith("_loss") and type(metric) is keras.metrics.Mean:
-                update = partial(by_rows, metric.update_state)
-                stack.enter_context(patched(metric, "update_state", update))
-        return flat_logs(getattr(model, method)(batch))
+    Keras weighs it by their static number, or by 1 where a graph does not know that.
+    """
+    users = attributes(model, keras.Metric)
+    means = (x for x in model.metrics if type(x) is keras.metrics.Mean and x not in users)
+    before = {x: (x.total + 0, x.count + 0) for x in means if x.name.endswith("_loss")}
+    logs = flat_logs(getattr(model, method)(batch))
+    for mean, (total, count) in before.items():
+        rows = tf.cast(replicas.count_rows(batch), mean.dtype)
+        scale = tf.math.divide_no_nan(rows, mean.count - count)
+        mean.total.assign(total + scale * (mean.total - total))
+        mean.count.assign(count + scale * (mean.count - count))
+        logs |= {mean.name: mean.result()} if mean.name in logs else {}
+    return logs
 
 
 def step_of(model: keras.Model, method: str, spec: Any, strategy: Strategy) -> Step:

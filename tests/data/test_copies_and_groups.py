@@ -104,9 +104,10 @@ def test_rows_without_a_person_are_in_no_group(tmp_path):
     assert set(data.train.groups) & set(data.validation.groups) == {""}
 
 
-def test_too_few_people_are_split_by_row(tmp_path):
-    with pytest.warns(UserWarning, match="'patient' has too few people"):
-        assert len(kc.data.load(visits(tmp_path, people=2)).validation) == 2
+def test_too_few_people_are_split_by_row_only_when_that_is_asked_for(tmp_path):
+    with pytest.raises(kc.InputError, match=r"'patient' has too few people.*group_column=False"):
+        kc.data.load(file := visits(tmp_path, people=2))
+    assert len(kc.data.load(file, group_column=False).validation) == 2
 
 
 def test_people_may_be_the_labels(tmp_path):

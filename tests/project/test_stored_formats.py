@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
+import like_fit
 from keras_capsules.layers.names import ROUTINGS
 from own_models import CASES
 from support import (
@@ -25,11 +26,12 @@ from support import (
     tiny_image_model,
 )
 
-FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6 = (
-    Path(__file__).parent / f"format-{n + 1}" for n in range(6)
+FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6, FORMAT_7 = (
+    Path(__file__).parent / f"format-{n + 1}" for n in range(7)
 )
 RELEASE = FORMAT_2 / "release"
 FIRST_RELEASE = Path(__file__).parent / "release-0.1.0"
+SECOND_RELEASE = Path(__file__).parent / "release-0.2.0"
 TEXTS = ["a good film", "dull"]
 
 
@@ -226,3 +228,54 @@ def test_a_run_of_format_6_reads_through_its_schema_and_resumes(tmp_path):
     data = kc.data.load(file, **kc.data_options(stored.path))
     run = kc.train(data, stored.path, model=stored.model, epochs=3, resume=True)
     assert (run.history[:2], len(run.history)) == (stored.history, 3)
+
+
+def answering_as_in_0_2_0(name, folder, inputs):
+    stored = kc.load_run(unpacked(name, folder, SECOND_RELEASE))
+    found = stored.predict(inputs)
+    for field, values in json.loads((SECOND_RELEASE / "scores.json").read_text())[name].items():
+        assert_close(found[field], np.array(values), 1e-4)
+    return stored
+
+
+def test_a_signal_run_of_0_2_0_answers_as_it_did_and_resumes(tmp_path):
+    stored = answering_as_in_0_2_0("signal", tmp_path, hums(4, 1)[0])
+    signals, labels = hums(160, 0)
+    run = kc.train(kc.data.load((signals, labels[:, 0])), tmp_path, epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+    assert run.predict(hums(4, 1)[0])["label"].tolist() == ["0", "1", "0", "1"]
+
+
+def test_a_run_on_batches_of_0_2_0_answers_as_it_did_and_resumes_at_its_own_rate(tmp_path):
+    stored = answering_as_in_0_2_0("batches", tmp_path, like_fit.pairs(2))
+    data, model = kc.data.from_batches(*map(like_fit.pairs, range(3))), like_fit.siamese()
+    assert stored.evaluate(data) == pytest.approx(stored.reports["test"], rel=1e-4)
+    model.optimizer.learning_rate = 0.5
+    with pytest.raises(kc.InputError, match=r"learning_rate was 0\.05 and is 0\.5"):
+        kc.train(data, tmp_path, model=model, epochs=3, resume=True)
+    run = kc.train(data, tmp_path, model=like_fit.siamese(), epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+    assert run.history[2]["loss"] < run.history[0]["loss"]
+
+
+def test_a_search_of_0_2_0_answers_as_it_did_and_takes_more_trials(tmp_path):
+    stored = answering_as_in_0_2_0("search", tmp_path, stripes(4, 3)[0])
+    run = kc.tune(stripe_data(), tmp_path, hypermodel=tiny_hypermodel, trials=3, resume=True)
+    assert len(run.trials) == 3
+    assert all(trial in run.trials for trial in stored.trials)
+
+
+@pytest.mark.parametrize("flag", [{}, {"group_column": False}])
+def test_a_run_of_0_2_0_with_too_few_people_resumes_by_row(flag, tmp_path):
+    stored = answering_as_in_0_2_0("people", tmp_path, hums(160, 0)[0][:2, :9, :1] - 1000)
+    data = kc.data.load(SECOND_RELEASE / "people.csv", **(flag or kc.data_options(tmp_path)))
+    run = kc.train(data, tmp_path, model=stored.model, epochs=3, resume=True, rival=False)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+
+
+def test_a_run_of_format_7_resumes_with_its_optimisers_and_its_callbacks(tmp_path):
+    """It stopped after two epochs, and `scores.json` has the losses of an unbroken run."""
+    unpacked("run", tmp_path, FORMAT_7)
+    stop = keras.callbacks.EarlyStopping(patience=3, min_delta=10)
+    run, _ = like_fit.CASES["two optimisers"].train(tmp_path, stop, epochs=9, resume=True)
+    assert_close(np.array([x["loss"] for x in run.history]), stored_scores("losses", FORMAT_7))

@@ -3,11 +3,11 @@
 import pickle
 
 import keras
-import like_fit
 import numpy as np
 import pytest
-from like_fit import CASES, EPOCHS, flat
 
+import like_fit
+from like_fit import CASES, EPOCHS, flat
 from processes import together
 from support import assert_close, at_epoch, interrupt
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+
+import keras_capsules as kc
 from like_fit import (
     CASES,
     Autoencoder,
@@ -26,8 +28,6 @@ from like_fit import (
     two_outputs,
     two_targets,
 )
-
-import keras_capsules as kc
 from support import assert_close, contents, normal, record_of, stripe_data, tiny_hypermodel
 
 

@@ -4,9 +4,9 @@ import keras
 import pytest
 from keras import layers
 from keras.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint, ReduceLROnPlateau
-from like_fit import CASES, adversaries, compiled, flat, rows, small
 
 import keras_capsules as kc
+from like_fit import CASES, adversaries, compiled, flat, rows, small
 from support import (
     assert_close,
     at_epoch,

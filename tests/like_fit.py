@@ -351,7 +351,7 @@ def steps_of_growing_passes(out, strategy=None):
         lambda: [batch] * (1 + 2 * len(steps)), output_signature=rows().element_spec
     )
     note = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: steps.append(int(model.optimizer.iterations) - sum(steps))
+        on_epoch_end=lambda *_: steps.append(int(model.optimizer.iterations.numpy()) - sum(steps))
     )
     kc.train(kc.data.from_batches(growing), out, model=model, epochs=3, callbacks=[note])
     return steps
@@ -359,8 +359,12 @@ def steps_of_growing_passes(out, strategy=None):
 
 @registered
 class Contrasting(Autoencoder):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.dropout = layers.Dropout(0.3)
+
     def error(self, batch, training):
-        found = self(batch[0], training=training)
+        found = self.dropout(self(batch[0], training=training), training=training)
         return ops.mean(ops.square(ops.matmul(found, ops.transpose(found))))
 
 
