@@ -1,5 +1,9 @@
 """Faults of dependencies, which the lower bounds in pyproject.toml keep out."""
 
+import re
+import tomllib
+from importlib.metadata import requires
+
 import numpy as np
 import openpyxl
 import pytest
@@ -8,7 +12,7 @@ from typer.testing import CliRunner
 import keras_capsules as kc
 from keras_capsules_cli.commands import app
 from processes import together
-from support import normal
+from support import ROOT, normal
 
 
 def test_scikit_learn_stratifies_shuffled_groups():
@@ -32,3 +36,16 @@ def test_calamine_refuses_a_stray_far_cell(tmp_path):
     [(status, _, errors)] = together((["-m", "keras_capsules_cli", "inspect", file], {}))
     assert status == 2
     assert "stray cell" in errors
+
+
+@pytest.mark.quick
+def test_we_list_nothing_that_uv_would_hold_tensorflow_back_for():
+    """uv settles a project's own requirements first, each at its newest release."""
+
+    def names(requirements):
+        return {re.match(r"[\w-]+", each)[0].lower() for each in requirements}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    capped = names(each for each in requires("tensorflow") if "<" in each and ";" not in each)
+    assert not names(project["dependencies"]) & (capped | {"h5py"})
+    assert "h5py" in names(requires("keras"))
