@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, TextIO
@@ -39,6 +39,16 @@ def write_table(out: Path | TextIO, blocks: Iterable[pa.Table], overwrite: bool 
         return _stream_csv(out, iter(blocks))
     with writing_whole(out, overwrite) as partial:
         _WRITERS[out.suffix.lower()](partial, iter(blocks))
+
+
+def write_records(file: Path, records: Sequence[Mapping[str, Any]]) -> None:
+    """A CSV file for programs and spreadsheets alike, with a column for each key."""
+    names = list(dict.fromkeys(name for record in records for name in record))
+    rows: list[list[Any]] = [names, *([record.get(name) for name in names] for record in records)]
+    with file.open("w", encoding="utf-8", newline="") as opened:
+        csv.writer(opened).writerows(
+            [_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        )
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -1,10 +1,10 @@
 """A search's files: `search.json`, a run for each trial in `trials/`, and a copy of the best."""
 
-import csv
 import json
 from pathlib import Path
 
 from keras_capsules._files import move_in, naming_failure, staging
+from keras_capsules.data.writers import write_records
 from keras_capsules.runs.folder import RESUME_ADVICE, RunFolder
 from keras_capsules.runs.record import Record, TrialRow
 from keras_capsules.runs.search_record import SEARCH_FILE, SearchRecord, read_search
@@ -44,13 +44,9 @@ class SearchFolder:
 
     def write(self, search: SearchRecord, kind: str | None, rows: list[TrialRow]) -> None:
         flat = [{k: v for k, v in row.items() if k != "values"} | row["values"] for row in rows]
-        columns = list(dict.fromkeys(name for row in flat for name in row))
         with naming_failure(self.path, RESUME_ADVICE), staging(self.path) as staged:
             (staged / SEARCH_FILE).write_text(json.dumps(search.as_json(kind)) + "\n", "ascii")
-            with (staged / _LEADERBOARD_FILE).open("w", newline="", encoding="utf-8") as file:
-                writer = csv.DictWriter(file, columns)
-                writer.writeheader()
-                writer.writerows(flat)
+            write_records(staged / _LEADERBOARD_FILE, flat)
             move_in(staged, [SEARCH_FILE, _LEADERBOARD_FILE])
 
     def drop_weights(self, trial_id: str | int) -> None:
