@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports the library itself, so that --help need not."""
 
 import sys
+from contextlib import nullcontext
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -309,8 +310,12 @@ def export(
         Option(
             metavar="FILE",
             help="A batch of inputs to check the export on, where none can be made up: an .npz "
-            "file of arrays by name, or an .npy file for one input.",
+            "file of arrays by name, or an .npy file for one input. It is not stored.",
         ),
+    ] = None,
+    warmup: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Inputs to store for TF Serving's warm-up, as for --example."),
     ] = None,
     modules: flags.Modules = None,
 ) -> None:
@@ -318,8 +323,9 @@ def export(
     with library(modules):
         import keras_capsules as kc
 
-        batch = None if example is None else read_example(example)
-        with native_stderr_silenced():  # The converters log whatever the level.
+        batch, stored = (file and read_example(file) for file in (example, warmup))
+        # The converters log whatever the level.
+        with nullcontext() if format == "saved_model" else native_stderr_silenced():
             folder = kc.export(
                 kc.load_run(run),
                 to,
@@ -327,6 +333,7 @@ def export(
                 format=format,
                 model_list=model_list,
                 example=batch,
+                warmup=stored,
             )
         print(folder)
         if format == "saved_model":

@@ -73,7 +73,7 @@ def read_example(file: Path) -> Any:
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
             raise kc.InputError(
-                f"--example {file} holds no arrays of numbers or strings. Save it with "
+                f"{file} holds no arrays of numbers or strings. Save it with "
                 "`np.savez(file, NAME=array)`, or with `np.save` for one input."
             ) from None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -14,7 +13,7 @@ from keras_capsules.modalities.base import Encoding, Modality
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.serving.servable import Servable, Signature, call, input_specs
-from keras_capsules.serving.trials import Tensors, Trial, trials_of
+from keras_capsules.serving.trials import Given, Tensors, Trial, trials_of
 from keras_capsules.tasks.classification.classifier import Classifier
 from keras_capsules.tasks.classification.decision import decision_for
 from keras_capsules.tasks.classification.outputs import with_capsules
@@ -29,7 +28,7 @@ def is_classifier(model: keras.Model) -> bool:
 
 def servable_classifier(
     model: keras.Model,
-    example: Any,
+    example: Given | None,
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
     stored: Classifier | None = None,

@@ -3,22 +3,27 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._files import naming_failure, staging
 from keras_capsules.api.run import Run, classifier_in
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
+from keras_capsules.serving.batching import batching_advice
 from keras_capsules.serving.classifier import is_classifier, servable_classifier
 from keras_capsules.serving.converted import write_litert, write_onnx
 from keras_capsules.serving.model_list import list_model, with_model
-from keras_capsules.serving.portable import in_float32, plain_convolutions
+from keras_capsules.serving.portable import in_float32, plain_convolutions, without_cudnn
 from keras_capsules.serving.saved_model import write_saved_model
 from keras_capsules.serving.servable import Servable, servable_model
+from keras_capsules.serving.trials import Given
+from keras_capsules.serving.warmup import with_warmup
 
 # Each format's writer, and the file by which a version in that format is known.
 _FORMATS = {
@@ -34,6 +39,7 @@ def export(
     to: str | os.PathLike[str],
     *,
     example: Any = None,
+    warmup: Any = None,
     class_names: Sequence[str] | None = None,
     thresholds: Sequence[float] | None = None,
     version: int | None = None,
@@ -53,8 +59,9 @@ def export(
     Args:
         run_or_model: A run, a run folder, or a functional or sequential Keras model.
         to: The model's folder, TF Serving's `model_base_path`.
-        example: A batch of inputs for the check and the warm-up, if made-up ones will not do. A
-            SavedModel keeps its first 16 rows in the warm-up file.
+        example: A batch of inputs for the check, if made-up ones will not do. It is not stored.
+        warmup: Up to 4,096 rows to store in a SavedModel, for TF Serving to replay before it takes
+            traffic. By default they are made up, or left out if the model cannot take those.
         class_names: In the order of the scores. They make any model with one row of scores a
             classifier. A classifier's default is its run's, or `"0"`, `"1"`, ...
         thresholds: For multi-label classifiers, the score above which each class is in the further
@@ -85,30 +92,35 @@ def export(
     listing = Path(model_list).expanduser() if model_list else None
     # These refuse before the slow part.
     _version_folder(base, version, format)
-    if listing and write is not write_saved_model:
-        raise InputError(f"TF Serving does not read the {format} format. Leave out `model_list`.")
+    is_for_server = write is write_saved_model
+    if not is_for_server and (listing or warmup is not None):
+        argument = "model_list" if listing else "warmup"
+        raise InputError(f"TF Serving does not read the {format} format. Leave out `{argument}`.")
     if listing:
         with_model(listing, base)
 
-    with in_float32(model), ExitStack() as stack:
-        servable = _servable(source, model, example, class_names, thresholds)
+    with in_float32(model), without_cudnn(model), ExitStack() as stack:
+        make = partial(_servable, source, model, class_names, thresholds)
+        servable = with_warmup(make, example, warmup)
         with naming_failure(base, _ADVICE), plain_convolutions(model):
             base.mkdir(parents=True, exist_ok=True)
             # The server loads any folder with an integer name at once, so it gets that name last.
-            write(servable, partial := stack.enter_context(staging(base)) / "model")
+            write(servable, staged := stack.enter_context(staging(base)) / "model")
         # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
-        folder = partial.rename(_version_folder(base, version, format))
+        folder = staged.rename(_version_folder(base, version, format))
     if listing:
         list_model(listing, base)
+    if is_for_server and (advice := batching_advice(servable)):
+        say(advice)
     return folder
 
 
 def _servable(
     source: Run | keras.Model,
     model: keras.Model,
-    example: Any,
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
+    example: Given | None,
 ) -> Servable:
     given = model, example, class_names, thresholds
     if isinstance(source, Run) and source.class_names is not None:

@@ -36,6 +36,17 @@ def _set_policy(layer: keras.Layer, policy: Any) -> None:
 
 
 @contextmanager
+def without_cudnn(model: keras.Model) -> Iterator[None]:
+    """Where a GPU is visible, an RNN would trace to an op that runs on nothing else."""
+    with ExitStack() as stack:
+        for layer in sublayers(model):
+            if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
+                stack.callback(setattr, layer, "use_cudnn", layer.use_cudnn)
+                layer.use_cudnn = False
+        yield
+
+
+@contextmanager
 def plain_convolutions(model: keras.Model) -> Iterator[None]:
     with ExitStack() as stack:
         for layer in sublayers(model):

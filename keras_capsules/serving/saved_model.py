@@ -22,8 +22,9 @@ def write_saved_model(servable: Servable, folder: Path) -> None:
     write_signatures(servable.model, servable.signatures, folder)
     (extra := folder / "assets.extra").mkdir()
     servable.write_assets(extra)
-    with _raising_os_errors():
-        write_warmup(extra, servable.signatures)
+    if servable.warmup:
+        with _raising_os_errors():
+            write_warmup(extra, servable.warmup)
     with on_cpu():
         loaded = tf.saved_model.load(str(folder))
     for name, signature in servable.signatures.items():

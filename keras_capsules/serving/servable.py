@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.models.endpoints import input_names, named_outputs, nested_inputs
-from keras_capsules.serving.trials import Specs, Tensors, Trial, fitted, trials_of
+from keras_capsules.serving.trials import Given, Specs, Tensors, Trial, fitted, trials_of
 
 HALF_PRECISION = ("float16", "bfloat16")
 
@@ -33,9 +33,11 @@ class Servable:
     # A SavedModel's, by name.
     signatures: dict[str, Signature]
     write_assets: Callable[[Path], None] = lambda folder: None
+    # Those whose trials a SavedModel stores, for a server to replay.
+    warmup: dict[str, Signature] = field(default_factory=dict)
 
 
-def servable_model(model: keras.Model, example: Any) -> Servable:
+def servable_model(model: keras.Model, example: Given | None) -> Servable:
     def function(*inputs: tf.Tensor) -> Tensors:
         return named_outputs(model, call(model, *inputs))
 

@@ -14,8 +14,7 @@ from keras_capsules.models.endpoints import nested_inputs
 Tensors = dict[str, tf.Tensor]
 Specs = list[tf.TensorSpec]
 
-# A graph may take another path for a lone request than for a batch.
-_BATCH_SIZES = (1, 16)
+BATCH_SIZE = 16
 # Tried in turn for a size that the model leaves open.
 _OPEN_SIZES = (32, 4)
 _TEXTS = np.array(["What is this?", "a good film", "Été 2020"], object)
@@ -25,6 +24,14 @@ _FAILURES = (ValueError, TypeError, LookupError, tf.errors.OpError)
 class Trial(NamedTuple):
     inputs: Tensors
     outputs: Tensors
+
+
+class Given(NamedTuple):
+    """A user's batch of inputs, the argument that it came as, and how many of its rows to try."""
+
+    batch: Any
+    argument: str = "example"
+    most: int = BATCH_SIZE
 
 
 def on_cpu() -> Any:
@@ -43,20 +50,25 @@ def trials_of(
     model: keras.Model,
     function: Callable[..., Tensors],
     specs: Specs,
-    example: Any,
+    given: Given | None,
     draw: Callable[[int], tf.Tensor] | None = None,
 ) -> list[Trial]:
-    """From `example`, or else from `draw(count)` for a lone input, or else from made-up inputs."""
+    """From `given`, or else from `draw(count)` for a lone input, or else from made-up inputs."""
     advice = "They were made up, so pass a batch of real ones as `example`"
-    if example is not None:
-        batches, advice = [_read_example(model, specs, example)], "Check `example`"
+    if given:
+        batches, advice = [_read_given(model, specs, given)], f"Check `{given.argument}`"
     elif draw:
-        batches = [[draw(_BATCH_SIZES[-1])]]
+        batches = [[draw(BATCH_SIZE)]]
     else:
         batches = [_made_up(specs, size) for size in _OPEN_SIZES]
     for batch in batches:
+        # A graph may take another path for a lone request than for a batch.
+        parts = [
+            slice(1),
+            *(slice(at, at + BATCH_SIZE) for at in range(0, len(batch[0]), BATCH_SIZE)),
+        ]
         try:
-            trials = [_trial(function, specs, batch, count) for count in _BATCH_SIZES]
+            trials = [_trial(function, specs, batch, rows) for rows in parts]
             break
         except _FAILURES as error:
             failure = error
@@ -64,7 +76,7 @@ def trials_of(
         raise InputError(
             f"The model failed on the inputs that check an export. {advice}. The cause: {failure}"
         ) from failure
-    for name, y in trials[-1].outputs.items():
+    for name, y in (item for trial in trials for item in trial.outputs.items()):
         if not isinstance(y, tf.Tensor):
             raise InputError(f"An export cannot return `{name}` ragged or sparse. Make it dense.")
         if y.dtype.is_floating and not np.isfinite(y).all():
@@ -76,17 +88,17 @@ def trials_of(
 
 
 def _trial(
-    function: Callable[..., Tensors], specs: Specs, batch: list[tf.Tensor], count: int
+    function: Callable[..., Tensors], specs: Specs, batch: list[tf.Tensor], rows: slice
 ) -> Trial:
     with on_cpu():
-        inputs = {spec.name: x[:count] for spec, x in zip(specs, batch, strict=True)}
+        inputs = {spec.name: x[rows] for spec, x in zip(specs, batch, strict=True)}
         return Trial(inputs, function(*inputs.values()))
 
 
 def _made_up(specs: Specs, open_size: int) -> list[tf.Tensor]:
     rng, found = np.random.default_rng(0), []
     for spec in specs:
-        shape = [_BATCH_SIZES[-1], *(size or open_size for size in spec.shape[1:])]
+        shape = [BATCH_SIZE, *(size or open_size for size in spec.shape[1:])]
         if spec.dtype == tf.string:
             values = rng.choice(_TEXTS, shape)
         elif spec.dtype.is_floating:
@@ -99,8 +111,9 @@ def _made_up(specs: Specs, open_size: int) -> list[tf.Tensor]:
     return found
 
 
-def _read_example(model: keras.Model, specs: Specs, example: Any) -> list[tf.Tensor]:
+def _read_given(model: keras.Model, specs: Specs, given: Given) -> list[tf.Tensor]:
     """It is nested as the model's inputs are, or is a mapping from their names."""
+    example = given.batch
     is_named = isinstance(example, Mapping) and all(spec.name in example for spec in specs)
     found, paths = [], keras.tree.flatten_with_path(nested_inputs(model))
     for spec, (path, _) in zip(specs, paths, strict=True):
@@ -113,8 +126,9 @@ def _read_example(model: keras.Model, specs: Specs, example: Any) -> list[tf.Ten
                 raise ValueError(f"its shape is {x.shape}")
         except _FAILURES as error:
             raise InputError(
-                "`example` must be one batch of the model's inputs, without targets, in which "
-                f"`{spec.name}` is {spec.dtype.name} of shape {spec.shape}. The cause: {error!r}"
+                f"`{given.argument}` must be one batch of the model's inputs, without targets, in "
+                f"which `{spec.name}` is {spec.dtype.name} of shape {spec.shape}. "
+                f"The cause: {error!r}"
             ) from None
-        found.append(x)
+        found.append(x[: given.most])
     return found

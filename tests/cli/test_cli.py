@@ -216,6 +216,8 @@ def test_export_passes_on_its_files_and_mounts_nothing_else(
     model, image = ["-v", f"{tmp_path}/my model:/models/my model:ro"], "tensorflow/serving"
     assert export("--example", "one.npy") == [*model, "-e", "MODEL_NAME=my model", image]
     assert (given["example"].tolist(), given["model_list"]) == ([1], None)
+    export("--warmup", "one.npy")
+    assert (given["example"], given["warmup"].tolist()) == (None, [1])
     assert export("--example", "two.npz", "--model-list", "list") == [
         *model,
         *("-v", f"{tmp_path}/list:/models/models.config:ro"),

@@ -58,15 +58,34 @@ def test_nested_inputs_and_outputs_of_every_type(tmp_path):
     assert [len(outputs["mean"]) for outputs in replayed] == [1, 16]
 
 
-def test_the_warmup_file_holds_the_first_rows_of_the_example(tmp_path):
+def test_the_warmup_file_holds_the_rows_that_are_given_for_it(tmp_path):
     ids, words = np.ones((20, 5), "int32"), ["a", "b"] * 10
     nested = [{"word": words, "sequence": (ids, ids > 0)}, normal(20)]
     named = {"word": words, "Ids": ids, "present": ids > 0, "input_3": normal(20)}
-    for example in (nested, named):
-        one, many = warmup(kc.export(nested_model(), tmp_path, example=example))
+    for rows in (nested, named):
+        one, many, rest = warmup(kc.export(nested_model(), tmp_path, warmup=rows))
         assert one["word"].tolist() == [[b"a"]]
         assert (many["Ids"].shape, many["Ids"].dtype) == ((16, 5), "int64")
-        assert_close(many["input_3"], normal(20)[:16])
+        assert_close(np.append(many["input_3"], rest["input_3"]), normal(20))
+    with pytest.raises(kc.InputError, match="`warmup` must be one batch"):
+        kc.export(nested_model(), tmp_path, example=named, warmup=[1])
+    with pytest.raises(kc.InputError, match="Leave out `warmup`"):
+        kc.export(nested_model(), tmp_path / "other", warmup=named, format="onnx")
+
+
+def holds(folder, content):
+    return any(content in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
+@pytest.mark.parametrize("activation", [None, "softmax"], ids=["any model", "classifier"])
+def test_no_file_holds_the_example(format, activation, tmp_path):
+    model = keras.Sequential([Input((4, 1)), layers.Flatten(), layers.Dense(2, activation)])
+    folder = kc.export(model, tmp_path, example=(rows := normal(3, 4, 1, seed=7)), format=format)
+    assert not any(holds(folder, value.tobytes()) for value in rows.ravel())
+    if format == "saved_model":
+        assert [len(*request.values()) for request in warmup(folder)] == [1, 16]
+        assert holds(kc.export(model, tmp_path, warmup=rows), rows.tobytes())
 
 
 def test_an_example_is_asked_for_where_inputs_cannot_be_made_up(tmp_path):
@@ -80,7 +99,9 @@ def test_an_example_is_asked_for_where_inputs_cannot_be_made_up(tmp_path):
         with pytest.raises(kc.InputError, match=r"`input` is string of shape \(None,\)"):
             kc.export(model, tmp_path, example=bad)
     assert not list(tmp_path.iterdir())
-    serve = signature(kc.export(model, tmp_path, example=["red"]))
+    serve = signature(folder := kc.export(model, tmp_path, example=["red"]))
+    assert not list((folder / "assets.extra").iterdir())
+    assert warmup(kc.export(model, tmp_path, warmup=["blue"]))[0]["input"].tolist() == [b"blue"]
     assert serve(input=["blue"])["output"].numpy().tolist() == [1]
 
 
@@ -155,7 +176,7 @@ def test_class_names_make_a_classifier_of_two_inputs(tmp_path):
 
 def test_an_image_classifier_takes_an_example_that_no_file_could_hold(tmp_path):
     model = ending_in(layers.Softmax(), shape=(2, 2, 1))
-    requests = warmup(kc.export(model, tmp_path, example=normal(3, 2, 2, 1)))
+    requests = warmup(kc.export(model, tmp_path, warmup=normal(3, 2, 2, 1)))
     assert [list(request) for request in requests] == [["image"]] * 2 + [["image_bytes"]] * 2
     assert_close(requests[1]["image"], normal(3, 2, 2, 1))
 

@@ -35,6 +35,14 @@ def test_the_text_model_trains_with_cudnn_and_exports_without(seeming_gpu, tmp_p
     assert b"Cudnn" not in (kc.export(model, tmp_path / "a") / "saved_model.pb").read_bytes()
 
 
+@pytest.mark.parametrize("kind", [keras.layers.GRU, keras.layers.LSTM])
+def test_an_rnn_of_ones_own_exports_without_cudnn(kind, seeming_gpu, tmp_path):
+    rnn = keras.layers.Bidirectional(kind(2))
+    model = keras.Sequential([keras.Input((3, 2)), rnn])
+    assert b"Cudnn" not in (kc.export(model, tmp_path) / "saved_model.pb").read_bytes()
+    assert rnn.forward_layer.use_cudnn == "auto"
+
+
 def test_in_training_no_row_is_wholly_masked_and_an_empty_text_still_scores_0(monkeypatch):
     masks, loop = [], keras.layers.GRU.inner_loop
 
