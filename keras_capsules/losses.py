@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
-from keras_capsules._types import Tensor
+from keras_capsules._types import Shape, Tensor
 
 __all__ = ["LengthCrossentropy", "MarginLoss", "SparseMarginLoss", "SpreadLoss"]
 
@@ -20,13 +20,53 @@ _SPARSE_TARGETS = (
 
 
 class _LossByPosition(keras.losses.Loss):
+    """Subclasses write `_losses`, which gives one for each row, pixel or token."""
+
+    ignore_class: int | None = None
+
+    def _ignore(self, ignore_class: int | None) -> None:
+        if ignore_class is not None:
+            self.ignore_class = check_integer("ignore_class", ignore_class, minimum=-(2**24))
+            self._with_mask = _WithMask(dtype=self.dtype)
+
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
         if sample_weight is not None and len(getattr(y_pred, "shape", ())) > 2:
             # Keras would broadcast an example's weight along the last axis, not the first.
             sample_weight = ops.convert_to_tensor(sample_weight, self.dtype)
             while 0 < len(sample_weight.shape) < len(y_pred.shape) - 1:
                 sample_weight = ops.expand_dims(sample_weight, -1)
+        if hasattr(y_true, "shape") and len(getattr(y_pred, "shape", ())) > 1:
+            y_true = self._valid_where_weightless(y_true, y_pred, sample_weight)
         return super().__call__(y_true, y_pred, sample_weight)
+
+    def _valid_where_weightless(self, y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
+        """A target that does not exist gives NaN, which a weight of 0 or a mask cannot undo."""
+        if not _same_positions(tuple(y_true.shape), tuple(y_pred.shape)):
+            return y_true  # `call` says what is wrong.
+        y_true = ops.convert_to_tensor(y_true, self.dtype)
+        weights = _Ones("weights", None, self.dtype)(y_pred, y_pred, weights)
+        if (missing := len(y_true.shape) - len(weights.shape)) != 0:
+            weights = (ops.expand_dims if missing > 0 else ops.squeeze)(weights, -1)
+        kept = ops.not_equal(weights, 0)
+        if self.ignore_class is not None:
+            kept = ops.logical_or(kept, ops.equal(y_true, self.ignore_class))
+        return ops.where(kept, y_true, ops.full((), int(self.ignore_class == 0), self.dtype))
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        if self.ignore_class is None:
+            return self._losses(y_true, y_pred)
+        advice = f"With `ignore_class`, {type(self).__name__} takes class indices"
+        labels = _column(y_true, y_pred, advice)
+        counts = ops.not_equal(labels, self.ignore_class)
+        losses = self._losses(ops.where(counts, labels, ops.zeros_like(labels)), y_pred)
+        return self._with_mask([losses, ops.squeeze(counts, -1)])
+
+    def _losses(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        ignored = {} if self.ignore_class is None else {"ignore_class": self.ignore_class}
+        return super().get_config() | ignored
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -38,7 +78,7 @@ class MarginLoss(_LossByPosition):
     Classes are on the last axis. Scores for each pixel or token, such as `(batch, height, width,
     classes)`, give the mean over positions, leaving out those that a Keras mask hides. Sample
     weights may be for each example, `(batch,)`, or for each position. A target outside 0..1 gives
-    a loss of NaN, since a compiled step cannot raise.
+    a loss of NaN, since a compiled step cannot raise, unless it is masked or has a weight of 0.
 
     Args:
         positive_margin: `m⁺`, the score that a present class should reach.
@@ -73,7 +113,7 @@ class MarginLoss(_LossByPosition):
             )
         self.class_weights = None if class_weights is None else _check_weights(class_weights)
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    def _losses(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         targets = self._targets(y_true, y_pred)
         present = ops.square(ops.relu(self.positive_margin - y_pred))
         absent = ops.square(ops.relu(y_pred - self.negative_margin))
@@ -114,7 +154,7 @@ class SparseMarginLoss(MarginLoss):
     """`MarginLoss` for class indices, shaped like the scores without their last axis.
 
     The indices may also end in an axis of size 1. A label that is no index of a score gives a loss
-    of NaN, since a compiled step cannot raise.
+    of NaN, since a compiled step cannot raise, unless it is masked or has a weight of 0.
 
     Args:
         positive_margin: `m⁺`, the score that a present class should reach.
@@ -141,25 +181,10 @@ class SparseMarginLoss(MarginLoss):
     ) -> None:
         margins = (positive_margin, negative_margin, negative_weight)
         super().__init__(*margins, class_weights=class_weights, **kwargs)
-        self.ignore_class = ignore_class
-        if ignore_class is not None:
-            self.ignore_class = check_integer("ignore_class", ignore_class, minimum=-(2**24))
-            self._with_mask = _WithMask(dtype=self.dtype)
-
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        if self.ignore_class is None:
-            return super().call(y_true, y_pred)
-        labels = _column(y_true, y_pred, _SPARSE_TARGETS)
-        counts = ops.not_equal(labels, self.ignore_class)
-        losses = super().call(ops.where(counts, labels, ops.zeros_like(labels)), y_pred)
-        return self._with_mask([losses, ops.squeeze(counts, -1)])
+        self._ignore(ignore_class)
 
     def _targets(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return _one_hot(y_true, y_pred, _SPARSE_TARGETS)
-
-    def get_config(self) -> dict[str, Any]:
-        ignored = {} if self.ignore_class is None else {"ignore_class": self.ignore_class}
-        return super().get_config() | ignored
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -173,6 +198,7 @@ class SpreadLoss(_LossByPosition):
 
     Args:
         margin: The lead to ask for. `kc.callbacks.SpreadSchedule` raises it during training.
+        ignore_class: A class index to leave out, such as 255 or -1.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
     Examples:
@@ -180,8 +206,11 @@ class SpreadLoss(_LossByPosition):
         0.09
     """
 
-    def __init__(self, margin: float = 0.9, **kwargs: Any) -> None:
+    def __init__(
+        self, margin: float = 0.9, *, ignore_class: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self._ignore(ignore_class)
         # A variable, so that a traced training step sees it change.
         self._margin = keras.Variable(0.0, dtype="float32", trainable=False, name="margin")
         self.margin = margin
@@ -195,7 +224,7 @@ class SpreadLoss(_LossByPosition):
         self._given_margin = check_number("margin", margin, 0, 1)
         self._margin.assign(self._given_margin)
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    def _losses(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         present = _hot(self, y_true, y_pred)
         leads = ops.expand_dims(y_pred, -1) - ops.expand_dims(y_pred, -2)
         shortfalls = ops.square(ops.relu(ops.cast(self._margin, y_pred.dtype) - leads))
@@ -215,6 +244,7 @@ class LengthCrossentropy(_LossByPosition):
 
     Args:
         scale: Lengths lie between 0 and 1, so this is the most that two logits can differ by.
+        ignore_class: A class index to leave out, such as 255 or -1.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
     Examples:
@@ -223,11 +253,14 @@ class LengthCrossentropy(_LossByPosition):
         0.087
     """
 
-    def __init__(self, scale: float = 12.0, **kwargs: Any) -> None:
+    def __init__(
+        self, scale: float = 12.0, *, ignore_class: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self._ignore(ignore_class)
         self.scale = check_number("scale", scale, 1e-12)
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    def _losses(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return -ops.sum(_hot(self, y_true, y_pred) * ops.log_softmax(self.scale * y_pred), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
@@ -255,6 +288,12 @@ def _hot(loss: keras.losses.Loss, y_true: Tensor, y_pred: Tensor) -> Tensor:
     return _one_hot(y_true, y_pred, advice)
 
 
+def _same_positions(true: Shape, predicted: Shape) -> bool:
+    """Whether targets of this shape have one index or one row for each row of scores."""
+    sizes = zip(true, predicted[:-1], strict=False)
+    return len(predicted) - len(true) in (0, 1) and all(None in s or s[0] == s[1] for s in sizes)
+
+
 def _column(y_true: Tensor, y_pred: Tensor, advice: str) -> Tensor:
     true, predicted = tuple(y_true.shape), tuple(y_pred.shape)
     column = (*true, 1) if len(true) == len(predicted) - 1 else true
@@ -272,6 +311,13 @@ def _one_hot(y_true: Tensor, y_pred: Tensor, advice: str) -> Tensor:
     hits = ops.equal(_column(y_true, y_pred, advice), classes)
     in_range = ops.any(hits, axis=-1, keepdims=True)
     return ops.where(in_range, ops.cast(hits, y_pred.dtype), math.nan)
+
+
+class _Ones(keras.losses.Loss):
+    """Unreduced, it gives what each position counts for, by its weight and by the scores' mask."""
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return ops.ones_like(y_pred[..., 0])
 
 
 class _WithMask(keras.layers.Layer):
