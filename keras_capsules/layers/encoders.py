@@ -1,6 +1,7 @@
 """The private layers that run a pretrained encoder. They are stored in users' files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -143,9 +144,21 @@ class ImageEncoder(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ImageEncoder":
         graph = {key: value for key, value in config.items() if key != "flags"}
-        model = super().from_config(graph, custom_objects)
+        with channels_last():  # KerasHub's configs do not say.
+            model = super().from_config(graph, custom_objects)
         set_flags(model, config["flags"])
         return model
+
+
+@contextmanager
+def channels_last() -> Iterator[None]:
+    """A named backbone takes its format from Keras's setting, when it is built."""
+    before = keras.config.image_data_format()
+    keras.config.set_image_data_format("channels_last")
+    try:
+        yield
+    finally:
+        keras.config.set_image_data_format(before)
 
 
 def set_flags(model: keras.Model, trainable: Iterable[bool]) -> None:

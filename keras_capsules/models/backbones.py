@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules._sublayers import flat_layers
 from keras_capsules._types import Tensor
 from keras_capsules.layers.encoders import PieceTokenizer, TextEncoder
 from keras_capsules.layers.features import DEFAULT_DROPOUT
@@ -42,6 +43,7 @@ def backbone_capsnet(
     Args:
         backbone: A KerasHub preset, `hf://OWNER/MODEL[@REVISION]`, the folder of either, or a name
             in `keras.applications`. Or a Keras model from images to a map, a sequence or a vector.
+            It may have its channels first, but the result takes them last.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer to clone. The default is dynamic.
         coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
@@ -150,8 +152,15 @@ def _image_features(
     backbone: ImageBackbone, input_shape: Sequence[int] | None, scaling: str
 ) -> tuple[Tensor, Tensor]:
     body, takes = backbone.body, backbone.body.input_shape[1:]
+    formats = (x.data_format for x in flat_layers(body) if hasattr(x, "data_format"))
+    is_turned = next(formats, None) == "channels_first"
+    takes = (*takes[1:], takes[0]) if is_turned else takes
     if input_shape is None and None in takes:
         raise InputError("The backbone takes any size, so give `input_shape=(height, width, 3)`.")
     image = keras.Input(check_image_shape(input_shape or takes), name="image")
     chosen = backbone.scaling if scaling == "auto" else scaling_of(body, scaling)
-    return image, body(prepared(image, takes, chosen))
+    x = prepared(image, takes, chosen)
+    if not is_turned:
+        return image, body(x)
+    x = body(keras.layers.Permute((3, 1, 2), name="channels_first")(x))
+    return image, keras.layers.Permute((2, 3, 1), name="channels_last")(x) if x.ndim == 4 else x

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -74,5 +74,10 @@ def prepared(x: Tensor, takes: Shape, scaling: Scaling) -> Tensor:
         x = keras.ops.flip(x, axis=-1)
     mean, divisor = np.array(scaling.mean), np.array(scaling.divisor)
     return keras.layers.Rescaling(
-        (1 / divisor).tolist(), (-mean / divisor).tolist(), name="rescale"
+        on_last_axis(1 / divisor), on_last_axis(-mean / divisor), name="rescale"
     )(x)
+
+
+def on_last_axis(factors: Any) -> Any:
+    """`Rescaling` would apply a plain list to the axis that Keras is set to at each call."""
+    return np.reshape(factors, (1, 1, -1) if np.ndim(factors) else ()).tolist()

@@ -128,3 +128,42 @@ def test_a_model_that_resizes_is_not_training_unless_it_is_told_so():
     images = stripes(3)[0].astype("float32")
     assert_close(model(images), model(images, training=False))
     assert not np.allclose(to_numpy(model(images)), to_numpy(model(images, training=True)))
+
+
+@pytest.fixture
+def channels_first():
+    yield lambda: keras.config.set_image_data_format("channels_first")
+    keras.config.set_image_data_format("channels_last")
+
+
+def test_a_named_backbone_scores_alike_whatever_keras_is_set_to(
+    channels_first, monkeypatch, tmp_path
+):
+    def application(include_top=True, weights="imagenet", input_shape=(12, 12, 3)):
+        """It scales each channel, as EfficientNet does."""
+        x = keras.Input(input_shape)
+        body = tiny_application()(keras.layers.Rescaling([1.0, 0.5, 2.0])(x))
+        return keras.Model(x, body)
+
+    monkeypatch.setattr(keras.applications, "TinyNet", application, raising=False)
+    images, usual = stripes(2)[0], kc.models.backbone_capsnet("TinyNet", 3, input_shape=(8, 11, 3))
+    expected = usual(images)
+    channels_first()
+    model = kc.models.backbone_capsnet("TinyNet", 3, input_shape=(8, 11, 3))
+    model.set_weights(usual.get_weights())
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        assert_close(each(images), expected)
+    assert keras.config.image_data_format() == "channels_first"
+
+
+def test_a_backbone_with_its_channels_first_takes_them_last(channels_first):
+    def model(shape):
+        body = keras.Sequential([keras.Input(shape), keras.layers.Conv2D(4, 3)])
+        return kc.models.backbone_capsnet(body, 3, scaling="imagenet")
+
+    images, usual = stripes(2)[0], model((8, 11, 3))
+    expected = usual(images)
+    channels_first()
+    (turned := model((3, 8, 11))).set_weights(usual.get_weights())
+    assert_close(turned(images), expected)

@@ -255,3 +255,23 @@ def test_dinov2_in_a_plain_model_keeps_its_positions_and_the_optimisers_variable
     model.train_on_batch(images, labels)
     assert positions_of(model).trainable
     assert_close(positions_of(model), before, 0)
+
+
+@pytest.mark.parametrize(("name", "side"), [("vit", 8), ("dinov2", 224), ("resnet", 16)])
+def test_an_image_backbone_scores_alike_whatever_keras_is_set_to(name, side, tmp_path):
+    if not (folder := CHECKPOINTS / name).exists():
+        import keras_hub
+
+        sizes = [64], [3], [64], [1], [1], "basic_block"
+        keras_hub.models.ResNetBackbone(*sizes).save_to_preset(folder := tmp_path / name)
+        scaling = {"scale": [0.01, 0.02, 0.03], "offset": [0.0, -1.0, 1.0]}
+        keras_hub.layers.ResNetImageConverter((side, side), **scaling).save_to_preset(folder)
+    pixels = stripes(1, shape=(side, side, 3))[0].astype("float32")
+    expected = features(kc.models.backbone_capsnet(folder, 2), pixels)
+    keras.config.set_image_data_format("channels_first")
+    try:
+        new = kc.models.backbone_capsnet(folder, 2)
+        for model in (new, reloaded(new, tmp_path)):
+            assert_close(features(model, pixels), expected)
+    finally:
+        keras.config.set_image_data_format("channels_last")

@@ -8,13 +8,13 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError, import_keras_hub
-from keras_capsules.layers.encoders import ImageEncoder
+from keras_capsules.layers.encoders import ImageEncoder, channels_last
 from keras_capsules.models.pretrained import presets
 from keras_capsules.models.pretrained.checkpoints import USUAL_SIDE, read_backbone
 from keras_capsules.models.pretrained.pieces import read_tokenizer
 from keras_capsules.models.pretrained.presets import Preset
 from keras_capsules.models.pretrained.usage import Usage, read_usage
-from keras_capsules.models.scaling import SCALINGS, Scaling, scaling_of
+from keras_capsules.models.scaling import SCALINGS, Scaling, on_last_axis, scaling_of
 
 
 class TextBackbone(NamedTuple):
@@ -34,6 +34,7 @@ class ImageBackbone(NamedTuple):
     revision: str | None = None
 
 
+@channels_last()
 def load_backbone(name: str | os.PathLike[str], kind: str | None) -> TextBackbone | ImageBackbone:
     """`kind` is that of the inputs, if it is known."""
     name = os.fspath(name)
@@ -59,6 +60,9 @@ def _application(name: str, make: Any) -> ImageBackbone:
     side = make(weights=None).input_shape[1] or USUAL_SIDE
     with presets.downloading(name):
         body = make(include_top=False, input_shape=(side, side, 3))
+    for layer in body.layers:
+        if isinstance(layer, keras.layers.Rescaling):  # EfficientNet has one for each channel.
+            layer.scale, layer.offset = on_last_axis(layer.scale), on_last_axis(layer.offset)
     return ImageBackbone(body, scaling_of(body, "auto"))
 
 
