@@ -8,11 +8,12 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.ops.numerics import SQUASHES, length
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class Squash(keras.layers.Layer):
+class Squash(CapsuleLayer):
     """Shrinks each vector on the last axis to a length below 1.
 
     Args:
@@ -41,7 +42,7 @@ class Squash(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class CapsuleLength(keras.layers.Layer):
+class CapsuleLength(CapsuleLayer):
     """The length of each vector on the last axis, which is a class capsule's score.
 
     The lengths of a row are independent of each other and do not sum to 1. A grid gives scores
@@ -65,7 +66,7 @@ class CapsuleLength(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class FlattenCapsules(keras.layers.Layer):
+class FlattenCapsules(CapsuleLayer):
     """Lists the capsules of a grid, by position and then type, so that a routing can take them.
 
     Maps `(batch, *sides, types, width)` to `(batch, num_capsules, width)`, and does the same to a
@@ -109,7 +110,7 @@ def flat_mask(mask: Tensor) -> Tensor:
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class CapsuleMask(keras.layers.Layer):
+class CapsuleMask(CapsuleLayer):
     """Zeroes all but the labelled capsules or, without labels, all but the longest.
 
     Call it as `layer(capsules)` or `layer(capsules, labels)`. Capsules are `(batch, num_capsules,

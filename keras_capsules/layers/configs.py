@@ -35,11 +35,20 @@ def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any
 
 
 def copy_of(routing: _Layer, **changes: Any) -> _Layer:
-    """A new, unbuilt layer that returns only its capsules."""
-    config = routing.get_config() | changes
-    config |= {key: False for key in ("return_coupling", "return_activations") if key in config}
+    """A new, unbuilt layer for another layer or a builder to hold."""
+    for argument in ("return_coupling", "return_activations"):
+        if getattr(routing, argument):
+            raise InputError(
+                f"`routing` has `{argument}=True`, but a layer or a builder that holds a routing "
+                "passes on only its capsules. Leave that out, or call the routing layer yourself."
+            )
+    return rebuilt(routing, **changes)
+
+
+def rebuilt(routing: _Layer, **changes: Any) -> _Layer:
+    """A new, unbuilt layer with the same arguments."""
     try:
-        return type(routing).from_config(config)
+        return type(routing).from_config(routing.get_config() | changes)
     except TypeError as error:
         if isinstance(error.__context__, InputError):  # Keras has wrapped the layer's own refusal.
             raise error.__context__ from None

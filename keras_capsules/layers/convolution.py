@@ -68,7 +68,20 @@ class ConvCapsule(SlidingLayer):
                 f"but this layer makes {sizes[0]} of width {sizes[1]}. Configure it as "
                 f"`{type(routing).__name__}({sizes[0]}, {sizes[1]}, ...)`."
             )
-        return copy_of(routing, trainable=True, **own)
+        copy = copy_of(routing, **own)
+        # Keras gives a layer one of the last two unasked.
+        usual = (self.dtype_policy.name, keras.config.dtype_policy().name, keras.config.floatx())
+        contrary = {
+            "batch_norm": routing._states_batch_norm and routing.batch_norm != copy.batch_norm,
+            "dtype": routing.dtype_policy.name not in usual,
+            "activity_regularizer": routing.activity_regularizer is not None,
+        }
+        if argument := next(filter(contrary.get, contrary), None):
+            raise InputError(
+                f"`routing` has another `{argument}` than the {type(self).__name__} that would "
+                "hold it. Leave that argument out of the routing, and give it to the layer."
+            )
+        return copy
 
     @property
     def kernel(self) -> keras.Variable:
@@ -177,6 +190,7 @@ class ConvCapsule(SlidingLayer):
         if isinstance(config.get("routing"), dict):
             # Its own copy will be built, for a window.
             unbuilt = {k: v for k, v in config["routing"].items() if k != "build_config"}
+            unbuilt["config"] = unbuilt["config"] | {"dtype": config.get("dtype")}
             config = {**config, "routing": keras.saving.deserialize_keras_object(unbuilt)}
         return cls(**config)
 
@@ -197,11 +211,12 @@ class ConvCapsule2D(ConvCapsule):
         padding: `"same"` or `"valid"`, as in `keras.layers.Conv2D`.
         dilation_rate: The spacing of a window's places. `strides` must then be 1.
         routing: A routing's name, or a configured routing layer of the same two sizes, to copy.
-            Its options apply, such as `iterations`, `share_weights` and `kernel_regularizer`.
+            Its options apply, such as `iterations`, `share_weights` and `trainable`. Those that
+            cannot, such as `return_coupling`, are refused.
         window: `"summed"` adds up each type's votes over the window and routes those sums, as
             SegCaps does. `"routed"` routes every capsule of the window, which is much slower.
-        batch_norm: Normalise the last pass's sums, whatever `routing` says. A stack needs it.
-            Turn it off where the lengths are scores.
+        batch_norm: Normalise the last pass's sums. A stack needs it. Turn it off here, and not in
+            `routing`, where the lengths are scores.
         coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.

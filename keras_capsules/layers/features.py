@@ -7,8 +7,8 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
-from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.layers.capsules import flat_mask
 from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops.masks import zero_masked
@@ -20,7 +20,7 @@ _LEAST_MEAN = 0.25
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
-class FeatureCapsules(ParentLayer):
+class FeatureCapsules(CapsuleLayer):
     """Makes each token, patch or position of a pretrained model's features one wide capsule.
 
         x_i = dropout(f_i / |mean of f|);   u_i = [x_i, 1, relu(x_i K)]

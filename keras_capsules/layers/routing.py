@@ -9,8 +9,8 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.layers.configs import added_arguments
 from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
@@ -38,7 +38,7 @@ class KernelWindow(NamedTuple):
     """How many capsules vote for one output."""
 
 
-class Routing(ParentLayer):
+class Routing(CapsuleLayer):
     """The base of every routing. Subclass it and write `couple(votes)` to make your own.
 
     Input `i` votes `û_ij = u_i W_ij` for output `j`, and a routing is a rule for the coupling `c`:
@@ -59,6 +59,7 @@ class Routing(ParentLayer):
         scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
             that long sequences do not drive every length to 1.
         batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
+            By default it is off, or as the convolutional layer that holds the routing has it.
         coupling_gradient: With `False`, the backward pass takes the coupling for a constant. The
             outputs are the same, and training is quicker and needs less memory.
         return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
@@ -101,7 +102,7 @@ class Routing(ParentLayer):
         iterations: int = 3,
         leaky: bool = False,
         scale_by_count: bool = False,
-        batch_norm: bool = False,
+        batch_norm: bool | None = None,
         coupling_gradient: bool = True,
         return_coupling: bool = False,
         kernel_initializer: Any = None,
@@ -122,7 +123,7 @@ class Routing(ParentLayer):
         self.share_weights = bool(share_weights)
         self.leaky = bool(leaky)
         self.scale_by_count = bool(scale_by_count)
-        self.batch_norm = bool(batch_norm)
+        self.batch_norm, self._states_batch_norm = bool(batch_norm), batch_norm is not None
         self.coupling_gradient = bool(coupling_gradient)
         if self.coupling_has_weights and not self.coupling_gradient:
             raise self._needs_coupling_gradient("has weights of its own in its coupling")
@@ -234,7 +235,7 @@ class Routing(ParentLayer):
                 "features, put a primary capsule layer or `keras.layers.Reshape((-1, width))`. "
                 f"Received: input_shape={tuple(shape)}"
             )
-        if shape[1] is None and not self.share_weights:
+        if not shape[1] and not self.share_weights:
             raise InputError(
                 f"{layer} holds {'weights' if self.has_one_matrix else 'a matrix'}"
                 f" for each input capsule, so it must know their number. "
@@ -288,6 +289,9 @@ class Routing(ParentLayer):
     ) -> Tensor:
         u, matrices = self._cast_inputs(inputs, mask), self._matrices(inputs.shape[-1])
         mask = None if mask is None else ops.cast(mask, "bool")
+        if is_empty := inputs.shape[1] == 0:  # Many ops refuse an empty tensor, but not padding.
+            u, activations = ops.pad(u, [[0, 0], [0, 1], [0, 0]]), None
+            mask = ops.zeros(ops.shape(u)[:2], "bool")
         live_rows = None if mask is None or not self.batch_norm else ops.any(mask, axis=1)
         rows, count, _ = ops.shape(u)
         if activations is not None and mask is not None:
@@ -295,6 +299,7 @@ class Routing(ParentLayer):
         voters = Voters(rows, count, lambda: u[:, :, None], mask, live_rows, activations)
         route = partial(self._routed, voters=voters, matrices=matrices, training=training)
         v, c, *apart = with_form(u, matrices, self.num_capsules, route, bool(training))
+        c = c[:, :, :0] if is_empty else c
         report(
             lambda: LayerOutput(self, direction(v) * apart[0][..., None] if apart else v, None, c)
         )

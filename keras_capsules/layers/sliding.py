@@ -3,12 +3,12 @@
 from typing import Any, ClassVar
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_sizes
-from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape
+from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.ops.windows import Window, count_windows
 
 
-class SlidingLayer(ParentLayer):
+class SlidingLayer(CapsuleLayer):
     """Its sizes are integers along one axis, and tuples along more."""
 
     _axes: ClassVar[tuple[str, ...]]

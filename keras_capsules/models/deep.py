@@ -48,7 +48,7 @@ def deep_capsnet(
         input_shape: `(height, width, channels)`.
         num_classes: At least 2.
         routing: A routing's name, or a configured layer of `num_classes` capsules. Every capsule
-            layer gets a copy, at its own size.
+            layer gets a copy, at its own size. The hidden ones always have `batch_norm`.
         coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
             for the names dynamic, consistency and hyperplane. Other routings keep their own.
         share_weights: As in `capsnet`. It applies to the class layer alone.
@@ -72,7 +72,7 @@ def deep_capsnet(
     sizes = (primary.num_capsules, primary.capsule_dim)
 
     def capsules(x: Tensor, label: str, strides: int = 1) -> Tensor:
-        hidden = resized_routing(routing, *sizes, gradient)
+        hidden = resized_routing(routing, *sizes, gradient | {"batch_norm": True})
         return ConvCapsule2D(*sizes, 3, strides=strides, routing=hidden, name=label)(x)
 
     image, x = scaled_input(shape)

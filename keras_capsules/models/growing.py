@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.layers import CapsuleLength
-from keras_capsules.layers.configs import copy_of
+from keras_capsules.layers.configs import rebuilt
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.text import FIRST_TOKEN_ID, Tokenizer
 from keras_capsules.models.text import embedding_table
@@ -31,7 +31,7 @@ def for_classes(classifier: keras.Model, origins: Sequence[int]) -> Successors:
         )
 
     def built(count: int) -> Routing:
-        layer = copy_of(old, num_capsules=count)
+        layer = rebuilt(old, num_capsules=count)
         layer.build(old.get_build_config()["input_shape"])
         return layer
 
@@ -48,7 +48,7 @@ def for_classes(classifier: keras.Model, origins: Sequence[int]) -> Successors:
             weights[index] = np.concatenate(chosen, axes[0])
         elif not len(axes):
             weights[index] = before
-    return {old.name: (copy_of(old, num_capsules=count), weights)}
+    return {old.name: (rebuilt(old, num_capsules=count), weights)}
 
 
 def _shares_out_sums(routing: Routing) -> bool:

@@ -72,7 +72,7 @@ def segmentation_capsnet(
             for the sides, it can train on crops and predict whole images or volumes.
         num_classes: At least 2, counting the background.
         routing: A routing's name, or a configured layer. Every capsule layer gets a copy, at its
-            own size.
+            own size. The hidden ones always have `batch_norm`.
         coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
             for the names dynamic, consistency and hyperplane. Other routings keep their own.
         levels: How many times the grid is halved. Each doubles the area's side that a pixel sees.
@@ -92,7 +92,7 @@ def segmentation_capsnet(
         x: Tensor, types: int, size: int, label: str, up: bool = False, **options: Any
     ) -> Tensor:
         layer_class = rank.enlarging if up else rank.capsules
-        own = resized_routing(routing, types, _WIDTH, gradient)
+        own = resized_routing(routing, types, _WIDTH, gradient | {"batch_norm": True})
         return layer_class(types, _WIDTH, size, routing=own, name=label, **options)(x)
 
     def rectified(x: Tensor, label: str, strides: int = 1) -> Tensor:
@@ -120,7 +120,7 @@ def segmentation_capsnet(
         _WIDTH,
         rank.class_window,
         routing=head,
-        batch_norm=False,
+        batch_norm=head.batch_norm,
         name="class_capsules",
     )(x)
     return keras.Model(image, class_scores(x), name=name)

@@ -51,6 +51,7 @@ def _check_positive(name: str, value: Any) -> float:
 
 def _check_routing(_: str, routing: Any) -> str:
     if isinstance(routing, Routing):
+        copy_of(routing)  # Or every trial would be refused.
         return label_of(routing)
     named_routing(routing)
     return routing

@@ -23,7 +23,7 @@ PRIMARY = {"strides": 2, "batch_norm": True, "use_bias": False, "flatten": False
 WINDOWS = {
     "strides": 2,
     "padding": "valid",
-    "routing": kc.layers.HyperplaneRouting(3, 5, **ROUTING),
+    "routing": kc.layers.HyperplaneRouting(3, 5, **ROUTING | {"batch_norm": None}),
     "batch_norm": False,
     "max_vote_gb": None,
     **CONSTANT,
@@ -359,3 +359,37 @@ def test_trains_and_predicts_under_xla(case):
     layer, shape = make(case)
     layers = [keras.layers.Dense(shape[-1]), layer, keras.layers.Flatten(), keras.layers.Dense(2)]
     assert_runs_under_xla(keras.Sequential([keras.Input(shape), *layers]), normal(4, *shape) / 2)
+
+
+@pytest.mark.quick
+@pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="only it has such tensors")
+@pytest.mark.parametrize("case", {name: case for case, (name, *_) in CASES.items()}.values())
+def test_ragged_and_sparse_tensors_are_refused_with_the_remedy(case):
+    import tensorflow as tf
+
+    layer, shape = make(case)
+    ragged = tf.RaggedTensor.from_row_lengths(tf.ones((7, *shape[1:])), [3, 4])
+    for x in (ragged, keras.Input((None, *shape[1:]), ragged=True)):
+        with pytest.raises(kc.InputError, match=r"no ragged tensor.*to_tensor"):
+            layer(x)
+    with pytest.raises(kc.InputError, match=r"no sparse tensor.*to_dense"):
+        layer(tf.sparse.from_dense(tf.ones((2, *shape))))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in kc.layers.__all__ if name[1:].endswith("Routing")]
+)
+def test_no_inputs_give_zeros(name):
+    make_layer = getattr(kc.layers, name)
+    layer = make_layer(3, 4, share_weights=True, batch_norm=True, return_coupling=True)
+    ids = keras.Input((None,), dtype="int32")
+    model = keras.Model(ids, layer(keras.layers.Embedding(9, 5, mask_zero=True)(ids)))
+    none = np.zeros((2, 0), "int32")
+    unmasked = layer(normal(2, 0, 5), training=True)
+    for outputs, coupling in (unmasked, model(none), model.predict_on_batch(none)):
+        assert_close(outputs, np.zeros((2, 3, 4)), 0)
+        assert tuple(coupling.shape) == (2, 0, 3)
+    assert all(np.isfinite(weight).all() for weight in layer.get_weights())
+    if name != "InterestRouting":
+        with pytest.raises(kc.InputError, match="share_weights=True"):
+            make_layer(3, 4, share_weights=False)(normal(2, 0, 5))

@@ -55,7 +55,7 @@ def test_the_default_model_and_its_decoder_stay_small():
 
 @pytest.mark.quick
 def test_a_configured_routing_is_cloned():
-    routing = kc.layers.ConsistencyRouting(3, 6, logits="component", return_coupling=True)
+    routing = kc.layers.ConsistencyRouting(3, 6, logits="component")
     clone = kc.models.compact_capsnet((8, 8, 1), 3, routing=routing).get_layer("class_capsules")
     assert (clone.logits, clone.output.shape, routing.built) == ("component", (None, 3, 6), False)
     with pytest.raises(ValueError, match="num_capsules=4"):
