@@ -1,6 +1,7 @@
 """Training with a decoder that redraws each image from its class capsule."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -11,12 +12,11 @@ from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleMask
 from keras_capsules.models.head import up_to_capsules
+from keras_capsules.models.pixel_range import range_of_batch, ranges_of, stated_range
 from keras_capsules.ops.resizing import resize
 
 # A dense decoder has 1,024 weights for each value it draws, so larger images are drawn smaller.
 _MAX_DRAWN_VALUES = 4096
-# Bytes this small are black to the eye, and standardised pixels are no larger.
-_LARGEST_SCALED_PIXEL = 8
 
 
 def with_reconstruction(
@@ -24,6 +24,7 @@ def with_reconstruction(
     *,
     weight: float = 0.0005,
     objects: int | None = None,
+    pixel_range: Sequence[float] | None = None,
     name: str | None = None,
 ) -> "ReconstructingClassifier":
     """Adds the papers' decoder to an image classifier, sharing its weights.
@@ -35,9 +36,6 @@ def with_reconstruction(
     The result has `.classifier`, `.decoder` and `.reconstruct(images, labels=None)`. Called with
     `training=True`, it returns `{"scores", "capsules"}` for its `compute_loss`.
 
-    Pixels are taken to lie in 0..255, or in 0..1 if none in the batch is above 8. That range is
-    widened to hold the batch, so pixels in -1..1 are redrawn too.
-
     Args:
         model: An image classifier that ends in `CapsuleLength`.
         weight: The reconstruction error's share of the loss.
@@ -45,6 +43,10 @@ def with_reconstruction(
             `{"labels": (batch, objects), "images": (batch, objects, height, width, channels)}`,
             with class indices and the image of each object alone. The objects' errors are added
             up. The loss and the metrics get multi-hot rows, so compile with `MarginLoss`.
+        pixel_range: The lowest and the highest value of a pixel. It is 0..255 for a model that
+            starts with a `Rescaling` of bytes, as the builders' do. For any other, the first batch
+            of training fixes it: 0..255, or 0..1 if no pixel is above 8, widened to hold that
+            batch. It is saved with the model.
         name: The new model's name.
 
     Examples:
@@ -53,7 +55,7 @@ def with_reconstruction(
         (2, 20, 31, 3)
     """
     return ReconstructingClassifier(
-        model, weight, objects=objects, name=name or "with_reconstruction"
+        model, weight, objects=objects, pixel_range=pixel_range, name=name or "with_reconstruction"
     )
 
 
@@ -67,6 +69,7 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         weight: float,
         train_decoder: bool = True,
         objects: int | None = None,
+        pixel_range: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -87,6 +90,17 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         self.encoder = capsules
         self.keep_class = CapsuleMask(self.objects, dtype=self.dtype_policy, name="keep_class")
         self.keep_class.build(capsules.output_shape)
+        self.pixel_range = stated_range(classifier, pixel_range)
+        if self.pixel_range is None:  # A weight, so that a compiled step can set it.
+            self.first_range = self.add_weight(
+                name="pixel_range",
+                shape=(2,),
+                initializer="zeros",
+                dtype="float32",
+                trainable=False,
+                autocast=False,
+                aggregation="only_first_replica",
+            )
         self.built = True
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
@@ -102,8 +116,25 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         """
         images = ops.cast(images, "float32")
         labels = None if labels is None else ops.convert_to_tensor(labels)
-        low, span = _pixel_range(images)
-        return low + span * self._drawn(self.encoder(images), labels)
+        drawn = self._drawn(self.encoder(images), labels)
+        ends = self.pixel_range or ops.transpose(self._first_range_or(ranges_of(images)))
+        low, high = (
+            ops.reshape(ops.convert_to_tensor(ends[at]), (-1, *[1] * (len(drawn.shape) - 1)))
+            for at in (0, 1)
+        )
+        return low + (high - low) * drawn
+
+    def _first_range_or(self, guess: Tensor) -> Tensor:
+        """Until training has fixed a range, both its ends are 0."""
+        ends = ops.convert_to_tensor(self.first_range)
+        return ops.where(ends[0] < ends[1], ends, guess)
+
+    def _range_in_training(self, images: Tensor) -> Tensor:
+        if self.pixel_range:
+            return self.pixel_range
+        ends = self._first_range_or(range_of_batch(images))
+        self.first_range.assign(ends)
+        return ends
 
     def _drawn(self, capsules: Tensor, labels: Tensor | None) -> Tensor:
         kept = self.keep_class(capsules, labels)
@@ -145,8 +176,8 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         labels, target = (y["labels"], y["images"]) if self.objects else (y, x)
         drawn = self._drawn(y_pred["capsules"], labels)
         target = ops.reshape(ops.cast(target, "float32"), (-1, *self.encoder.input_shape[1:]))
-        low, span = _pixel_range(target)
-        target = (target - low) * (1 / span)
+        ends = self._range_in_training(target)
+        target = (target - ends[0]) * (1 / (ends[1] - ends[0]))
         if tuple(target.shape[1:]) != self.decoder.output_shape[1:]:
             target = resize(target, *self.decoder.output_shape[1:3])
         target = ops.reshape(target, (-1, *drawn.shape[1:]))
@@ -159,11 +190,16 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
     ) -> dict[str, Tensor]:
         return super().compute_metrics(x, self._classes(y), _scores(y_pred), sample_weight)
 
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):  # Files from before the range was stored have none.
+            super().load_own_variables(store)
+
     def get_config(self) -> dict[str, Any]:
         return {
             "classifier": keras.saving.serialize_keras_object(self.classifier),
             "weight": self.weight,
             "objects": self.objects,
+            "pixel_range": self.pixel_range,
             "train_decoder": self.decoder.trainable,
             "name": self.name,
             "trainable": self.trainable,
@@ -189,12 +225,6 @@ def _fits(x: Tensor | None, shape: tuple[int, ...]) -> bool:
     if x is None or len(x.shape) != len(shape) + 1:
         return False
     return all(found in (None, size) for found, size in zip(x.shape[1:], shape, strict=True))
-
-
-def _pixel_range(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Its start and its width."""
-    low, high = ops.minimum(ops.min(images), 0.0), ops.max(images)
-    return low, ops.maximum(high, ops.where(high > _LARGEST_SCALED_PIXEL, 255.0, 1.0)) - low
 
 
 def _scores(outputs: Tensor) -> Tensor:

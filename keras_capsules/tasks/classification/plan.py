@@ -79,7 +79,9 @@ class Plan:
             examples, size = self.sized(classifier, settings, examples), settings.batch_size
             return self.modality.batcher(classifier, examples, size, training, augment * training)
 
-        return Feed(with_reconstruction(trainer) if settings.reconstruction else trainer, batcher)
+        if settings.reconstruction:
+            trainer = with_reconstruction(trainer, pixel_range=(0, 255))
+        return Feed(trainer, batcher)
 
     def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
         return run.outputs(examples.inputs)
