@@ -83,6 +83,12 @@ class Images(Modality):
             return ImageFiles(paths, paths, shape, self._bits)
         if isinstance(inputs, ImageFiles):
             return replace(inputs, bits=self._bits)
+        if isinstance(inputs, list | tuple) and len({np.shape(x) for x in inputs}) > 1:
+            each = (
+                check_pixels([x], f"The pixels of image {row + 1}", self._bits)
+                for row, x in enumerate(inputs)
+            )
+            return np.concatenate([conformed(x, shape) for x in each])
         inputs = np.asarray(inputs)
         is_one_image = inputs.ndim == 2 or (
             inputs.ndim == 3 and inputs.shape[2] in (1, 3, shape[2])

@@ -61,3 +61,14 @@ def test_a_run_without_a_scale_keeps_its_own_and_says_that_it_misread(run, tmp_p
         assert_close(kc.load_run(old).predict(inputs)["scores"], run.model(images / 257))
     with pytest.raises(kc.InputError, match=r"now reads differently: train again"):
         kc.train(kc.data.load(scans(30, 0, 16)), old, model=tiny_image_model(SHAPE), resume=True)
+
+
+def test_arrays_of_several_sizes_each_get_an_answer(image_run):
+    images = [stripes(1, shape=shape)[0][0] for shape in ((8, 11, 3), (20, 17, 3), (9, 30))]
+    alone = [image_run.predict(image) for image in images]
+    assert_close(image_run.predict(images)["scores"], np.concatenate([x["scores"] for x in alone]))
+    assert [row["label"] for row in image_run.predict_rows(images)] == [
+        x["label"][0] for x in alone
+    ]
+    with pytest.raises(kc.InputError, match=r"image 2 are floats in 0\.\.1"):
+        image_run.predict([images[0], images[1] / 255])

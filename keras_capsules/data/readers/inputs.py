@@ -154,6 +154,8 @@ def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
     if options.kind == "signal" or getattr(inputs, "ndim", 1) > 1:
         return _in_array(list(inputs) if are_ragged(inputs) else np.asarray(inputs), "")
     size = len(inputs) if isinstance(inputs, Sized) else None
+    if options.kind == "image" and size and all(isinstance(x, np.ndarray) for x in inputs):
+        return _in_array(list(inputs), "")
     if options.kind != "image":
         blocks = (_named(list(map(str, block)), block) for block in _blocks(inputs, BLOCK_ROWS))
         return InputStream(blocks, size)
