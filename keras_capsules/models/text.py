@@ -1,6 +1,5 @@
 """The text classifier."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -46,9 +45,9 @@ def hcapsnet(
     capsules. Takes raw strings, `(batch,)`, and returns `(batch, num_classes)` scores.
 
     Args:
-        vocabulary: Distinct lower-case tokens, as `kc.data.build_vocabulary` returns. Any other
-            is read as its first four characters, which are hashed unless they are a token. With
-            `embeddings`, all others share one row instead.
+        vocabulary: Distinct tokens, as `kc.data.build_vocabulary` returns, whose case is ignored.
+            Any other is read as its first four characters, which are hashed unless they are a
+            token. With `embeddings`, all others share one row instead.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
         coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
@@ -76,14 +75,16 @@ def hcapsnet(
         raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
     dropout = check_number("dropout", dropout, 0, 0.99)
     given = _check_vocabulary(vocabulary)
-    # Of tokens that are two ways to type one word, the first counts.
-    forms = [form.decode() for form in composed(np.array(given, object)).numpy()] if given else []
-    rows = {form: row for row, form in reversed(list(enumerate(forms)))}
+    lower = [token if token in _KERAS_SPECIAL_TOKENS else token.lower() for token in given]
+    forms = [form.decode() for form in composed(np.array(lower, object)).numpy()] if given else []
+    # Of tokens that are two ways to type one word, the first in lower case counts.
+    order = sorted(range(len(given)), key=lambda row: given[row] != lower[row])
+    rows = {forms[row]: row for row in reversed(order)}
     kept = sorted(row for form, row in rows.items() if form not in _KERAS_SPECIAL_TOKENS)
     if not kept:
         raise InputError("`vocabulary` has no tokens. Check that the texts are not all empty.")
     buckets = int(np.clip(_BUCKETS_A_TOKEN * len(kept), *_BUCKETS)) if embeddings is None else 1
-    table = embedding_table(given, embeddings)[kept]
+    table = embedding_table(lower, embeddings)[kept]
     # Padding and unknown tokens start at zero, which is what dropping a token trains for.
     table = np.pad(table, [(1 + buckets, 0), (0, 0)])
     if buckets > 1:  # A text of nothing but zeros has no gradient, so it would never be learnt.
@@ -116,12 +117,6 @@ def _check_vocabulary(vocabulary: Sequence[str]) -> list[str]:
     if repeated := [token for token, count in Counter(tokens).items() if count > 1]:
         raise InputError(
             f"`vocabulary` holds {repeated[0]!r} more than once. List each token once."
-        )
-    if cased := [t for t in tokens if t != t.lower() and t not in _KERAS_SPECIAL_TOKENS]:
-        warnings.warn(
-            f"Text is lower-cased, so {len(cased):,} tokens of the vocabulary, such as "
-            f"{cased[0]!r}, can never match. Lower-case them.",
-            stacklevel=3,
         )
     return list(map(str, tokens))
 

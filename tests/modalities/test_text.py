@@ -242,3 +242,10 @@ def test_a_rare_class_of_few_texts_is_found(tmp_path):
 
     run = kc.train(kc.data.load(messages(100, 0)), tmp_path, epochs=4, verbose=False)
     assert run.evaluate(messages(100, 1))["macro_f1"] > 0.85
+
+
+def test_a_vocabulary_may_have_capitals():
+    vectors = np.arange(8, dtype="float32").reshape(4, 2)
+    model = kc.models.hcapsnet(["Paris", "Film", "film", "[UNK]"], 2, embeddings=vectors)
+    embedded = keras.Model(model.input, model.get_layer("embedding").output)
+    assert_close(embedded(tf.constant(["paris FILM"]))[0], vectors[[0, 2]])
