@@ -65,7 +65,8 @@ def plot_confusion(
 
 def confusion_figure(report: Report) -> Figure:
     counts = np.array(report["confusion_matrix"])
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    # An example that got no answer is in no column.
+    shares = counts / np.maximum([[row["examples"]] for row in report["by_class"].values()], 1)
     image = class_matrix(shares, counts, list(report["by_class"]), cmap="Blues", vmin=0, vmax=1)
     image.axes.set(xlabel="Predicted", ylabel="True")
     image.figure.colorbar(image, shrink=0.7, label="Share of the true class")

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data, Examples, relabel
+from keras_capsules.data.examples import Data, Examples, relabel, subset
 from keras_capsules.data.labels import multi_hot
+from keras_capsules.modalities import MODALITIES
 from keras_capsules.tasks.classification.decision import Decision
 from keras_capsules.tasks.classification.measures import Report, reliability_report, rows_right
 
@@ -32,10 +33,12 @@ class Assessment:
 
     def report(self) -> Report:
         decision, labels = self.decision, self.examples.labels
-        labelling, predicted = decision.labelling, decision.labels(self.scores)
+        blank = are_blank(self.examples)
+        labelling, predicted = decision.labelling, decision.labels(self.scores, blank)
         report = labelling.report(labels, predicted, decision.class_names)
         if decision.calibration:
             confidence = labelling.confidence(self.scores, decision.calibration.weights).numpy()
+            confidence[blank] = 0
             outcomes, is_right = (
                 labelling.outcomes(labels, predicted),
                 rows_right(labels, predicted),
@@ -48,13 +51,25 @@ class Assessment:
         examples, count = self.examples, self.scores.shape[1]
         truth = multi_hot(examples.labels, count).astype(bool)
         found = multi_hot(self.decision.labels(self.scores), count).astype(bool)
-        is_wrong = (truth != found).any(axis=1)
+        found[blank := are_blank(examples)] = False
+        is_wrong = (truth != found).any(axis=1) | blank
         confidence = np.where(found & ~truth, self.scores, 0).max(axis=1)
         wrong, right = np.flatnonzero(is_wrong), np.flatnonzero(~is_wrong)
         wrong = wrong[np.argsort(-confidence[wrong], kind="stable")][:_MOST_MISTAKES]
         _, firsts = np.unique(truth[right].argmax(axis=1), return_index=True)
         rows = np.concatenate([wrong, right[np.sort(firsts)][:_MOST_RIGHT]])
         return ShownExamples(np.asarray(examples.inputs[rows]), examples.labels[rows], len(wrong))
+
+
+def are_blank(examples: Examples) -> np.ndarray:
+    """Which rows `predict` gives no answer, whatever their scores are."""
+    blank = MODALITIES[examples.kind].is_blank(examples.inputs)
+    return np.full(len(examples), False) if blank is None else blank.numpy()
+
+
+def answerable(examples: Examples) -> Examples:
+    blank = are_blank(examples)
+    return subset(examples, np.flatnonzero(~blank)) if blank.any() else examples
 
 
 def matched(examples: Examples, kind: str, decision: Decision) -> Examples:

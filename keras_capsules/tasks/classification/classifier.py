@@ -25,7 +25,7 @@ from keras_capsules.runs.record import Record
 from keras_capsules.runs.stored import StoredRun
 from keras_capsules.tasks.classification import familiarity
 from keras_capsules.tasks.classification.answering import Answering
-from keras_capsules.tasks.classification.assessment import Assessment, held_out, matched
+from keras_capsules.tasks.classification.assessment import Assessment, answerable, held_out, matched
 from keras_capsules.tasks.classification.calibration import FEWEST_EXAMPLES, Calibration
 from keras_capsules.tasks.classification.decision import Decision
 from keras_capsules.tasks.classification.measures import Report
@@ -190,7 +190,7 @@ class Classifier(StoredRun):
             learnt, splits = self.learnt, self._splits_in(data, options)[:2]
             examples = joined([matched(each, record.kind, decision) for each in splits if each])
             is_learnt = is_seen(examples, learnt)
-            new = without_copies(subset(examples, np.flatnonzero(~is_learnt)))
+            new = answerable(without_copies(subset(examples, np.flatnonzero(~is_learnt))))
             if len(new) < FEWEST_EXAMPLES:
                 raise InputError(
                     f"Calibrating needs {FEWEST_EXAMPLES} different labelled examples that the run "

@@ -78,7 +78,7 @@ class Decision:
         self, outputs: Outputs, min_confidence: float | None = None
     ) -> dict[str, Any]:
         """`answer` as arrays. A row of names becomes the list of those that are present."""
-        predicted = self.labels(outputs["scores"])
+        predicted = self.labels(outputs["scores"], outputs.get("blank", False))
         parts = list(map(self.answer, in_parts(outputs)))
         found = {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
         if min_confidence is not None:
@@ -88,9 +88,9 @@ class Decision:
             found["doubtful"] = is_doubtful
         return {name: _in_python(field) for name, field in found.items()}
 
-    def labels(self, scores: np.ndarray) -> np.ndarray:
-        """The answer in the form of `Examples.labels`."""
-        return self.labelling.decide(_check_finite(scores), self.thresholds).numpy()
+    def labels(self, scores: np.ndarray, blank: Any = False) -> np.ndarray:
+        """The answer in the form of `Examples.labels`, with `NO_ANSWER` for the `blank` rows."""
+        return self.labelling.predicted(_check_finite(scores), self.thresholds, blank)
 
     def write(self, folder: Path) -> None:
         content = {"class_names": self.class_names, "thresholds": self.thresholds}

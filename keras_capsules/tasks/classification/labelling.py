@@ -11,7 +11,13 @@ from sklearn import metrics
 
 from keras_capsules.losses import LengthCrossentropy, MarginLoss, SparseMarginLoss
 from keras_capsules.tasks.classification import confidence
-from keras_capsules.tasks.classification.measures import ClassReport, Report, measures
+from keras_capsules.tasks.classification.measures import (
+    NO_ANSWER,
+    ClassReport,
+    Report,
+    by_class,
+    measures,
+)
 
 Thresholds = list[float] | None
 # Halfway between the margins that the loss pulls the scores to.
@@ -90,11 +96,14 @@ class Labelling(ABC):
     def label_cell(self, answer: dict[str, Any]) -> Any:
         """What a table holds of one row's labels. The answer is empty if the row has none."""
 
+    def predicted(self, scores: np.ndarray, thresholds: Thresholds, blank: Any) -> np.ndarray:
+        """What `decide` gives, with `NO_ANSWER` in the rows that are `blank`."""
+        decided = self.decide(scores, thresholds).numpy()
+        return np.where(blank, np.int8(NO_ANSWER), decided.T).T
+
     def report(self, labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
-        columns = metrics.precision_recall_fscore_support(
-            labels, predicted, labels=range(len(class_names)), average=None, zero_division=0
-        )
-        by_class = {
+        columns = by_class(labels, predicted, len(class_names), zero_division=0)
+        classes = {
             name: ClassReport(precision=float(p), recall=float(r), f1=float(f1), examples=int(n))
             for name, p, r, f1, n in zip(class_names, *columns, strict=True)
         }
@@ -103,7 +112,7 @@ class Labelling(ABC):
             "examples": len(labels),
             **measures(labels, predicted),  # type: ignore[typeddict-item]
             "majority_baseline": float(counts.max() / len(labels)),
-            "by_class": by_class,
+            "by_class": classes,
             "confusion_matrix": self.confusion_matrix(labels, predicted, len(class_names)),
         }
 
@@ -227,7 +236,7 @@ class SeveralLabels(Labelling):
 
     def sureness(self, confidence: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """That of the least sure decision, whether it was for a class or against it."""
-        return np.where(predicted, confidence, 1 - confidence).min(axis=1)
+        return np.where(predicted != 0, confidence, 1 - confidence).min(axis=1)
 
     def confidence_names(self, class_names: list[str]) -> list[str]:
         return [f"confidence_{name}" for name in class_names]

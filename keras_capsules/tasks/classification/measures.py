@@ -9,6 +9,8 @@ from typing_extensions import TypedDict
 # Those that can choose the best epoch.
 MONITORS = ("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "loss")
 _BINS, _SHARES = 15, 20
+# Among predicted labels, it fills the row of an input that gets no answer, which is never right.
+NO_ANSWER = -1
 
 
 class ClassReport(TypedDict):
@@ -60,17 +62,24 @@ def rows_right(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return (predicted == labels).reshape(len(labels), -1).all(axis=1)
 
 
+def by_class(labels: np.ndarray, predicted: np.ndarray, classes: int, **options: Any) -> Any:
+    """Precision, recall, F1 and support. A row with no answer misses its classes."""
+    found = predicted.clip(0) if labels.ndim == 2 else predicted
+    return metrics.precision_recall_fscore_support(labels, found, labels=range(classes), **options)
+
+
 def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """With several labels a row, accuracy counts the rows that are wholly right."""
+    classes = labels.shape[1] if labels.ndim == 2 else int(max(labels.max(), predicted.max())) + 1
     # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
-    _, recall, f1, support = metrics.precision_recall_fscore_support(
-        labels, predicted, average=None, zero_division=np.nan
-    )
+    _, recall, f1, support = by_class(labels, predicted, classes, zero_division=np.nan)
     return {
-        "accuracy": float(metrics.accuracy_score(labels, predicted)),
+        "accuracy": float(rows_right(labels, predicted).mean()),
         "balanced_accuracy": float(recall[support > 0].mean()) if support.any() else 0.0,
         "macro_f1": float(np.nanmean(f1)) if not np.isnan(f1).all() else 0.0,
-        "micro_f1": float(metrics.f1_score(labels, predicted, average="micro", zero_division=0)),
+        "micro_f1": float(
+            by_class(labels, predicted, classes, average="micro", zero_division=0)[2]
+        ),
     }
 
 

@@ -20,6 +20,7 @@ from keras_capsules.data.labels import multi_hot
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.modalities import MODALITIES
 from keras_capsules.settings import Settings
+from keras_capsules.tasks.classification.assessment import are_blank
 from keras_capsules.tasks.classification.features import FeatureStore
 from keras_capsules.tasks.classification.labelling import labelling_for
 from keras_capsules.tasks.classification.measures import MONITORS, RivalScore, measures
@@ -180,9 +181,9 @@ def rival_scores(
     thresholds = labelling.neutral_thresholds(len(data.class_names))
     for role, split in {"validation": data.validation, "test": data.test}.items():
         if split:
-            scores = labelling.probabilities(logits(split, role))
+            scores, blank = labelling.probabilities(logits(split, role)), are_blank(split)
             if role == "validation":
-                thresholds = labelling.fit_thresholds(split.labels, scores, monitor)
-            predicted = labelling.decide(scores, thresholds).numpy()
+                thresholds = labelling.fit_thresholds(split.labels[~blank], scores[~blank], monitor)
+            predicted = labelling.predicted(scores, thresholds, blank)
             found[role] = RivalScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
     return found

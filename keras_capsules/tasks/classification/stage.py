@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import keras
@@ -15,6 +16,7 @@ from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.models.pretrained.head import has_feature_head
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.model_files import compiled_objects, custom_objects
+from keras_capsules.tasks.classification.assessment import are_blank
 from keras_capsules.tasks.classification.measures import MONITORS, measures
 from keras_capsules.tasks.classification.record import (
     DECODER_FILE,
@@ -73,7 +75,10 @@ class ClassifierStage(Stage):
             if not self.model.optimizer.built:
                 self.model.optimizer.build(self.model.trainable_variables)
         if data.validation:
-            self.held_out = phase.validation.batcher(data.validation, False).passes()
+            # Batches may come in another order, so each says which rows it holds.
+            numbered = replace(data.validation, labels=np.arange(len(data.validation)))
+            self.held_out = phase.validation.batcher(numbered, False).passes()
+            self.blank = are_blank(data.validation)
             spec = self.held_out.element_spec[0]
             self.predict = prediction_step(phase.validation.model, spec, strategy)
 
@@ -124,7 +129,8 @@ class ClassifierStage(Stage):
         if not self.data.validation:
             return {}
         found = [(np.asarray(self.predict(x), "float32"), y.numpy()) for x, y in self.held_out]
-        scores, labels = map(np.concatenate, zip(*found, strict=True))
+        scores, rows = map(np.concatenate, zip(*found, strict=True))
+        labels, blank = self.data.validation.labels[rows], self.blank[rows]
         if not np.isfinite(scores).all():
             return {"loss": math.nan}
         labelling, targets, logs = self.record.labelling, self._targets(labels), {}
@@ -132,8 +138,9 @@ class ClassifierStage(Stage):
             with self.strategy.scope(), keras.StatelessScope():
                 self.model.reset_metrics()
                 logs = self.model.compute_metrics(None, targets, tf.constant(scores))
-        self.thresholds = labelling.fit_thresholds(labels, scores, self.record.settings.monitor)
-        predicted = labelling.decide(scores, self.thresholds).numpy()
+        monitor = self.record.settings.monitor
+        self.thresholds = labelling.fit_thresholds(labels[~blank], scores[~blank], monitor)
+        predicted = labelling.predicted(scores, self.thresholds, blank)
         loss = np.mean(keras.losses.get(self.model.loss)(targets, scores))
         return logs | measures(labels, predicted) | {"loss": loss}
 

@@ -22,6 +22,7 @@ from keras_capsules.runs.model_files import load_model, reloaded
 from keras_capsules.runs.record import Record
 from keras_capsules.settings import OWN_MODEL, Arguments, Settings, check_arguments
 from keras_capsules.tasks.classification.advice import defeat, diagnosis
+from keras_capsules.tasks.classification.assessment import answerable
 from keras_capsules.tasks.classification.backbone import BackbonePlan
 from keras_capsules.tasks.classification.calibration import FEWEST_EXAMPLES, Calibration
 from keras_capsules.tasks.classification.classifier import Classifier
@@ -236,7 +237,7 @@ class Classification(Task):
     def _calibrate(self, plan: Plan, outputs: Callable[..., Outputs], run: Classifier) -> None:
         """A run that is calibrated already stays so."""
         held = self.data.validation
-        held = held and without_copies(replace(held, rows=np.arange(len(held))))
+        held = held and answerable(without_copies(replace(held, rows=np.arange(len(held)))))
         if run.calibration is None and held and len(held) >= FEWEST_EXAMPLES:
             found = rows_of(outputs(run, "validation"), held.rows)
             run.decision.labels(found["scores"])  # They must be finite.
