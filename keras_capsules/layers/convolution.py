@@ -190,7 +190,9 @@ class ConvCapsule(SlidingLayer):
         if isinstance(config.get("routing"), dict):
             # Its own copy will be built, for a window.
             unbuilt = {k: v for k, v in config["routing"].items() if k != "build_config"}
-            unbuilt["config"] = unbuilt["config"] | {"dtype": config.get("dtype")}
+            # A stored routing may name others than the layer's, which alone applied.
+            applied = {"dtype": config.get("dtype"), "activity_regularizer": None}
+            unbuilt["config"] = unbuilt["config"] | applied
             config = {**config, "routing": keras.saving.deserialize_keras_object(unbuilt)}
         return cls(**config)
 

@@ -185,13 +185,14 @@ def test_untrained_lengths_without_batch_norm_leave_room_to_learn(window, types,
 
 
 @pytest.mark.quick
-def test_the_layers_own_batch_norm_wins_and_the_given_routing_is_left_alone():
-    routing = kc.layers.DynamicRouting(3, 8, batch_norm=True, kernel_regularizer="l2")
+def test_the_layers_own_batch_norm_applies_and_the_given_routing_is_left_alone():
+    routing = kc.layers.DynamicRouting(3, 8, kernel_regularizer="l2")
     layer = Conv2D(3, 8, 1, routing=routing, batch_norm=False)
     layer(SMALL)
     assert [weight.name for weight in layer.weights] == ["kernel"]
     assert len(layer.losses) == 1
-    assert not routing.built
+    assert Conv2D(3, 8, 1, routing=routing).routing.batch_norm
+    assert (routing.built, routing.batch_norm) == (False, False)
 
 
 @pytest.mark.quick

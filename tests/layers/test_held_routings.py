@@ -46,6 +46,13 @@ def test_a_builder_refuses_further_outputs(builder, argument):
         getattr(kc.models, builder)(BUILDERS[builder], 3, routing=routing)
 
 
+def test_a_stored_layer_loads_with_arguments_that_never_applied():
+    config = ConvCapsule2D(3, 4, 2, routing=DynamicRouting(3, 4)).get_config()
+    config["routing"]["config"] |= {"dtype": "float64", "activity_regularizer": "l2"}
+    routing = ConvCapsule2D.from_config(config).routing
+    assert (routing.dtype, routing.activity_regularizer) == ("float32", None)
+
+
 def test_a_frozen_routing_stays_frozen_in_a_layer(tmp_path):
     layer = ConvCapsule2D(3, 4, 2, routing=DynamicRouting(3, 4, trainable=False))
     keras.Sequential([keras.Input((3, 3, 2, 4)), layer]).save(tmp_path / "model.keras")
