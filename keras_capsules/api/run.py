@@ -199,7 +199,8 @@ class Run:
         It holds `examples`, `accuracy`, `balanced_accuracy`, `macro_f1`, `micro_f1`,
         `majority_baseline`, `by_class` and `confusion_matrix`. The rows of that matrix are the true
         classes, and it is `None` for multi-label data. `trained_on` counts the examples that the
-        run has learnt, and a warning says if there are any.
+        run has learnt, and a warning says if there are any. A blank text counts as wrong, and is in
+        no column of the matrix.
 
         A calibrated run adds `calibration_error`, `reliability` and `coverage`. The second has the
         `confidence`, `accuracy` and `examples` of each range of confidence. The third has the share

@@ -7,7 +7,6 @@ Files are written aside, and moved in only when all are on the disk. The checkpo
 the record last, so after a kill the checkpoint alone says where training stands.
 """
 
-import csv
 import json
 import shutil
 import zipfile
@@ -23,6 +22,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules._files import move_in, naming_failure, staging
+from keras_capsules.data.writers import write_records
 from keras_capsules.runs.parsing import damaged
 from keras_capsules.runs.record import R, Record, parse_record
 
@@ -133,11 +133,7 @@ class RunFolder:
 
     def write_record(self, record: Record) -> None:
         self.record_file.write_text(json.dumps(record.as_json(), indent=2) + "\n", "ascii")
-        with self.history_file.open("w", newline="", encoding="utf-8") as file:
-            names = dict.fromkeys(name for epoch in record.history for name in epoch)
-            writer = csv.DictWriter(file, list(names))
-            writer.writeheader()
-            writer.writerows(record.history)
+        write_records(self.history_file, record.history)
 
     def read_record(self, record_type: type[R]) -> R:
         self.recover_if_idle()

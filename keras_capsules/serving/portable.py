@@ -12,6 +12,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_capsules._patching import patched
 from keras_capsules._sublayers import sublayers
 from keras_capsules._types import Tensor
 
@@ -33,6 +34,16 @@ def _set_policy(layer: keras.Layer, policy: Any) -> None:
     layer.dtype_policy = policy
     if isinstance(layer, keras.layers.Normalization):
         layer.finalize_state()
+
+
+@contextmanager
+def without_cudnn(model: keras.Model) -> Iterator[None]:
+    """Where a GPU is visible, an RNN would trace to an op that runs on nothing else."""
+    with ExitStack() as stack:
+        for layer in sublayers(model):
+            if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
+                stack.enter_context(patched(layer, "use_cudnn", False))
+        yield
 
 
 @contextmanager

@@ -56,15 +56,15 @@ class Checkpoint(keras.callbacks.Callback):
     def restore(self, state: TrainingState) -> None:
         """Returns to a checkpoint, and completes whatever a kill cut short."""
         record, model, notes = self.record, self.stage.model, state.notes
-        for name, variables in self.variables.items():
-            if (values := state.arrays.get(name)) is None and not notes:
-                continue
-            if [tuple(v.shape) for v in variables] != [value.shape for value in values or ()]:
+        groups = self.variables if notes else {"arr": _in_format_6(self.variables["arr"])}
+        for name, variables in groups.items():
+            values = state.arrays.get(name, [])
+            if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
                 raise InputError(
                     f"The model or its optimiser differs from the one in {self.folder.path}. "
                     "Resume with the same model, or train into another folder."
                 )
-            for variable, value in zip(variables, values or (), strict=True):
+            for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
         for layer in sublayers(model):
             if isinstance(layer, keras.layers.Normalization):
@@ -161,3 +161,8 @@ class Checkpoint(keras.callbacks.Callback):
         with averaged_weights(self.optimizers):
             self.stage.write(staged, is_best)
         staged.write_record(self.record)
+
+
+def _in_format_6(variables: list[keras.Variable]) -> list[keras.Variable]:
+    """Up to that format, a checkpoint had no notes, one optimiser, and no range for a decoder."""
+    return [variable for variable in variables if variable.name != "pixel_range"]

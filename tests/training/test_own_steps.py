@@ -291,3 +291,9 @@ def test_labels_that_the_loss_cannot_take_are_named(role, values, tmp_path):
     with pytest.raises(kc.InputError, match=r"labels or targets of `\w+`.*0.*255") as error:
         kc.train(data, tmp_path, model=model, epochs=1, verbose=False)
     assert "learning rate" not in str(error.value)
+
+
+def test_a_metrics_name_stays_text_in_the_history(tmp_path):
+    model = compiled(small(), "mse", metrics=[keras.metrics.MeanAbsoluteError(name="-gap")])
+    train(model, tmp_path, rows(), epochs=1)
+    assert ",'-gap," in (tmp_path / "history.csv").read_text()
