@@ -30,10 +30,14 @@ def sublayers(layer: keras.Layer) -> Iterator[keras.Layer]:
                 yield child
 
 
-def attributes(layer: keras.Layer, kind: Any) -> list[Any]:
+def attributes(layer: keras.Layer, kind: Any) -> dict[str, Any]:
     """What the layer keeps of this kind in its public attributes, or in their lists or dicts."""
-    public = (value for name, value in vars(layer).items() if not name.startswith("_"))
-    return [each for each in _held_by(public) if isinstance(each, kind)]
+    return {
+        f"{name}[{index}]" if index else name: each
+        for name, value in vars(layer).items()
+        for index, each in enumerate(_held_by([value]))
+        if isinstance(each, kind) and not name.startswith("_")
+    }
 
 
 def _held_by(values: Iterable[object]) -> Iterator[object]:

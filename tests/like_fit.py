@@ -104,6 +104,18 @@ class Summing(Autoencoder):
 
 
 @registered
+class Warming(Autoencoder):
+    """Its loss grows with a counter that Keras knows nothing of."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.steps = tf.Variable(0.0, trainable=False, aggregation=tf.VariableAggregation.MEAN)
+
+    def error(self, batch, training):
+        return super().error(batch, training) * (self.steps.assign_add(0.2) if training else 1)
+
+
+@registered
 class Flipping(keras.Sequential):
     """It changes the batch, and leaves the rest to Keras."""
 
@@ -292,6 +304,7 @@ CASES = {
     "own steps": own(lambda: compiled(Autoencoder())),
     "own steps, eagerly": own(lambda: compiled(Autoencoder(), run_eagerly=True)),
     "own tracker": Case(lambda: compiled(Tracking())),
+    "own counter": own(lambda: compiled(Warming())),
     "own sum": own(lambda: compiled(Summing()), lambda seed=0: sliced(table(seed, 24))),
     "own step round Keras's": Case(
         lambda: compiled(Flipping([keras.Input((3,)), layers.Dense(1)]), "mse")
@@ -316,6 +329,7 @@ CASES = {
     ),
     "several outputs, one summed": Case(two_outputs, two_targets),
     "clipped gradients": Case(lambda: compiled(small(), "mse", sgd(global_clipnorm=0.3))),
+    "XLA": Case(lambda: compiled(small(), "mse", jit_compile=True)),
     "several steps a call": Case(lambda: compiled(small(), "mse", steps_per_execution=2)),
     "sparse input": Case(
         sparse_model, lambda seed=0: rows(seed).map(lambda x, y: (tf.sparse.from_dense(x), y))

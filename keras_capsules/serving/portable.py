@@ -52,8 +52,7 @@ def plain_convolutions(model: keras.Model) -> Iterator[None]:
         for layer in sublayers(model):
             is_stock = type(layer) in _CONVOLUTIONS
             if is_stock and (layer.groups > 1 or layer.data_format == "channels_first"):
-                layer.call = partial(_convolve, layer)
-                stack.callback(delattr, layer, "call")
+                stack.enter_context(patched(layer, "call", partial(_convolve, layer)))
         yield
 
 

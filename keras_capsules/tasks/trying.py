@@ -16,8 +16,7 @@ from keras_capsules.data.batches import shapes_of
 from keras_capsules.data.examples import abridged
 from keras_capsules.runs.model_files import custom_objects, reloaded
 from keras_capsules.training.logs import as_numbers, flat_logs
-from keras_capsules.training.optimizers import restoring
-from keras_capsules.training.rehearsal import check_loss, rehearsal
+from keras_capsules.training.rehearsal import check_loss, rehearsal, restoring_state
 from keras_capsules.training.steps import overrides, traced
 
 _MISFITS = (ValueError, TypeError, KeyError, NotImplementedError, tf.errors.InvalidArgumentError)
@@ -27,7 +26,7 @@ def build(model: keras.Model, batch: Any, spec: Any) -> None:
     strategy = model.distribute_strategy
     if not model.built and not overrides(model, "call") and overrides(model, "train_step"):
         # Only its step can call its layers, as in a GAN.
-        with restoring(model.variables):
+        with restoring_state(model):
             traced(model, lambda x: rehearsal(model, strategy)(x), spec)(batch)
         model.built = True
     with strategy.scope():

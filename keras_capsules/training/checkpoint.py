@@ -17,7 +17,7 @@ from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.logs import as_numbers
 from keras_capsules.training.optimizers import averaged_weights
 from keras_capsules.training.randomness import generator_states, set_generator_states
-from keras_capsules.training.rehearsal import optimizers_of
+from keras_capsules.training.rehearsal import optimizers_of, plain_variables
 from keras_capsules.training.statistics import FreshStatistics
 from keras_capsules.training.task import Stage
 
@@ -51,6 +51,7 @@ class Checkpoint(keras.callbacks.Callback):
         return {
             "arr": [v for v in model.variables if id(v) not in metrics] + first.variables,
             "optimizers": [variable for optimizer in others for variable in optimizer.variables],
+            "plain": plain_variables(model),
         }
 
     def restore(self, state: TrainingState) -> None:

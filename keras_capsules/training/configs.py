@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,9 @@ import keras
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import attributes
-from keras_capsules.runs.folder import TrainingState
+from keras_capsules.runs.folder import RunFolder
+from keras_capsules.runs.model_files import custom_objects, load_model
+from keras_capsules.runs.record import Record
 from keras_capsules.training.optimizers import leaves, users_optimizer
 
 # From a place, such as `loss.delta`, to its value.
@@ -45,14 +48,8 @@ def noting_changes(model: keras.Model | None) -> Iterator[Config]:
             _CHANGED[model] = {k: (v, after[k]) for k, v in before.items() if after.get(k, v) != v}
 
 
-def check_same_model(
-    model: keras.Model, state: TrainingState, path: Path, rate: float | None = None
-) -> None:
-    """A place that only one config has is no difference, since Keras's configs gain keys.
-
-    A run of format 6 or earlier stored no config, but only its learning `rate`.
-    """
-    then = state.notes.get("config", {"optimizer.learning_rate": rate} if rate else {})
+def check_same_model(model: keras.Model, then: Config, path: Path) -> None:
+    """A place that only one config has is no difference, since Keras's configs gain keys."""
     now = config_of(model)
     changes = [f"{k} was {v!r} and is {now[k]!r}" for k, v in then.items() if now.get(k, v) != v]
     if changes:
@@ -62,6 +59,17 @@ def check_same_model(
         )
 
 
+def config_in_format_6(model: keras.Model, folder: RunFolder, record: Record) -> Config:
+    """Such a run stored none. Its record has a classifier's rate, and its model the rest."""
+    if not record.settings.losses:
+        rate = record.settings.learning_rate
+        return {"optimizer.learning_rate": rate} if rate else {}
+    with warnings.catch_warnings(action="ignore"):  # About a `compile` of the user's own.
+        stored = load_model(folder.model_file, custom_objects(model))
+    found = _current(stored) if stored.compiled else {}
+    return {place: x for place, x in found.items() if place.startswith(("loss", "optimizer"))}
+
+
 def _current(model: keras.Model) -> Config:
     parts: dict[str, Any] = {"optimizer": None}
     if optimizer := users_optimizer(model):
@@ -69,8 +77,7 @@ def _current(model: keras.Model) -> Config:
         # A `compile` of the user's own keeps its arguments in attributes.
         held = attributes(model, keras.Optimizer | keras.Loss)
         own = leaves(optimizer)
-        parts = compiled | {"optimizer": own[0] if len(own) == 1 else optimizer}
-        parts |= {"attributes": [x for x in held if x not in (optimizer, model.loss)]}
+        parts = held | compiled | {"optimizer": own[0] if len(own) == 1 else optimizer}
     parts |= {"model": model.get_config()}
     found: Config = {}
     for name, part in parts.items():

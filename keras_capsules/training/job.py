@@ -24,7 +24,7 @@ from keras_capsules.settings import OWN_MODEL, Settings
 from keras_capsules.training import optimizers
 from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.checkpoint import Checkpoint
-from keras_capsules.training.configs import check_same_model, noting_changes
+from keras_capsules.training.configs import check_same_model, config_in_format_6, noting_changes
 from keras_capsules.training.distribute import strategies
 from keras_capsules.training.fitting import fit, precision_of
 from keras_capsules.training.randomness import keeping_callers_generators
@@ -67,7 +67,10 @@ class Job:
             keras.utils.set_random_seed(record.seed)
             model = self._model(folder, record, is_new=state is None)
             if state and task.own_model:
-                check_same_model(model, state, self.folder.path, record.settings.learning_rate)
+                # Callbacks may have changed the rate or the loss that an older run's model holds.
+                is_known = not (state.notes or self.callbacks)
+                older = config_in_format_6(model, folder, record) if is_known else {}
+                check_same_model(model, state.notes.get("config", older), self.folder.path)
             cache = self.cache or folder.cache
             record.status = (
                 "finished" if self._fit(model, folder, record, state, cache) else "diverged"

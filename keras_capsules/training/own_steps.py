@@ -26,8 +26,8 @@ from keras_capsules.training.distribute.replicas import (
     summed_variable,
 )
 from keras_capsules.training.distribute.strategies import Strategy
-from keras_capsules.training.optimizers import Optimizers, restoring
-from keras_capsules.training.rehearsal import rehearsal
+from keras_capsules.training.optimizers import Optimizers
+from keras_capsules.training.rehearsal import rehearsal, restoring_state
 from keras_capsules.training.steps import Logs, Step, logs_of, traced
 
 _DRAWS, _TOLERANCE, _MOST_VALUES = 4, 0.01, 10_007
@@ -92,7 +92,7 @@ def _counted_once(model: keras.Model, is_split: Any, batch: Any) -> Logs:
 
     A plain `Mean` of the user's counts steps rather than rows, which every replica always takes.
     """
-    by_step = [x for x in attributes(model, keras.Metric) if type(x) is keras.metrics.Mean]
+    by_step = [x for x in attributes(model, keras.Metric).values() if type(x) is keras.metrics.Mean]
     variables = [v for metric in model.metrics if metric not in by_step for v in metric.variables]
     before = [tf.identity(variable) for variable in variables]
     logs = logs_of(model, "train_step", batch)
@@ -138,7 +138,7 @@ def _trial(
         return found, {name: np.ravel(value) for name, value in logs.items() if "loss" in name}
 
     def draws(is_split: bool) -> _Draws:
-        with restoring(model.variables):
+        with restoring_state(model):
             found = [draw(is_split) for _ in range(_DRAWS)]
         return _Draws(
             *({k: np.array([x[k] for x in xs]) for k in xs[0]} for xs in zip(*found, strict=True))

@@ -1,11 +1,13 @@
 """A `train_step` of the user's own: trying it without training, to see what it does."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import attributes
@@ -38,6 +40,15 @@ def rehearsal(
     return rehearse
 
 
+def plain_variables(model: keras.Model) -> list[tf.Variable]:
+    """TensorFlow's own, such as a counter of steps, which Keras neither lists nor saves."""
+    return list(attributes(model, tf.Variable).values())
+
+
+def restoring_state(model: keras.Model) -> AbstractContextManager[None]:
+    return restoring([*model.variables, *plain_variables(model)])
+
+
 def optimizers_of(stage: Stage, strategy: Strategy) -> Optimizers:
     """All that the model trains with, built. A step of its own is tried, and changes nothing."""
     model = stage.model
@@ -48,10 +59,10 @@ def optimizers_of(stage: Stage, strategy: Strategy) -> Optimizers:
 
     if overrides(model, "train_step"):
         step = traced(model, lambda batch: rehearsal(model, strategy, note)(batch), stage.spec)
-        with restoring(model.variables):
+        with restoring_state(model):
             check_loss(model, "train_step", lambda: step(stage.first_batch()))
     # One that this step did not use may yet be used by a later one.
-    held = attributes(model, keras.Optimizer)
+    held = attributes(model, keras.Optimizer).values()
     found = {model.optimizer: model.trainable_weights}
     for optimizer in (*used, *held):
         found.setdefault(

@@ -16,7 +16,7 @@ from keras_capsules._sublayers import sublayers
 from keras_capsules.training.distribute.replicas import count_rows, summed_variable
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.optimizers import restoring
-from keras_capsules.training.rehearsal import rehearsal
+from keras_capsules.training.rehearsal import rehearsal, restoring_state
 from keras_capsules.training.steps import Logs, overrides, shared, traced
 from keras_capsules.training.task import Stage
 
@@ -105,7 +105,7 @@ class FreshStatistics:
         """The statistics, and whether a step called some layer more than once."""
         model, steps, found, most_calls = self.stage.model, 0, [], 0
         is_own = overrides(model, "train_step")
-        with restoring(model.variables if is_own else model.non_trainable_variables):
+        with restoring_state(model) if is_own else restoring(model.non_trainable_variables):
             for batch in self.stage.sample():
                 self._observe(batch)
                 steps += self.strategy.num_replicas_in_sync

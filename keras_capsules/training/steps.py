@@ -75,7 +75,7 @@ def logs_of(model: keras.Model, method: str, batch: Any) -> Logs:
 
     Keras weighs it by their static number, or by 1 where a graph does not know that.
     """
-    users = attributes(model, keras.Metric)
+    users = attributes(model, keras.Metric).values()
     means = (x for x in model.metrics if type(x) is keras.metrics.Mean and x not in users)
     before = {x: (x.total + 0, x.count + 0) for x in means if x.name.endswith("_loss")}
     logs = flat_logs(getattr(model, method)(batch))

@@ -80,7 +80,9 @@ def plan_search(
         # Or the new trials' scores could be of another loss than those that are finished.
         default = folder.trial(0)
         if stored and first.own_model and default.checkpoint_file.exists():
-            check_same_model(first.own_model, default.read_checkpoint(), folder.path)
+            check_same_model(
+                first.own_model, default.read_checkpoint().notes.get("config", {}), folder.path
+            )
     return trials, record
 
 

@@ -253,6 +253,9 @@ def test_a_run_on_batches_of_0_2_0_answers_as_it_did_and_resumes_at_its_own_rate
     model.optimizer.learning_rate = 0.5
     with pytest.raises(kc.InputError, match=r"learning_rate was 0\.05 and is 0\.5"):
         kc.train(data, tmp_path, model=model, epochs=3, resume=True)
+    model.compile(like_fit.sgd(), "mse", loss_weights=2.0)
+    with pytest.raises(kc.InputError, match="loss_weights was None"):
+        kc.train(data, tmp_path, model=model, epochs=3, resume=True)
     run = kc.train(data, tmp_path, model=like_fit.siamese(), epochs=3, resume=True)
     assert (run.history[:2], len(run.history)) == (stored.history, 3)
     assert run.history[2]["loss"] < run.history[0]["loss"]

@@ -21,7 +21,7 @@ from support import (
 @pytest.mark.quick
 def test_the_record(image_run):
     record = record_of(image_run.path)
-    assert record["format_version"] == 6
+    assert record["format_version"] == 7
     assert record["class_names"] == STRIPE_NAMES
     assert record["examples"] == {"train": 72, "validation": 18, "test": 30}
     assert record["metrics"]["test_accuracy"] > 0.9
