@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._errors import InputError
+from keras_capsules._rounding import as_float32
 
 # Padded signals may hold this many times their own values, or this many in all.
 _MOST_PADDING, _ALWAYS_ALLOWED_VALUES = 100, 10**8
@@ -24,7 +25,7 @@ def unpadded(signals: np.ndarray) -> np.ndarray:
     return signals[:, : lengths_of(signals).max(initial=1)]
 
 
-def padded(signals: Sequence[np.ndarray]) -> np.ndarray:
+def padded(signals: Sequence[np.ndarray], dtype: Any = "float32") -> np.ndarray:
     """Stacks arrays that may differ in their first axis."""
     steps, values = max(map(len, signals)), sum(x.size for x in signals)
     shape = (len(signals), steps, *signals[0].shape[1:])
@@ -33,7 +34,7 @@ def padded(signals: Sequence[np.ndarray]) -> np.ndarray:
             f"The longest signal has {steps:,} steps, over {_MOST_PADDING} times as many as the "
             "average, and all are padded to that. Cut the longest ones."
         )
-    found = np.full(shape, np.nan, "float32")
+    found = np.full(shape, np.nan, dtype)
     with np.errstate(over="ignore"):
         for row, signal in zip(found, signals, strict=True):
             row[: len(signal)] = signal
@@ -50,7 +51,9 @@ def are_ragged(inputs: Any) -> bool:
         return True
 
 
-def check_signals(signals: Any, channels_first: bool | None = False) -> np.ndarray:
+def check_signals(
+    signals: Any, channels_first: bool | None = False, deviation: Any = 0
+) -> np.ndarray:
     """From an array, or from arrays of several lengths. `None` refuses a doubtful order."""
     if are_ragged(signals):
         signals, channels_first = _from_ragged(signals, channels_first), False
@@ -67,9 +70,9 @@ def check_signals(signals: Any, channels_first: bool | None = False) -> np.ndarr
             f"{_EITHER_ORDER}"
         )
     signals = signals.swapaxes(1, 2) if channels_first and signals.ndim == 3 else signals
-    with np.errstate(over="ignore"):
-        signals = np.ascontiguousarray(np.atleast_3d(signals), "float32")
-    return check_gaps(signals, "The signal at index {}".format)
+    return check_gaps(
+        as_float32(np.atleast_3d(signals), deviation), "The signal at index {}".format
+    )
 
 
 def check_gaps(signals: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
@@ -104,4 +107,4 @@ def _from_ragged(signals: Any, channels_first: bool | None) -> np.ndarray:
             f"The signals have the shapes {first} and {other}, but only their steps may differ. "
             f"{_EITHER_ORDER}"
         )
-    return padded(turned)
+    return padded(turned, "float64")

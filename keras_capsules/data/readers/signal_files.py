@@ -53,9 +53,8 @@ def read_ts(file: Path, options: ReadOptions) -> TableStream:
 
 def _ts_signal(channels: list[str], place: str) -> np.ndarray:
     try:
-        with np.errstate(over="ignore"):
-            cells = [channel.replace("?", "nan").split(",") for channel in channels or [""]]
-            return np.array(cells, "float32").T
+        cells = [channel.replace("?", "nan").split(",") for channel in channels or [""]]
+        return np.array(cells, "float64").T
     except ValueError:
         raise InputError(
             f"{place} must have equally long channels of numbers, with commas between the steps, "

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
+from keras_capsules._rounding import as_float32
 from keras_capsules.data.cells import is_list, texts_of
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.options import ReadOptions
@@ -25,6 +26,7 @@ from keras_capsules.data.tables.table import Table
 PIXEL_NAME = re.compile(r"pix|^px|^\d+x\d+$|^im(g|age)", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FEWEST_IDS = 8
+_LARGEST = np.finfo("float32").max
 
 
 def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tuple[str, np.ndarray]:
@@ -49,7 +51,7 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
             '--kind image or --kind signal (`kind="image"` or `kind="signal"`).'
         )
     if kind != "image":
-        values = values.astype("float32", copy=False)
+        values = as_float32(values[..., None])[..., 0]
         if len(columns) > 1 and options.schema is None:
             _check_steps(table, names, values, options)
         signals = unpadded(values[..., None])
@@ -70,10 +72,8 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
             f"The {count:,} numbers a row in {where} make no square grey image. Give its size, as "
             "`image_size=(height, width)`, or save colour images as an .npz file."
         )
-    images = values.reshape(-1, *size, 1)
-    return "image", check_pixels(
-        images.astype("uint8", copy=False) if are_bytes else images, f"The pixels in {where}"
-    )
+    images = values.reshape(-1, *size, 1).astype("uint8" if are_bytes else "float32", copy=False)
+    return "image", check_pixels(images, f"The pixels in {where}")
 
 
 def _check_steps(table: Table, names: list[str], values: np.ndarray, options: ReadOptions) -> None:
@@ -126,7 +126,8 @@ def numbers_in(table: Table, columns: list[int], may_be_padded: bool) -> np.ndar
     values = np.empty(by_column.shape[::-1], by_column.dtype)
     for start in range(0, len(columns), 32):  # A few at a time stay in the processor's cache.
         values[:, start : start + 32] = by_column[start : start + 32].T
-    if values.dtype != np.uint8 and not (is_finite := np.isfinite(values)).all():
+    if values.dtype != np.uint8 and not (is_finite := np.abs(values) <= _LARGEST).all():
+        values[np.abs(values) > _LARGEST] = np.inf
         faults = are_faults(values[..., None])[..., 0] if may_be_padded else ~is_finite
         for at, texts in others.items():
             faults[:, at] |= ~is_finite[:, at] & [cell not in BLANKS for cell in texts]
@@ -154,8 +155,9 @@ def _from_cells(table: Table, column: int, kind: str | None) -> np.ndarray:
             '--kind signal or --kind text (`kind="text"`).'
         )
     ends = np.cumsum(counts)
-    rows = padded(np.split(values, ends[:-1])) if np.ptp(counts) else values.reshape(len(ends), -1)
-    for at in np.flatnonzero(~np.isfinite(values)):
+    parts = np.split(values, ends[:-1])
+    rows = padded(parts, "float64") if np.ptp(counts) else values.reshape(len(ends), -1)
+    for at in np.flatnonzero(~(np.abs(values) <= _LARGEST)):
         row, cell = int(np.searchsorted(ends, at, "right")), texts_of(cells.slice(at, 1))[0]
         is_padding = at > ends[row] - counts[row] and np.isnan(values[at : ends[row]]).all()
         if kind == "image" or cell not in BLANKS or not is_padding:
@@ -170,11 +172,11 @@ def _plain_numbers(cells: Any) -> np.ndarray | None:
     with suppress(pa.ArrowException):
         cells.slice(0, 20).cast(pa.uint8())  # Failing on every cell would take long.
         return np.asarray(cells.cast(pa.uint8()))
-    with suppress(pa.ArrowException), np.errstate(over="ignore"):
+    with suppress(pa.ArrowException):
         cells.slice(0, 20).cast(pa.float64(), safe=False)
         numbers = np.asarray(cells.cast(pa.float64(), safe=False))
         # A stored -0.0 is read as the 0 that it is shown as, and so hashes alike.
-        return (numbers + 0.0 if pa.types.is_floating(cells.type) else numbers).astype("float32")
+        return numbers + 0.0 if pa.types.is_floating(cells.type) else numbers
     return None
 
 
@@ -195,8 +197,7 @@ def _written_numbers(cells: list[str], has_decimal_commas: bool) -> np.ndarray:
         except ValueError:
             return math.nan
 
-    with np.errstate(over="ignore"):
-        return np.array(list(map(number, cells)), "float32")
+    return np.array(list(map(number, cells)), "float64")
 
 
 def _no_number(table: Table, row: int, column: int, cell: str) -> InputError:

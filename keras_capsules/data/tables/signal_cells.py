@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_capsules._errors import InputError
+from keras_capsules._rounding import as_float32
 from keras_capsules.data.cells import is_list
 from keras_capsules.data.signals import check_gaps, padded
 from keras_capsules.data.tables.table import Table, TableStream
@@ -17,7 +18,7 @@ _COLUMN = "signal"
 
 def signal_table(signals: Sequence[np.ndarray], others: Any, rows: Any, **known: Any) -> Table:
     """`others` is an Arrow table with a row for each signal, and `known` has further fields."""
-    values = np.concatenate(signals, dtype="float32")
+    values = np.concatenate(signals, dtype="float64")
     steps = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
     column = pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, signals)]), steps)
     name = _COLUMN + "s" * (_COLUMN in others.column_names)
@@ -45,4 +46,4 @@ def signals_in(table: Table, column: int) -> np.ndarray:
         raise InputError(f"There are no signals in {table.origin}. Check the source.")
     ends = np.cumsum(pc.list_value_length(cells).to_numpy())
     values = pc.list_flatten(pc.list_flatten(cells)).to_numpy().reshape(ends[-1], -1)
-    return check_gaps(padded(np.split(values, ends[:-1])), table.place)
+    return check_gaps(as_float32(padded(np.split(values, ends[:-1]), "float64")), table.place)
