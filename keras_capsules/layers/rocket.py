@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._errors import check_integer
+from keras_capsules._rounding import as_float32
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.observing import LayerOutput, report
 
@@ -25,6 +26,8 @@ _RAMP_SHARE, _NARROWEST_RAMP = 0.05, 1e-3
 _LARGEST = 1e15
 # Under a root, whose slope at 0 is infinite.
 _FLOOR = 1e-4
+# A threshold averages one of this many parts of a kernel's sorted outputs, on about so many steps.
+_BANDS, _FEWEST_IN_A_BAND, _STEPS_TO_RANK = 32, 16, 4096
 # `adapt` measures the features on about this many steps, and on no fewer signals than this.
 _STEPS_TO_MEASURE, _FEWEST_TO_MEASURE = 2**16, 16
 # In a batch of this many steps, what one dilation computes stays in the processor's cache.
@@ -76,16 +79,18 @@ class RocketCapsules(keras.Layer):
     def is_adapted(self) -> bool:
         return bool(ops.any(self.feature_moments[0] != 0))
 
+    @property
+    def has_quantiles(self) -> bool:
+        """False if release 0.2.0 adapted it. Its thresholds can then be solved for the signals."""
+        thresholds = ops.convert_to_numpy(self.thresholds)
+        return bool((thresholds == _rounded(thresholds)).all())
+
     def adapt(self, signals: Any) -> None:
         """Fits the scales and the thresholds to `(n, steps, channels)` training signals."""
-        signals, rng = np.asarray(signals, "float32"), np.random.default_rng(0)
-        # Medians, or a few loud signals would press the others into the width of a ramp.
-        mean = np.median(np.nanmean(signals, 1, "float64"), axis=0)
-        deviation = np.median(np.nanstd(signals, 1, "float64"), axis=0)
-        deviation = np.where(deviation > 0, deviation, np.nanstd(signals, (0, 1), "float64"))
-        self.signal_moments.assign(np.array([mean, np.where(deviation > 0, deviation, 1)]))
+        signals, rng = as_float32(np.asarray(signals)), np.random.default_rng(0)
         lengths = np.sum(~np.isnan(signals[..., 0]), axis=1)
-        self.thresholds.assign(self._drawn_outputs(signals, lengths, rng))
+        self.signal_moments.assign(_typical_moments(signals, lengths))
+        self.thresholds.assign(_rounded(self._quantiles(signals, lengths, rng)))
         count = max(_FEWEST_TO_MEASURE, _STEPS_TO_MEASURE // int(lengths.mean()))
         rows = sorted(rng.permutation(len(signals))[:count], key=lambda row: lengths[row])
         parts = np.array_split(rows, min(len(rows), 1 + lengths[rows].sum() // STEPS_AT_ONCE))
@@ -97,16 +102,33 @@ class RocketCapsules(keras.Layer):
         spread = np.maximum(spread, _FLOOR) * self.width**0.5
         self.feature_moments.assign(np.array([features.mean(axis=0), spread]))
 
-    def _drawn_outputs(self, signals: np.ndarray, lengths: np.ndarray, rng: Any) -> np.ndarray:
-        """Each pattern's output at a random step of a random signal, and so a random quantile."""
-        rows = rng.integers(len(signals), size=(*self.thresholds.shape, 1))
-        offsets = np.outer(self.dilations, np.arange(_TAPS) - _TAPS // 2)[:, None]
-        steps = rng.integers(lengths[rows]) + offsets
+    def _quantiles(self, signals: np.ndarray, lengths: np.ndarray, rng: Any) -> np.ndarray:
+        """For each pattern, the mean of a band of its sorted outputs on steps of many signals.
+
+        A single output would be a linear equation in one signal, and enough of those give it away.
+        """
+        share = -(-_STEPS_TO_RANK // len(signals))
+        chosen = rng.permutation(len(signals))[:_STEPS_TO_RANK]
+        drawn = [rng.choice(lengths[row], min(share, lengths[row]), False) for row in chosen]
+        rows, steps = np.repeat(chosen, list(map(len, drawn))), np.concatenate(drawn)
         mean, deviation = ops.convert_to_numpy(self.signal_moments)
-        x = (signals[rows, steps.clip(0, lengths[rows] - 1)] - mean) / deviation
-        x *= ((steps >= 0) & (steps < lengths[rows]))[..., None]
-        kernels = ops.convert_to_numpy(self._kernels())[..., : len(_PATTERNS)]
-        return np.einsum("dkw,dwk->dk", x.reshape(*rows.shape[:2], -1), kernels)
+        taps, channels = (
+            ops.convert_to_numpy(x)[..., : len(_PATTERNS)] for x in (self.taps, self.channels)
+        )
+        band = min(len(rows), max(_FEWEST_IN_A_BAND, len(rows) // _BANDS))
+        levels = np.random.default_rng(1).random(self.thresholds.shape)
+        firsts = (levels * (len(rows) - band + 1)).astype(int)
+        found = []
+        for index, dilation in enumerate(self.dilations):
+            outputs = np.zeros((len(_PATTERNS), len(rows)), "float32")
+            for tap in range(_TAPS):
+                at = steps + (tap - _TAPS // 2) * dilation
+                x = (signals[rows, at.clip(0, lengths[rows] - 1)] - mean) / deviation
+                x[(at < 0) | (at >= lengths[rows])] = 0
+                outputs += np.dot((channels[index] * taps[index, tap]).T, x.T)
+            ranks = firsts[index, :, None] + np.arange(band)
+            found.append(np.take_along_axis(np.sort(outputs), ranks, axis=1).mean(axis=1))
+        return np.array(found)
 
     def call(self, inputs: Tensor) -> Tensor:
         u = (self._features(inputs) - self.feature_moments[0]) / self.feature_moments[1]
@@ -185,6 +207,27 @@ class RocketCapsules(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "reach": self.reach}
+
+
+def _typical_moments(signals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Each channel's mean and deviation, averaged over the middle half of the signals.
+
+    A few loud signals would otherwise press the rest into the width of a ramp, and a median would
+    be one signal's own. They are measured in float64, where no square overflows.
+    """
+    own = (x[:length].astype("float64") for x, length in zip(signals, lengths, strict=True))
+    moments = np.array([(x.mean(axis=0), x.std(axis=0)) for x in own])
+    cut = len(signals) // 4
+    mean, deviation = np.sort(moments, axis=0)[cut : len(signals) - cut].mean(axis=0)
+    overall = np.sqrt(moments[:, 0].var(axis=0) + np.mean(moments[:, 1] ** 2, axis=0))
+    deviation = np.where(deviation > 0, deviation, overall)
+    return np.array([mean, np.where(deviation > 0, deviation, 1)])
+
+
+def _rounded(thresholds: np.ndarray) -> np.ndarray:
+    """To about three digits, which is far finer than a ramp."""
+    fractions, exponents = np.frexp(thresholds)
+    return np.ldexp(np.round(fractions * 1024) / 1024, exponents)
 
 
 def _activities(

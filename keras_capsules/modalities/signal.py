@@ -11,10 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules._rounding import as_float32
 from keras_capsules._sublayers import sublayers
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.signals import are_ragged, check_signals, lengths_of, padded, unpadded
 from keras_capsules.layers.rocket import STEPS_AT_ONCE, RocketCapsules
+from keras_capsules.layers.standardize import Standardize, deviation_of, fit_moments
 from keras_capsules.modalities.base import (
     Encoding,
     Modality,
@@ -49,9 +51,7 @@ class Signals(Modality):
             if isinstance(layer, RocketCapsules) and not layer.is_adapted:
                 layer.adapt(_in_memory(inputs))
         for layer in filter(_awaits_adapting, first):
-            mean, variance = _moments(inputs)
-            layer.set_weights([mean, np.where(variance > 0, variance, 1), np.array(0)])
-            layer.finalize_state()
+            fit_moments(layer, inputs)
         if any(_awaits_adapting(layer) for layer in sublayers(classifier) if layer not in first):
             warnings.warn(
                 "The model's `standardize` layer has never been adapted, and does not take the "
@@ -83,7 +83,8 @@ class Signals(Modality):
             inputs = inputs[None] if is_one or inputs.ndim == 1 else inputs
         # Whatever the source's order, `Examples.inputs` has the channels last.
         is_turned = self.schema.channels_first and all(len(x) == channels for x in inputs)
-        signals = check_signals(inputs, is_turned)
+        _, deviation = _units_of(classifier) or (0, 0)
+        signals = check_signals(inputs, is_turned, deviation)
         if steps is None and signals.shape[2] == channels:
             self._warn_of_lengths(signals)
         return signals
@@ -117,6 +118,11 @@ class Signals(Modality):
         order = np.argsort(-(lengths := lengths_of(inputs)), kind="stable")
         found, back = map(_traced(classifier), _by_steps(inputs, order, lengths)), np.argsort(order)
         return keras.tree.map_structure(lambda *x: np.concatenate(x, dtype="float32")[back], *found)
+
+    def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
+        """In the model's units, outside which its scores need not be finite."""
+        mean, deviation = _units_of(classifier) or (0, 1)
+        return mean + deviation * super().trial_inputs(classifier, count)
 
     def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
         if not _takes_padding(classifier):
@@ -164,18 +170,18 @@ def _traced(model: keras.Model) -> Any:
 def _in_memory(signals: Any) -> np.ndarray:
     if not isinstance(signals, tf.data.Dataset):
         return signals
-    return padded([x for batch in signals for x in np.asarray(keras.tree.flatten(batch)[0])])
+    batches = (as_float32(np.asarray(keras.tree.flatten(batch)[0])) for batch in signals)
+    return padded([x for batch in batches for x in batch])
 
 
-def _moments(signals: Any) -> tuple[np.ndarray, np.ndarray]:
-    """In float64, which `adapt` is not: a sensor's offset can dwarf its spread."""
-    if not isinstance(signals, tf.data.Dataset):
-        return np.mean(signals, (0, 1), "float64"), np.var(signals, (0, 1), "float64")
-    sums: Any = 0
-    for batch in signals:
-        x = np.asarray(keras.tree.flatten(batch)[0], "float64")
-        sums += np.array([np.sum(x**power, axis=(0, 1)) for power in range(3)])
-    return (mean := sums[1] / sums[0]), sums[2] / sums[0] - mean**2
+def _units_of(classifier: keras.Model) -> tuple[Any, Any] | None:
+    """Each channel's mean and deviation in training, if the model is one of ours."""
+    first = next(_first_layers(classifier), None)
+    if isinstance(first, RocketCapsules):
+        return tuple(first.signal_moments.numpy())
+    if isinstance(first, Standardize):
+        return np.ravel(first.mean), np.ravel(deviation_of(first))
+    return None
 
 
 def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:

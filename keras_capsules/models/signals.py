@@ -9,6 +9,7 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.standardize import Standardize
 from keras_capsules.models.blocks import check_channels_last
 from keras_capsules.models.head import (
     class_routing,
@@ -61,7 +62,7 @@ def signal_capsnet(
     halvings = max(0, math.ceil(math.log2(steps / _MOST_STEPS)))
 
     signal = keras.Input((steps, channels), name="signal")
-    x = keras.layers.Normalization(dtype="float32", name="standardize")(signal)
+    x = Standardize(dtype="float32", name="standardize")(signal)
     for index in range(max(len(_FILTERS), halvings)):
         filters, label = _FILTERS[min(index, len(_FILTERS) - 1)], f"conv{index + 1}"
         stride = 2 if index < halvings else 1

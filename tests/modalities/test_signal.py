@@ -84,3 +84,30 @@ def test_a_standardisation_behind_other_layers_is_pointed_out():
     layers = [keras.Input((16, 2)), keras.layers.Rescaling(2), kc.models.signal_capsnet((16, 2), 2)]
     with pytest.warns(UserWarning, match="has never been adapted"):
         MODALITIES["signal"].adapt(keras.Sequential(layers), hums(8, 0)[0])
+
+
+@pytest.mark.parametrize("model", ["signal_capsnet", "rocket_capsnet"])
+def test_a_channel_in_tiny_units_is_learnt_and_exported(model, tmp_path):
+    def tiny(count, seed):
+        signals, labels = hums(count, seed)
+        return np.stack([signals[..., 0], (signals[..., 1] - 1000) * 1e-25], 2), labels[:, 1]
+
+    data = kc.data.load(tiny(40, 0), validation_split=0, test=tiny(20, 1))
+    options = {"epochs": 10} if model == "signal_capsnet" else {}
+    run = kc.train(data, tmp_path / "run", model=model, rival=False, verbose=False, **options)
+    assert run.metrics["test_accuracy"] == 1
+    served = tf.saved_model.load(str(kc.export(run, tmp_path / "export"))).signatures
+    found = served["serving_default"](signal=data.test.inputs)["scores"]
+    assert_close(found, run.predict(data.test.inputs)["scores"])
+
+
+def test_a_stream_is_standardised_in_any_units_and_refused_with_a_large_offset():
+    def stream(signals):
+        return tf.data.Dataset.from_tensor_slices((signals, np.zeros(8))).batch(3)
+
+    signals, model = hums(8, 0)[0].astype("float64"), kc.models.signal_capsnet((16, 2), 2)
+    MODALITIES["signal"].adapt(model, stream(signals * 1e-9))
+    assert_close(np.std(model.get_layer("standardize")(signals * 1e-9), (0, 1)), np.ones(2), 1e-3)
+    for builder in (kc.models.signal_capsnet, kc.models.rocket_capsnet):
+        with pytest.raises(kc.InputError, match="Take the offset off"):
+            MODALITIES["signal"].adapt(builder((16, 2), 2), stream(1e9 + signals))
