@@ -85,6 +85,11 @@ class Classifier(StoredRun):
         with self.reading():
             return load_model(file) if (file := self.folder.path / DECODER_FILE).is_file() else None
 
+    @property
+    def capsules_reveal(self) -> bool:
+        """Whether they give an input away: a decoder draws it, or a signal can be solved for."""
+        return self.record.kind == "signal" or (self.folder.path / DECODER_FILE).is_file()
+
     @cached_property
     def calibration(self) -> Calibration | None:
         """`None` also if a later epoch has replaced the model that was calibrated."""
@@ -203,7 +208,9 @@ class Classifier(StoredRun):
             if not references and 2 * is_learnt.sum() >= record.examples["train"]:
                 references = self.references(subset(examples, np.flatnonzero(is_learnt)))
             decision.labels((outputs := self.outputs_of(new))["scores"])  # They must be finite.
-            self.calibration = Calibration.fit(record.best_epoch, new, outputs, references or None)
+            self.calibration = Calibration.fit(
+                record.best_epoch, new, outputs, references or None, self.capsules_reveal
+            )
             for report in record.reports.values():  # The new calibration would make these untrue.
                 for name in ("calibration_error", "reliability", "coverage"):
                     report.pop(name, None)  # type: ignore[misc]

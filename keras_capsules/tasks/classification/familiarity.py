@@ -19,9 +19,13 @@ _ROWS_AT_ONCE = 1024
 _LEAST_SPREAD = 1e-3
 # A validation input must not overtake itself through rounding, as in a batch of another size.
 _TIE = 1e-3
-_FOLDS = 5
+_FOLDS, _NEIGHBOURS = 5, 5
 # For each output that is compared, unit vectors that stand for the training data.
 References = dict[str, np.ndarray]
+
+
+class Pooled(References):
+    """References of which none is one example's."""
 
 
 @dataclass(frozen=True)
@@ -54,24 +58,34 @@ def references_of(outputs: Outputs, examples: Examples) -> References:
     if found[name].size > _MOST_REFERENCE_VALUES:
         found[name] = _unit(found[name], _FOLDED_WIDTH)
     if "features" in outputs:
-        members = multi_hot(examples.labels, classes).T
-        found["features"] = members @ _unit(outputs["features"]).numpy()
+        found["features"] = _class_means(_unit(outputs["features"]).numpy(), examples)
     return {name: _unit(rows).numpy().astype("float16") for name, rows in found.items()}
+
+
+def pooled(references: References) -> Pooled:
+    """With the means of neighbours in place of the examples' own capsules or scores."""
+    if isinstance(references, Pooled):
+        return references
+    own = references.keys() - {"features"}
+    return Pooled(references | {name: _means_of_neighbours(references[name]) for name in own})
 
 
 def fit_familiarity(references: References, held_out: Outputs) -> Familiarity:
     return _from_gaps(references, _many_gaps(references, held_out))
 
 
-def fit_familiarity_alone(outputs: Outputs, examples: Examples) -> Familiarity:
+def fit_familiarity_alone(outputs: Outputs, examples: Examples, pool: bool) -> Familiarity:
     """For examples that stand in for the training data too. None is compared with itself."""
-    gaps = []
-    for rest, held in KFold(_FOLDS, shuffle=True, random_state=0).split(examples.labels):
-        others = references_of(
-            rows_of(outputs, rest), replace(examples, labels=examples.labels[rest])
+
+    def references(rows: np.ndarray) -> References:
+        found = references_of(
+            rows_of(outputs, rows), replace(examples, labels=examples.labels[rows])
         )
-        gaps.append(_many_gaps(others, rows_of(outputs, held)))
-    return _from_gaps(references_of(outputs, examples), np.concatenate(gaps))
+        return pooled(found) if pool else found
+
+    folds = KFold(_FOLDS, shuffle=True, random_state=0).split(examples.labels)
+    gaps = [_many_gaps(references(rest), rows_of(outputs, held)) for rest, held in folds]
+    return _from_gaps(references(np.arange(len(examples))), np.concatenate(gaps))
 
 
 def rows_of(outputs: Outputs, rows: Any) -> Outputs:
@@ -82,6 +96,28 @@ def in_parts(outputs: Outputs) -> list[Outputs]:
     """Each row is compared with every reference, so only so many fit in memory."""
     starts = range(0, max(1, len(outputs["scores"])), _ROWS_AT_ONCE)
     return [rows_of(outputs, slice(start, start + _ROWS_AT_ONCE)) for start in starts]
+
+
+def _class_means(features: np.ndarray, examples: Examples) -> np.ndarray:
+    """A class with a single input would give its feature away, so those are pooled instead."""
+    members = multi_hot(examples.labels, len(examples.class_names)).T.astype(bool)
+    is_lone = np.array([x.any() and np.ptp(features[x], axis=0).max() < 1e-5 for x in members])
+    sums = (members & ~is_lone[:, None]) @ features
+    lone = features[members[is_lone].argmax(axis=1)]
+    return np.concatenate([sums, _means_of_neighbours(lone)]) if len(lone) > 1 else sums
+
+
+def _means_of_neighbours(rows: np.ndarray) -> np.ndarray:
+    """Of unit vectors. No row is in two means, or the means could be solved for the rows."""
+    left, means = np.unique(rows.astype("float16"), axis=0).astype("float32"), []
+    while len(left) > 1:
+        # From the outside in, or the last group would be the strays of every side.
+        outermost = left[np.argmin(left @ left.sum(axis=0))]
+        count = _NEIGHBOURS if len(left) >= 2 * _NEIGHBOURS else len(left)
+        group, rest = np.split(np.argsort(-(left @ outermost)), [count])
+        means.append(left[group].mean(axis=0))
+        left = left[rest]
+    return _unit(np.array(means or [np.zeros(rows.shape[1])])).numpy().astype("float16")
 
 
 def _from_gaps(references: References, gaps: np.ndarray) -> Familiarity:

@@ -234,14 +234,15 @@ class Classification(Task):
         return replace(self, data=replace(self.data, train=train, validation=None))
 
     def _calibrate(self, plan: Plan, outputs: Callable[..., Outputs], run: Classifier) -> None:
-        """A run that is calibrated already stays so."""
+        """A run that is calibrated already stays so, unless that gives its examples away."""
         held = self.data.validation
         held = held and without_copies(replace(held, rows=np.arange(len(held))))
-        if run.calibration is None and held and len(held) >= FEWEST_EXAMPLES:
+        is_done = run.calibration and (run.calibration.is_pooled or not run.capsules_reveal)
+        if not is_done and held and len(held) >= FEWEST_EXAMPLES:
             found = rows_of(outputs(run, "validation"), held.rows)
             run.decision.labels(found["scores"])  # They must be finite.
             run.calibration = Calibration.fit(
-                run.record.best_epoch, held, found, plan.references(run)
+                run.record.best_epoch, held, found, plan.references(run), run.capsules_reveal
             )
         elif run.calibration is None and self.verbose:
             say(
