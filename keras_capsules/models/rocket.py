@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import check_integer
+from keras_capsules.layers import AttentionRouting, ConsistencyRouting, DynamicRouting
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.rocket import RocketCapsules
 from keras_capsules.layers.routing import Routing
@@ -74,13 +75,19 @@ def can_start_as_linear(routing: Routing) -> bool:
     return is_mean and is_plain and not (routing.share_weights or routing.has_one_matrix)
 
 
+def needs_projection(routing: Routing) -> bool:
+    """Whether `start_as_linear` is not known to suit it. A user's coupling may be anything."""
+    is_known = type(routing) in (AttentionRouting, ConsistencyRouting, DynamicRouting)
+    return not (is_known and can_start_as_linear(routing))
+
+
 def rocket_of(model: keras.Model) -> RocketCapsules | None:
     return next((layer for layer in model.layers if isinstance(layer, RocketCapsules)), None)
 
 
-def head_of(model: keras.Model) -> keras.Model:
-    """The layers of a `rocket_capsnet` that follow its primary capsules."""
-    _, primary, *layers = model.layers
+def head_of(model: keras.Model, stop: int | None = None) -> keras.Model:
+    """The layers of a `rocket_capsnet` that follow its primary capsules, up to index `stop`."""
+    _, primary, *layers = model.layers[:stop]
     x = capsules = keras.Input(primary.output.shape[1:])
     for layer in layers:
         x = layer(x)

@@ -96,9 +96,11 @@ def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[st
     )
 
 
-def ridge(features: np.ndarray, train: Examples, class_weight: ClassWeight) -> Linear:
-    """Fits ±1 for each class, with the penalty that best predicts each row from the others."""
-    targets = 2.0 * multi_hot(train.labels, len(train.class_names)) - 1
+def ridge(
+    features: np.ndarray, train: Examples, class_weight: ClassWeight, known: Any = 0
+) -> Linear:
+    """Fits ±1 less `known`, with the penalty that best predicts each row from the others."""
+    targets = 2.0 * multi_hot(train.labels, len(train.class_names)) - 1 - known
     weights = example_weights(class_weight, train)
     kept = np.full(len(train), True) if weights is None else weights > 0
     weights = None if weights is None else weights[kept]

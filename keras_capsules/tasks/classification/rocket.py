@@ -15,10 +15,12 @@ from keras_capsules.data.pipelines import Batcher
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.layers.rocket import RocketCapsules
+from keras_capsules.modalities.base import Builder
+from keras_capsules.models.projection import linear_of, share_of, start_projection, with_projection
 from keras_capsules.models.rocket import (
     can_start_as_linear,
-    class_layer,
     head_of,
+    needs_projection,
     rocket_of,
     start_as_linear,
     start_divisor,
@@ -36,7 +38,7 @@ from keras_capsules.tasks.classification.stage import Feed, Phase
 # A signal's capsules take 24 kB, and the time of a ridge grows with the cube of the rows.
 _MOST_ROWS_BY_DEFAULT, _MOST_STORED_ROWS = 4000, 5000
 # Larger steps lose more of the ridge's margins than they gain.
-_RATE_AFTER_RIDGE = 1e-4
+AFTER_RIDGE = {"epochs": 3, "learning_rate": 1e-4}
 _MOST_STEPS_FOR_A_RIVAL = 10**7
 
 
@@ -50,26 +52,31 @@ class RocketPlan(Plan):
         found = super().defaults(given)
         if found["model"] != self.modality.default_model:
             return found
-        routing = class_layer(self.arguments.get("routing") or "dynamic", len(train.class_names))
-        if can_start_as_linear(routing) and not self.arguments.get("start_from"):
-            found |= {"epochs": 3, "learning_rate": _RATE_AFTER_RIDGE}
+        if not self.arguments.get("start_from"):
+            found |= AFTER_RIDGE
         # A share that the user asked to hold out stays so.
         is_ours = self.data._is_drawn and "validation_split" not in self.data.arguments
         refit = bool(is_ours and self.data.validation)
         return found | {"refit": refit}
+
+    def builder(self, settings: Settings) -> Builder:
+        named = super().builder(settings)
+
+        def build(**options: Any) -> keras.Model:
+            model = named(**options)
+            is_needed = rocket_of(model) and needs_projection(model.layers[-2])
+            return with_projection(model) if is_needed else model
+
+        return build
 
     def phases(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
     ) -> Iterator[Phase]:
         settings, rocket = record.settings, self._rocket(model, record.settings)
         feed, rate = self._raw_feed(model, settings), self._rate(settings)
-        if rocket and can_start_as_linear(routing := model.layers[-2]):
-            kernel, bias = self._ridge(rocket, settings)
-            divisor = start_divisor(kernel, self._capsules(rocket, self._ridge_rows))
-            rate /= divisor  # Or the first steps would swamp the smaller weights.
-            if not record.history:
-                start = kernel / divisor, bias / divisor, record.labelling.neutral_sum
-                start_as_linear(routing, *start, record.seed, kept or [False])
+        if rocket and (share_of(model) or can_start_as_linear(model.layers[-2])):
+            # Or the first steps would swamp the smaller weights.
+            rate /= self._start(model, rocket, record, kept or [False])
         if rocket and len(self.data.train) <= _MOST_STORED_ROWS:
 
             def batcher(examples: Examples, training: bool) -> Batcher:
@@ -79,16 +86,37 @@ class RocketPlan(Plan):
             feed = Feed(head_of(model), batcher)
         yield Phase(range(settings.epochs), rate, feed, feed)
 
+    def _start(
+        self, model: keras.Model, rocket: RocketCapsules, record: ClassifierRecord, kept: list[bool]
+    ) -> float:
+        """Starts a new run's head as the ridge. Returns how much smaller than usual that is."""
+        settings, rows = record.settings, self._ridge_rows
+        kernel, bias = self._ridge(rocket, settings)
+        capsules, neutral = self._capsules(rocket, rows), record.labelling.neutral_sum
+        divisor = start_divisor(kernel, capsules)
+        if not record.history and share_of(model):
+            # The kept classes keep what they know, and the ridge adds what that lacks.
+            linear = linear_of(model) * kept if any(kept) else np.zeros((1, 1, 1))
+            if any(kept):
+                known, flat = np.tensordot(capsules, linear, 2), capsules.reshape(len(rows), -1)
+                kernel, bias = rivals.ridge(flat, rows, settings.class_weight, known)
+            linear = linear + kernel.reshape(*capsules.shape[1:], -1)
+            linear[:, -1] += bias / len(linear)
+            start_projection(model, linear, capsules, neutral**2 / (1 + neutral**2), record.seed)
+        elif not record.history:
+            start = kernel / divisor, bias / divisor, neutral
+            start_as_linear(model.layers[-2], *start, record.seed, kept)
+        return divisor / (share_of(model) or 1)
+
     def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
         """The rival reads the same primary capsules."""
         rocket = self._rocket(run.model, run.record.settings)
         if not rocket or len(examples) > _MOST_STORED_ROWS:
             return super().outputs(run, examples, role)
-        routing, scores = run.model.layers[-2:]
-        stored = self._capsules(rocket, examples)
+        stored, routed = self._capsules(rocket, examples), head_of(run.model, -1)
         parts = np.array_split(stored, math.ceil(len(stored) / 128))
-        capsules = np.concatenate([routing(part) for part in parts]).astype("float32")
-        return {"scores": np.asarray(scores(capsules)), "capsules": capsules}
+        capsules = np.concatenate([routed(part) for part in parts]).astype("float32")
+        return {"scores": np.asarray(run.model.layers[-1](capsules)), "capsules": capsules}
 
     def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
         data, settings = self.data, run.record.settings

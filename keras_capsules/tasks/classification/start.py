@@ -12,19 +12,23 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules._sublayers import sublayers
 from keras_capsules.data.examples import Data, Examples, abridged, class_counts, subset
 from keras_capsules.data.labels import multi_hot, positions_in
 from keras_capsules.data.loading import reloaded
 from keras_capsules.data.seen import is_seen
 from keras_capsules.data.splitting import validating_on_others
+from keras_capsules.layers.rocket import RocketCapsules
 from keras_capsules.models import growing
 from keras_capsules.models.parts import input_shape
+from keras_capsules.models.projection import share_of
 from keras_capsules.runs.folder import RunFolder
 from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.record import Record
 from keras_capsules.settings import Arguments, Settings, check_arguments
 from keras_capsules.tasks.classification.classifier import Classifier
 from keras_capsules.tasks.classification.record import LABELLINGS
+from keras_capsules.tasks.classification.rocket import AFTER_RIDGE
 from keras_capsules_options import OPTIONS
 
 # The options that made the old model, which cannot change.
@@ -61,7 +65,12 @@ class Start:
             )
         self.path, self.old, self.arguments = path, Classifier(folder), arguments
         self.origins = positions_in(self.old.class_names, data.class_names)
-        self.kept = [origin >= 0 for origin in self.origins]
+        # Those thresholds must not be handed on, and the old capsules mean nothing without them.
+        self.is_leaky = any(
+            isinstance(layer, RocketCapsules) and layer.is_adapted and not layer.has_quantiles
+            for layer in sublayers(self.old.model)
+        )
+        self.kept = [origin >= 0 and not self.is_leaky for origin in self.origins]
         size, takes = data.arguments.get("image_size"), input_shape(self.old.model)
         if size and data.train.inputs.shape[1:3] != takes[:2]:
             raise InputError(
@@ -86,6 +95,11 @@ class Start:
 
     def _warn(self, given: Data) -> None:
         data, notes = self.data, []
+        if self.is_leaky:
+            notes.append(
+                f"The signals that {self.path} learnt can be solved for from its weights, so the "
+                "new run takes none of them. Give it all the data that it should know."
+            )
         if gone := [name for at, name in enumerate(self.old.class_names) if at not in self.origins]:
             notes.append(
                 f"The data has no examples of {abridged(gone)}, so the new run drops that."
@@ -136,7 +150,9 @@ class Start:
         changes = {name: getattr(old, name) for name in _INHERITED}
         changes |= {"epochs": shortened(usual.epochs), "head_epochs": shortened(usual.head_epochs)}
         changes["refit"] = False
-        if _has_rare_new_class(data.train, self.kept):
+        if old.model == "rocket_capsnet" and (self.is_leaky or share_of(self.old.model)):
+            changes |= AFTER_RIDGE
+        if _has_rare_new_class(data.train, [origin >= 0 for origin in self.origins]):
             changes["class_weight"] = "balanced"  # Or so few epochs would hardly teach it.
         return replace(usual, **changes)
 
@@ -145,7 +161,7 @@ class Start:
         """By how much of the training data is new to the old run, or is answered wrongly by it."""
         train, old = self.data.train, self.old
         new = 1 - is_seen(train, old.learnt, by_group=False).mean()
-        if new >= _NEW_FOR_ALL_EPOCHS:
+        if self.is_leaky or new >= _NEW_FOR_ALL_EPOCHS:
             return 1.0
         some = subset(train, np.random.default_rng(0).permutation(len(train))[:_EXAMPLES_TO_JUDGE])
         with warnings.catch_warnings(action="ignore"):  # Training counts the texts that are cut.
@@ -162,6 +178,7 @@ class Start:
         old = self.old.model if is_plain else load_model(self.old.folder.model_file)
         successors = self.old.modality.successors(old, self.data.train, settings, self.arguments)
         model = growing.with_successors(old, successors | growing.for_classes(old, self.origins))
+        model = keras.models.clone_model(model) if self.is_leaky else model
         model.revision = self.old.record.versions.get("backbone")
         return model
 
