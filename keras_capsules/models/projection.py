@@ -29,6 +29,7 @@ class _Start(NamedTuple):
     error: float
     share: float
     kernel: np.ndarray
+    routing_weights: list[np.ndarray]
 
 
 def with_projection(model: keras.Model) -> keras.Model:
@@ -49,10 +50,11 @@ def share_of(model: keras.Model) -> float | None:
 
 
 def linear_of(model: keras.Model) -> np.ndarray:
-    """The linear model that a started head stands for, as `start_projection` takes it."""
+    """The linear model that a started head stands for, without its bias."""
     projection, rescaling, routing = model.layers[-4:-1]
     [kernel] = projection.get_weights()
-    return kernel @ _slopes(routing, rescaling.scale * kernel[:, -1])
+    centre, kernel[:, -1] = rescaling.scale * kernel[:, -1], 0
+    return kernel @ _slopes(routing, centre)
 
 
 def start_projection(
@@ -81,12 +83,13 @@ def start_projection(
                 scores = _scores(routing, share * _projected(capsules, kernel))
                 # What all classes gain alike changes no ranking.
                 error = np.mean((scores / share - wanted).std(axis=1))
-                yield _Start(error, float(share), kernel)
+                yield _Start(error, float(share), kernel, routing.get_weights())
                 if error <= _MOST_ERROR * wanted.std():
                     return
 
     best = min(starts(), key=lambda start: start.error)
     projection.kernel.assign(best.kernel)
+    routing.set_weights(best.routing_weights)
     rescaling.scale = best.share
     if routing.batch_norm:
         normalization = routing.normalization
@@ -107,6 +110,7 @@ def _scores(routing: Routing, x: np.ndarray) -> np.ndarray:
 
 def _centre(routing: Routing, x: np.ndarray, neutral: float) -> np.ndarray:
     """By Newton's method, an input near `x` at which every score is `neutral`."""
+    _set_offsets(routing, x[None], neutral)
     [scores] = _scores(routing, x[None])
     if np.isclose(scores.sum(), 1):  # They are shares, which can only be made alike.
         neutral = 1 / len(scores)
@@ -119,6 +123,20 @@ def _centre(routing: Routing, x: np.ndarray, neutral: float) -> np.ndarray:
         if misses.min() < 1e-5:
             break
     return x
+
+
+def _set_offsets(routing: Routing, x: np.ndarray, neutral: float) -> None:
+    """Where a weight offsets each class's score, as in EM routing, inputs alone cannot go far."""
+    own = (weight for weight in routing.weights if weight.name in routing.output_weights)
+    offsets = next((weight for weight in own if weight.shape == (routing.num_capsules,)), None)
+    if offsets is None:
+        return
+    for _ in range(_NEWTON_STEPS):
+        [before] = _scores(routing, x)
+        offsets.assign_add(np.full(offsets.shape, _NUDGE, "float32"))
+        slopes = (_scores(routing, x)[0] - before) / _NUDGE
+        step = (neutral - before) * slopes / (slopes**2 + 1e-4)
+        offsets.assign_add(np.clip(step, -1, 1) - _NUDGE)
 
 
 def _slopes(routing: Routing, x: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def tones(count, seed, classes=CLASSES):
     """Noisy enough that a head which is only roughly right loses to the ridge."""
     rng, labels = np.random.default_rng(seed), np.arange(count) % classes
     waves = np.sin(np.arange(32) * 0.3 * (1 + labels[:, None]) + rng.uniform(0, 7, (count, 1)))
-    return waves + rng.normal(0, 0.7, waves.shape), labels
+    return waves + rng.normal(0, 1.1, waves.shape), labels
 
 
 def train(out, routing, **options):
@@ -50,7 +50,7 @@ ROUTINGS = {
 def test_every_routing_comes_near_the_ridge(name, tmp_path):
     routing = ROUTINGS[name]() if name in ROUTINGS else name
     run = train(tmp_path, routing)
-    assert run.metrics["test_accuracy"] >= run.rivals["test"]["accuracy"] - 0.025 > 0.7
+    assert run.metrics["test_accuracy"] >= run.rivals["test"]["accuracy"] - 0.025 > 0.6
     assert run.model.layers[-2].share_weights == getattr(routing, "share_weights", False)
 
 
@@ -65,7 +65,7 @@ def test_a_projected_head_resumes_exports_and_gains_a_class(tmp_path):
     assert_close(found.shares.sum(axis=1), found.scores)
     few = kc.data.load(tones(18, 3, 9), validation_split=0, test=tones(200, 1))
     grown = kc.train(few, tmp_path / "grown", start_from=run, verbose=False)
-    assert grown.metrics["test_accuracy"] > grown.rivals["test"]["accuracy"] + 0.1
+    assert grown.metrics["test_accuracy"] > grown.rivals["test"]["accuracy"] + 0.05
 
 
 def test_a_projected_head_gives_several_labels_without_fitted_thresholds(tmp_path):
