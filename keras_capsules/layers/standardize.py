@@ -41,7 +41,8 @@ def fit_moments(layer: keras.layers.Normalization, data: Any) -> None:
         data = map(data.__getitem__, range(len(data)))
     first, sums = None, np.zeros((3, 1))
     for batch in data:
-        x = as_float32(np.asarray(keras.tree.flatten(batch)[0])).astype("float64")
+        x = np.array(keras.tree.flatten(batch)[0], ndmin=3)  # A stream may hold single signals.
+        x = as_float32(x).astype("float64")
         first = x[0, 0] if first is None else first
         sums = sums + [np.sum((x - first) ** power, axis=(0, 1)) for power in range(3)]
     mean = sums[1] / sums[0]
