@@ -58,7 +58,7 @@ def first_logs(model: keras.Model, batch: Any, spec: Any, role: str) -> dict[str
             f"{_describe(model)}. Yield `(x, y)` in the model's structure{advice}. "
             f"Keras says: {cause[:400]}"
         ) from error
-    if overrides(model, "test_step"):
+    if overrides(model, "train_step", "test_step"):
         with keras.StatelessScope(_weights(model), collect_losses=True):
             check_loss(model, "test_step", lambda: flat_logs(model.test_step(batch)))
     if not np.isfinite(logs.get("loss", 0)) and (fault := target_fault(model, [batch], role)):

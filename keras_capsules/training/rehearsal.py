@@ -27,7 +27,6 @@ def rehearsal(
     apply: Callable[[keras.Optimizer, list[Any], list[Any]], None] = lambda *_: None,
 ) -> Callable[..., Logs]:
     """The model's `train_step`, whose gradients go to `apply` in place of its optimisers."""
-
     step = partial(logs_of, model, "train_step")
 
     def rehearse(batch: Any, is_split: Any = True) -> Logs:
@@ -87,5 +86,6 @@ def check_loss(model: keras.Model, method: str, step: Callable[[], Logs]) -> Non
     if np.allclose(logs["loss"], _MARK, 1e-6):
         raise InputError(
             f"The model's `{method}` returns the result of a `loss` metric that it never updates, "
-            'which is always 0. Return the loss itself, as in `{**metrics, "loss": loss}`.'
+            f"which is always 0. Write a `{method}` that returns the loss itself, as in "
+            '`{**metrics, "loss": loss}`.'
         )

@@ -64,6 +64,25 @@ def test_a_step_that_returns_the_unused_metric_is_refused(splits, tmp_path):
     assert contents(tmp_path) == {}
 
 
+@registered
+class Shadowing(keras.Sequential):
+    """Its own metric hides Keras's from Keras's `test_step`."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.tracker = keras.metrics.Mean("loss")
+
+    def train_step(self, batch):
+        self.tracker.update_state(super().train_step(batch)["loss"] + 1)
+        return {"loss": self.tracker.result()}
+
+
+def test_a_validation_loss_that_would_always_be_0_is_refused(tmp_path):
+    model = compiled(Shadowing([keras.Input((3,)), layers.Dense(1)]), "mse")
+    with pytest.raises(kc.InputError, match="Write a `test_step`"):
+        train(model, tmp_path, rows(), rows())
+
+
 def test_each_outputs_loss_is_a_mean_over_the_examples(tmp_path):
     run = train(two_outputs(), tmp_path, two_targets(), two_targets(1), epochs=1)
     [(x, y, weights)] = two_targets(1).rebatch(19)
