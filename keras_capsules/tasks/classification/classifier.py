@@ -23,6 +23,7 @@ from keras_capsules.runs.model_files import load_model
 from keras_capsules.runs.parsing import damaged
 from keras_capsules.runs.record import Record
 from keras_capsules.runs.stored import StoredRun
+from keras_capsules.settings import OWN_MODEL
 from keras_capsules.tasks.classification import familiarity
 from keras_capsules.tasks.classification.answering import Answering
 from keras_capsules.tasks.classification.assessment import Assessment, answerable, held_out, matched
@@ -87,8 +88,9 @@ class Classifier(StoredRun):
 
     @property
     def capsules_reveal(self) -> bool:
-        """Whether they give an input away: a decoder draws it, or a signal can be solved for."""
-        return self.record.kind == "signal" or (self.folder.path / DECODER_FILE).is_file()
+        """Whether they give an input away: a decoder draws it, and our signal models invert."""
+        is_ours = self.record.kind == "signal" and self.record.settings.model != OWN_MODEL
+        return is_ours or (self.folder.path / DECODER_FILE).is_file()
 
     @cached_property
     def calibration(self) -> Calibration | None:
