@@ -11,7 +11,7 @@ from keras_capsules.data.batches import Batches, not_restarted
 
 
 class Passes:
-    """Opens no pass but those that are trained on, since each one moves a shuffle on."""
+    """Opens just the passes that `model.fit` would, since each one moves a shuffle on."""
 
     def __init__(self, data: Batches) -> None:
         self._data, self._stream = data, self._pass_after_pass()

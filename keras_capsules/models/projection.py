@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_capsules._patching import patched
 from keras_capsules.layers.configs import copy_of
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.head import class_scores
@@ -93,9 +94,8 @@ def start_projection(
     rescaling.scale = best.share
     if routing.batch_norm:
         normalization = routing.normalization
-        momentum, normalization.momentum = normalization.momentum, 0.0
-        routing(best.share * _projected(capsules, best.kernel), training=True)
-        normalization.momentum = momentum
+        with patched(normalization, "momentum", 0.0):
+            routing(best.share * _projected(capsules, best.kernel), training=True)
         _pass_through(routing, *normalization.get_weights()[2:])
 
 
