@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from keras_capsules import data, reports, tuning
     from keras_capsules.api.run import Run, data_options, load_run
     from keras_capsules.api.train import train
+    from keras_capsules.classification.rivals import tf_idf_scores
     from keras_capsules.reports.page import explain
     from keras_capsules.serving.export import export
-    from keras_capsules.tasks.classification.rivals import tf_idf_scores
     from keras_capsules.training.distribute.strategies import make_strategy
     from keras_capsules.tuning.tune import tune
 
@@ -50,7 +50,7 @@ _HOMES = {
     "export": "serving.export",
     "load_run": "api.run",
     "make_strategy": "training.distribute.strategies",
-    "tf_idf_scores": "tasks.classification.rivals",
+    "tf_idf_scores": "classification.rivals",
     "train": "api.train",
     "tune": "tuning.tune",
 }

@@ -83,6 +83,12 @@ READING: Group = {
         "For several texts a row, repeat the flag.",
         metavar="COLUMN",
     ),
+    "input_columns": _flag(
+        list[str],
+        "The inputs in a table of numbers, by name, by number from 0, or by a pattern such as "
+        "'acc_*'. Repeat the flag for each.",
+        metavar="COLUMN",
+    ),
     "label_column": _flag(
         list[str],
         "The column of labels. If each class has a column of 0 and 1, repeat the flag for each.",
@@ -134,6 +140,12 @@ LOADING: Group = {
     ),
     "series_column": _flag(
         str, "Rows that share a value in this column are one signal.", metavar="COLUMN"
+    ),
+    "time_column": _flag(
+        str,
+        "The column that orders the rows of a signal. The default is one named time, timestamp or "
+        "date.",
+        metavar="COLUMN",
     ),
     "channels_first": _flag(
         bool,

@@ -7,7 +7,7 @@ import keras
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.settings import Settings, augmentation_of, check_arguments
+from keras_capsules.training.settings import Settings, augmentation_of, check_arguments
 from keras_capsules_cli import flags
 from keras_capsules_options import OPTIONS
 

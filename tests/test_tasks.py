@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.tasks.classification.labelling import OneLabel, SeveralLabels
-from keras_capsules.tasks.classification.task import MultiLabel
-from keras_capsules.tasks.classification.weighting import weighted
+from keras_capsules.classification.labelling import OneLabel, SeveralLabels
+from keras_capsules.classification.task import MultiLabel
+from keras_capsules.classification.weighting import weighted
 from support import (
     hums,
     normal,

@@ -10,15 +10,15 @@ import keras
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.parsing import damaged
-from keras_capsules.runs.record import Record
-from keras_capsules.runs.search_record import read_search
-from keras_capsules.runs.stored import StoredRun
+from keras_capsules.classification.answering import checked_out
+from keras_capsules.classification.classifier import NOT_CALIBRATED, Classifier
+from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
 from keras_capsules.tasks import TASKS
-from keras_capsules.tasks.classification.answering import checked_out
-from keras_capsules.tasks.classification.classifier import NOT_CALIBRATED, Classifier
-from keras_capsules.tasks.classification.record import LABELLINGS, ClassifierRecord
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.parsing import damaged
+from keras_capsules.training.runs.record import Record
+from keras_capsules.training.runs.search_record import read_search
+from keras_capsules.training.runs.stored import StoredRun
 
 
 class Run:
@@ -125,7 +125,8 @@ class Run:
             source: The path of a table, a folder, a file of lines or an array; a data frame; a
                 binary stream of lines; or any iterable of texts, images' paths or opened pictures.
             min_confidence: As in `predict`.
-            **options: `text_column`, `header`, `delimiter`, `quotes`, `encoding` or `data_dir`, as
+            **options: `text_column`, `input_columns`, `header`, `delimiter`, `quotes`, `encoding`
+                or `data_dir`, as
                 in `kc.data.load`.
 
         Examples:

@@ -13,13 +13,13 @@ from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.api.run import Run
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.batches import Batches
-from keras_capsules.data.examples import Data
-from keras_capsules.runs.folder import RunFolder
-from keras_capsules.settings import check_arguments
+from keras_capsules.data.loaded import Data
 from keras_capsules.tasks import task_for
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
 from keras_capsules.training.job import Job
 from keras_capsules.training.optimizers import users_optimizer
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.settings import check_arguments
 from keras_capsules_options import OPTIONS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -1,7 +1,8 @@
 """Labelled examples from files, TFDS or memory, and their tf.data pipelines."""
 
 from keras_capsules.data.batches import Batches, from_batches
-from keras_capsules.data.examples import Data, Examples
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.loaded import Data
 from keras_capsules.data.loading import load
 from keras_capsules.data.readers.formats import SUFFIXES
 from keras_capsules.data.texts import read_lines

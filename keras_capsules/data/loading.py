@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
@@ -13,20 +14,12 @@ import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
-from keras_capsules.data.examples import (
-    Data,
-    Examples,
-    Splits,
-    abridged,
-    class_counts,
-    place_of,
-    relabel,
-)
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.examples import Examples, Splits, abridged, class_counts, place_of
+from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
 from keras_capsules.data.schema import check_schema
 from keras_capsules.data.seen import copy_hashes
-from keras_capsules.data.sources import read, reshaped
+from keras_capsules.data.sources import like, read
 from keras_capsules.data.splitting import FOLDS, count_duplicates, hold_out, take_fold
 from keras_capsules.data.summary import summarize
 from keras_capsules.data.tables.forms import is_number
@@ -51,10 +44,12 @@ def load(
     class_names: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
     text_column: str | int | Sequence[str | int] | None = None,
+    input_columns: str | int | Sequence[str | int] | None = None,
     label_column: str | int | Sequence[str | int] | None = None,
     label_separator: str | None = None,
     group_column: str | int | None = None,
     series_column: str | int | None = None,
+    time_column: str | int | None = None,
     channels_first: bool | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
@@ -83,11 +78,15 @@ def load(
         image_size: Resize images to this side, or to (height, width).
         text_column: A table's column of inputs, by name or by number from 0. A list of columns of
             texts is joined, in order, by line breaks.
-        label_column: Its column of labels, or a list of columns of 0 and 1, one a class.
+        input_columns: The inputs in a table of numbers: names, numbers from 0, or patterns such as
+            `"acc_*"`. The default is every column that has no other role.
+        label_column: A table's column of labels, or a list of columns of 0 and 1, one a class.
         label_separator: What parts several labels in a cell. `""` says that there is one.
         group_column: Rows with one value here, such as a patient, stay in one split. The default
             is a column named patient, subject or speaker, if it repeats. `False` keeps no groups.
         series_column: Rows with one value here are the steps of one signal.
+        time_column: The column that orders those rows. The default is one named time, timestamp
+            or date.
         channels_first: Whether an array of signals is `(n, channels, steps)`, or the rows of a
             series are its channels. By default, signals with more channels than steps are refused.
         header: Whether a table has one. The default is to find out.
@@ -142,7 +141,7 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
         )
     given = {f.name: arguments[f.name] for f in fields(ReadOptions) if f.name in arguments}
     given["schema"] = check_schema(given["schema"])
-    options = ReadOptions(**given, by_row=by_row)
+    options = ReadOptions(**given)
     if options.kind:
         check_choice("kind", options.kind, ("image", "signal", "text"))
     train, validating, testing = read(source, options)
@@ -170,7 +169,7 @@ def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
     train = replace(train, copies=copy_hashes(train))
     train, validating, testing = _with_groups(divided, train, options)
     held_out = {"validation": validating, "test": testing}
-    others = {role: _like(train, other, role) for role, other in held_out.items() if other}
+    others = {role: like(train, other, role) for role, other in held_out.items() if other}
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
     duplicates = count_duplicates(train, others)
     train, others = (
@@ -252,8 +251,8 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
         raise InputError(
             f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
         )
-    for name in ("text_column", "label_column", "label_separator", "group_column", "series_column"):
-        needs = "input_columns" if name == "text_column" else "label_columns"
+    for name in (f.name for f in fields(options) if re.search("_column|_separator", f.name)):
+        needs = "input_columns" if name in ("text_column", "input_columns") else "label_columns"
         value = getattr(options, name)
         if value is not None and value is not False and not getattr(train.schema, needs):
             raise InputError(f"`{name}` applies only to a table. Leave it out.")
@@ -287,18 +286,3 @@ def _refuse_measurements(train: Examples) -> None:
             f"{place} has one of {len(names):,} labels from {values.min():g} to {values.max():g}, "
             f"which look like measurements to predict, not classes. {OTHER_TASK} {OR_CLASSES}"
         )
-
-
-def _like(train: Examples, other: Examples, role: str) -> Examples:
-    """Checks that another split fits the training data, and numbers its classes alike."""
-    if isinstance(other.inputs, ImageFiles) and train.kind == "image":
-        other = reshaped(other, train.inputs.shape[1:])
-    # Splits that each have one length of signal, but not the same, have probably been misread.
-    is_ragged = any(x.kind == "signal" and np.isnan(x.inputs[:, -1]).any() for x in (train, other))
-    shapes = [x.inputs.shape[1 + is_ragged :] for x in (train, other)]
-    if other.kind != train.kind or shapes[0] != shapes[1]:
-        raise InputError(
-            f"The {role} data holds {other.kind}s of shape {other.inputs.shape[1:]}, but the "
-            f"training data {train.kind}s of shape {train.inputs.shape[1:]}. Make them alike."
-        )
-    return relabel(other, train.class_names, train.multi_label, role)

@@ -22,8 +22,6 @@ class ReadOptions:
 
     Attributes:
         schema: That of the training data. It is `None` while the training data itself is read.
-        by_row: Read and split as release 0.1.0 did, whose runs resume only on their own split. It
-            heeds no copies, no column of people, and no column of splits beside texts or paths.
     """
 
     kind: str | None = None
@@ -32,10 +30,12 @@ class ReadOptions:
     class_names: Sequence[str] | None = None
     image_size: int | tuple[int, int] | None = None
     text_column: Columns = None
+    input_columns: Columns = None
     label_column: Columns = None
     label_separator: str | None = None
     group_column: str | int | None = None
     series_column: str | int | None = None
+    time_column: str | int | None = None
     channels_first: bool | None = None
     header: bool | None = None
     delimiter: str | None = None
@@ -43,7 +43,6 @@ class ReadOptions:
     encoding: str | None = None
     pixel_bits: int | None = None
     schema: Schema | None = None
-    by_row: bool = False
 
     def __post_init__(self) -> None:
         if self.task is not None:

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.benchmarks.names import BENCHMARKS
-from keras_capsules.data.benchmarks.tfds import read_tfds
 from keras_capsules.data.depth import with_one_scale
-from keras_capsules.data.examples import Examples, Splits, abridged
+from keras_capsules.data.examples import Examples, Splits, abridged, relabel
+from keras_capsules.data.frames import is_frame
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import conformed
@@ -28,7 +28,9 @@ from keras_capsules.data.readers.memory import read_pair
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.split_names import read_splits, role_of, with_label_numbers
 from keras_capsules.data.tables.examples import read_table
-from keras_capsules.data.tables.frames import is_frame, stream_of
+from keras_capsules.data.tables.frames import stream_of
+from keras_capsules.datasets.names import BENCHMARKS
+from keras_capsules.datasets.tfds import read_tfds
 
 
 def read(source: Any, options: ReadOptions) -> Splits:
@@ -112,3 +114,18 @@ def reshaped(examples: Examples, shape: tuple[int, ...]) -> Examples:
             "(`image_size=`), or give a folder of image files, which stay on disk."
         )
     return replace(examples, inputs=conformed(examples.inputs, shape))
+
+
+def like(train: Examples, other: Examples, role: str) -> Examples:
+    """Checks that another split fits the training data, and numbers its classes alike."""
+    if isinstance(other.inputs, ImageFiles) and train.kind == "image":
+        other = reshaped(other, train.inputs.shape[1:])
+    # Splits that each have one length of signal, but not the same, have probably been misread.
+    is_ragged = any(x.kind == "signal" and np.isnan(x.inputs[:, -1]).any() for x in (train, other))
+    shapes = [x.inputs.shape[1 + is_ragged :] for x in (train, other)]
+    if other.kind != train.kind or shapes[0] != shapes[1]:
+        raise InputError(
+            f"The {role} data holds {other.kind}s of shape {other.inputs.shape[1:]}, but the "
+            f"training data {train.kind}s of shape {train.inputs.shape[1:]}. Make them alike."
+        )
+    return relabel(other, train.class_names, train.multi_label, role)

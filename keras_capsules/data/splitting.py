@@ -9,7 +9,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Data, Examples, abridged, input_hashes, joined, subset
+from keras_capsules.data.examples import Examples, abridged, input_hashes, joined, subset
+from keras_capsules.data.loaded import Data
 from keras_capsules.data.seen import copy_hashes, is_seen
 
 FOLDS = 10

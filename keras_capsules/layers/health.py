@@ -10,7 +10,7 @@ from keras import ops
 from keras_capsules.layers.features import FeatureCapsules
 from keras_capsules.layers.observing import LayerOutput, observing
 from keras_capsules.layers.primary import PrimaryCapsule
-from keras_capsules.layers.rocket import RocketCapsules
+from keras_capsules.models.rocket.kernels import RocketCapsules
 from keras_capsules.ops.numerics import length
 
 # `squash` squares a length this short, so the next layer gets almost nothing.

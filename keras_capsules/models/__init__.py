@@ -8,7 +8,7 @@ from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.names import input_kind
 from keras_capsules.models.parts import encoder
 from keras_capsules.models.reconstruction import with_reconstruction
-from keras_capsules.models.rocket import rocket_capsnet
+from keras_capsules.models.rocket.builder import rocket_capsnet
 from keras_capsules.models.segmentation import segmentation_capsnet
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet

@@ -8,10 +8,10 @@ import keras
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import flat_layers
 from keras_capsules._types import Tensor
-from keras_capsules.layers.encoders import PieceTokenizer, TextEncoder
 from keras_capsules.layers.features import DEFAULT_DROPOUT
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.blocks import check_image_shape
+from keras_capsules.models.pretrained.encoders import PieceTokenizer, TextEncoder
 from keras_capsules.models.pretrained.head import feature_head, set_trainable
 from keras_capsules.models.pretrained.loading import ImageBackbone, TextBackbone, load_backbone
 from keras_capsules.models.scaling import prepared, scaling_of

@@ -8,7 +8,6 @@ import keras
 from keras_capsules._errors import check_integer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import ConvCapsule2D, FlattenCapsules, PrimaryCapsule2D, Routing
-from keras_capsules.layers.trunk import TransformConv2D
 from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
 from keras_capsules.models.head import (
     class_scores,
@@ -18,6 +17,7 @@ from keras_capsules.models.head import (
     primary_layer,
     resized_routing,
 )
+from keras_capsules.models.trunk import TransformConv2D
 
 _TRUNK_SIDE = 48
 # Residual sums are longer than squashed capsules, and would start the scores near saturation.

@@ -12,8 +12,8 @@ from keras_capsules._errors import InputError
 from keras_capsules.layers import CapsuleLength
 from keras_capsules.layers.configs import rebuilt
 from keras_capsules.layers.routing import Routing
-from keras_capsules.layers.text import FIRST_TOKEN_ID, Tokenizer
 from keras_capsules.models.text import embedding_table
+from keras_capsules.models.text_layers import FIRST_TOKEN_ID, Tokenizer
 
 # From a layer's name to its unbuilt successor, and the weights that this is to hold.
 Successors = dict[str, tuple[keras.Layer, list[np.ndarray]]]

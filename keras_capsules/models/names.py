@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_capsules._errors import check_choice
-from keras_capsules.models import rocket
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
 from keras_capsules.models.images import capsnet, compact_capsnet, compact_sizes
 from keras_capsules.models.pretrained.head import ROUTING_ARGUMENTS
+from keras_capsules.models.rocket import builder as rocket
 from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
 

@@ -10,7 +10,7 @@ import numpy as np
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._sublayers import flat_layers
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.resizing import SmoothResizing
+from keras_capsules.models.resizing import SmoothResizing
 
 
 class Scaling(NamedTuple):

@@ -9,7 +9,6 @@ from keras_capsules import layers
 from keras_capsules._errors import check_integer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import Routing
-from keras_capsules.layers.skips import JoinGrids
 from keras_capsules.models.blocks import check_image_shape, convolution, scaled_input
 from keras_capsules.models.head import (
     class_scores,
@@ -18,6 +17,7 @@ from keras_capsules.models.head import (
     primary_layer,
     resized_routing,
 )
+from keras_capsules.models.skips import JoinGrids
 
 _CONVOLUTIONS, _FILTERS, _WIDTH = 3, 16, 8
 # Capsule types at full size and after enlarging, where each costs the most, and elsewhere.

@@ -9,7 +9,6 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
-from keras_capsules.layers.standardize import Standardize
 from keras_capsules.models.blocks import check_channels_last
 from keras_capsules.models.head import (
     class_routing,
@@ -18,6 +17,7 @@ from keras_capsules.models.head import (
     gradient_option,
     primary_layer,
 )
+from keras_capsules.models.standardize import Standardize
 
 _FILTERS = (32, 64, 64)
 _WIDTH = 9

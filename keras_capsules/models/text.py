@@ -12,8 +12,8 @@ from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
 from keras_capsules.layers import PrimaryCapsule1D
 from keras_capsules.layers.routing import Routing
-from keras_capsules.layers.text import BidirectionalGRU, Tokenizer
 from keras_capsules.models.head import class_routing, class_scores, gradient_option, primary_layer
+from keras_capsules.models.text_layers import BidirectionalGRU, Tokenizer
 
 _KERAS_SPECIAL_TOKENS = ("", "[UNK]")
 _LEARNT_WIDTH = 128

@@ -14,25 +14,26 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.api.run import Run, classifier_in
-from keras_capsules.data.examples import Data, Examples, abridged
-from keras_capsules.data.loading import load
-from keras_capsules.modalities import modality_of
-from keras_capsules.modalities.attributor import Attributor
-from keras_capsules.modalities.views import View
-from keras_capsules.models.parts import classifier_of, decoder_of
-from keras_capsules.runs.folder import opened_arrays
-from keras_capsules.tasks.classification.assessment import (
+from keras_capsules.classification.assessment import (
     Assessment,
     ShownExamples,
     held_out,
     matched,
 )
-from keras_capsules.tasks.classification.classifier import Classifier
-from keras_capsules.tasks.classification.decision import Decision, decision_for
-from keras_capsules.tasks.classification.labelling import labelling_for
-from keras_capsules.tasks.classification.measures import Report
-from keras_capsules.tasks.classification.record import EXAMPLES_FILE
-from keras_capsules.tasks.classification.stored_data import as_trained
+from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.decision import Decision, decision_for
+from keras_capsules.classification.labelling import labelling_for
+from keras_capsules.classification.measures import Report
+from keras_capsules.classification.modalities import modality_of
+from keras_capsules.classification.modalities.attributor import Attributor
+from keras_capsules.classification.modalities.views import View
+from keras_capsules.classification.record import EXAMPLES_FILE
+from keras_capsules.classification.stored_data import as_trained
+from keras_capsules.data.examples import Examples, abridged
+from keras_capsules.data.loaded import Data
+from keras_capsules.data.loading import load
+from keras_capsules.models.parts import classifier_of, decoder_of
+from keras_capsules.training.runs.folder import opened_arrays
 
 NO_EXAMPLES = (
     "There are no labelled examples to show: a run stores none, and finds its validation data only "

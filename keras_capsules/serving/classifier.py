@@ -7,16 +7,16 @@ import keras
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.decision import decision_for
+from keras_capsules.classification.modalities import modality_of
+from keras_capsules.classification.modalities.base import Encoding, Modality
+from keras_capsules.classification.outputs import with_capsules
 from keras_capsules.layers import CapsuleLength
-from keras_capsules.modalities import modality_of
-from keras_capsules.modalities.base import Encoding, Modality
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.serving.servable import Servable, Signature, call, input_specs
 from keras_capsules.serving.trials import Given, Tensors, Trial, trials_of
-from keras_capsules.tasks.classification.classifier import Classifier
-from keras_capsules.tasks.classification.decision import decision_for
-from keras_capsules.tasks.classification.outputs import with_capsules
 
 
 def is_classifier(model: keras.Model) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsules.runs.folder import TrainingState
+from keras_capsules.training.runs.folder import TrainingState
 
 _PATIENT = (keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
 # Keras turns the sign of this setting itself, at the first epoch that a callback sees.

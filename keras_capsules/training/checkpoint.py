@@ -9,8 +9,6 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
-from keras_capsules.runs.folder import RunFolder, TrainingState
-from keras_capsules.runs.record import Epoch, Record
 from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.configs import Config
 from keras_capsules.training.distribute.strategies import Strategy
@@ -18,6 +16,8 @@ from keras_capsules.training.logs import as_numbers
 from keras_capsules.training.optimizers import averaged_weights
 from keras_capsules.training.randomness import generator_states, set_generator_states
 from keras_capsules.training.rehearsal import optimizers_of, plain_variables
+from keras_capsules.training.runs.folder import RunFolder, TrainingState
+from keras_capsules.training.runs.record import Epoch, Record
 from keras_capsules.training.statistics import FreshStatistics
 from keras_capsules.training.task import Stage
 

@@ -13,10 +13,10 @@ import keras
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import attributes
-from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.model_files import custom_objects, load_model
-from keras_capsules.runs.record import Record
 from keras_capsules.training.optimizers import leaves, users_optimizer
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.model_files import custom_objects, load_model
+from keras_capsules.training.runs.record import Record
 
 # From a place, such as `loss.delta`, to its value.
 Config = dict[str, Any]

@@ -17,10 +17,6 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.callbacks import monitoring
-from keras_capsules.runs.folder import RunFolder, TrainingState
-from keras_capsules.runs.record import Record, parse_record
-from keras_capsules.runs.stored import StoredRun
-from keras_capsules.settings import OWN_MODEL, Settings
 from keras_capsules.training import optimizers
 from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.checkpoint import Checkpoint
@@ -28,6 +24,10 @@ from keras_capsules.training.configs import check_same_model, config_in_format_6
 from keras_capsules.training.distribute import strategies
 from keras_capsules.training.fitting import fit, precision_of
 from keras_capsules.training.randomness import keeping_callers_generators
+from keras_capsules.training.runs.folder import RunFolder, TrainingState
+from keras_capsules.training.runs.record import Record, parse_record
+from keras_capsules.training.runs.stored import StoredRun
+from keras_capsules.training.settings import OWN_MODEL, Settings
 from keras_capsules.training.task import Task
 
 OTHER_DATA_ADVICE = (

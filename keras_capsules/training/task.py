@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import keras
 
-from keras_capsules.runs.folder import RunFolder
-from keras_capsules.runs.model_files import load_model
-from keras_capsules.runs.record import Record
-from keras_capsules.runs.stored import StoredRun
-from keras_capsules.settings import Arguments, Settings
 from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.model_files import load_model
+from keras_capsules.training.runs.record import Record
+from keras_capsules.training.runs.stored import StoredRun
+from keras_capsules.training.settings import Arguments, Settings
 from keras_capsules.training.steps import Logs
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules.data.writers import write_records
-from keras_capsules.runs.folder import RESUME_ADVICE, RunFolder
-from keras_capsules.runs.record import Record, TrialRow
-from keras_capsules.runs.search_record import SEARCH_FILE, SearchRecord, read_search
-from keras_capsules.runs.stored import StoredRun
+from keras_capsules.training.runs.folder import RESUME_ADVICE, RunFolder
+from keras_capsules.training.runs.record import Record, TrialRow
+from keras_capsules.training.runs.search_record import SEARCH_FILE, SearchRecord, read_search
+from keras_capsules.training.runs.stored import StoredRun
 
 _LEADERBOARD_FILE = "leaderboard.csv"
 

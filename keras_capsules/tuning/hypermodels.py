@@ -9,11 +9,11 @@ import keras_tuner
 
 from keras_capsules import models
 from keras_capsules._errors import InputError
-from keras_capsules.modalities import MODALITIES
-from keras_capsules.modalities.base import Builder
+from keras_capsules.classification.labelling import labelling_for
+from keras_capsules.classification.modalities import MODALITIES
+from keras_capsules.classification.modalities.base import Builder
 from keras_capsules.models.head import for_scores
 from keras_capsules.models.names import MODELS, NamedModel
-from keras_capsules.tasks.classification.labelling import labelling_for
 from keras_capsules.training.optimizers import adamw
 from keras_capsules.tuning.space import SIZES, Space, Values
 

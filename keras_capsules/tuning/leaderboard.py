@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from keras_capsules.runs.record import TrialRow
 from keras_capsules.training.progress import describe_score
+from keras_capsules.training.runs.record import TrialRow
 
 _ROWS_PRINTED = 10
 _LOG_WIDTH = 100

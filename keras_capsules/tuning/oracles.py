@@ -6,7 +6,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner import oracles
 
-from keras_capsules.runs.search_record import OracleState
+from keras_capsules.training.runs.search_record import OracleState
 
 ALGORITHMS = {
     "random": oracles.RandomSearchOracle,

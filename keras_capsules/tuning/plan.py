@@ -10,11 +10,11 @@ from typing import Any
 import keras_tuner
 
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.runs.search_record import DEFAULT_TRIALS, SearchRecord
-from keras_capsules.settings import OWN_MODEL, Arguments
-from keras_capsules.tasks.classification.task import Classification
+from keras_capsules.classification.task import Classification
 from keras_capsules.training.configs import check_same_model
 from keras_capsules.training.job import OTHER_DATA_ADVICE
+from keras_capsules.training.runs.search_record import DEFAULT_TRIALS, SearchRecord
+from keras_capsules.training.settings import OWN_MODEL, Arguments
 from keras_capsules.training.task import Task
 from keras_capsules.tuning.folder import SearchFolder
 from keras_capsules.tuning.oracles import ALGORITHMS

@@ -15,11 +15,11 @@ import keras_tuner
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.runs.search_record import SearchRecord
-from keras_capsules.runs.stored import StoredRun
 from keras_capsules.training.distribute.cluster import wait_for
 from keras_capsules.training.job import Job, finished
 from keras_capsules.training.progress import describe_score
+from keras_capsules.training.runs.search_record import SearchRecord
+from keras_capsules.training.runs.stored import StoredRun
 from keras_capsules.tuning import leaderboard, oracles
 from keras_capsules.tuning.folder import SearchFolder
 from keras_capsules.tuning.plan import check_same_search

@@ -6,10 +6,10 @@ from numbers import Real
 from typing import Any
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
+from keras_capsules.classification.modalities.base import Modality
 from keras_capsules.layers.configs import copy_of, label_of
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
-from keras_capsules.modalities.base import Modality
 from keras_capsules.models.head import CLASS_CAPSULE_DIM, gradient_option
 from keras_capsules.models.names import NamedModel
 from keras_capsules.regularizers import HyperplaneOrthogonality

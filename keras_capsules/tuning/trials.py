@@ -8,10 +8,10 @@ import keras
 import keras_tuner
 
 from keras_capsules._errors import InputError
+from keras_capsules.classification.task import Classification
 from keras_capsules.models.names import named_model
-from keras_capsules.settings import OWN_MODEL, Arguments, Settings
-from keras_capsules.tasks.classification.task import Classification
 from keras_capsules.training.fitting import precision_of
+from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings
 from keras_capsules.training.task import Task
 from keras_capsules.tuning.hypermodels import CapsuleHyperModel
 from keras_capsules_options import OPTIONS

@@ -8,10 +8,10 @@ from typing import Any
 from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.api.run import Run
 from keras_capsules.data.batches import Batches
-from keras_capsules.data.examples import Data
-from keras_capsules.runs.search_record import read_search
+from keras_capsules.data.loaded import Data
 from keras_capsules.tasks import task_for
 from keras_capsules.training.randomness import keeping_callers_generators
+from keras_capsules.training.runs.search_record import read_search
 from keras_capsules_options import OPTIONS
 
 

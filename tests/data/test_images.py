@@ -26,7 +26,7 @@ def test_the_sample_is_balanced_and_small():
     assert np.bincount(data.validation.labels).tolist() == [68] * 10
     assert np.bincount(data.test.labels).tolist() == [100] * 10
     assert data.class_names[9] == "Ankle boot"
-    assert (ROOT / "keras_capsules/data/sample/fashion_mnist.npz").stat().st_size < 2_000_000
+    assert (ROOT / "keras_capsules/datasets/sample/fashion_mnist.npz").stat().st_size < 2_000_000
 
 
 def test_idx_files_as_they_are_unpacked(idx_folder):

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data.benchmarks import texts as text_benchmarks
-from keras_capsules.data.benchmarks.downloads import Download
+from keras_capsules.datasets import texts as text_benchmarks
+from keras_capsules.datasets.downloads import Download
 
 pytestmark = pytest.mark.quick
 

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from keras_capsules.modalities import MODALITIES
-from keras_capsules.tasks.classification.labelling import SeveralLabels
+from keras_capsules.classification.labelling import SeveralLabels
+from keras_capsules.classification.modalities import MODALITIES
 from support import (
     assert_close,
     hums,

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.layers import rocket
 from keras_capsules.layers.names import ROUTINGS
-from keras_capsules.models.rocket import class_layer, start_as_linear, start_divisor
+from keras_capsules.models.rocket import kernels as rocket
+from keras_capsules.models.rocket.builder import class_layer, start_as_linear, start_divisor
 from support import assert_close, to_numpy
 
 SIGNALS = np.random.default_rng(0).normal(5, 3, (6, 30, 2)).astype("float32")

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from keras_capsules.modalities.backbone_shares import by_word
+from keras_capsules.classification.modalities.backbone_shares import by_word
 from keras_capsules.models.pretrained import presets
 from keras_capsules.models.pretrained.head import parts_of
 from keras_capsules.models.pretrained.loading import load_backbone

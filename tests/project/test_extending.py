@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from keras_capsules.modalities import MODALITIES
+from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.models.names import MODELS, NamedModel
 from keras_capsules.tasks import TASKS
 from support import ROOT, assert_close, normal, python_blocks

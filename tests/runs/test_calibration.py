@@ -8,8 +8,8 @@ import tensorflow as tf
 from scipy import special
 
 import keras_capsules as kc
-from keras_capsules.tasks.classification.labelling import OneLabel, SeveralLabels
-from keras_capsules.tasks.classification.measures import reliability_report
+from keras_capsules.classification.labelling import OneLabel, SeveralLabels
+from keras_capsules.classification.measures import reliability_report
 from support import (
     STRIPE_NAMES,
     assert_close,

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from keras_capsules.tasks.classification.decision import Decision
-from keras_capsules.tasks.classification.labelling import OneLabel, SeveralLabels
+from keras_capsules.classification.decision import Decision
+from keras_capsules.classification.labelling import OneLabel, SeveralLabels
 
 SCORES = np.array([[0.2, 0.7], [np.nan, 0.9], [0.6, 0.5]], "float32")
 

@@ -12,7 +12,7 @@ import keras
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.runs.folder import RunFolder
+from keras_capsules.training.runs.folder import RunFolder
 from support import (
     assert_close,
     contents,

@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.linalg import lsqr
 
 import keras_capsules as kc
+from keras_capsules.classification.familiarity import references_of
+from keras_capsules.classification.outputs import with_capsules
 from keras_capsules.data.signals import padded
-from keras_capsules.tasks.classification.familiarity import references_of
-from keras_capsules.tasks.classification.outputs import with_capsules
 from support import STRIPE_NAMES, assert_close, normal, stripes, tiny_image_model
 
 SIGNALS, LABELS = normal(24, 30, 1), np.arange(24) % 2

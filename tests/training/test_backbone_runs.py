@@ -10,9 +10,9 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import keras_capsules as kc
+from keras_capsules.classification.features import FeatureStore
 from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.layers.names import ROUTINGS
-from keras_capsules.tasks.classification.features import FeatureStore
 from support import (
     assert_close,
     at_epoch,

@@ -70,7 +70,7 @@ import sys, keras, numpy as np, tensorflow as tf
 [cpu] = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 import keras_capsules as kc
-from keras_capsules.modalities import MODALITIES
+from keras_capsules.classification.modalities import MODALITIES
 from support import sentences, stripes, tiny_image_model
 
 class Placed(keras.layers.Layer):

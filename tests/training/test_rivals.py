@@ -6,8 +6,8 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.api.run import opened
-from keras_capsules.tasks.classification import rivals
-from keras_capsules.tasks.classification.task import Classification
+from keras_capsules.classification import rivals
+from keras_capsules.classification.task import Classification
 from support import sentences, stripe_data, stripes
 
 

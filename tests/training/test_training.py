@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.tasks.classification.stage import ClassifierStage
+from keras_capsules.classification.stage import ClassifierStage
 from support import (
     STRIPE_NAMES,
     assert_close,

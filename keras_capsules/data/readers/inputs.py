@@ -14,6 +14,7 @@ from PIL import Image
 from keras_capsules._errors import InputError
 from keras_capsules.data import walking
 from keras_capsules.data.cells import column_of
+from keras_capsules.data.frames import is_frame
 from keras_capsules.data.image_files import readable_suffixes
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pictures import as_picture
@@ -25,7 +26,7 @@ from keras_capsules.data.readers.formats import FORMATS, open_file
 from keras_capsules.data.signals import are_ragged
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.columns import input_columns
-from keras_capsules.data.tables.frames import is_frame, stream_of
+from keras_capsules.data.tables.frames import stream_of
 from keras_capsules.data.tables.input_cells import holds_numbers, strings_in
 from keras_capsules.data.tables.number_cells import read_numbers
 from keras_capsules.data.tables.series import with_series_joined

@@ -11,6 +11,7 @@ from PIL import Image
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples
+from keras_capsules.data.frames import is_frame
 from keras_capsules.data.image_files import ImageFiles, check_image_files
 from keras_capsules.data.labels import encode_labels, example_number
 from keras_capsules.data.options import ReadOptions
@@ -19,7 +20,6 @@ from keras_capsules.data.pixels import check_image_shape, check_pixels, is_deep
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.signals import are_ragged, check_signals
 from keras_capsules.data.tables.examples import read_frame
-from keras_capsules.data.tables.frames import is_frame
 from keras_capsules.data.tables.strings import read_strings
 from keras_capsules.data.texts import check_texts
 

@@ -35,7 +35,8 @@ def labelled_columns(table: Table, options: ReadOptions) -> Columns:
         raise inference.no_labels(table)
     group = _stated_group(table, options, {*inputs, *labels})
     free = sorted({*table.named} - {*inputs, *labels, group})
-    split = next((i for i in table.called(_SPLIT_NAMES, free) if _names_splits(table, i)), None)
+    may_split = _SPLIT_NAMES - set(map(key, trained.unused_columns))
+    split = next((i for i in table.called(may_split, free) if _names_splits(table, i)), None)
     free = [i for i in free if i != split]
 
     # Where both tables name their columns, a later one is read by names alone.
@@ -58,7 +59,7 @@ def labelled_columns(table: Table, options: ReadOptions) -> Columns:
     inputs = [i for i in inputs if not (are_steps and i in labels)]
     if set(inputs) & set(labels):
         raise InputError(f"The inputs and the labels of {table.origin} must be different columns.")
-    if group is None and options.schema is None and not options.by_row:
+    if group is None and options.schema is None:
         others = [i for i in free if i not in labels and [i] != inputs]
         person = next((i for i in others if _names_people(table, i)), None)
         inputs = [i for i in inputs if i != person]

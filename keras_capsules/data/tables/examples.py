@@ -41,8 +41,6 @@ def read_table(stream: TableStream, options: ReadOptions) -> Splits:
         )
     label_cells.refuse_totals(table, columns.labels[0])
     are_numbers = holds_numbers(table, columns.inputs, options)
-    if options.by_row and not are_numbers:
-        columns = columns._replace(split=None)
     if not options.schema and not are_numbers:
         _check_texts(table, columns, options)
     if columns.split is None:

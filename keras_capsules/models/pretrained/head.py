@@ -9,11 +9,11 @@ from keras_capsules._errors import check_integer
 from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleLength, FeatureCapsules
-from keras_capsules.layers.encoders import PieceTokenizer, set_flags
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 from keras_capsules.losses import LengthCrossentropy
 from keras_capsules.models.head import class_routing, class_scores, gradient_option
+from keras_capsules.models.pretrained.encoders import PieceTokenizer, set_flags
 
 ROUTING_ARGUMENTS: dict[str, Any] = {
     "capsule_dim": 4,

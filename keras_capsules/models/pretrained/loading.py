@@ -8,9 +8,9 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError, import_keras_hub
-from keras_capsules.layers.encoders import ImageEncoder, channels_last
 from keras_capsules.models.pretrained import presets
 from keras_capsules.models.pretrained.checkpoints import USUAL_SIDE, read_backbone
+from keras_capsules.models.pretrained.encoders import ImageEncoder, channels_last
 from keras_capsules.models.pretrained.pieces import read_tokenizer
 from keras_capsules.models.pretrained.presets import Preset
 from keras_capsules.models.pretrained.usage import Usage, read_usage

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_capsules.layers.encoders import PieceTokenizer
+from keras_capsules.models.pretrained.encoders import PieceTokenizer
 from keras_capsules.models.pretrained.presets import Preset
 
 # Those that cut texts by their files alone. The last two are the generic one's names.

@@ -1,0 +1,139 @@
+"""The image modality."""
+
+import math
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from keras_capsules.classification.modalities.base import (
+    Builder,
+    Encoding,
+    Modality,
+    chunks,
+    default_epochs,
+    predict_batches,
+)
+from keras_capsules.classification.modalities.image_decoding import decode_files
+from keras_capsules.classification.modalities.views import ImageView
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.loaded import Data
+from keras_capsules.data.pictures import HeldPicture, as_picture
+from keras_capsules.data.pixels import check_pixels, conformed
+from keras_capsules.data.readers.formats import FORMATS
+from keras_capsules.models.parts import input_shape
+from keras_capsules.training.settings import Arguments, Settings
+
+_Picture = str | os.PathLike | Image.Image | HeldPicture
+_PREDICT_VALUES = 2**18
+_FEW_PHOTOGRAPHS, _LEAST_SIDE_OF_A_PHOTOGRAPH = 10_000, 64
+
+
+class Images(Modality):
+    kind, default_model, learning_rate = "image", "compact_capsnet", 4e-3
+    view, is_sequence = ImageView(), False
+
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        return len(shape) == 3
+
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        batch_size = given.get("batch_size", int(np.clip(len(train) // 8, 8, 64)))
+        steps = max(1, len(train) // batch_size)
+        epochs = default_epochs(steps, usual=9, fewest_steps=300, most_steps=20_000)
+        return {"epochs": epochs, "batch_size": batch_size}
+
+    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+        build = super().builder(data, settings, arguments)
+        return partial(build, share_weights=settings.share_weights)
+
+    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+        """Files are read at the backbone's own size, unless the user chose one."""
+        is_open = isinstance(data.train.inputs, ImageFiles) and "image_size" not in data.arguments
+        return {"input_shape": None if is_open else data.train.inputs.shape[1:]}
+
+    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
+        *size, channels = train.inputs.shape[1:]
+        is_photograph = channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
+        return is_photograph and len(train) < _FEW_PHOTOGRAPHS
+
+    def sized_for(self, classifier: keras.Model, examples: Examples) -> Examples:
+        if not isinstance(examples.inputs, ImageFiles):
+            return examples
+        inputs = replace(examples.inputs, image_shape=input_shape(classifier))
+        return replace(examples, inputs=inputs)
+
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        shape = input_shape(classifier)
+        if isinstance(inputs, str | os.PathLike) and Path(inputs).suffix.lower() in FORMATS:
+            inputs = self.from_table(inputs)
+        if isinstance(inputs, _Picture):
+            inputs = [inputs]
+        if getattr(inputs, "ndim", 0) == 1 and np.asarray(inputs).dtype.kind in "UO":
+            inputs = list(inputs)  # A data frame's column.
+        if isinstance(inputs, list | tuple) and (
+            not inputs or any(isinstance(x, _Picture) for x in inputs)
+        ):
+            paths = np.array([as_picture(x, row) for row, x in enumerate(inputs)], object)
+            return ImageFiles(paths, paths, shape, self._bits)
+        if isinstance(inputs, ImageFiles):
+            return replace(inputs, bits=self._bits)
+        if isinstance(inputs, list | tuple) and len({np.shape(x) for x in inputs}) > 1:
+            each = (
+                check_pixels([x], f"The pixels of image {row + 1}", self._bits)
+                for row, x in enumerate(inputs)
+            )
+            return np.concatenate([conformed(x, shape) for x in each])
+        inputs = np.asarray(inputs)
+        is_one_image = inputs.ndim == 2 or (
+            inputs.ndim == 3 and inputs.shape[2] in (1, 3, shape[2])
+        )
+        if is_one_image and inputs.shape[1:] != shape[:2]:
+            inputs = np.atleast_3d(inputs)[None]
+        return check_pixels(inputs, bits=self._bits)
+
+    @property
+    def _bits(self) -> int | None:
+        """The scale of 16-bit pixels. Runs of 8-bit images, and older runs, have none."""
+        return self.schema.pixel_bits
+
+    def read_alike(self, examples: Examples) -> Examples:
+        inputs, their_bits = examples.inputs, examples.scaled_from
+        if isinstance(inputs, ImageFiles):
+            return replace(examples, inputs=replace(inputs, bits=self._bits))
+        if their_bits is None or their_bits == self._bits:
+            return examples
+        deep = np.rint(inputs * np.float32((2**their_bits - 1) / 255)).astype("uint16")
+        return replace(examples, inputs=check_pixels(deep, bits=self._bits))
+
+    def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        shape = input_shape(classifier)
+        if isinstance(inputs, ImageFiles):
+            inputs = replace(inputs, image_shape=shape)
+        return conformed(np.asarray(inputs), shape)
+
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
+        size = int(np.clip(_PREDICT_VALUES // math.prod(input_shape(classifier)), 8, 128))
+        batches = (self.fitted(classifier, x) for x in chunks(inputs, size))
+        return predict_batches(classifier, batches)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.integers(0, 256, shape)
+
+    def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
+        shape = input_shape(classifier)
+        if None in shape or shape[2] not in (1, 3):
+            return {}
+        files = tf.TensorSpec((None,), tf.string, name="image_bytes")
+        decode = partial(decode_files, shape=shape, bits=self._bits)
+        return {"encoded_image": Encoding([files], decode, _as_png)}
+
+
+def _as_png(images: tf.Tensor) -> list[tf.Tensor]:
+    return [tf.io.encode_png(tf.cast(images, tf.uint8))]

@@ -1,0 +1,203 @@
+"""The signal modality."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules._rounding import as_float32
+from keras_capsules._sublayers import sublayers
+from keras_capsules.classification.modalities.base import (
+    Encoding,
+    Modality,
+    chunks,
+    default_epochs,
+    predict_batches,
+)
+from keras_capsules.classification.modalities.views import SignalView
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.signals import are_ragged, check_signals, lengths_of, padded, unpadded
+from keras_capsules.models.parts import input_shape
+from keras_capsules.models.rocket.kernels import STEPS_AT_ONCE, RocketCapsules
+from keras_capsules.models.standardize import Standardize, deviation_of, fit_moments
+from keras_capsules.training.settings import Arguments
+
+_PREDICT_BATCH = 128
+_ANY_LENGTH = "Cut or resample them to fit, or train rocket_capsnet, which takes any length."
+
+
+class Signals(Modality):
+    kind, default_model, learning_rate = "signal", "rocket_capsnet", 4e-3
+    view, is_sequence = SignalView(), True
+
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        return len(shape) == 2
+
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        batch_size = given.get("batch_size", int(np.clip(len(train) // 10, 8, 64)))
+        steps = max(1, len(train) // batch_size)
+        epochs = default_epochs(steps, usual=20, fewest_steps=600, most_steps=20_000)
+        return {"epochs": epochs, "batch_size": batch_size}
+
+    def adapt(self, classifier: keras.Model, inputs: Any) -> None:
+        first = list(_first_layers(classifier))
+        for layer in first:
+            if isinstance(layer, RocketCapsules) and not layer.is_adapted:
+                layer.adapt(_in_memory(inputs))
+        for layer in filter(_awaits_adapting, first):
+            fit_moments(layer, inputs)
+        if any(_awaits_adapting(layer) for layer in sublayers(classifier) if layer not in first):
+            warnings.warn(
+                "The model's `standardize` layer has never been adapted, and does not take the "
+                "model's only input. Call its `adapt` on what it is given in training.",
+                stacklevel=2,
+            )
+
+    def check_fit(self, classifier: keras.Model, inputs: Any) -> None:
+        takes, holds = input_shape(classifier), inputs.shape[1:]
+        if not (_takes_padding(classifier) and takes[1:] == holds[1:]):
+            super().check_fit(classifier, inputs)
+            _refuse_padding(inputs)
+
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        files = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if files and all(isinstance(file, str | os.PathLike) for file in files):
+            parts = [self.read_inputs(classifier, self.from_table(file)) for file in files]
+            if len({part.shape[2] for part in parts}) > 1:
+                raise InputError("The files hold signals of different shapes. Make them alike.")
+            return padded([signal for part in parts for signal in part])
+        steps, channels = input_shape(classifier)
+        if not are_ragged(inputs):
+            inputs = np.asarray(inputs)
+            inputs = np.array(inputs.tolist()) if inputs.dtype == object else inputs
+            is_one = inputs.ndim == 2 and inputs.shape[1] == channels
+            is_one |= (
+                inputs.ndim == 2 and self.schema.channels_first and len(inputs) == channels > 1
+            )
+            inputs = inputs[None] if is_one or inputs.ndim == 1 else inputs
+        # Whatever the source's order, `Examples.inputs` has the channels last.
+        is_turned = self.schema.channels_first and all(len(x) == channels for x in inputs)
+        _, deviation = _units_of(classifier) or (0, 0)
+        signals = check_signals(inputs, is_turned, deviation)
+        if steps is None and signals.shape[2] == channels:
+            self._warn_of_lengths(signals)
+        return signals
+
+    def _warn_of_lengths(self, signals: np.ndarray) -> None:
+        """Of those further outside the training signals' range of lengths than that is wide."""
+        if not self.schema.steps:
+            return
+        (low, high), lengths = self.schema.steps, lengths_of(signals)
+        if len(odd := lengths[(lengths < 2 * low - high) | (lengths > 2 * high - low)]):
+            trained = " to ".join(f"{steps:,}" for steps in sorted({low, high}))
+            warnings.warn(
+                f"A signal has {odd[0]:,} steps, but those of training had {trained}, so its "
+                "scores may mislead. Check that it is whole, and sampled as they were.",
+                stacklevel=4,
+            )
+
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
+        takes = input_shape(classifier)
+        if any(
+            size not in (None, held) for size, held in zip(takes, inputs.shape[1:], strict=True)
+        ):
+            remedy = _ANY_LENGTH if takes[1] == inputs.shape[2] else "Check the order of the axes."
+            raise InputError(
+                f"The model takes signals of (steps, channels) = {takes}, but these are "
+                f"{inputs.shape[1:]}. {remedy}"
+            )
+        if not _takes_padding(classifier) or not len(inputs):
+            _refuse_padding(inputs)
+            return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
+        order = np.argsort(-(lengths := lengths_of(inputs)), kind="stable")
+        found, back = map(_traced(classifier), _by_steps(inputs, order, lengths)), np.argsort(order)
+        return keras.tree.map_structure(lambda *x: np.concatenate(x, dtype="float32")[back], *found)
+
+    def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
+        """In the model's units, outside which its scores need not be finite."""
+        mean, deviation = _units_of(classifier) or (0, 1)
+        return mean + deviation * super().trial_inputs(classifier, count)
+
+    def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
+        if not _takes_padding(classifier):
+            return {}
+        specs = [self.input_spec(classifier), tf.TensorSpec((None,), tf.int32, name="length")]
+        return {"padded": Encoding(specs, _cut, _with_lengths)}
+
+
+def _cut(signals: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """A length that a signal cannot have leaves it all NaN, and so without a label."""
+    steps = tf.shape(signals)[1]
+    is_kept = (tf.range(steps) < lengths[:, None]) & (lengths[:, None] <= steps)
+    return tf.where(is_kept[..., None], signals, np.nan)
+
+
+def _with_lengths(signals: tf.Tensor) -> list[tf.Tensor]:
+    return [tf.pad(signals, [[0, 0], [0, 3], [0, 0]]), tf.fill([len(signals)], signals.shape[1])]
+
+
+def _takes_padding(classifier: keras.Model) -> bool:
+    first = list(_first_layers(classifier))
+    return bool(first) and all(isinstance(layer, RocketCapsules) for layer in first)
+
+
+def _refuse_padding(signals: np.ndarray) -> None:
+    if np.isnan(signals[:, -1]).any():
+        raise InputError(f"The signals differ in length, but the model takes one. {_ANY_LENGTH}")
+
+
+def _by_steps(signals: np.ndarray, order: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """Batches of about as many steps each, so that memory follows the longest signal alone."""
+    while len(order):
+        count = max(1, STEPS_AT_ONCE // lengths[order[0]])
+        yield unpadded(signals[order[:count]])
+        order = order[count:]
+
+
+@lru_cache(maxsize=2)
+def _traced(model: keras.Model) -> Any:
+    """Left alone, Keras traces anew for each of the first few shapes."""
+    spec = tf.TensorSpec(model.inputs[0].shape)
+    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
+
+
+def _in_memory(signals: Any) -> np.ndarray:
+    if not isinstance(signals, tf.data.Dataset):
+        return signals
+    batches = (as_float32(np.asarray(keras.tree.flatten(batch)[0])) for batch in signals)
+    return padded([x for batch in batches for x in batch])
+
+
+def _units_of(classifier: keras.Model) -> tuple[Any, Any] | None:
+    """Each channel's mean and deviation in training, if the model is one of ours."""
+    first = next(_first_layers(classifier), None)
+    if isinstance(first, RocketCapsules):
+        return tuple(first.signal_moments.numpy())
+    if isinstance(first, Standardize):
+        return np.ravel(first.mean), np.ravel(deviation_of(first))
+    return None
+
+
+def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    """The layer that takes the raw signals or, in an ensemble, that of each member."""
+    for layer in model.layers if len(getattr(model, "inputs", None) or ()) < 2 else ():
+        if isinstance(layer, keras.layers.InputLayer):
+            continue
+        yield from _first_layers(layer) if isinstance(layer, keras.Model) else [layer]
+        if isinstance(model, keras.Sequential) or not isinstance(layer, keras.Model):
+            return
+
+
+def _awaits_adapting(layer: keras.Layer) -> bool:
+    """Whether this is `signal_capsnet`'s standardisation, still at the values it starts with."""
+    is_ours = isinstance(layer, keras.layers.Normalization) and layer.name == "standardize"
+    if not (is_ours and layer.weights):
+        return False
+    mean, variance, _ = layer.get_weights()
+    return bool((mean == 0).all() and (variance == 1).all())

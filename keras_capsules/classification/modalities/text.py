@@ -1,0 +1,219 @@
+"""The text modality."""
+
+import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules._tokens import is_blank, padded, vector_rows
+from keras_capsules.classification.modalities.base import (
+    Builder,
+    Modality,
+    chunks,
+    default_epochs,
+    predict_batches,
+)
+from keras_capsules.classification.modalities.views import TextView
+from keras_capsules.data.augmentation import Augment
+from keras_capsules.data.examples import Examples, class_counts
+from keras_capsules.data.loaded import Data
+from keras_capsules.data.pipelines import Batcher, SequenceBatcher
+from keras_capsules.data.texts import check_texts
+from keras_capsules.data.vectors import load_vectors
+from keras_capsules.data.vocabulary import choose_vocabulary, count_tokens
+from keras_capsules.models.growing import Successors, for_words
+from keras_capsules.models.names import named_model
+from keras_capsules.models.text_layers import TokenIds, Tokenizer
+from keras_capsules.training.settings import Arguments, Settings
+
+_TOKENISE_BATCH = 1024
+_PREDICT_BATCH, _BACKBONE_BATCH = 128, 64
+_POOR_COVERAGE = 0.5
+_FEW_TEXTS = 4000
+_STEPS_FOR_FEW_TEXTS, _MOST_EPOCHS_FOR_FEW_TEXTS, _DROPOUT_FOR_FEW_TEXTS = 2000, 80, 0.5
+_TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine.", "", "Été 2020")
+
+
+class CutTexts(UserWarning):
+    def __init__(self, count: int, total: int, *reason: Any) -> None:
+        """`reason` is the texts' role, the most tokens that are read, and the remedy."""
+        role, limit, remedy = self.reason = reason
+        super().__init__(
+            f"{count:,} of {total:,} {role} texts are cut to their first {limit:,} tokens. {remedy}"
+        )
+        self.count = count
+
+
+class Texts(Modality):
+    kind, default_model, learning_rate = "text", "hcapsnet", 6e-3
+    view, is_sequence, has_few_votes, has_terms = TextView(), True, False, True
+    backbone_proviso = " (this one reads English; docs/pretrained.md names a multilingual one)"
+
+    def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
+        return dtype == "string" and shape in ((), (1,))
+
+    def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
+        size = len(train)
+        usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
+        batch_size = given.get("batch_size", usual_batch)
+        steps = max(1, size // batch_size)
+        epochs = default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400)
+        found = {
+            "train_vectors": not given.get("vectors"),
+            "epochs": epochs,
+            "batch_size": batch_size,
+        }
+        if train.schema.tokens and not given.get("vectors"):
+            found["tokens"] = train.schema.tokens
+        if size < _FEW_TEXTS and not given.get("vectors"):
+            # An embedding learnt from few texts memorises them, unless it is held back for longer.
+            longer = min(math.ceil(_STEPS_FOR_FEW_TEXTS / steps), _MOST_EPOCHS_FOR_FEW_TEXTS)
+            found |= {"epochs": max(epochs, longer), "sizes": {"dropout": _DROPOUT_FOR_FEW_TEXTS}}
+        if size < _FEW_TEXTS and _is_imbalanced(train):
+            # A rare class's capsule would shrink in the first steps, and routing then starve it.
+            found["class_weight"] = "balanced"
+        return found
+
+    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+        build, vectors = named_model(settings.model, self.kind).build, _vectors_in(arguments)
+        found = count_tokens(data.train.inputs, settings.tokens)
+        if vectors is not None:
+            _report_coverage(found.counts, vectors)
+        return partial(
+            build,
+            choose_vocabulary(found, settings.tokens, vectors, settings.vocabulary_size),
+            len(data.class_names),
+            embeddings=vectors,
+            train_embeddings=settings.train_vectors,
+            tokens=settings.tokens,
+            max_length=settings.max_length,
+        )
+
+    def successors(
+        self, classifier: keras.Model, train: Examples, settings: Settings, arguments: Arguments
+    ) -> Successors:
+        if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
+            return {}
+        found = count_tokens(train.inputs, tokenizer.tokens, tokenizer.compose)
+        vectors = _vectors_in(arguments)
+        if settings.vectors and vectors is None:
+            say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
+        words = choose_vocabulary(found, tokenizer.tokens, vectors, settings.vocabulary_size)
+        return for_words(classifier, tokenizer, words, vectors)
+
+    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+        return {"max_length": settings.max_length or None, "prefix": settings.prefix}
+
+    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
+        return (is_beaten or len(train) < _FEW_TEXTS) and settings.tokens == "words"
+
+    def backbone_batches(
+        self, classifier: keras.Model, inputs: Any, role: str
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        tokenizer = _tokenizer_of(classifier)
+        assert tokenizer is not None
+        ids = _tokenise(tokenizer, inputs, role)
+        for rows in chunks(np.argsort(ids.row_lengths(), kind="stable"), _BACKBONE_BATCH):
+            yield rows, padded(tf.gather(ids, rows))
+
+    def trainable_part(self, classifier: keras.Model) -> keras.Model:
+        tokenizer = _tokenizer_of(classifier)
+        return keras.Model(tokenizer.output, classifier.output) if tokenizer else classifier
+
+    def batcher(
+        self,
+        classifier: keras.Model,
+        examples: Examples,
+        batch_size: int,
+        training: bool,
+        augment: Augment = (),
+    ) -> Batcher:
+        if tokenizer := _tokenizer_of(classifier):
+            ids = _tokenise(tokenizer, examples.inputs, "training" if training else "validation")
+            return SequenceBatcher(ids, examples.labels, batch_size)
+        return Batcher(examples.inputs, examples.labels, batch_size)
+
+    def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
+        return check_texts(inputs)
+
+    def is_blank(self, inputs: tf.Tensor) -> tf.Tensor:
+        return is_blank(tf.reshape(inputs, (-1,)))
+
+    def scores(self, classifier: keras.Model, inputs: Any) -> Any:
+        if (tokenizer := _tokenizer_of(classifier)) and len(inputs):
+            lengths = _tokenise(tokenizer, inputs, "scored").row_lengths().numpy()
+        else:
+            lengths = np.array([len(text) for text in inputs])
+        order = np.argsort(lengths, kind="stable")  # Like lengths together need little padding.
+        batches = (tf.constant(texts, tf.string) for texts in chunks(inputs[order], _PREDICT_BATCH))
+        found, places = predict_batches(classifier, batches), np.argsort(order)
+        return keras.tree.map_structure(lambda rows: rows[places], found)
+
+    def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
+        return tf.TensorSpec((None,), tf.string, name=self.kind)
+
+    def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
+        return tf.constant([_TRIAL_TEXTS[row % len(_TRIAL_TEXTS)] for row in range(count)])
+
+
+def _vectors_in(arguments: Arguments) -> Any:
+    vectors = arguments.get("vectors")
+    return load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors
+
+
+def _is_imbalanced(train: Examples) -> bool:
+    """Whether the commonest class has twice the examples of the rarest."""
+    if train.multi_label:
+        return False  # Its thresholds are fitted, and make up for a short capsule.
+    counts = class_counts(train)
+    return bool(counts.max() >= 2 * counts[counts > 0].min())
+
+
+def _tokenizer_of(classifier: keras.Model) -> TokenIds | None:
+    return next((layer for layer in classifier.layers if isinstance(layer, TokenIds)), None)
+
+
+def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTensor:
+    """The ids that the model reads of each text. Warns of the texts that this cuts."""
+    limit = tokenizer.max_length
+
+    def one_past_the_limit(batch: tf.Tensor) -> tf.RaggedTensor:
+        return tokenizer.token_ids(batch)[:, : limit + 1]
+
+    with tf.device("CPU:0"):  # The ids of a whole data set stay off a GPU.
+        batches = tf.data.Dataset.from_tensor_slices(texts).batch(_TOKENISE_BATCH)
+        ids = tf.concat(list(batches.map(one_past_the_limit)), axis=0)
+        ids, cut = ids[:, :limit], int(np.sum(ids.row_lengths() > limit))
+    if cut:
+        remedy = "To read more, train with a larger --max-length (`max_length=`)."
+        if limit == tokenizer.limit:
+            remedy = "The encoder reads no more, so put what matters first, or split the texts."
+        warnings.warn(CutTexts(cut, len(texts), role, limit, remedy), stacklevel=2)
+    return ids
+
+
+def _report_coverage(counts: Counter[str], vectors: Any) -> None:
+    if not hasattr(vectors, "key_to_index"):
+        raise InputError(
+            f"`vectors` must be a path or gensim KeyedVectors. Received a {type(vectors).__name__}."
+        )
+    rows = vector_rows(vectors)
+    covered = [count for token, count in counts.items() if token in rows]
+    share = sum(covered) / max(1, counts.total())
+    coverage = (
+        f"The vectors cover {len(covered):,} of {len(counts):,} distinct training tokens, "
+        f"and {share:.1%} of the text."
+    )
+    if share < _POOR_COVERAGE:
+        warnings.warn(f"{coverage} Check their language, or train without them.", stacklevel=2)
+    else:
+        say(coverage)

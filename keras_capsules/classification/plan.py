@@ -1,0 +1,115 @@
+"""How a classifier is built, fitted and judged when it has no pretrained backbone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError
+from keras_capsules.classification import rivals
+from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.familiarity import References
+from keras_capsules.classification.measures import RivalScore
+from keras_capsules.classification.modalities import MODALITIES
+from keras_capsules.classification.modalities.base import Builder, Modality
+from keras_capsules.classification.outputs import Outputs
+from keras_capsules.classification.record import ClassifierRecord
+from keras_capsules.classification.stage import Feed, Phase
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.loaded import Data
+from keras_capsules.models import with_reconstruction
+from keras_capsules.models.names import BACKBONE_MODEL
+from keras_capsules.models.parts import classifier_of
+from keras_capsules.models.pretrained.presets import RECOMMENDED
+from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings, augmentation_of
+
+
+@dataclass
+class Plan:
+    """`cache` is a folder, and `memory` a dict, that last until the run or its search has ended."""
+
+    data: Data
+    arguments: Arguments
+    verbose: bool = False
+    cache: Path = Path()
+    memory: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def modality(self) -> Modality:
+        return MODALITIES[self.data.kind]
+
+    def defaults(self, given: Arguments) -> dict[str, Any]:
+        """`model`, `epochs`, `batch_size`, and any other setting that the data should decide."""
+        if (model := given.get("model", self.modality.default_model)) == BACKBONE_MODEL:
+            raise InputError(
+                "`backbone` names the pretrained model that `backbone_capsnet` is built on. Give "
+                "one, or choose another `model`."
+            )
+        return {"model": model, **self.modality.defaults(self.data.train, given)}
+
+    def builder(self, settings: Settings) -> Builder:
+        """The builder that `settings.model` names, with all that the data decides filled in."""
+        return self.modality.builder(self.data, settings, self.arguments)
+
+    def sized(self, classifier: keras.Model, settings: Settings, examples: Examples) -> Examples:
+        """The examples as a model that was not built for them takes them."""
+        return self.modality.sized_for(classifier, examples) if settings.start_from else examples
+
+    def phases(
+        self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
+    ) -> Iterator[Phase]:
+        """Those that are left. `kept` marks the classes that keep the capsules of another run."""
+        feed = self._raw_feed(model, record.settings)
+        yield Phase(range(record.settings.epochs), self._rate(record.settings), feed, feed)
+
+    def _rate(self, settings: Settings) -> float:
+        rate = settings.learning_rate
+        return self.modality.learning_rate if rate is None else rate
+
+    def _raw_feed(self, model: keras.Model, settings: Settings) -> Feed:
+        classifier, augment = classifier_of(model), augmentation_of(settings, self.arguments)
+        if settings.model != OWN_MODEL:
+            # Compiling a twin keeps the optimiser out of the stored classifier.
+            model = keras.Model(model.input, model.output)
+        trainer = self.modality.trainable_part(model)
+
+        def batcher(examples: Examples, training: bool) -> Any:
+            examples, size = self.sized(classifier, settings, examples), settings.batch_size
+            return self.modality.batcher(classifier, examples, size, training, augment * training)
+
+        if settings.reconstruction:
+            trainer = with_reconstruction(trainer, pixel_range=(0, 255))
+        return Feed(trainer, batcher)
+
+    def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
+        return run.outputs(examples.inputs)
+
+    def references(self, run: Classifier) -> References:
+        return run.references(self.data.train)
+
+    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
+        if not self.modality.has_terms:
+            return {}
+        if is_asked_for or rivals.is_quick_for_tf_idf(self.data.train):
+            settings = run.record.settings
+            return rivals.tf_idf_scores(
+                self.data, class_weight=settings.class_weight, monitor=settings.monitor
+            )
+        if self.verbose:
+            say("TF-IDF would take long on this data. To compare with it, add --resume --rival.")
+        return {}
+
+    def remedy(self, settings: Settings, is_beaten: bool) -> str | None:
+        """What may serve the user better than this run."""
+        data = self.data
+        if not self.modality.wants_backbone(data.train, settings, is_beaten):
+            return None
+        return (
+            f"A pretrained backbone {'may do' if is_beaten else 'usually does much'} better on "
+            f"{len(data.train):,} {data.kind}s{self.modality.backbone_proviso}. To try one, "
+            "install the `pretrained` extra, and train again with "
+            f"--backbone {RECOMMENDED[data.kind]} (`backbone=`)."
+        )

@@ -1,0 +1,192 @@
+"""The ordinary models that a run is judged against: a linear probe, TF-IDF or a ridge."""
+
+import hashlib
+import warnings
+import zipfile
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_union
+from sklearn.svm import LinearSVC
+
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules.classification.assessment import are_blank
+from keras_capsules.classification.features import FeatureStore
+from keras_capsules.classification.labelling import labelling_for
+from keras_capsules.classification.measures import MONITORS, RivalScore, measures
+from keras_capsules.classification.modalities import MODALITIES
+from keras_capsules.classification.weighting import ClassWeight, example_weights
+from keras_capsules.data.examples import Examples, subset
+from keras_capsules.data.labels import multi_hot
+from keras_capsules.data.loaded import Data
+from keras_capsules.data.splitting import balanced_sample
+from keras_capsules.training.settings import Settings
+
+PROBE, TF_IDF, RIDGE = "linear probe", "TF-IDF", "ridge regression"
+# scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
+_INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
+_SVM_INVERSE_PENALTIES = (1.0, 0.3, 3.0)
+_RIDGE_PENALTIES = np.logspace(-3, 2, 11)
+_QUICK_EXAMPLES_A_CLASS = 20
+# The logit of a class that the training data never shows, or with the sign turned, always does.
+_UNSEEN = -5.0
+# TF-IDF's time grows with the characters, and its SVM's with the classes too.
+_MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_CLASSES = 10**7, 2 * 10**8
+
+
+class Linear(NamedTuple):
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, x: Any) -> np.ndarray:
+        return x @ self.kernel + self.bias
+
+
+def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
+    """Logistic regression on each example's mean feature. It is kept beside the features."""
+    train, validation = data.train, data.validation
+    features = store.features(train, "training")
+    held_out = validation and store.features(validation, "validation")
+    labels = (split.labels.tobytes() for split in (train, validation) if split)
+    made_of = (features.key, held_out and held_out.key, settings.class_weight, *labels)
+    file = store.folder / f"probe-{hashlib.sha256(repr(made_of).encode()).hexdigest()[:32]}.npz"
+    if zipfile.is_zipfile(file):
+        with np.load(file) as arrays:
+            return Linear(**arrays)
+
+    def fit(c: float) -> Linear:
+        return _fitted(
+            LogisticRegression(C=c, max_iter=300), features.pooled, train, settings.class_weight
+        )
+
+    if validation and held_out:
+        truth = multi_hot(validation.labels, len(train.class_names))
+
+        def likelihood(probe: Linear) -> float:
+            p = labelling_for(train.multi_label).probabilities(probe.logits(held_out.pooled))
+            return float(np.log(np.maximum(np.where(truth, p, 1 - p), 1e-12)).sum())
+
+        probe = max(map(fit, _INVERSE_PENALTIES), key=likelihood)
+    else:
+        probe = fit(_USUAL_INVERSE_PENALTY)
+    with store.writing() as staged:
+        np.savez(staged / file.name, kernel=probe.kernel, bias=probe.bias)
+    return probe
+
+
+def quick_probe(store: FeatureStore, train: Examples, settings: Settings) -> Linear:
+    """On a few examples of each class, which is enough to start the capsules of new ones."""
+    rows = balanced_sample(train, _QUICK_EXAMPLES_A_CLASS * len(train.class_names))
+    model = LogisticRegression(C=_USUAL_INVERSE_PENALTY, max_iter=300)
+    return _fitted(
+        model,
+        store.features(train, "training").pooled[rows],
+        subset(train, rows),
+        settings.class_weight,
+    )
+
+
+def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[str, RivalScore]:
+    probe = linear_probe(store, data, settings)
+    return rival_scores(
+        PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings.monitor
+    )
+
+
+def ridge(
+    features: np.ndarray, train: Examples, class_weight: ClassWeight, known: Any = 0
+) -> Linear:
+    """Fits ±1 less `known`, with the penalty that best predicts each row from the others."""
+    targets = 2.0 * multi_hot(train.labels, len(train.class_names)) - 1 - known
+    weights = example_weights(class_weight, train)
+    kept = np.full(len(train), True) if weights is None else weights > 0
+    weights = None if weights is None else weights[kept]
+    model = RidgeCV(_RIDGE_PENALTIES).fit(features[kept].astype("float64"), targets[kept], weights)
+    return Linear(model.coef_.T.astype("float32"), model.intercept_.astype("float32"))
+
+
+def is_quick_for_tf_idf(train: Examples) -> bool:
+    characters = sum(map(len, train.inputs))
+    return characters <= min(
+        _MOST_CHARACTERS, _MOST_CHARACTERS_TIMES_CLASSES / len(train.class_names)
+    )
+
+
+def tf_idf_scores(
+    data: Data, *, class_weight: ClassWeight = "", monitor: str = "accuracy"
+) -> dict[str, RivalScore]:
+    """Scores the ordinary model that a run on texts is judged against, as `run.rivals` holds it.
+
+    It is a linear SVM on the TF-IDF of words, pairs of words, and runs of 2 to 5 characters. Its
+    penalty is the best of three on the validation data, if there is any.
+
+    Args:
+        data: Texts, from `kc.data.load`.
+        class_weight: `"balanced"`, or weights by class name.
+        monitor: The measure that chooses the penalty, as in `kc.train`.
+
+    Examples:
+        >>> texts = [f"{word} film {number}" for number in range(10) for word in ("good", "bad")]
+        >>> data = kc.data.load((texts, ["liked", "disliked"] * 10))
+        >>> kc.tf_idf_scores(data)["validation"]["accuracy"]
+        1.0
+    """
+    if not isinstance(data, Data) or not MODALITIES[data.kind].has_terms:
+        raise InputError("TF-IDF reads texts. Give it what `kc.data.load` returned for some.")
+    measure = "accuracy" if check_choice("monitor", monitor, MONITORS) == "loss" else monitor
+    if not any(map(str.strip, data.train.inputs)):
+        return {}
+    terms = make_union(
+        TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
+    )
+    x = terms.fit_transform(data.train.inputs)
+    terms_of = lru_cache(lambda split: terms.transform(split.inputs))
+
+    def scores(c: float) -> dict[str, Any]:
+        model = _fitted(LinearSVC(C=c, random_state=0), x, data.train, class_weight)
+        return rival_scores(TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor)
+
+    if not data.validation:
+        return scores(_SVM_INVERSE_PENALTIES[0])
+    return max(map(scores, _SVM_INVERSE_PENALTIES), key=lambda found: found["validation"][measure])
+
+
+def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) -> Linear:
+    classes, weights = len(train.class_names), example_weights(class_weight, train)
+    kernel, bias = np.zeros((x.shape[1], classes), "float32"), np.full(classes, _UNSEEN, "float32")
+    for targets, columns in labelling_for(train.multi_label).linear_problems(train.labels):
+        found = np.unique(targets)
+        rows, offsets = np.zeros((1, x.shape[1])), np.array([-_UNSEEN])
+        if len(found) > 1:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                estimator.fit(x, targets, sample_weight=weights)
+            rows, offsets = estimator.coef_, estimator.intercept_
+        if len(found) == 2:  # They have one logit, which is shared out if both are classes.
+            signs = np.array([-1, 1]) / len(columns)
+            rows, offsets = signs[:, None] * rows, signs * offsets
+        for target, row, offset in zip(found, rows, offsets, strict=True):
+            if target in columns:
+                kernel[:, columns[target]], bias[columns[target]] = row, offset
+    return Linear(kernel, bias)
+
+
+def rival_scores(
+    name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, monitor: str
+) -> dict[str, RivalScore]:
+    """With several labels a row, its thresholds are fitted as a run's are."""
+    labelling, found = labelling_for(data.train.multi_label), {}
+    thresholds = labelling.neutral_thresholds(len(data.class_names))
+    for role, split in {"validation": data.validation, "test": data.test}.items():
+        if split:
+            scores, blank = labelling.probabilities(logits(split, role)), are_blank(split)
+            if role == "validation":
+                thresholds = labelling.fit_thresholds(split.labels[~blank], scores[~blank], monitor)
+            predicted = labelling.predicted(scores, thresholds, blank)
+            found[role] = RivalScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
+    return found

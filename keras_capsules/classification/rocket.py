@@ -1,0 +1,182 @@
+"""The plan for signals: a head on stored primary capsules, which starts as its rival, a ridge."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._console import say
+from keras_capsules.classification import rivals
+from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.measures import RivalScore
+from keras_capsules.classification.modalities.base import Builder
+from keras_capsules.classification.outputs import Outputs
+from keras_capsules.classification.plan import Plan
+from keras_capsules.classification.record import ClassifierRecord
+from keras_capsules.classification.rivals import Linear
+from keras_capsules.classification.stage import Feed, Phase
+from keras_capsules.data.examples import Examples, subset
+from keras_capsules.data.pipelines import Batcher
+from keras_capsules.data.signals import lengths_of
+from keras_capsules.data.splitting import balanced_sample
+from keras_capsules.models.rocket.builder import (
+    can_start_as_linear,
+    head_of,
+    needs_projection,
+    rocket_of,
+    start_as_linear,
+    start_divisor,
+)
+from keras_capsules.models.rocket.kernels import RocketCapsules
+from keras_capsules.models.rocket.projection import (
+    linear_of,
+    share_of,
+    start_projection,
+    with_projection,
+)
+from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings
+
+# A signal's capsules take 24 kB, and the time of a ridge grows with the cube of the rows.
+_MOST_ROWS_BY_DEFAULT, _MOST_STORED_ROWS = 4000, 5000
+# Larger steps lose more of the ridge's margins than they gain.
+AFTER_RIDGE = {"epochs": 3, "learning_rate": 1e-4}
+_MOST_STEPS_FOR_A_RIVAL = 10**7
+
+
+class RocketPlan(Plan):
+    def defaults(self, given: Arguments) -> dict[str, Any]:
+        train = self.data.train
+        splits = filter(None, (train, self.data.validation))
+        are_alike = all((lengths_of(x.inputs) == train.inputs.shape[1]).all() for x in splits)
+        if len(train) > _MOST_ROWS_BY_DEFAULT and are_alike:
+            given = {"model": "signal_capsnet", **given}
+        found = super().defaults(given)
+        if found["model"] != self.modality.default_model:
+            return found
+        if not self.arguments.get("start_from"):
+            found |= AFTER_RIDGE
+        # A share that the user asked to hold out stays so.
+        is_ours = self.data._is_drawn and "validation_split" not in self.data.arguments
+        refit = bool(is_ours and self.data.validation)
+        return found | {"refit": refit}
+
+    def builder(self, settings: Settings) -> Builder:
+        named = super().builder(settings)
+
+        def build(**options: Any) -> keras.Model:
+            model = named(**options)
+            is_needed = rocket_of(model) and needs_projection(model.layers[-2])
+            return with_projection(model) if is_needed else model
+
+        return build
+
+    def phases(
+        self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
+    ) -> Iterator[Phase]:
+        settings, rocket = record.settings, self._rocket(model, record.settings)
+        feed, rate = self._raw_feed(model, settings), self._rate(settings)
+        if rocket and (share_of(model) or can_start_as_linear(model.layers[-2])):
+            # Or the first steps would swamp the smaller weights.
+            rate /= self._start(model, rocket, record, kept or [False])
+        if rocket and len(self.data.train) <= _MOST_STORED_ROWS:
+
+            def batcher(examples: Examples, training: bool) -> Batcher:
+                capsules = self._capsules(rocket, examples)
+                return Batcher(capsules, examples.labels, settings.batch_size, (), training)
+
+            feed = Feed(head_of(model), batcher)
+        yield Phase(range(settings.epochs), rate, feed, feed)
+
+    def _start(
+        self, model: keras.Model, rocket: RocketCapsules, record: ClassifierRecord, kept: list[bool]
+    ) -> float:
+        """Starts a new run's head as the ridge. Returns how much smaller than usual that is."""
+        settings, rows = record.settings, self._ridge_rows
+        kernel, bias = self._ridge(rocket, settings)
+        capsules, neutral = self._capsules(rocket, rows), record.labelling.neutral_sum
+        divisor = start_divisor(kernel, capsules)
+        if not record.history and share_of(model):
+            # The kept classes keep what they know, and the ridge adds what that lacks.
+            linear = linear_of(model) * kept if any(kept) else np.zeros((1, 1, 1))
+            if any(kept):
+                known, flat = np.tensordot(capsules, linear, 2), capsules.reshape(len(rows), -1)
+                kernel, bias = rivals.ridge(flat, rows, settings.class_weight, known)
+            linear = linear + kernel.reshape(*capsules.shape[1:], -1)
+            linear[:, -1] += bias / len(linear)
+            start_projection(model, linear, capsules, neutral**2 / (1 + neutral**2), record.seed)
+        elif not record.history:
+            start = kernel / divisor, bias / divisor, neutral
+            start_as_linear(model.layers[-2], *start, record.seed, kept)
+        return divisor / (share_of(model) or 1)
+
+    def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
+        """The rival reads the same primary capsules."""
+        rocket = self._rocket(run.model, run.record.settings)
+        if not rocket or len(examples) > _MOST_STORED_ROWS:
+            return super().outputs(run, examples, role)
+        stored, routed = self._capsules(rocket, examples), head_of(run.model, -1)
+        parts = np.array_split(stored, math.ceil(len(stored) / 128))
+        capsules = np.concatenate([routed(part) for part in parts]).astype("float32")
+        return {"scores": np.asarray(run.model.layers[-1](capsules)), "capsules": capsules}
+
+    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
+        data, settings = self.data, run.record.settings
+        splits = [x for x in (self._ridge_rows, data.validation, data.test) if x]
+        rocket = self._rocket(run.model, settings)
+        if not (rocket or is_asked_for) and (
+            sum(lengths_of(x.inputs).sum() for x in splits) > _MOST_STEPS_FOR_A_RIVAL
+        ):
+            if self.verbose:
+                say("The rival would take long on this data. To add it, add --resume --rival.")
+            return {}
+        if not rocket:
+            rocket = RocketCapsules(data.train.inputs.shape[1])
+            rocket.build(data.train.inputs.shape)
+            rocket.adapt(data.train.inputs)
+        ridge = self._ridge(rocket, settings)
+
+        def logits(examples: Examples, _: str) -> np.ndarray:
+            if len(examples) <= _MOST_STORED_ROWS:
+                return ridge.logits(self._capsules(rocket, examples).reshape(len(examples), -1))
+            linear = [keras.layers.Flatten(), keras.layers.Dense(len(ridge.bias))]
+            model = _after(rocket, *linear)
+            linear[1].set_weights(ridge)
+            return self.modality.scores(model, examples.inputs)
+
+        return rivals.rival_scores(rivals.RIDGE, logits, data, settings.monitor)
+
+    def _rocket(self, model: keras.Model, settings: Settings) -> RocketCapsules | None:
+        return None if settings.model == OWN_MODEL else rocket_of(model)
+
+    @cached_property
+    def _ridge_rows(self) -> Examples:
+        train = self.data.train
+        if len(train) <= _MOST_STORED_ROWS:
+            return train
+        return subset(train, balanced_sample(train, _MOST_STORED_ROWS))
+
+    def _ridge(self, rocket: RocketCapsules, settings: Settings) -> Linear:
+        capsules = self._capsules(rocket, rows := self._ridge_rows)
+        return rivals.ridge(capsules.reshape(len(rows), -1), rows, settings.class_weight)
+
+    def _capsules(self, rocket: RocketCapsules, examples: Examples) -> np.ndarray:
+        """They are computed once for these signals and these weights, in whichever model."""
+        digest = hashlib.sha256(repr(examples.inputs.shape).encode())
+        for part in (np.ascontiguousarray(examples.inputs), *rocket.get_weights()):
+            digest.update(part.data)
+        if (key := digest.digest()) not in self.memory:
+            self.memory[key] = self.modality.scores(_after(rocket), examples.inputs)
+        return self.memory[key]
+
+
+def _after(rocket: RocketCapsules, *layers: keras.Layer) -> keras.Model:
+    """A copy of the primary capsules, and then `layers`."""
+    copy = RocketCapsules(rocket.reach)
+    model = keras.Sequential([keras.Input(rocket.input_spec.shape[1:]), copy, *layers])
+    copy.set_weights(rocket.get_weights())
+    model.jit_compile = False  # XLA would compile anew for each length.
+    return model

@@ -1,0 +1,192 @@
+"""Fitting a classifier: its loss and optimiser, and its validation."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules.classification.assessment import are_blank
+from keras_capsules.classification.measures import MONITORS, measures
+from keras_capsules.classification.record import (
+    DECODER_FILE,
+    VALIDATED_FILE,
+    ClassifierRecord,
+    Seen,
+)
+from keras_capsules.classification.weighting import weighted
+from keras_capsules.data.examples import Examples
+from keras_capsules.data.loaded import Data
+from keras_capsules.data.pipelines import Batcher
+from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.models.parts import classifier_of, decoder_of
+from keras_capsules.models.pretrained.head import has_feature_head
+from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.optimizers import default_optimizer, users_optimizer
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.model_files import compiled_objects, custom_objects
+from keras_capsules.training.statistics import sample_size
+from keras_capsules.training.steps import Logs, prediction_step
+from keras_capsules.training.task import Stage
+
+
+class Feed(NamedTuple):
+    """A model on the classifier's weights, and how examples become its batches."""
+
+    model: keras.Model
+    # From examples, and whether they are to be trained on.
+    batcher: Callable[[Examples, bool], Batcher]
+
+
+class Phase(NamedTuple):
+    """What tells one stage of a classifier from another. `opening` is for its first epoch."""
+
+    epochs: range
+    rate: float
+    training: Feed
+    validation: Feed
+    opening: str = ""
+
+
+class ClassifierStage(Stage):
+    def __init__(
+        self,
+        whole: keras.Model,
+        phase: Phase,
+        data: Data,
+        record: ClassifierRecord,
+        seen: Seen,
+        strategy: Strategy,
+    ) -> None:
+        """`whole` is the model as it was built or given, from raw inputs to scores."""
+        self.whole, self.phase, self.data, self.record = whole, phase, data, record
+        self.model, self.epochs, self.strategy = phase.training.model, phase.epochs, strategy
+        self.batcher = phase.training.batcher(data.train, True)
+        self.steps, self.thresholds = self.batcher.steps, record.thresholds
+        self.unwritten: Seen | None = seen
+        self.users_metrics = _users_metrics(whole)
+        # A model that was compiled for one-hot targets gets those, as its metrics expect.
+        self.is_one_hot = type(getattr(whole, "loss", None)) is MarginLoss
+        steps = self.batcher.steps * len(self.epochs)
+        with strategy.scope():
+            self._compile(users_optimizer(whole) or default_optimizer(phase.rate, steps))
+        self.first_epoch = self._epochs_from(0, 1)
+        self.spec = self.first_epoch.element_spec
+        self.stream: Iterator[Any] | None = None
+        if data.validation:
+            # Batches may come in another order, so each says which rows it holds.
+            numbered = replace(data.validation, labels=np.arange(len(data.validation)))
+            self.held_out = phase.validation.batcher(numbered, False).passes()
+            self.blank = are_blank(data.validation)
+            spec = self.held_out.element_spec[0]
+            self.predict = prediction_step(phase.validation.model, spec, strategy)
+
+    def _compile(self, optimizer: keras.Optimizer) -> None:
+        """A user's loss is kept, though a sparse margin loss is made to suit the labels."""
+        labelling, loss = self.record.labelling, getattr(self.whole, "loss", None)
+        if loss and type(loss) is SparseMarginLoss:
+            loss = labelling.loss.from_config(loss.get_config())
+        usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
+        self.model.compile(
+            optimizer,
+            loss or usual(),
+            metrics=labelling.training_metrics(self.is_one_hot) + self.users_metrics["metrics"],
+            weighted_metrics=self.users_metrics["weighted_metrics"] or None,
+            # XLA slows convolutions on a CPU, and compiles anew for each length of text.
+            jit_compile=False,
+        )
+
+    def release(self) -> None:
+        """Leaves a user's model fit to train on: our schedule is spent once the run has ended."""
+        if self.model is self.whole and users_optimizer(self.whole) is None:
+            with self.strategy.scope():
+                self._compile(default_optimizer(self.phase.rate))
+
+    def batches(self, epoch: int) -> Generator[Any, None, None]:
+        # One stream holds all the epochs, so the next one's batches are ready when it begins.
+        self.stream = self.stream or iter(self._epochs_from(epoch, self.epochs.stop))
+        yield from islice(self.stream, self.steps)
+
+    def _epochs_from(self, first: int, stop: int) -> tf.data.Dataset:
+        batches = self.batcher.epochs(first, stop, self.record.seed)
+        batches = weighted(batches, self.record.settings.class_weight, self.data.train)
+        if self.is_one_hot:
+            batches = batches.map(lambda x, y, *weights: (x, self._targets(y), *weights))
+        return batches
+
+    def first_batch(self) -> Any:
+        return next(iter(self.first_epoch))
+
+    def _targets(self, labels: Any) -> tf.Tensor:
+        is_converted = self.is_one_hot and len(labels.shape) == 1
+        return (
+            tf.one_hot(labels, len(self.data.class_names)) if is_converted else tf.identity(labels)
+        )
+
+    def sample(self) -> tf.data.Dataset:
+        return self.first_epoch.take(sample_size(self.batcher.batch_size, self.batcher.steps))
+
+    def validate(self) -> Logs:
+        """Keras's own validation cannot fit thresholds, or weigh the classes alike."""
+        if not self.data.validation:
+            return {}
+        found = [(np.asarray(self.predict(x), "float32"), y.numpy()) for x, y in self.held_out]
+        scores, rows = map(np.concatenate, zip(*found, strict=True))
+        labels, blank = self.data.validation.labels[rows], self.blank[rows]
+        if not np.isfinite(scores).all():
+            return {"loss": math.nan}
+        labelling, targets, logs = self.record.labelling, self._targets(labels), {}
+        if any(self.users_metrics.values()):
+            with self.strategy.scope(), keras.StatelessScope():
+                self.model.reset_metrics()
+                logs = self.model.compute_metrics(None, targets, tf.constant(scores))
+        monitor = self.record.settings.monitor
+        self.thresholds = labelling.fit_thresholds(labels[~blank], scores[~blank], monitor)
+        predicted = labelling.predicted(scores, self.thresholds, blank)
+        loss = np.mean(keras.losses.get(self.model.loss)(targets, scores))
+        return logs | measures(labels, predicted) | {"loss": loss}
+
+    def note_best(self) -> None:
+        self.record.thresholds = self.thresholds
+
+    def write(self, staged: RunFolder, is_best: bool) -> None:
+        if self.unwritten:
+            self.unwritten.write(staged)
+            self.unwritten = None
+        refit = self.record.settings.refit
+        if is_best and refit:
+            self.whole.save(staged.path / VALIDATED_FILE)
+        if is_best and not (refit and self.record.reports):  # Or the refit is there already.
+            classifier_of(self.whole).save(staged.model_file)
+        if is_best and (decoder := decoder_of(self.model)):
+            decoder.save(staged.path / DECODER_FILE)
+
+    def describe(self, first_epoch: int, devices: str) -> str:
+        data, classifier = self.data, classifier_of(self.whole)
+        if first_epoch == self.epochs.start and self.phase.opening:
+            return self.phase.opening
+        is_balanced = self.record.settings.class_weight == "balanced"
+        return (
+            f"{'Resuming' if first_epoch else 'Training'} {classifier.name} "
+            f"({classifier.count_params():,} weights) on {devices}: {len(data.train):,} training "
+            f"and {len(data.validation or ()):,} validation examples, {len(data.class_names)} "
+            f"classes{', weighted to count alike' * is_balanced}."
+        )
+
+
+def _users_metrics(model: keras.Model) -> dict[str, list[Any]]:
+    """Those that it was compiled with, but for the ones that a run measures anyway."""
+    config = (model.compiled and model.get_compile_config()) or {}
+    # The objects themselves where there are any, since a config may lack their arguments.
+    given = {each.name: each for each in compiled_objects(model) if isinstance(each, keras.Metric)}
+    found: dict[str, list[Any]] = {"metrics": [], "weighted_metrics": []}
+    for key, kept in found.items():
+        made = keras.saving.deserialize_keras_object(config.get(key), custom_objects(model), False)
+        for metric in filter(None, keras.tree.flatten(made)):
+            if (name := getattr(metric, "name", metric)) not in MONITORS:
+                kept.append(given[name] if isinstance(metric, keras.Metric) else metric)
+    return found

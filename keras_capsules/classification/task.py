@@ -1,0 +1,281 @@
+"""Classification as a task on the core."""
+
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_capsules._console import say
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules.classification.advice import defeat, diagnosis
+from keras_capsules.classification.assessment import answerable
+from keras_capsules.classification.backbone import BackbonePlan
+from keras_capsules.classification.calibration import FEWEST_EXAMPLES, Calibration
+from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.familiarity import rows_of
+from keras_capsules.classification.labelling import Labelling
+from keras_capsules.classification.measures import MONITORS
+from keras_capsules.classification.outputs import Outputs
+from keras_capsules.classification.plan import Plan
+from keras_capsules.classification.record import (
+    EXAMPLES_FILE,
+    LABELLINGS,
+    VALIDATED_FILE,
+    ClassifierRecord,
+    Seen,
+)
+from keras_capsules.classification.refit import refitted
+from keras_capsules.classification.rocket import RocketPlan
+from keras_capsules.classification.stage import ClassifierStage
+from keras_capsules.classification.start import Start
+from keras_capsules.classification.stored_data import as_trained
+from keras_capsules.data.examples import fingerprint, joined
+from keras_capsules.data.loaded import Data, describe_splits
+from keras_capsules.data.seen import hashes_of, without_copies
+from keras_capsules.layers import CapsuleLength, Routing
+from keras_capsules.models.names import named_model
+from keras_capsules.models.parts import classifier_of
+from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.fitting import precision_of
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.model_files import load_model, reloaded
+from keras_capsules.training.runs.record import Record
+from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings, check_arguments
+from keras_capsules.training.task import Stage, Task
+
+
+class Classification(Task):
+    name, run_type = "classification", Classifier
+    data: Data
+    _start: Start | None = None
+    # The hashes of what the runs that this one started from were trained on.
+    _inherited = np.empty(0, "u8")
+
+    @classmethod
+    def suits(cls, data: Any) -> bool:
+        return isinstance(data, Data) and data.train.multi_label == LABELLINGS[cls.name].multi_label
+
+    @property
+    def labelling(self) -> Labelling:
+        return LABELLINGS[self.name]
+
+    def plan(self, backbone: str | None, cache: Path = Path()) -> Plan:
+        plan = BackbonePlan if backbone else RocketPlan if self.data.kind == "signal" else Plan
+        return plan(self.data, self.arguments, self.verbose, cache, self.memory)
+
+    def default_settings(self, out: Path) -> Settings:
+        if not (path := check_arguments(self.arguments).get("start_from")):
+            return self._defaults_for(self.arguments)
+        self._start = start = Start(Path(path), out, self.data, self.arguments)
+        self.data, self._inherited = start.data, start.old.learnt
+        return start.settings(self._defaults_for)
+
+    def _defaults_for(self, arguments: Arguments) -> Settings:
+        given = check_arguments(arguments)
+        monitor = check_choice("monitor", given.get("monitor", self.labelling.monitor), MONITORS)
+        plan = self.plan(given.get("backbone"))
+        suited = plan.defaults(given)
+        named = (
+            None if suited["model"] == OWN_MODEL else named_model(suited["model"], self.data.kind)
+        )
+        takes = named.defaults if named else {}
+        suited.setdefault(
+            "learning_rate", (named and named.learning_rate) or plan.modality.learning_rate
+        )
+        suited["sizes"] = {k: v for k, v in suited.get("sizes", {}).items() if k in takes}
+        precision = keras.config.dtype_policy().name
+        return Settings(
+            routing=takes.get("routing"),
+            coupling_gradient="auto",
+            monitor=monitor,
+            precision=precision,
+            **suited,
+        )
+
+    def describe_data(self) -> dict[str, Any]:
+        data = self.data
+        return {
+            "kind": data.kind,
+            "source": data.source,
+            "data_fingerprint": fingerprint(data.train, data.validation),
+            "loading": data.arguments,
+            "class_names": data.class_names,
+            "reading": data.train.schema,
+            "thresholds": self.labelling.neutral_thresholds(len(data.class_names)),
+            **describe_splits(data),
+        }
+
+    def match(self, folder: RunFolder, fingerprint: str) -> None:
+        record, seen = folder.record_to_resume(ClassifierRecord), Seen.read(folder)
+        self.data = as_trained(self.data, fingerprint, record, seen) or self.data
+        self._inherited = seen.inherited if seen else self._inherited
+
+    def introduce(self) -> None:
+        if self.verbose:
+            say("\n".join(map(str, filter(None, [self.data, self._start]))))
+
+    def build(self, settings: Settings) -> keras.Model:
+        if self.builder:
+            return self.builder()
+        if self._start:
+            return self._start.model(settings)
+        routing = self.arguments.get("routing") or settings.routing
+        build = self.plan(settings.backbone).builder(settings)
+        if settings.given_gradient is not None:  # A builder need not take it.
+            build = partial(build, coupling_gradient=settings.given_gradient)
+        return build(routing=routing, **settings.sizes)
+
+    def model_to_resume(self, folder: RunFolder, settings: Settings) -> keras.Model:
+        return load_model(folder.path / VALIDATED_FILE if settings.refit else folder.model_file)
+
+    def prepare(self, model: keras.Model, record: Record) -> None:
+        super().prepare(model, record)
+        classifier = classifier_of(model)
+        given = (self.arguments.get(name) for name in ("model", "routing"))
+        modules = (type(each).__module__ for each in given if isinstance(each, keras.Layer))
+        # The named builders and our own layers are known to reload.
+        if any(not module.startswith("keras_capsules.layers.") for module in modules):
+            reloaded(classifier)
+        if not record.history:
+            self.plan(None).modality.adapt(classifier, self.data.train.inputs)
+
+    def check(self, model: keras.Model, settings: Settings) -> None:
+        classifier = classifier_of(model)
+        data, other_way = self.data, "To train it as it is, use `kc.data.from_batches`."
+        if (
+            len(getattr(classifier, "inputs", ())) > 1
+            or len(getattr(classifier, "outputs", ())) > 1
+        ):
+            raise InputError(
+                f"A classifier has one input and one output, unlike this model. {other_way}"
+            )
+        plan = self.plan(settings.backbone)
+        for split in filter(None, (data.train, data.validation, data.test)):
+            plan.modality.check_fit(classifier, plan.sized(classifier, settings, split).inputs)
+        if settings.refit and (settings.start_from or not data.validation):
+            raise InputError(
+                "`refit` trains a new model on the validation data too, so it needs some, and "
+                "cannot go with `start_from`. Leave it out."
+            )
+        if classifier.output_shape[1:] != (len(data.class_names),):
+            raise InputError(
+                f"The model must return one score for each of the {len(data.class_names)} classes, "
+                f"but its output has shape {classifier.output_shape}. End it with that many "
+                f"capsules and CapsuleLength. {other_way}"
+            )
+        before, last = [None, *classifier.layers][-2:]
+        if isinstance(before, Routing) and isinstance(last, CapsuleLength):
+            before.check_as_class_layer(self.labelling.multi_label)
+
+    def stages(
+        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+    ) -> Generator[Stage, None, None]:
+        assert isinstance(record, ClassifierRecord)
+        settings = record.settings
+        learnt = self._on_every_row().data.train if settings.refit else self.data.train
+        seen = Seen(hashes_of(learnt), self._inherited)
+        policy = model.dtype_policy if settings.model == OWN_MODEL else settings.precision
+        kept = self._start.kept if self._start else None
+        phases = self.plan(settings.backbone, cache).phases(model, record, kept)
+        while True:
+            with strategy.scope(), precision_of(policy):  # A phase may make layers.
+                phase = next(phases, None)
+            if phase is None:
+                return
+            stage = ClassifierStage(model, phase, self.data, record, seen, strategy)
+            try:
+                yield stage
+            finally:
+                stage.release()
+
+    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[Classifier], None]]:
+        return [
+            partial(self._refit if settings.refit else self._judge, cache),
+            lambda run: (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True),
+        ]
+
+    def _judge(self, cache: Path, run: Classifier) -> None:
+        plan = self.plan(run.record.settings.backbone, cache)
+
+        @lru_cache
+        def outputs(run: Classifier, role: str) -> Outputs:
+            return plan.outputs(run, getattr(self.data, role), role)
+
+        self._calibrate(plan, outputs, run)
+        self._score(outputs, run)
+        self._compare_with_rival(plan, run)
+
+    def _refit(self, cache: Path, run: Classifier) -> None:
+        """The validation data judges the model that never saw it, and the test data the refit."""
+        record, validated = run.record, run.validated
+        validated.seen = Seen(hashes_of(self.data.train), self._inherited)
+        replace(self, data=replace(self.data, test=None))._judge(cache, validated)
+        whole = self._on_every_row()
+        if self.verbose:
+            say(
+                f"Training again, on all {len(whole.data.train):,} examples. The validation scores "
+                "are those of the first model, which never saw that data."
+            )
+        run.model, run.is_refitted = refitted(whole, validated), True
+        run.calibration = validated.calibration and validated.calibration.moved_to(
+            run.references(whole.data.train)
+        )
+        replace(whole, verbose=False)._judge(cache, run)
+        record.examples |= {
+            "train": len(self.data.train),
+            "validation": len(self.data.validation or ()),
+        }
+
+    def _on_every_row(self) -> "Classification":
+        train = joined([split for split in (self.data.train, self.data.validation) if split])
+        return replace(self, data=replace(self.data, train=train, validation=None))
+
+    def _calibrate(self, plan: Plan, outputs: Callable[..., Outputs], run: Classifier) -> None:
+        """A run that is calibrated already stays so, unless that gives its examples away."""
+        held = self.data.validation
+        held = held and answerable(without_copies(replace(held, rows=np.arange(len(held)))))
+        is_done = run.calibration and (run.calibration.is_pooled or not run.capsules_reveal)
+        if not is_done and held and len(held) >= FEWEST_EXAMPLES:
+            found = rows_of(outputs(run, "validation"), held.rows)
+            run.decision.labels(found["scores"])  # They must be finite.
+            run.calibration = Calibration.fit(
+                run.record.best_epoch, held, found, plan.references(run), run.capsules_reveal
+            )
+        elif run.calibration is None and self.verbose:
+            say(
+                f"With {len(held or ())} different validation examples, the run cannot be "
+                "calibrated, so it gives no `confidence` or `unfamiliar`. To add them, run "
+                f"`keras-capsules calibrate` with {FEWEST_EXAMPLES} or more new labelled examples."
+            )
+
+    def _score(self, outputs: Callable[..., Outputs], run: Classifier) -> None:
+        """Each epoch clears the reports, so a test report that is still there is of this model."""
+        record, data = run.record, self.data
+        if data.test or "test" not in record.reports:
+            record.examples, record.duplicates = describe_splits(data).values()
+        for role in ("validation", "test"):
+            if split := getattr(data, role):
+                record.reports[role] = run.report(split, outputs(run, role))
+        tested: dict[str, Any] = dict(record.reports.get("test", {}))
+        record.metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
+
+    def _compare_with_rival(self, plan: Plan, run: Classifier) -> None:
+        if self.rival is not False and (self.data.validation or self.data.test):
+            run.record.rivals |= plan.rivals(run, bool(self.rival))
+
+    def review(self, run: Classifier) -> None:
+        if fault := diagnosis(run, self.data.train):
+            warnings.warn(fault, stacklevel=3)
+        settings, beaten = run.record.settings, defeat(run.record)
+        remedy = self.plan(settings.backbone).remedy(settings, bool(beaten))
+        if self.verbose and (beaten or remedy):
+            say("\n".join(filter(None, [beaten, remedy])))
+
+
+class MultiLabel(Classification):
+    name = "multi_label"

@@ -1,0 +1,48 @@
+"""Class weights."""
+
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError, check_choice
+from keras_capsules.classification.labelling import labelling_for
+from keras_capsules.data.examples import Examples, abridged, class_counts
+from keras_capsules.data.labels import positions_in
+
+# Empty for none, `"balanced"`, or weights by class name.
+ClassWeight = str | dict[str, float]
+
+
+def weighted(
+    batches: tf.data.Dataset, class_weight: ClassWeight, train: Examples
+) -> tf.data.Dataset:
+    """Adds each example's weight."""
+    if not class_weight:
+        return batches
+    weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
+    labelling = labelling_for(train.multi_label)
+    return batches.map(lambda x, y: (x, y, labelling.example_weights(y, weights)))
+
+
+def example_weights(class_weight: ClassWeight, train: Examples) -> np.ndarray | None:
+    if not class_weight:
+        return None
+    weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
+    return (
+        labelling_for(train.multi_label).example_weights(tf.constant(train.labels), weights).numpy()
+    )
+
+
+def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> np.ndarray:
+    names = train.class_names
+    if isinstance(class_weight, str):
+        check_choice("class_weight", class_weight, ["balanced"])
+        counts = class_counts(train)
+        return counts.sum() / (len(names) * np.maximum(counts, 1))
+    positions = positions_in(names, class_weight)
+    if unknown := sorted(name for name, at in zip(class_weight, positions, strict=True) if at < 0):
+        raise InputError(
+            f"`class_weight` names {abridged(unknown)}, but the classes are {abridged(names)}."
+        )
+    weights = np.ones(len(names))
+    weights[positions] = list(class_weight.values())
+    return weights

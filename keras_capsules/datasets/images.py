@@ -1,0 +1,85 @@
+"""The bundled sample, and MNIST and Fashion-MNIST from their IDX files or through TFDS."""
+
+import gzip
+import math
+import struct
+import zlib
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.examples import Examples, Splits
+from keras_capsules.data.readers.memory import from_memory
+from keras_capsules.datasets.tfds import read_tfds
+
+CLOTHES = [
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+    "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+]  # fmt: skip
+DIGITS = list("0123456789")
+_UNSIGNED_BYTES = 0x08
+
+
+def read_sample() -> Splits:
+    file = resources.files("keras_capsules.datasets") / "sample" / "fashion_mnist.npz"
+    with file.open("rb") as stream, np.load(stream) as arrays:
+        return Splits(
+            from_memory(arrays["x_train"], arrays["y_train"], CLOTHES, "image"),
+            test=from_memory(arrays["x_test"], arrays["y_test"], CLOTHES, "image"),
+        )
+
+
+def read_mnist_like(tfds_name: str, class_names: list[str], folder: Path | None) -> Splits:
+    if folder is None:
+        splits = read_tfds(tfds_name, None, None)
+        return splits.map(lambda split: replace(split, class_names=class_names))
+    return Splits(
+        _read_split(folder, "train", class_names), test=_read_split(folder, "t10k", class_names)
+    )
+
+
+def _read_split(folder: Path, prefix: str, class_names: list[str]) -> Examples:
+    images_file, labels_file = (
+        _find(folder, prefix, "images", 3),
+        _find(folder, prefix, "labels", 1),
+    )
+    images, labels = _read_idx(images_file, rank=3), _read_idx(labels_file, rank=1)
+    try:
+        return from_memory(images, labels, class_names, "image")
+    except InputError as error:
+        raise InputError(f"{images_file} and {labels_file.name} do not fit: {error}") from None
+
+
+def _find(folder: Path, prefix: str, content: str, rank: int) -> Path:
+    # Some unpackers write `train-images.idx3-ubyte`.
+    names = [f"{prefix}-{content}{mark}idx{rank}-ubyte{gz}" for mark in "-." for gz in ("", ".gz")]
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise FileNotFoundError(
+        f"{folder} has no {names[0]} or {names[1]}. Point the data folder at the data set's four "
+        "IDX files, or leave it out to download them."
+    )
+
+
+def _read_idx(path: Path, rank: int) -> np.ndarray:
+    def damaged(cause: object) -> InputError:
+        return InputError(f"{path} is truncated or damaged ({cause}). Download it again.")
+
+    content = path.read_bytes()
+    try:
+        # By content, since browsers unpack a download and keep its name.
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.decompress(content)
+        magic, *shape = struct.unpack_from(f">{rank + 1}I", content)
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise damaged(error) from None
+    if magic != _UNSIGNED_BYTES << 8 | rank:
+        raise damaged(f"it does not start like an IDX file of rank {rank}")
+    values = np.frombuffer(content, np.uint8, offset=4 * (rank + 1))
+    if len(values) != math.prod(shape):
+        raise damaged(f"it holds {len(values):,} values of {math.prod(shape):,}")
+    return values.reshape(shape)

@@ -1,0 +1,1 @@
+"""The default classifier of signals: class capsules on fixed dilated kernels."""

@@ -1,0 +1,25 @@
+"""What can be trained. Each task stands on the core in `training/`, and has a line in `TASKS`."""
+
+from typing import Any
+
+import keras
+
+from keras_capsules._errors import InputError
+from keras_capsules.classification.task import Classification, MultiLabel
+from keras_capsules.training.custom import Custom
+from keras_capsules.training.task import Task
+
+# By the name that a run stores. The first that suits the data trains on it.
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, MultiLabel, Custom)}
+
+
+def task_for(data: Any, function: str) -> type[Task]:
+    if keras.config.backend() != "tensorflow":
+        raise InputError(f"{function} needs the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+    for task in TASKS.values():
+        if task.suits(data):
+            return task
+    raise InputError(
+        "`data` must come from `kc.data.load` or, for your own tf.data pipelines, from "
+        f"`kc.data.from_batches`. Received a {type(data).__name__}."
+    )

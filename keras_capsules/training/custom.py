@@ -1,0 +1,229 @@
+"""Any compiled model on the user's own batches, with its own losses, metrics and optimiser."""
+
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_capsules._errors import InputError
+from keras_capsules.classification.modalities import MODALITIES
+from keras_capsules.data.batches import Batches, check_restarts, fingerprint, read_batches
+from keras_capsules.models.endpoints import named_outputs
+from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.logs import as_numbers
+from keras_capsules.training.passes import Passes
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.model_files import custom_objects, load_model
+from keras_capsules.training.runs.record import Record
+from keras_capsules.training.runs.stored import StoredRun
+from keras_capsules.training.settings import OWN_MODEL, Settings, check_arguments
+from keras_capsules.training.statistics import SpreadSample, normalizations
+from keras_capsules.training.steps import Logs, overrides, step_of
+from keras_capsules.training.task import Stage, Task
+from keras_capsules.training.trying import (
+    build,
+    check_compiled,
+    check_twin,
+    first_logs,
+    target_fault,
+)
+
+_DEFAULT_EPOCHS = 10
+# By how a metric's name ends. Dice is left out, since Keras's own is a loss.
+_MODES = {
+    "min": re.compile(r"(.*_)?(loss|error|crossentropy|mae|mse|rmse|mape)"),
+    "max": re.compile(r"(.*_)?(accuracy|acc|auc|precision|recall|f1|f1_score|r2_score|iou|io_u)"),
+}
+
+
+class CustomRun(StoredRun):
+    # The user's losses and metrics, where this process has trained the run.
+    objects: Mapping[str, Any] = {}
+
+    def predict(self, inputs: Any) -> dict[str, Any]:
+        if not isinstance(inputs, tf.data.Dataset):
+            count = len(getattr(self.model, "inputs", ()))  # A subclassed model does not say.
+            inputs = _as_tensors(inputs, count > 1 if count else isinstance(inputs, tuple))
+        return named_outputs(self.model, self.model.predict(inputs, verbose=0))
+
+    @cached_property
+    def _compiled(self) -> keras.Model:
+        with self.reading():
+            return load_model(self.folder.model_file, dict(self.objects))
+
+    def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
+        if options:
+            raise InputError(f"`{min(options)}` does not apply to batches. Leave it out.")
+        model, batches = check_compiled(self._compiled), read_batches(data)
+        first_logs(model, next(iter(batches), None), batches.element_spec, "data")
+        step = step_of(model, "test_step", batches.element_spec, tf.distribute.get_strategy())
+        found = as_numbers(step.over(batches))
+        check_restarts(batches)
+        if math.isnan(found.get("loss", 0)) and (fault := target_fault(model, batches, "data")):
+            raise InputError(fault)
+        return found
+
+
+class CustomStage(Stage):
+    def __init__(
+        self, model: keras.Model, data: Batches, passes: Passes, epochs: int, strategy: Strategy
+    ) -> None:
+        self.model, self.data, self.passes, self.epochs = model, data, passes, range(epochs)
+        self.steps = data.steps_per_epoch or max(0, int(data.train.cardinality())) or None
+        self.spec, self.latest = data.train.element_spec, deque[Any]((), model.steps_per_execution)
+        self.is_sampled = bool(normalizations(model))
+        if data.validation is not None:
+            self.test_step = step_of(model, "test_step", data.validation.element_spec, strategy)
+
+    def batches(self, epoch: int) -> Generator[Any, None, None]:
+        self.spread, self.is_last = SpreadSample(epoch), epoch == self.epochs[-1]
+        with closing(self.passes.next_epoch()) as batches:
+            for batch in batches:
+                self.latest.append(batch)
+                if self.is_sampled:
+                    self.spread.add(batch)
+                yield batch
+
+    def skip_to(self, epoch: int) -> None:
+        self.passes.skip(epoch if epoch in self.epochs else 0)
+
+    def first_batch(self) -> Any:
+        return self.passes.first_batch
+
+    def sample(self) -> Iterable[Any]:
+        return self.spread.batches
+
+    def validate(self) -> Logs:
+        data = self.data
+        found = {} if data.validation is None else self.test_step.over(data.validation)
+        # Before the last epoch, the next pass over `train` shows whether it starts again.
+        is_done = self.is_last and not data.steps_per_epoch
+        check_restarts(data.train if is_done else None, data.validation)
+        return found
+
+    def fault(self) -> str | None:
+        held_out = () if self.data.validation is None else self.data.validation
+        splits = {"train": self.latest, "validation": held_out}
+        return next(filter(None, (target_fault(self.model, x, k) for k, x in splits.items())), None)
+
+    def describe(self, first_epoch: int, devices: str) -> str:
+        return (
+            f"{'Resuming' if first_epoch else 'Training'} {self.model.name} "
+            f"({self.model.count_params():,} weights) on {devices}"
+            + (f": {self.steps:,} batches an epoch." if self.steps else ".")
+        )
+
+
+class Custom(Task):
+    name, run_type = "custom", CustomRun
+    data: Batches
+
+    @classmethod
+    def suits(cls, data: Any) -> bool:
+        return isinstance(data, Batches)
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(self.data)
+
+    def default_settings(self, out: Path) -> Settings:
+        given = check_arguments(self.arguments)
+        if given.get("model") != OWN_MODEL:
+            raise InputError(
+                "Batches train a model of your own, so pass a compiled Keras model as `model`. For "
+                "one of our classifiers, read the data with `kc.data.load`."
+            )
+        monitor = given.get("monitor", "loss")
+        mode: Any = next((mode for mode, names in _MODES.items() if names.fullmatch(monitor)), "")
+        return Settings(model=OWN_MODEL, epochs=_DEFAULT_EPOCHS, monitor=monitor, mode=mode)
+
+    def describe_data(self) -> dict[str, Any]:
+        found = {"kind": None, "source": "batches", "data_fingerprint": fingerprint(self.data)}
+        return {**found, "loading": {}, "examples": {}}
+
+    def prepare(self, model: keras.Model, record: Record) -> None:
+        super().prepare(model, record)
+        losses = [
+            getattr(x, "__name__", type(x).__name__) if callable(x) else str(x)
+            for x in keras.tree.flatten(model.loss)
+        ]
+        if record.history and losses != record.settings.losses:
+            raise InputError(
+                f"Cannot resume: the loss was {', '.join(record.settings.losses)} and is "
+                f"{', '.join(losses)}. Compile the model as before, or train into another folder."
+            )
+        record.settings = replace(record.settings, losses=losses)
+        for modality in MODALITIES.values() if not record.history else ():
+            modality.adapt(model, self.data.train)
+
+    def check(self, model: keras.Model, settings: Settings) -> None:
+        """Tries the model on a batch of each split, so that no mistake waits for an epoch's end."""
+        if not model.compiled or model.optimizer is None:
+            raise InputError(
+                "The model is not compiled. Call `model.compile(optimizer, loss, metrics=[...])`."
+            )
+        data, first = self.data, self.passes.first_batch
+        splits = {"validation": data.validation, "test": data.test}
+        held_out = {role: split for role, split in splits.items() if split is not None}
+        if overrides(model, "train_step") and not held_out:
+            # Its own step may be all that can compute its loss, and nothing is to be scored.
+            build(model, first, data.train.element_spec)
+            check_twin(model, None)
+            return
+        logged = first_logs(model, first, data.train.element_spec, "train")
+        for role, split in held_out.items():
+            first_logs(model, next(iter(split), None), split.element_spec, role)
+        if settings.monitor not in logged:
+            raise InputError(
+                f"`monitor` is {settings.monitor!r}, but the model logs {', '.join(logged)}. "
+                "Choose one of those, or compile it with that metric."
+            )
+        if not settings.mode:
+            raise InputError(
+                f'Say whether a higher {settings.monitor} is better, with `mode="max"`, or a lower '
+                'one, with `mode="min"`.'
+            )
+        check_twin(model, first, is_needed=data.test is not None)
+
+    def stages(
+        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+    ) -> Generator[Stage, None, None]:
+        yield CustomStage(model, self.data, self.passes, record.settings.epochs, strategy)
+
+    def opened(self, folder: RunFolder, record: Record | None = None) -> StoredRun:
+        run = super().opened(folder, record)
+        assert isinstance(run, CustomRun)
+        run.objects = custom_objects(self.own_model) if self.own_model else {}
+        return run
+
+    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[CustomRun], None]]:
+        return [self._score]
+
+    def _score(self, run: CustomRun) -> None:
+        record, prefix = run.record, "validation_"
+        validated = {
+            k.removeprefix(prefix): v for k, v in record.metrics.items() if k.startswith(prefix)
+        }
+        record.reports |= {"validation": validated} if validated else {}
+        if self.data.test is not None:
+            record.reports["test"] = run.evaluate(self.data.test, {})
+            record.metrics |= {f"test_{k}": v for k, v in record.reports["test"].items()}
+
+
+def _as_tensors(inputs: Any, are_several: bool) -> Any:
+    """A list is one input's rows, unless the model has several inputs."""
+    if isinstance(inputs, Mapping):
+        return {name: _as_tensors(x, isinstance(x, tuple)) for name, x in inputs.items()}
+    if are_several and isinstance(inputs, list | tuple):
+        return [_as_tensors(x, isinstance(x, tuple)) for x in inputs]
+    is_text = not tf.is_tensor(inputs) and (inputs := np.asarray(inputs)).dtype.kind in "OSU"
+    return tf.constant(inputs.tolist(), tf.string) if is_text else inputs
