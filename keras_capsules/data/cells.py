@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from keras_capsules.data.texts import SURROGATE
 
@@ -63,8 +64,20 @@ def values_of(column: Any) -> list[Any]:
 def texts_of(column: Any) -> list[str]:
     """Each cell as it would be written, without the spaces round it."""
     if column.type == pa.string() and not column.null_count:
-        return list(map(str.strip, column.to_pylist()))
+        return list(map(str.strip, column.to_numpy(zero_copy_only=False)))
     return [as_text(value).strip() for value in values_of(column)]
+
+
+def strings_of(column: Any) -> Any:
+    """`texts_of`, as a column."""
+    if column.type == MIXED or pa.types.is_nested(column.type) or "binary" in str(column.type):
+        return pa.array([SURROGATE.sub("\ufffd", x) for x in texts_of(column)], pa.large_string())
+    return trimmed(column.cast(pa.large_string())).fill_null("")
+
+
+def trimmed(column: Any) -> Any:
+    is_text = column.type in (pa.string(), pa.large_string())
+    return pc.utf8_trim_whitespace(column) if is_text else column
 
 
 def as_text(value: Any) -> str:
@@ -75,6 +88,10 @@ def as_text(value: Any) -> str:
     if isinstance(value, list):
         return str([str(x) if isinstance(x, list) else as_text(x) for x in value])
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def is_numeric(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def is_list(kind: Any) -> bool:

@@ -47,6 +47,10 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.task is not None:
             check_choice("task", self.task, ("classification",))
+        if self.text_column is not None and self.input_columns is not None:
+            raise InputError("`text_column` and `input_columns` both name the inputs. Give one.")
+        if self.time_column and self.series_column is None and not self.schema:
+            raise InputError("`time_column` orders the rows of a signal. Give `series_column` too.")
         if self.delimiter not in (None, "tab") and (
             not isinstance(self.delimiter, str)
             or len(self.delimiter.encode()) != 1
@@ -61,6 +65,10 @@ class ReadOptions:
     def trained(self) -> Schema:
         """The training data's schema, which is empty while that data is read."""
         return self.schema or Schema()
+
+    @property
+    def input_patterns(self) -> tuple[str, ...]:
+        return tuple(map(str, as_list(self.input_columns)))
 
     @property
     def are_classes(self) -> bool:

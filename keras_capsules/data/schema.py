@@ -10,11 +10,21 @@ from keras_capsules._errors import InputError
 
 @dataclass(frozen=True)
 class Series:
-    """The rows that share a value of `column` are one signal, with its values in `inputs`."""
+    """The rows that share a value of `column` are one signal, with its values in `inputs`.
+
+    Attributes:
+        times: The columns that order its rows.
+        channels: The values of `channel_column`, in the order of the signal's channels.
+        unused: The other columns that vary within a signal.
+    """
 
     column: str
     inputs: tuple[str, ...]
     rows_are_channels: bool
+    times: tuple[str, ...] = ()
+    channel_column: str | None = None
+    channels: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +34,7 @@ class Schema:
     Attributes:
         input_columns: One column of inputs, or several of numbers or of texts. In a table without
             a header, a column's name is its number.
+        input_patterns: The argument `input_columns`, if that chose them.
         label_columns: One column of labels, or a column of 0 and 1 for each class.
         encoding: That of files which are not Unicode.
         labels_as_written: Whether `250` and `250.0` are two classes.
@@ -37,9 +48,11 @@ class Schema:
     """
 
     input_columns: tuple[str, ...] = ()
+    input_patterns: tuple[str, ...] = ()
     label_columns: tuple[str, ...] = ()
     unused_columns: tuple[str, ...] = ()
     group_column: str | None = None
+    split_column: str | None = None
     header: bool = True
     label_separator: str | None = None
     encoding: str | None = None

@@ -28,7 +28,7 @@ from keras_capsules.data.readers.memory import read_pair
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.split_names import read_splits, role_of, with_label_numbers
 from keras_capsules.data.tables.examples import read_table
-from keras_capsules.data.tables.frames import stream_of
+from keras_capsules.data.tables.table import stream_of
 from keras_capsules.datasets.names import BENCHMARKS
 from keras_capsules.datasets.tfds import read_tfds
 

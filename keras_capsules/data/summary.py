@@ -1,6 +1,7 @@
 """A short account of how a source was read, in which a misreading shows at once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from keras_capsules.data.examples import Examples, abridged, class_counts, place
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.signals import lengths_of
 
-_MOST_CLASSES, _MOST_CHARACTERS = 20, 70
+_MOST_CLASSES, _MOST_CHARACTERS, _MOST_NAMES = 20, 70, 12
 
 
 def summarize(source: str, splits: Mapping[str, Examples]) -> str:
@@ -53,22 +54,30 @@ def _inputs(splits: list[Examples]) -> str:
 
 
 def _columns(train: Examples) -> Iterator[str]:
-    roles = {"input": "inputs in", "label": "labels in", "unused": "not used:"}
-    parts = [
-        f"{words} {abridged(names, 4 if role == 'input' else 10)}"
-        for role, words in roles.items()
-        if (names := getattr(train.schema, f"{role}_columns"))
-    ]
-    if series := train.schema.series:
+    schema, series = train.schema, train.schema.series
+    roles = {
+        "labels in": schema.label_columns,
+        "not used:": [*schema.unused_columns, *(series.unused if series else ())],
+        "groups in": [schema.group_column],
+        "splits in": [schema.split_column],
+        "times in": series.times if series else (),
+        "channels in": [series and series.channel_column],
+    }
+    parts = [f"{role} {_listed(names)}" for role, names in roles.items() if any(names)]
+    inputs = f"inputs in {_listed(series.inputs if series else schema.input_columns)}"
+    if series:
         rows = "channel" if series.rows_are_channels else "step"
-        parts[0] = (
-            f"inputs in {abridged(series.inputs)}, a row for each {rows} of a {series.column!r}"
-        )
-    if group := train.schema.group_column:
-        parts.append(f"groups in {group!r}")
-    if parts:
-        numbered = "" if train.schema.header else " (numbered from 0, as there is no header)"
-        yield f"Columns{numbered}: {'; '.join(parts)}"
+        inputs += f", a row for each {rows} of a {series.column!r}"
+    if schema.input_columns:
+        numbered = "" if schema.header else " (numbered from 0, as there is no header)"
+        yield f"Columns{numbered}: {'; '.join([inputs, *parts])}"
+
+
+def _listed(names: Sequence[Any]) -> str:
+    """A stray column is likeliest at either end."""
+    if len(names) <= _MOST_NAMES:
+        return abridged(names, _MOST_NAMES)
+    return f"{abridged(names[:3])} … {abridged(names[-3:])} ({len(names):,} columns)"
 
 
 def _origins(source: str, splits: Mapping[str, Examples]) -> Iterator[str]:
@@ -113,9 +122,16 @@ def _example(train: Examples, row: int) -> str:
         path = train.inputs.paths[row]
         shown = path if isinstance(path, str) else "an image"
     else:
-        shown = f"[{', '.join(f'{value:.4g}' for value in train.inputs[row].flat[:6])}, …]"
+        shown = _values(np.ravel(train.inputs[row]))
     place = "" if train.rows is None else f" ({place_of(train, row, 'training')})"
     return f"Example: {shown} has {'the label ' + abridged(names) if names else 'no label'}{place}"
+
+
+def _values(values: np.ndarray) -> str:
+    """From where they first change, since an image often starts with its blank margin."""
+    start = max(0, int(np.argmax(values != values[0])) - 1)
+    shown = [f"{value:.4g}" for value in values[start : start + 6]]
+    return f"[{', '.join(['…'] * (start > 0) + shown + ['…'] * (start + 6 < len(values)))}]"
 
 
 def _quoted(text: str, most: int) -> str:

@@ -60,7 +60,9 @@ def test_pixel_columns_in_any_format(tmp_path, suffix):
     for row in [names, *rows]:
         book.active.append(row)
     book.save(tmp_path / "t.xlsx")
-    data = load(tmp_path / f"t{suffix}")
+    with pytest.raises(kc.InputError, match=r"column 'age' .*'pixel0\.\.pixel80' takes only"):
+        load(tmp_path / f"t{suffix}")
+    data = load(tmp_path / f"t{suffix}", input_columns="pixel*")
     assert_holds(data.train, IMAGES)
     assert "not used: 'id', 'age'" in str(data)
 

@@ -152,10 +152,12 @@ def test_steps_are_put_in_the_order_of_their_times():
     assert_holds(load(frame, series_column="recording"), RAGGED)
 
 
-def test_what_only_counts_or_describes_the_rows_is_no_channel():
+def test_what_only_counts_or_describes_the_rows_is_a_doubt():
     frame = by_step().rename(columns={"time": "clock"})
     frame["age"] = frame["recording"].str[1:].astype(int) + 30
-    assert_holds(load(frame, series_column="recording"), RAGGED)
+    with pytest.raises(kc.InputError, match=r"'clock' rises evenly.*'age' is constant.*'x\.\.z'"):
+        load(frame, series_column="recording")
+    assert_holds(load(frame, series_column="recording", input_columns="x..z"), RAGGED)
 
 
 def test_rows_may_be_channels_in_any_order():

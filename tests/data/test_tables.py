@@ -123,7 +123,7 @@ def test_a_tsv_that_does_not_quote(load):
 
 
 @pytest.mark.parametrize("header", ["v1,v2,,\n", "v1,v2,Unnamed: 2,Unnamed: 3\n", ""])
-def test_a_last_text_that_spills_is_joined_and_counted(load, capsys, header):
+def test_a_last_text_that_overflows_is_joined_and_counted(load, capsys, header):
     body = "".join(f"{'ab'[i % 2]},text number {i},,\n" for i in range(20))
     data = load(f"{header}{body}a,one,two,three\n")
     assert ("one,two,three", "a") in pairs(data)
@@ -223,12 +223,11 @@ def test_a_bad_table_is_named(load, name, content, message):
         load(content, name)
 
 
-def test_the_field_limit(load, monkeypatch):
-    content = delimited([*ROWS, ["long " * 200_000, "NA"]])
+def test_a_quote_is_followed_no_further_than_a_cell_may_be_long(load, monkeypatch):
+    content = delimited([*ROWS, ["long\n" * 200_000, "NA"]])
     assert len(pairs(load(content))) == 9
-    assert csv.field_size_limit() == 131_072
     monkeypatch.setattr(quotes, "MAX_CELL_CHARACTERS", 1000)
-    with pytest.raises(kc.InputError, match=r"Row 11 .* field limit"):
+    with pytest.raises(kc.InputError, match=r"Row 11 .* limit of 1,000 characters"):
         load(content)
 
 

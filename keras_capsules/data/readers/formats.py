@@ -15,8 +15,7 @@ from keras_capsules.data.readers.records import read_fasta, read_json
 from keras_capsules.data.readers.signal_files import read_arff, read_ts
 from keras_capsules.data.readers.spreadsheets import read_spreadsheet
 from keras_capsules.data.tables.examples import read_table
-from keras_capsules.data.tables.frames import stream_of
-from keras_capsules.data.tables.table import TableStream
+from keras_capsules.data.tables.table import TableStream, stream_of
 
 FASTA_SUFFIXES = (".fa", ".fasta", ".fna", ".faa", ".fas")
 # A reader returns `Arrays`, a `TableStream`, or anything with Arrow's stream interface.

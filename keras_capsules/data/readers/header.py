@@ -1,9 +1,8 @@
 """Where the table starts among a file's first rows, and whether a row names its columns."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -18,25 +17,16 @@ from keras_capsules.data.image_files import IMAGE_SUFFIXES
 from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions, as_list
 from keras_capsules.data.tables import forms
-from keras_capsules.data.tables.table import (
-    INPUT_NAMES,
-    LABEL_NAMES,
-    Table,
-    check_density,
-    key,
-    name_in,
-)
+from keras_capsules.data.tables.names import FEWEST_STEPS, INDEX, INPUT, LABEL, key, name_in
+from keras_capsules.data.tables.table import Table, check_density
 
 _MOST_TITLE_ROWS, _MOST_WORDS_IN_A_NAME, _CELLS_TO_JUDGE = 20, 4, 200
 _MISSING = {"na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "unknown"}
 
 
 class Row(NamedTuple):
-    """`text` is a delimited row as it is written."""
-
     number: int
     cells: Sequence[str]
-    text: str = ""
 
     @property
     def filled(self) -> list[str]:
@@ -64,7 +54,7 @@ def find_layout(
         say(f"{file}: left out the title in row {abridged([row.number for row in rows[:first]])}.")
     if has_header:
         names = list(rows[first].cells)
-        while len(names) > 1 and not name_in(names[-1]):
+        while len(names) > 1 and not (name_in(names[-1]) or INDEX.fullmatch(names[-1])):
             names.pop()
         return Layout(names, True, rows[first].number + 1)
     width = 1 if is_column else _usual_width(rows[first:], delimiter)
@@ -74,8 +64,11 @@ def find_layout(
 def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:
     """Returns (the index of the table's first row, whether it is a header, and a lone column)."""
     trained = options.trained
-    inputs = INPUT_NAMES | _keys(*as_list(options.text_column), *trained.input_columns)
-    labels = LABEL_NAMES | _keys(*as_list(options.label_column), *trained.label_columns)
+    seen = {key(cell) for row in rows[: _MOST_TITLE_ROWS + 3] for cell in row.filled}
+    inputs = _keys(*as_list(options.text_column), *options.input_patterns, *trained.input_columns)
+    labels = _keys(*as_list(options.label_column), *trained.label_columns)
+    inputs |= set(filter(INPUT.fullmatch, seen))
+    labels |= set(filter(LABEL.fullmatch, seen))
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS] if options.header is not False else ()):
         names = set(map(key, row.filled))
         is_set_apart = index and row.number > rows[index - 1].number + 1
@@ -132,8 +125,14 @@ def _is_header(rows: list[Row], inputs: set[str], labels: set[str]) -> bool | No
     if len(first.filled) == 1 and plain[0] in inputs:
         return True
     below = [row.cells for row in rows[1:] if row.cells != first.cells]
-    if _counts_columns([*filter(name_in, first.filled)], below[0] if below else ()) or not below:
-        return not all(map(forms.is_number, first.filled)) or _counts_columns(first.filled, ())
+    if _counts_columns([*filter(name_in, first.filled)]):
+        return True
+    if _rises_evenly(first.filled) and not (below and _rises_evenly(below[0])):
+        pairs = (pair for row in below for pair in zip(first.cells, row, strict=False))
+        has_label = any(x == y and x.strip() and not forms.is_number(x) for x, y in pairs)
+        return None if has_label else True
+    if not below:
+        return not all(map(forms.is_number, first.filled))
     is_name = is_example = is_brief = is_long = False
     columns = zip(first.cells, zip_longest(*below, fillvalue=""), strict=False)
     for written, column in sorted(columns, key=lambda pair: forms.is_number(pair[0])):
@@ -167,21 +166,18 @@ def _is_header(rows: list[Row], inputs: set[str], labels: set[str]) -> bool | No
     return False if is_example and not is_brief else None
 
 
-def _counts_columns(cells: list[str], below: Sequence[str]) -> bool:
-    """As `0,1`, `v1,v2` and `label,400,402,404,406` do, unless the row below rises alike."""
-    parts = [re.fullmatch(r"([^\W\d]*)(\d{1,9})", cell) for cell in cells]
-    if all(parts) and len(cells) > 1 and len(stems := {part[1] for part in parts if part}) == 1:
-        numbers = sorted(int(part[2]) for part in parts if part)
-        if stems != {""} and numbers[0] < 2 and numbers == [*range(numbers[0], numbers[-1] + 1)]:
-            return True
-    is_count = cells == list(map(str, range(len(cells))))
-    return is_count or (_rises_evenly(cells) and not _rises_evenly(below))
+def _counts_columns(cells: list[str]) -> bool:
+    """As `0,1` and `v1,v2` do."""
+    stem = cells[0].rstrip("0123456789") if cells else ""
+    counts = ({f"{stem}{first + at}" for at in range(len(cells))} for first in (0, 1))
+    is_numbered = stem.isidentifier() and len(cells) > 1 and set(cells) in counts
+    return is_numbered or cells == list(map(str, range(len(cells))))
 
 
 def _rises_evenly(cells: Sequence[str]) -> bool:
-    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 10]
-    steps = {b - a for a, b in pairwise(numbers)}
-    return len(numbers) > max(3, len(cells) / 2) and len(steps) == 1 and min(steps) > 0
+    """As the times or the wavelengths in a header do."""
+    steps = np.diff([float(cell.replace(",", ".")) for cell in cells if forms.is_number(cell)])
+    return len(steps) >= max(3, len(cells) // 2) and bool(np.ptp(steps) < 0.05 * steps.min())
 
 
 def _usual_width(rows: list[Row], delimiter: str | None) -> int:
@@ -193,7 +189,7 @@ def _usual_width(rows: list[Row], delimiter: str | None) -> int:
     )
     usual = ends[int(0.9 * (len(rows) - 1))]
     # The longest signals fill the cells that pad the others.
-    if shortest >= ends[-1] > usual >= forms.FEWEST_STEPS:
+    if shortest >= ends[-1] > usual >= FEWEST_STEPS:
         return (
             ends[-1] if forms.are_numbers([x for row in rows for x in row.cells[usual:]]) else usual
         )
@@ -203,7 +199,7 @@ def _usual_width(rows: list[Row], delimiter: str | None) -> int:
 
     def is_cut(row: Row) -> bool:
         cell = row.cells[shortest].strip()
-        follows_space = f"{delimiter} {cell}" in row.text and not forms.is_code(cell)
+        follows_space = row.cells[shortest].startswith(" ") and not forms.is_code(cell)
         # A cut before the label pushes that into a further cell.
         return follows_space or row.cells[-1].strip() in last_cells
 
@@ -217,11 +213,10 @@ def without_repeated_header(table: Table) -> Table:
         return table
     names = [key(table.names[index]) for index in table.named]
     starts = {table.names[index].casefold() for index in table.named}
-    firsts = texts_of(table.cells.column(table.named[0]))
-    are_repeats = np.array([cell.casefold() in starts for cell in firsts], bool)
-    suspects = table.where(are_repeats) if are_repeats.any() else None
-    for index, row in enumerate(np.flatnonzero(are_repeats).tolist()):
-        own = [key(suspects.texts(column)[index]) for column in table.named] if suspects else []
+    codes, firsts = table.distinct(table.named[0])
+    are_repeats = np.array([cell.casefold() in starts for cell in texts_of(firsts)], bool)[codes]
+    for row in np.flatnonzero(are_repeats):
+        own = [key(table.text(column, row)) for column in table.named]
         are_repeats[row] = own == names
         if own != names and sorted(own) == sorted(names):
             raise InputError(
@@ -232,5 +227,5 @@ def without_repeated_header(table: Table) -> Table:
         return table
     repeats = table.rows[are_repeats].tolist()
     say(f"{table.origin}: left out the repeated header in row {abridged(repeats)}.")
-    spills = {row: text for row, text in table.spills.items() if row not in repeats}
-    return replace(table.where(~are_repeats), spills=spills)
+    overflow = {row: text for row, text in table.overflow.items() if row not in repeats}
+    return replace(table.where(~are_repeats), overflow=overflow)

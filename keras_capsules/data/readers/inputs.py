@@ -14,7 +14,7 @@ from PIL import Image
 from keras_capsules._errors import InputError
 from keras_capsules.data import walking
 from keras_capsules.data.cells import column_of
-from keras_capsules.data.frames import is_frame
+from keras_capsules.data.frames import BLOCK_ROWS, is_frame
 from keras_capsules.data.image_files import readable_suffixes
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pictures import as_picture
@@ -22,16 +22,16 @@ from keras_capsules.data.readers import line_lists
 from keras_capsules.data.readers.array_files import Arrays
 from keras_capsules.data.readers.arrays import inputs_in
 from keras_capsules.data.readers.class_folders import TEXT_SUFFIXES, read_texts
+from keras_capsules.data.readers.delimited import DELIMITERS
 from keras_capsules.data.readers.formats import FORMATS, open_file
 from keras_capsules.data.signals import are_ragged
-from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.columns import input_columns
-from keras_capsules.data.tables.frames import stream_of
-from keras_capsules.data.tables.input_cells import holds_numbers, strings_in
-from keras_capsules.data.tables.number_cells import read_numbers
+from keras_capsules.data.tables.examples import is_matrix
+from keras_capsules.data.tables.inputs import holds_numbers, read_inputs, strings_in
+from keras_capsules.data.tables.names import key
 from keras_capsules.data.tables.series import with_series_joined
-from keras_capsules.data.tables.strings import image_finder
-from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, key, with_spills
+from keras_capsules.data.tables.strings import ImageFinder
+from keras_capsules.data.tables.table import Table, TableStream, stream_of
 from keras_capsules.data.texts import TextFile
 
 # Small, so that the progress bar moves.
@@ -103,21 +103,16 @@ def whole_inputs(source: Any, options: ReadOptions) -> Any:
         table = with_series_joined(stream, options).whole()
     else:
         table = with_series_joined(stream_of(source), options).whole(with_blank_rows=True)
-        is_open = options.kind != "text" and not options.trained.input_columns
-        if is_open and all(forms.are_numbers(table.sample.texts(i)) for i in table.named):
+        if options.kind != "text" and is_matrix(table, options):
             return np.column_stack([table.cells.column(i).to_numpy() for i in table.named])
-    columns = input_columns(table, options)
-    table = with_spills(table, columns)
+    table = table.with_overflow(columns := input_columns(table, options))
     if options.kind != "text" and not len(table):
         raise InputError(f"There are no rows in {table.origin}. Check the source.")
     if holds_numbers(table, columns, options):
-        return read_numbers(table, columns, options)[1]
+        return read_inputs(table, columns, options)[1]
     cells = strings_in(table, columns, options)
     if options.kind == "image":
-        find = image_finder(cells, options, table.file)
-        cells = [find(cell, table.place(row)) for row, cell in enumerate(cells)]
-    if error := next((cell for cell in cells if isinstance(cell, Exception)), None):
-        raise error
+        return ImageFinder(cells, options, table.file).find_all(cells, table.place)
     return cells
 
 
@@ -133,7 +128,7 @@ def _is_table(file: Path, options: ReadOptions) -> bool:
     if not options.trained.header:
         return all("\t" in line for line in lines)
     trained = set(map(key, options.trained.input_columns))
-    cuts = (lines[0].replace('"', "").split(delimiter) for delimiter in "\t,;|")
+    cuts = (lines[0].replace('"', "").split(delimiter) for delimiter in DELIMITERS)
     return any(len(cells) > 1 and trained & set(map(key, cells)) for cells in cuts)
 
 
@@ -202,14 +197,14 @@ def _in_table(stream: TableStream, options: ReadOptions) -> InputStream:
     columns = input_columns(filled, options)
     are_numbers = holds_numbers(filled, columns, options)
     are_files = options.kind == "image" and not are_numbers
-    find = are_files and image_finder(strings_in(filled, columns, options), options, first.file)
+    find = are_files and ImageFinder(strings_in(filled, columns, options), options, first.file).find
 
     def block(table: Table) -> Block:
-        table = with_spills(table, columns)
+        table = table.with_overflow(columns)
         names = [f"{table.origin}:{row}" for row in table.rows]
         if are_numbers:
             asked = np.flatnonzero(is_filled := ~table.are_blank()).tolist()
-            inputs: Any = asked and read_numbers(table.where(is_filled), columns, options)[1]
+            inputs: Any = asked and read_inputs(table.where(is_filled), columns, options)[1]
         else:
             cells = strings_in(table, columns, options)
             asked = [row for row, cell in enumerate(cells) if cell]

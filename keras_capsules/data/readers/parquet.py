@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from keras_capsules._errors import InputError
+from keras_capsules.data.frames import BLOCK_ROWS
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.tables.frames import stream_of
-from keras_capsules.data.tables.table import BLOCK_ROWS, TableStream
+from keras_capsules.data.tables.table import TableStream, stream_of
 
 SHARD = re.compile(r"-\d{5}-of-(\d{5})(-[0-9a-f]+)?$")
 _BUFFER_BYTES = 2**20

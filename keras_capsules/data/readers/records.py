@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import column_of, sort_of, type_for
+from keras_capsules.data.frames import BLOCK_ROWS
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, check_density
+from keras_capsules.data.tables.table import Table, TableStream, check_density
 from keras_capsules.data.texts import SURROGATE, TextFile
 
 MAX_NESTING = 100

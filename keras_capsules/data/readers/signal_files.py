@@ -1,6 +1,7 @@
 """The files of the time-series archives: aeon's and sktime's `.ts`, and Weka's `.arff`."""
 
 import io
+from contextlib import nullcontext as cell_limit
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from scipy.io import arff
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.quotes import cell_limit
 from keras_capsules.data.tables.signal_cells import signal_stream, signal_table
 from keras_capsules.data.tables.table import TableStream
 from keras_capsules.data.texts import TextFile

@@ -16,9 +16,10 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError, import_extra
 from keras_capsules.data.cells import as_text, column_of
 from keras_capsules.data.examples import abridged
+from keras_capsules.data.frames import BLOCK_ROWS
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.header import Row, find_layout, without_repeated_header
-from keras_capsules.data.tables.table import BLOCK_ROWS, Table, TableStream, check_unpacked_size
+from keras_capsules.data.tables.table import Table, TableStream, check_unpacked_size
 
 # A number format that pads with zeros, as those for postcodes do.
 _PADDED = re.compile(r"0[0 -]*0")
@@ -63,9 +64,9 @@ def _stream(file: Path, sheet: str, rows: list[Any], options: ReadOptions) -> Ta
     if has_header:
         names += [""] * (len(rows[0]) - len(names))
     width = len(names)
-    spills = {n: "" for n, row in zip(numbered, body, strict=True) if set(row[width:]) - {""}}
+    overflow = {n: "" for n, row in zip(numbered, body, strict=True) if set(row[width:]) - {""}}
     columns = [column_of([_as_typed(row[i], False) for row in body]) for i in range(width)]
-    whole = Table(pa.table(columns, names), np.array(numbered), file, has_header, spills=spills)
+    whole = Table(pa.table(columns, names), np.array(numbered), file, has_header, overflow=overflow)
     whole = without_repeated_header(whole)
 
     @cache

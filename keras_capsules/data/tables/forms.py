@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 
 from keras_capsules.data.image_files import IMAGE_SUFFIXES
+from keras_capsules.data.tables.names import FEWEST_STEPS
 
-NUMBERS, FILE_NAMES, IDS, BYTES = "numbers or dates", "file names", "ids", "binary data"
-FEWEST_STEPS = 8
+NUMBERS = "numbers or dates"
 # How programs write a number that is missing.
 BLANKS = ("", "NaN", "nan", "NAN", "NA", "?")
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_QUANTITY = re.compile(r"\W{0,3}\d+([\s,.'’]\d{3})*([.,]\d+)?(\W\D{0,6})?")
 _FORMS = {
     NUMBERS: re.compile(r"(?=\D*\d)([-+.,;:/%$€£\[\]\s\d]|(?<=\d)[eET])+"),
-    FILE_NAMES: re.compile(r"(?!.*://)(\S+ ){0,2}\S*[^\s.]\.[a-zA-Z][a-zA-Z0-9]{1,3}"),
-    IDS: re.compile(r"(?=\D*\d)[-\w./\\]+", re.ASCII),
-    BYTES: re.compile(r".*\x00.*", re.S),
+    "file names": re.compile(r"(?!.*://)(\S+ ){0,2}\S*[^\s.]\.[a-zA-Z][a-zA-Z0-9]{1,3}"),
+    "ids": re.compile(r"(?=\D*\d)[-\w./\\]+", re.ASCII),
+    "binary data": re.compile(r".*\x00.*", re.S),
 }
 _WORDY = re.compile(r"[^\W\d]\S*\s+[^\W\d]|[^\W\da-zA-Z]{3}|[^\W\d]{20}")
 # A judgement needs no more than this, which also bounds its cost.
@@ -28,6 +29,11 @@ def is_number(cell: str) -> bool:
 
 def is_whole(cell: str) -> bool:
     return is_number(cell) and float(cell.replace(",", ".")).is_integer()
+
+
+def is_quantity(cell: str) -> bool:
+    """A number, even one that cannot be read, such as `1,505.7`, `(3)` or `12 kg`."""
+    return is_number(cell) or bool(_QUANTITY.fullmatch(cell[:_CHARACTERS_TO_JUDGE]))
 
 
 def is_code(cell: str) -> bool:
@@ -49,20 +55,8 @@ def usual_form(cells: Sequence[str]) -> str | None:
 
 
 def are_numbers(cells: Sequence[str]) -> bool:
-    """Most of the filled cells, so that a gap is reported rather than its column dropped."""
-    unsigned = (cell.strip("\N{MINUS SIGN}-()") for cell in cells)  # And so is an odd minus.
-    return 2 * sum(map(is_number, unsigned)) > sum(cell not in BLANKS for cell in cells)
-
-
-def are_labels(cells: Sequence[str]) -> bool:
-    if not 1 < len(values := set(cells)) <= len(cells) / 2:
-        return False
-    # "NA" is a blank among numbers, even with a slip in one cell, but may be a label among words.
-    filled = values.difference(BLANKS)
-    words = {value for value in filled if not is_number(value)}
-    is_slip = words != filled and sum(cell in words for cell in cells) == 1
-    blanks = BLANKS if is_slip or not words else ("",)
-    return 2 * sum(map(cells.count, blanks)) < len(cells)
+    """Most of the filled cells."""
+    return 2 * sum(map(is_quantity, cells)) > sum(cell not in BLANKS for cell in cells)
 
 
 def are_wordy(cells: Sequence[str]) -> bool:
@@ -71,16 +65,16 @@ def are_wordy(cells: Sequence[str]) -> bool:
 
 
 def are_image_names(cells: Sequence[str]) -> bool:
-    return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells) > len(cells)
-
-
-def series_in(cell: str) -> list[str]:
-    """The parts of `1 2 3` or `[1, 2, 3]`. A typed list is written with quotes round each."""
-    text = cell.removeprefix("[").removesuffix("]").replace("'", "")
-    return text.split(next((mark for mark in ";," if mark in text), None))
+    some = cells[:: len(cells) // _CELLS_TO_JUDGE | 1]
+    return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in some) > len(some)
 
 
 def are_series(cells: Sequence[str], fewest: int = FEWEST_STEPS) -> bool:
-    """Whether most cells hold many numbers each."""
-    starts = [series_in(cell[:_CHARACTERS_TO_JUDGE])[:fewest] for cell in cells]
-    return 2 * sum(len(s) == fewest and all(map(is_number, s)) for s in starts) > len(starts)
+    """Whether most cells hold many numbers each, as `1 2 3` and `[1, 2, 3]` do."""
+    starts = [re.split(r"[][\s,;']+", f" {x[:_CHARACTERS_TO_JUDGE]} ")[1:-1] for x in cells]
+    found = [len(start) >= fewest and all(map(is_number, start[:fewest])) for start in starts]
+    return 2 * sum(found) > len(cells)
+
+
+def are_inputs(cells: Sequence[str]) -> bool:
+    return are_wordy(cells) or are_image_names(cells) or are_series(cells)

@@ -1,32 +1,24 @@
-"""Tables in which several rows make one signal."""
+"""Long tables, in which several rows make one signal."""
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 
 from keras_capsules._errors import InputError
+from keras_capsules.data.cells import texts_of
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.labels import natural_order
-from keras_capsules.data.options import ReadOptions, as_list
+from keras_capsules.data.labels import Unlabelled, natural_order
+from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.schema import Series
-from keras_capsules.data.tables import forms
-from keras_capsules.data.tables.columns import PERSON_NAME, in_order
-from keras_capsules.data.tables.inference import ID_NAME
-from keras_capsules.data.tables.number_cells import numbers_in
+from keras_capsules.data.tables import columns, finding, forms, names
+from keras_capsules.data.tables.columns import without
+from keras_capsules.data.tables.doubts import refuse_doubts
+from keras_capsules.data.tables.numbers import numbers_in
 from keras_capsules.data.tables.signal_cells import signal_stream, signal_table
-from keras_capsules.data.tables.table import LABEL_NAMES, Table, TableStream, key, with_spills
-
-_SERIES_NAMES = {"series", "sample", "recording", "instance", "case", "sequence", "signal"}
-_COUNTER_NAME = re.compile(
-    r"(t|time|timestamp|timestep|datetime|date|step|frame|seconds|channel|feature|dim|dimension)"
-    r"(m?s|\(m?s\))?"
-)
-# Of a counter's usual rise, by which rounding may make one rise differ.
-_UNEVENNESS = 0.05
+from keras_capsules.data.tables.table import Table, TableStream
+from keras_capsules.data.tables.times import in_time_order
 
 
 def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream:
@@ -35,55 +27,30 @@ def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream
     name = trained.column if options.series_column is None and trained else options.series_column
     if name is None:
         return stream
-    table = with_spills(stream.whole(), [])
+    table = stream.whole().with_overflow([])
     if table.input_column is not None or not len(table):
         return stream._replace(blocks=iter([table]))
-    by_channel = trained.rows_are_channels if trained else bool(options.channels_first)
-    if "" in (ids := table.texts(column := table.index(name))):
-        raise InputError(
-            f"{table.place(ids.index(''))} has no {table.names[column]!r}. Fill it in."
-        )
-    series = _numbered(ids)
-    labels = _label_columns(table, options)
-    alike = [i for i in table.named if _is_alike(table.texts(i), series)]
-    for label in set(labels) - set(alike):
-        row = _first_unlike(table.texts(label), series)
-        raise InputError(
-            f"{table.place(row)} has another {table.names[label]!r} than the earlier rows of "
-            f"{ids[row]!r}. A signal has one label, so give each part an id of its own."
-        )
-    members = np.split(np.argsort(series, kind="stable"), np.cumsum(np.bincount(series))[:-1])
-    varying = [i for i in table.named if i not in alike]
-    counters = [i for i in varying if _COUNTER_NAME.fullmatch(key(table.names[i]))]
-    if trained:
-        inputs = list(map(table.index, trained.inputs))
-    else:
-        inputs = _measured(table, [i for i in varying if i not in counters], members)
-        inputs = in_order(table, inputs) if by_channel else inputs
-    if counters:
-        members = list(_sorted_by(table, counters[0], members, by_channel))
-    values = numbers_in(table, inputs, may_be_padded=by_channel)
-    if by_channel and (odd := [rows for rows in members if len(rows) != len(members[0])]):
-        raise InputError(
-            f"{table.place(odd[0][0])} starts a signal of {len(odd[0])} channels, but the first "
-            f"has {len(members[0])}. Give each the same channels."
-        )
-    if options.channels_first is None and not trained and max(map(len, members)) < len(inputs):
-        raise InputError(
-            f"The signals of {table.origin} would have more channels than steps. If each row is a "
-            "channel, pass --channels-first (`channels_first=True`), and if it is a step, pass "
-            "--no-channels-first."
-        )
-    firsts = [rows.min() for rows in members]
-    joined = signal_table(
-        [values[rows].T if by_channel else values[rows] for rows in members],
-        table.cells.select([i for i in alike if i not in inputs]).take(firsts),
-        table.rows[firsts],
-        file=table.file,
-        encoding=table.encoding,
-        series=Series(table.names[column], tuple(table.names[i] for i in inputs), by_channel),
-    )
-    return signal_stream(joined)
+    series, ids = table.distinct(column := table.index(name))
+    if "" in (written := texts_of(ids)):
+        place = table.place(np.argmax(series == written.index("")))
+        raise InputError(f"{place} has no {table.names[column]!r}. Fill it in.")
+    alike = [index for index in table.named if not _differs(table, index, series).any()]
+    layout = _layout(table, series, column, alike, options)
+    layout, channels = _numbered_channels(table, layout)
+    grids = _row_grids(table, layout, series, channels)
+    inputs = list(map(table.index, layout.inputs))
+    if layout.rows_are_channels:
+        grids = [grid.reshape(1, -1) for grid in grids]
+    values = numbers_in(table, inputs, may_be_padded=layout.rows_are_channels)
+    signals = [np.hstack(values[grid]) for grid in grids]
+    signals = [signal.T for signal in signals] if layout.rows_are_channels else signals
+    firsts = [grid.min() for grid in grids]
+    _check_channels(table, firsts, signals, bool(trained) or options.channels_first is not None)
+    if options.input_columns is None and not trained:
+        refuse_doubts(table, finding.with_nameless(table, inputs), [*chain.from_iterable(grids)])
+    others = table.cells.select(without(alike, inputs)).take(firsts)
+    known = {"file": table.file, "encoding": table.encoding, "series": layout}
+    return signal_stream(signal_table(signals, others, table.rows[firsts], **known))
 
 
 def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
@@ -91,19 +58,19 @@ def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
     is_settled = options.schema or options.group_column is not None or table.series
     if is_settled or options.kind not in (None, "signal") or options.text_column is not None:
         return
-    labels = _label_columns(table, options)
-    for column in table.named:
-        name = table.names[column]
-        is_id = ID_NAME.fullmatch(name) or key(name) in _SERIES_NAMES
-        if not is_id or column in labels or PERSON_NAME.fullmatch(key(name)):
+    labels = _named_labels(table, options)
+    free = without(table.named, [*labels, *table.called(names.PERSON, table.named)])
+    ids = [index for index in free if names.ID.fullmatch(table.names[index])]
+    for column in sorted({*ids, *table.called(names.SERIES, free)}):
+        series, values = table.distinct(column)
+        if not 2 <= len(values) <= len(table) / 2:
             continue
-        series = _numbered(table.texts(column))
-        if not 2 <= series.max() + 1 <= len(table) / 2:
-            continue
-        others = [i for i in table.named if i != column and i not in labels]
-        words = [i for i in others if not forms.are_numbers(table.sample.texts(i))]
-        words = [i for i in words if not _COUNTER_NAME.fullmatch(key(table.names[i]))]
-        if others != words and all(_is_alike(table.texts(i), series) for i in labels + words):
+        others = without(free, [column])
+        numbers = [index for index in others if forms.are_numbers(table.sample.texts(index))]
+        placing = [*table.called(names.TIME, others), *table.called(names.ANY_CHANNEL, others)]
+        rest = [*labels, *without(others, [*numbers, *placing])]
+        if numbers and not any(_differs(table, index, series).any() for index in rest):
+            name = table.names[column]
             raise InputError(
                 f"In {table.origin}, the column {name!r} repeats, so several rows may be one "
                 f"signal. If they are its steps, pass --series-column {name} (`series_column=`), "
@@ -112,76 +79,131 @@ def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
             )
 
 
-def _label_columns(table: Table, options: ReadOptions) -> list[int]:
-    stated = as_list(options.label_column) or list(options.trained.label_columns)
-    found = [index for name in stated for index in table.matches(name)]
-    # Beside `x`, `y` is an axis.
-    return found or table.called(LABEL_NAMES - ({"y"} if table.has("x") else set()), table.named)
+def _differs(table: Table, column: int, series: np.ndarray) -> np.ndarray:
+    """Whether each row's cell differs from that in the first row of its signal."""
+    codes = table.distinct(column)[0]
+    return codes != codes[np.unique(series, return_index=True)[1]][series]
 
 
-def _numbered(ids: list[str]) -> np.ndarray:
-    """Each row's signal, counted in the order that they first appear."""
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(ids))}
-    return np.array([numbers[name] for name in ids], int)
-
-
-def _first_unlike(cells: list[str], series: np.ndarray) -> int:
-    """The first row that differs from the first of its signal, or else 0."""
-    firsts: dict[int, str] = {}
-    pairs = enumerate(zip(series.tolist(), cells, strict=True))
-    return next((row for row, (at, cell) in pairs if firsts.setdefault(at, cell) != cell), 0)
-
-
-def _is_alike(cells: list[str], series: np.ndarray) -> bool:
-    return not _first_unlike(cells, series)
-
-
-def _measured(table: Table, columns: list[int], members: list[np.ndarray]) -> list[int]:
-    """Those of numbers, but for ids and for any that rises evenly within every signal."""
-
-    def counts(column: int) -> bool:
-        if not all(map(forms.is_number, table.texts(column))):
-            return False
-        values = np.array([float(cell.replace(",", ".")) for cell in table.texts(column)])
-        rises = np.concatenate([np.diff(values[rows]) for rows in members])
-        return bool(np.ptp(rises) < _UNEVENNESS * rises.min())
-
-    found = [i for i in columns if forms.are_numbers(table.texts(i))]
-    found = [i for i in found if not ID_NAME.fullmatch(table.names[i]) and not counts(i)]
-    if not found:
+def _layout(
+    table: Table, series: np.ndarray, column: int, alike: list[int], options: ReadOptions
+) -> Series:
+    """The role of each column."""
+    trained = options.trained.series
+    by_channel = trained.rows_are_channels if trained else bool(options.channels_first)
+    labels = _labels(table, series, without(alike, [column]), options)
+    free = without(table.named, [column, *labels, columns.stated_group(table, options)])
+    clocks = table.called(names.TIME, free)
+    channels = table.called(names.ANY_CHANNEL if by_channel else names.CHANNEL, free)
+    stated = [table.index(options.time_column)] if options.time_column not in (None, "") else []
+    measured = without(free, [*clocks, *channels, *stated])
+    inputs = columns.chosen_inputs(table, measured, options)
+    if not inputs and trained:
+        inputs = list(map(table.index, trained.inputs))
+    elif not inputs:
+        inputs = finding.measurements(table, measured)
+        inputs = columns.in_order(table, inputs) if by_channel else inputs
+    if not inputs:
         raise InputError(
-            f"No column of measurements in {table.origin} varies among the rows of a signal. "
-            f"{table.listing} Check --series-column (`series_column=`)."
+            f"There is no column of measurements in {table.origin}. {table.listing} Choose with "
+            "--input-columns (`input_columns=`)."
         )
+    varying = without(free, [*alike, *inputs])
+    if trained:
+        varying = [index for index in varying if table.names[index] not in trained.unused]
+        clocks = [i for name in trained.times for i in table.matches(name)] or clocks
+        clocks = clocks or table.called(names.MAYBE_TIME, free)
+        channels = channels if by_channel or trained.channels else []
+    times = [i for i in clocks if i in varying] if options.time_column is None else stated
+    channel = next((i for i in channels if i in varying), None)
+    return Series(
+        table.names[column],
+        table.names_of(inputs),
+        by_channel,
+        times=table.names_of(times),
+        channel_column=None if channel is None else table.names[channel],
+        channels=trained.channels if trained else (),
+        unused=table.names_of(without(varying, [*times, channel])),
+    )
+
+
+def _named_labels(table: Table, options: ReadOptions) -> list[int]:
+    """Beside `x`, or beside another name for labels, `y` is an axis."""
+    named = table.called(names.LABEL, table.named)
+    axes = table.matches("y") if table.has("x") or named[1:] else []
+    return columns.stated_labels(table, options) or without(named, axes)
+
+
+def _labels(table: Table, series: np.ndarray, alike: list[int], options: ReadOptions) -> list[int]:
+    found = _named_labels(table, options)
+    for label in found:
+        if (differs := _differs(table, label, series)).any():
+            raise InputError(
+                f"{table.place(differs.argmax())} has another {table.names[label]!r} than the "
+                "earlier rows of its signal. A signal has one label, so give each part its own id."
+            )
+    if not found and not options.schema:
+        is_first = np.isin(np.arange(len(table)), np.unique(series, return_index=True)[1])
+        free = without(alike, [columns.stated_group(table, options)])
+        with suppress(Unlabelled):
+            return finding.find_labels(table.where(is_first), free)
     return found
 
 
-def _sorted_by(
-    table: Table, counter: int, members: list[np.ndarray], by_channel: bool
-) -> Iterator[np.ndarray]:
-    """Channels go by their names, and steps by their times, if those are numbers or ISO dates."""
-    cells, name = table.texts(counter), table.names[counter]
-    places = np.arange(len(cells))
-    if by_channel:
-        ranks = {cell: at for at, cell in enumerate(sorted(set(cells), key=natural_order))}
-        places = np.array([ranks[cell] for cell in cells])
-    elif all(map(forms.is_number, cells)):
-        places = np.array([float(cell.replace(",", ".")) for cell in cells])
-    else:
-        with suppress(pa.ArrowInvalid):
-            places = pa.array(cells).cast(pa.timestamp("ns")).cast(pa.int64()).to_numpy()
-    for rows in members:
-        ordered = rows[np.argsort(places[rows], kind="stable")]
-        repeats = [b for a, b in pairwise(ordered.tolist()) if places[a] == places[b]]
-        # A coarse clock may repeat, as long as it never goes back.
-        if repeats and (by_channel or (ordered != rows).any()):
+def _numbered_channels(table: Table, layout: Series) -> tuple[Series, np.ndarray]:
+    """Returns (the layout with the channels' names, the number of each row's channel)."""
+    if layout.channel_column is None:
+        return replace(layout, channels=()), np.zeros(len(table), int)
+    codes, values = table.distinct(table.index(layout.channel_column))
+    written = texts_of(values)
+    known = layout.channels or tuple(sorted(set(written), key=natural_order))
+    if new := [name for name in written if name not in known]:
+        raise InputError(
+            f"{table.origin} has the {layout.channel_column!r} {abridged(new)}, which the training "
+            f"table lacks. Give it the same channels: {abridged(known)}."
+        )
+    return replace(layout, channels=known), np.array(list(map(known.index, written)))[codes]
+
+
+def _row_grids(
+    table: Table, layout: Series, series: np.ndarray, channels: np.ndarray
+) -> list[np.ndarray]:
+    """For each signal, its rows as `(channels, steps)`."""
+    count = len(layout.channels) or 1
+    lines = series * count + channels
+    sizes = np.bincount(lines, minlength=(series.max() + 1) * count).reshape(-1, count)
+    wanted = 1 if layout.rows_are_channels and layout.channels else sizes.max(1, keepdims=True)
+    for signal, channel in np.argwhere(sizes != wanted):
+        fault = "lacks" if not sizes[signal, channel] else "has too few or too many rows of"
+        raise InputError(
+            f"The signal that starts at row {table.rows[np.argmax(series == signal)]} of "
+            f"{table.origin} {fault} the {layout.channel_column!r} {layout.channels[channel]!r}. "
+            "Give each signal an id of its own, and every channel at every step."
+        )
+    order, moments = in_time_order(table, lines, layout)
+    grids = [x.reshape(count, -1) for x in np.split(order, np.cumsum(sizes.sum(axis=1))[:-1])]
+    for grid in grids if count > 1 and not layout.rows_are_channels else ():
+        if (differs := moments[grid] != moments[grid[0]]).any():
             raise InputError(
-                f"{table.place(repeats[0])} repeats the {name!r} {cells[repeats[0]]} of an earlier "
-                "row of its signal. Give each signal an id of its own, and each of its rows once."
+                f"{table.place(grid[differs][0])} has a time that the other channels of its signal "
+                "lack. Resample the channels to the same times."
             )
-        if by_channel and (lacking := sorted(set(cells) - {cells[row] for row in rows})):
+    return grids
+
+
+def _check_channels(
+    table: Table, firsts: list[int], signals: list[np.ndarray], is_order_known: bool
+) -> None:
+    count = signals[0].shape[1]
+    for first, signal in zip(firsts, signals, strict=True):
+        if signal.shape[1] != count:
             raise InputError(
-                f"The signal that starts at row {table.rows[rows[0]]} of {table.origin} lacks the "
-                f"{name!r} {abridged(lacking)}. Give each the same channels."
+                f"{table.place(first)} starts a signal of {signal.shape[1]} channels, but the "
+                f"first has {count}. Give each the same channels."
             )
-        yield ordered
+    if not is_order_known and max(map(len, signals)) < count:
+        raise InputError(
+            f"The signals of {table.origin} would have more channels than steps. If each row is a "
+            "channel, pass --channels-first (`channels_first=True`), and if it is a step, pass "
+            "--no-channels-first."
+        )

@@ -1,8 +1,9 @@
-"""An Arrow table that knows where it is from, and the names that say what a column holds."""
+"""An Arrow table that knows where it is from."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,38 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.cells import texts_of
+from keras_capsules.data.cells import retyped, texts_of, trimmed, without_views
 from keras_capsules.data.examples import abridged
+from keras_capsules.data.frames import BLOCK_ROWS, arrow_parts
 from keras_capsules.data.schema import Series
+from keras_capsules.data.tables.names import key, name_in
 
-INPUT_NAMES = {
-    "text", "sentence", "review", "message", "content", "body", "comment", "commenttext", "tweet",
-    "question", "query", "utterance", "sms", "document", "path", "file", "filename", "filepath",
-    "image", "imagepath",
-}  # fmt: skip
-LABEL_NAMES = {
-    "label", "labels", "class", "classes", "category", "categories", "target", "intent",
-    "sentiment", "tag", "tags", "topic", "emotion", "diagnosis", "y",
-}  # fmt: skip
-BLOCK_ROWS = 4096
 MAX_CELL_CHARACTERS = 10_000_000
 MAX_UNPACKED_BYTES = 4 * 2**30
 # Rows times columns may be this many times the cells that are written, or this many in all.
 _MOST_SPARSITY, _ALWAYS_ALLOWED_CELLS = 100, 1_000_000
 _MOST_SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_CELLS = 1000, 30, 25_000
-_NAMELESS = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-
-
-def key(name: object) -> str:
-    """A column's name, whatever its case and spacing."""
-    return re.sub(r"[\s_\u200b\ufeff-]+", "", str(name)).casefold()
-
-
-def name_in(cell: str) -> str:
-    """Without what pandas calls a column that has no name."""
-    return "" if _NAMELESS.fullmatch(cell.strip()) else cell.strip()
+_BLOCK_CELLS = 2**22
 
 
 @dataclass(frozen=True)
@@ -51,7 +35,7 @@ class Table:
     Attributes:
         rows: Each row's number in the source.
         delimiter: What parts the cells, in a format where a text can hold it by mistake.
-        spills: For a row with too many cells, by its number, all from the last column on.
+        overflow: For a row with too many cells, by its number, all from the last column on.
         encoding: The file's, if it is not Unicode.
         input_column: Where the format itself says which column the inputs are in.
         tokens: Where the format says how its texts are split.
@@ -63,7 +47,7 @@ class Table:
     file: Path | None = None
     has_header: bool = True
     delimiter: str | None = None
-    spills: Mapping[int, str] = field(default_factory=dict)
+    overflow: Mapping[int, str] = field(default_factory=dict)
     encoding: str | None = None
     input_column: int | None = None
     tokens: str | None = None
@@ -76,7 +60,7 @@ class Table:
     def origin(self) -> str:
         return str(self.file or "the table")
 
-    def place(self, row: int) -> str:
+    def place(self, row: Any) -> str:
         return f"Row {self.rows[row]} of {self.origin}"
 
     @cached_property
@@ -87,14 +71,22 @@ class Table:
     def named(self) -> list[int]:
         return [index for index, name in enumerate(self.names) if name]
 
-    def texts(self, index: int) -> list[str]:
-        if index not in self._texts:
-            self._texts[index] = texts_of(self.cells.column(index))
-        return self._texts[index]
+    def names_of(self, columns: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self.names[index] or str(index) for index in columns)
 
-    @cached_property
-    def _texts(self) -> dict[int, list[str]]:
-        return {}
+    def texts(self, index: int) -> list[str]:
+        return texts_of(self.cells.column(index))
+
+    def text(self, index: int, row: Any) -> str:
+        return texts_of(self.cells.column(index).slice(row, 1))[0]
+
+    def distinct(self, index: int) -> tuple[np.ndarray, Any]:
+        """Returns (the number of each row's value, the values in the order that they appear)."""
+        column = trimmed(self.cells.column(index))
+        with suppress(pa.ArrowNotImplementedError):
+            return pc.index_in(column, values := pc.unique(column)).to_numpy(), values
+        _, firsts, codes = np.unique(np.array(self.texts(index), object), True, True)
+        return np.argsort(np.argsort(firsts))[codes], column.take(np.sort(firsts))
 
     @cached_property
     def sample(self) -> "Table":
@@ -110,7 +102,7 @@ class Table:
 
     def are_blank(self) -> np.ndarray:
         """Whether each row is empty. Few are still in question after the first column."""
-        blank = ~np.isin(self.rows, list(self.spills))
+        blank = ~np.isin(self.rows, list(self.overflow))
         for column in self.cells.columns:
             if not blank.any():
                 break
@@ -129,7 +121,7 @@ class Table:
         found = self._by_key.get(key(name), [])
         if not found and str(name).isdecimal() and int(name) < len(self.names):
             return [int(name)]
-        return [index for index in found if self.names[index] == name] or found
+        return [index for index in found if self.names[index] == str(name)] or found
 
     def has(self, name: str) -> bool:
         return key(name) in self._by_key
@@ -144,15 +136,31 @@ class Table:
             )
         return found[0]
 
-    def called(self, names: set[str], among: list[int]) -> list[int]:
-        return [index for index in among if key(self.names[index]) in names]
+    def called(self, names: re.Pattern[str], among: Iterable[int]) -> list[int]:
+        return [index for index in among if names.fullmatch(key(self.names[index]))]
 
     @property
     def listing(self) -> str:
         if self.has_header or not len(self):
-            return f"Its columns are {abridged([self.names[i] for i in self.named], 40)}."
-        first = abridged([self.sample.texts(index)[0][:20] for index in self.named])
+            return f"Its columns are {abridged(self.names_of(self.named), 40)}."
+        first = abridged([self.text(index, 0)[:20] for index in self.named])
         return f"It has no header, and its columns 0 to {len(self.named) - 1} start with {first}."
+
+    def with_overflow(self, inputs: list[int]) -> "Table":
+        """Cells beyond the last column are the rest of its text, if that column is the input."""
+        if not self.overflow:
+            return self
+        last = len(self.names) - 1
+        if self.delimiter is None or inputs != [last]:
+            raise InputError(
+                f"Row {min(self.overflow)} of {self.origin} has more than {last + 1} cells. Put "
+                f"quotes round a text that holds {self.delimiter or ','!r}, or give the further "
+                "column a name."
+            )
+        pairs = zip(self.rows.tolist(), self.cells.column(last).to_pylist(), strict=True)
+        texts = pa.array([self.overflow.get(row, text) for row, text in pairs], pa.string())
+        cells = self.cells.set_column(last, self.cells.field(last), texts)
+        return replace(self, cells=cells, overflow={})
 
 
 class TableStream(NamedTuple):
@@ -177,25 +185,29 @@ class TableStream(NamedTuple):
             blocks[0],
             cells=pa.concat_tables([block.cells for block in blocks]),
             rows=np.concatenate([block.rows for block in blocks]),
-            spills={row: text for block in blocks for row, text in block.spills.items()},
+            overflow={row: text for block in blocks for row, text in block.overflow.items()},
         )
         return table if with_blank_rows else table.where(~table.are_blank())
 
 
-def with_spills(table: Table, inputs: list[int]) -> Table:
-    """Cells beyond the last column are the rest of its text, if that column holds the inputs."""
-    if not table.spills:
-        return table
-    last, first = len(table.names) - 1, min(table.spills)
-    if table.delimiter is None or inputs != [last]:
-        raise InputError(
-            f"Row {first} of {table.origin} has more than {last + 1} cells. Put quotes round a "
-            f"text that holds {table.delimiter or ','!r}, or give the further column a name."
-        )
-    pairs = zip(table.rows.tolist(), table.cells.column(last).to_pylist(), strict=True)
-    texts = pa.array([table.spills.get(row, text) for row, text in pairs], pa.string())
-    cells = table.cells.set_column(last, table.cells.field(last), texts)
-    return replace(table, cells=cells, spills={})
+def stream_of(frame: Any, file: Path | None = None) -> TableStream:
+    """From a data frame, or anything else that Arrow can stream."""
+
+    def blocks() -> Iterator[Table]:
+        done = 0
+        for part in arrow_parts(frame, file):
+            names = [name for name in part.column_names if name_in(name)]
+            has_header = names != list(map(str, range(len(names))))
+            columns = [retyped(column, without_views) for column in part.columns]
+            part = pa.table(columns, part.column_names, metadata=part.schema.metadata)
+            size = min(BLOCK_ROWS, _BLOCK_CELLS // max(1, len(columns)) + 1)
+            for start in range(0, max(1, len(part)), size):
+                cells = part.slice(start, size)
+                yield Table(cells, done + 1 + np.arange(len(cells)), file, has_header)
+                done += len(cells)
+
+    is_sized = isinstance(frame, Sized) and not isinstance(frame, Mapping)
+    return TableStream(blocks(), len(frame) if is_sized else None)
 
 
 def check_density(file: Path, rows: int, columns: int, written: int) -> None:

@@ -4,12 +4,13 @@ import json
 import re
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.cells import MIXED, as_text, is_list, values_of
+from keras_capsules.data.cells import as_text, is_list, texts_of, values_of
 from keras_capsules.data.labels import (
     INDICATORS,
     Place,
@@ -32,12 +33,14 @@ Cell = str | list[str]
 def read_labels(
     table: Table, columns: list[int], separator: str | None, options: ReadOptions
 ) -> tuple[np.ndarray, list[str]]:
-    if not any(any(table.texts(column)) for column in columns):
+    distinct = [table.distinct(column) for column in columns]
+    if not any(any(texts_of(values)) for _, values in distinct):
         raise Unlabelled(f"{table.place(0)} has no label, nor has any other. Label the rows.")
     if len(columns) > 1:
-        classes = [table.names[column] for column in columns]
-        return encode_labels(_indicators(table, columns), classes, table.place)
-    cells, names = _cells(table, columns[0]), _names_of_numbers(table, columns[0], options)
+        hot = np.column_stack([_indicators(table, column) for column in columns])
+        return encode_labels(hot, table.names_of(columns), table.place)
+    [(codes, values)], names = distinct, _names_of_numbers(table, columns[0], options)
+    cells = _cells(values)
     if names:
         cells = [_named(cell, names) for cell in cells]
         if not any(cells):
@@ -45,14 +48,15 @@ def read_labels(
         is_ordered = options.class_names is not None
         options = options if is_ordered else replace(options, class_names=names)
         separator = ""
-    return _read_column(cells, separator, options, table.place)
+    labels, names = _read_cells(
+        cells, separator, options, lambda code: table.place(np.argmax(codes == code))
+    )
+    return labels[codes], names
 
 
-def _cells(table: Table, column: int) -> list[Cell]:
-    cells = table.cells.column(column)
-    if cells.type != MIXED and not is_list(cells.type):
-        return list(table.texts(column))
-    return [list(map(as_text, x)) if isinstance(x, list) else as_text(x) for x in values_of(cells)]
+def _cells(column: Any) -> list[Cell]:
+    values = values_of(column)
+    return [list(map(as_text, x)) if isinstance(x, list) else as_text(x).strip() for x in values]
 
 
 def _names_of_numbers(table: Table, column: int, options: ReadOptions) -> list[str] | None:
@@ -79,25 +83,26 @@ def _named(cell: Cell, names: list[str]) -> Cell:
 
 def refuse_tags_of_words(table: Table, texts: list[str], column: int) -> None:
     """A list with one tag for each word is no set of labels. It shows by repeating a tag."""
-    cells = _cells(table.sample, column)
+    cells = _cells(table.cells.column(column))
     tags = [x if isinstance(x, list) else _printed_items(x) or x.split() for x in cells]
     fits = sum(len(x) == len(text.split()) > 1 for x, text in zip(tags, texts, strict=True))
     repeats = [row for row, x in enumerate(tags) if len(set(x)) < len(x)]
     are_indicators = len(set(map(len, tags))) == 1 and {*INDICATORS}.issuperset(chain(*tags))
     if 2 * fits > len(tags) and repeats and not are_indicators:
         raise InputError(
-            f"{table.sample.place(repeats[0])} has a tag for each of its words, but a classifier "
+            f"{table.place(repeats[0])} has a tag for each of its words, but a classifier "
             f"labels whole texts. {OTHER_TASK} {OR_CLASSES}"
         )
 
 
 def refuse_totals(table: Table, column: int) -> None:
     """A last row whose label is the sum or the count of those above it, in any language."""
-    *labels, total = table.texts(column)
-    if not total.replace(".", "", 1).isdecimal() or total in labels:
+    if not table.text(column, len(table) - 1).replace(".", "", 1).isdecimal():
         return
-    last = table.cells.slice(len(labels))
-    is_short = all(len(as_text(values_of(cell)[0]).split()) <= 2 for cell in last.columns)
+    *labels, total = table.texts(column)
+    if total in labels:
+        return
+    is_short = all(len(table.text(index, len(labels)).split()) <= 2 for index in table.named)
     numbers = [float(label) for label in labels if is_number(label) and "," not in label]
     # Otherwise it may be the next class of a small table.
     stands_apart = float(total) > max(numbers, default=0) + 1
@@ -108,20 +113,18 @@ def refuse_totals(table: Table, column: int) -> None:
         )
 
 
-def _indicators(table: Table, columns: list[int]) -> np.ndarray:
-    hot = np.empty((len(table.rows), len(columns)), "uint8")
-    for position, column in enumerate(columns):
-        for row, cell in enumerate(table.texts(column)):
-            if (value := INDICATORS.get(cell.lower())) is None:
-                raise InputError(
-                    f"{table.place(row)} has {cell!r:.40} under {table.names[column]!r}. With "
-                    "several label columns, each cell must be 0 or 1."
-                )
-            hot[row, position] = value
-    return hot
+def _indicators(table: Table, column: int) -> np.ndarray:
+    codes, values = table.distinct(column)
+    found = np.array([INDICATORS.get(cell.lower(), -1) for cell in texts_of(values)], "int8")[codes]
+    if found[row := found.argmin()] < 0:
+        raise InputError(
+            f"{table.place(row)} has {table.text(column, row)!r:.40} under "
+            f"{table.names[column]!r}. With several label columns, each cell must be 0 or 1."
+        )
+    return found
 
 
-def _read_column(
+def _read_cells(
     cells: list[Cell], separator: str | None, options: ReadOptions, place: Place
 ) -> tuple[np.ndarray, list[str]]:
     def pieces(cell: Cell) -> list[str]:

@@ -246,13 +246,12 @@ def test_a_header_that_shares_a_value_with_its_column_is_refused(table, header):
 def test_an_id_among_whole_numbers_is_refused(table, ids):
     steps = (STEPS * 100).astype(int)
     file = table(ids, steps, LABELS)
-    with pytest.raises(
-        kc.InputError, match=r"Row 1 .* column '0'.*--group-column 0.*--kind signal"
-    ):
-        load(file)
-    np.testing.assert_array_equal(load(file, group_column=0).train.inputs[..., 0], steps)
-    with pytest.warns(UserWarning, match="column '0' .* is read as a step"):
-        assert load(file, kind="signal").train.inputs.shape == (12, 11, 1)
+    for options in ({}, {"kind": "signal"}):
+        with pytest.raises(kc.InputError, match=r"'0' counts.*--input-columns.*--group-column 0"):
+            load(file, **options)
+    for options in ({"group_column": 0}, {"input_columns": "1..10"}):
+        np.testing.assert_array_equal(load(file, **options).train.inputs[..., 0], steps)
+    assert load(file, input_columns="*").train.inputs.shape == (12, 11, 1)
 
 
 @pytest.mark.parametrize("cut", [4, 12])

@@ -1,0 +1,89 @@
+"""A table's input cells, read in one way for training and for prediction."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from keras_capsules._errors import InputError
+from keras_capsules.data.cells import MIXED, values_of
+from keras_capsules.data.image_files import check_image_files
+from keras_capsules.data.options import OTHER_TASK, ReadOptions
+from keras_capsules.data.tables import forms
+from keras_capsules.data.tables.numbers import read_numbers
+from keras_capsules.data.tables.signal_cells import holds_signals, signals_in
+from keras_capsules.data.tables.strings import (
+    ImageFinder,
+    holds_pictures,
+    pictures_in,
+    read_strings,
+)
+from keras_capsules.data.tables.table import MAX_CELL_CHARACTERS, Table
+
+
+def read_inputs(table: Table, columns: list[int], options: ReadOptions) -> tuple[str, Any]:
+    """Returns (the kind, the checked inputs)."""
+    if holds_signals(table, columns[0]):
+        return "signal", signals_in(table, columns[0])
+    if holds_numbers(table, columns, options):
+        return read_numbers(table, columns, options)
+    cells = strings_in(table, columns, options)
+    if holds_pictures(table, columns[0]):
+        found = ImageFinder(cells, options, table.file).find_all(cells, table.place)
+        return "image", check_image_files(found)
+    if columns[1:] or table.tokens:
+        options = replace(options, kind="text")
+    what = f"The column {table.names[columns[0]]!r} of {table.origin}"
+    kind, inputs = read_strings(cells, options, table.file, what, table.place)
+    if empty := cells.count(""):
+        warnings.warn(
+            f"{empty:,} texts are empty, and are kept. The first: {table.place(cells.index(''))}.",
+            stacklevel=2,
+        )
+    return kind, inputs
+
+
+def holds_numbers(table: Table, columns: list[int], options: ReadOptions) -> bool:
+    if holds_signals(table, columns[0]):
+        return True
+    if options.kind == "text" or holds_pictures(table, columns[0]):
+        return False
+    cells = table.sample.texts(columns[0])
+    if columns[1:]:
+        return options.text_column is None or bool(options.kind) or forms.are_numbers(cells)
+    if options.kind == "signal":
+        return bool(options.schema) or forms.are_series(cells, 2)
+    return forms.are_series(cells)
+
+
+def strings_in(table: Table, columns: list[int], options: ReadOptions) -> list[Any]:
+    """For each row, its text, its image's path or id, or a `HeldPicture`. It may be empty."""
+    if options.kind != "text" and holds_pictures(table, columns[0]):
+        return pictures_in(table, columns[0])
+    parts = [_texts_in(table, column) for column in columns]
+    pairs = zip(*parts, strict=True)
+    return ["\n".join(row) if any(row) else "" for row in pairs] if parts[1:] else parts[0]
+
+
+def _texts_in(table: Table, column: int) -> list[str]:
+    cells = table.cells.column(column)
+    if holds_pictures(table, column):
+        raise InputError(
+            f"The column {table.names[column]!r} of {table.origin} holds images, not texts. Choose "
+            "another with --text-column (`text_column=`)."
+        )
+    if cells.type == MIXED or pa.types.is_nested(cells.type):
+        for row, value in enumerate(values_of(cells)):
+            if isinstance(value, list | dict):
+                raise InputError(
+                    f"{table.place(row)} must have one text as its input, but has a list or an "
+                    f"object. Check the column, or join its words. {OTHER_TASK}"
+                )
+    texts = table.texts(column)
+    if len(longest := max(texts, key=len, default="")) > MAX_CELL_CHARACTERS:
+        raise InputError(
+            f"{table.place(texts.index(longest))} must have one text of at most "
+            f"{MAX_CELL_CHARACTERS:,} characters as its input. Check the column."
+        )
+    return [text.replace("\r\n", "\n") for text in texts]
