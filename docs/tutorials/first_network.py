@@ -23,12 +23,13 @@ print(data)
 # %% [markdown]
 # ## Build it
 #
-# A capsule is a vector. Its length, from 0 to 1, says how surely something is there, and its
-# direction says what form it takes. After ordinary convolutions, a classifier takes three steps.
+# A capsule is a vector. Its length, from 0 to 1, says how likely something is to be present, and
+# its direction describes that thing. After ordinary convolutions, a classifier has three layers.
 #
-# 1. `PrimaryCapsule2D` cuts the feature maps into capsules. Here there are 4 at each of 7×7 places.
-# 2. `DynamicRouting` lets each of those 196 capsules vote for each of the 10 class capsules. Over
-#    three passes, it gives more weight to the votes that agree. Those weights are the **coupling**.
+# 1. `PrimaryCapsule2D` reshapes features into capsules, here 4 at each of 7×7 positions.
+# 2. `DynamicRouting` has each of those 196 capsules predict each of the 10 class capsules. These
+#    predictions are the **votes**. Over three iterations, it gives more weight to the votes that
+#    agree. These weights are the **coupling**.
 # 3. `CapsuleLength` turns each class capsule into its length, which is the class's score.
 
 # %%
@@ -44,10 +45,10 @@ classifier = keras.Model(image, kc.layers.CapsuleLength()(capsules))
 # ## Train it
 #
 # This is an ordinary Keras model, which you could compile with `kc.losses.SparseMarginLoss` and
-# `fit`. `kc.train` does that for you, and keeps the best epoch in a folder, which is called a run.
+# `fit`. `kc.train` does that for you, and saves the best epoch in a folder, called a run.
 #
-# `with_reconstruction` adds a decoder, which learns to redraw each image from its class capsule.
-# That makes the capsule describe the garment as well as name it.
+# `with_reconstruction` adds a decoder, which learns to reconstruct each image from its class
+# capsule. The capsule must then encode the garment's appearance as well as its class.
 
 # %%
 model = kc.models.with_reconstruction(classifier, weight=0.005)
@@ -55,7 +56,7 @@ run = kc.train(data, out, model=model, epochs=12, overwrite=True)
 print(f"Test accuracy: {run.metrics['test_accuracy']:.1%}")
 
 # %% [markdown]
-# Each class is scored on its own, so the scores need not sum to 1.
+# Each class is scored independently, so the scores need not sum to 1.
 
 # %% The scores that the network gives a pair of trousers
 figure = kc.reports.plot_scores(run, data.test.inputs[2])
@@ -65,10 +66,10 @@ figure  # A notebook shows a cell's last value.
 # %% [markdown]
 # ## Draw the coupling
 #
-# Each primary capsule divides one vote among the ten classes, and starts by giving each a tenth.
-# These maps show the share that the capsules at each place give to a class after routing.
+# Each primary capsule's coupling sums to 1 over the ten classes, and starts at 0.1 for each. These
+# maps show the coupling after routing, averaged over the capsules at each position.
 
-# %% Three garments, and the share of the votes that each place gives to each of their classes
+# %% Three garments, and the coupling from each position to each of their three classes
 examples, labels = data.test.inputs[[0, 2, 6]], data.test.labels[[0, 2, 6]]
 probe = keras.Model(run.model.input, run.model.get_layer("routing").output[1])
 shares = probe.predict(examples, verbose=0).reshape(3, 7, 7, 4, 10).mean(axis=3)
@@ -85,12 +86,12 @@ figure.colorbar(drawn, ax=rows, label="Share of the vote", extend="both")
 figure.savefig(out / "coupling.png")
 
 # %% [markdown]
-# Red is more than a tenth. In each row, the votes have moved towards the garment's own class. The
-# weights are the same in every row, and routing finds the coupling anew for each input.
+# Red is above 0.1. In each row, the coupling has moved towards the garment's own class. The model's
+# weights are the same in every row, but routing computes a new coupling for each input.
 #
 # ## Draw the dimensions
 #
-# A class capsule has 16 dimensions. To see what one stands for, nudge it and let the decoder draw.
+# A class capsule has 16 dimensions. To see what one encodes, change it slightly and decode it.
 
 # %% What the decoder draws as each dimension of an ankle boot's capsule is nudged
 figure = kc.reports.plot_dimensions(run, data.test.inputs[0])
@@ -101,7 +102,7 @@ figure
 # Some dimensions change the garment's brightness, and others its shape. Nobody labelled those
 # properties. The capsule learnt them because the decoder needs them.
 #
-# The run also works with the command line. This writes a web page on what it learnt:
+# The run also works with the command line. This command writes an HTML report on it:
 #
 # ```sh
 # keras-capsules explain runs/first-network --out report.html

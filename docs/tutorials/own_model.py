@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Your own model, from a search to a request
 #
-# `kc.train`, `kc.tune` and `kc.export` take any Keras model. You will build one with two outputs,
-# which names a garment and says how far it has been turned. You will search for its settings,
-# export the winner, and put a request to it. This needs the `tuning` and `reports` extras.
+# `kc.train`, `kc.tune` and `kc.export` take any Keras model. You will build one with two outputs:
+# a garment's class and its angle of rotation. You will tune its hyperparameters, export the best
+# model, and send it a request. This needs the `tuning` and `reports` extras.
 
 # %%
 import json
@@ -24,7 +24,7 @@ sample = kc.data.load("sample")
 # %% [markdown]
 # ## Bring your own batches
 #
-# The data is any tf.data pipeline whose batches `model.fit` would take. Here each image is turned
+# The data is any tf.data pipeline whose batches `model.fit` would take. Here each image is rotated
 # by up to 45°, and has two targets.
 
 
@@ -47,9 +47,9 @@ data = kc.data.from_batches(
 # %% [markdown]
 # ## Write the model as a function
 #
-# The lengths of the class capsules name the garment, and the direction of the longest one gives
-# its turn. KerasTuner's `hp` stands for each setting that you leave open. Name the inputs and the
-# outputs, because requests will use those names.
+# The lengths of the class capsules predict the class, and the longest capsule predicts the angle.
+# KerasTuner's `hp` declares the hyperparameters to search. Name the inputs and the outputs, because
+# requests will use those names.
 
 
 # %%
@@ -79,9 +79,9 @@ def build(hp):
 # %% [markdown]
 # ## Search
 #
-# Each trial trains a model, and the one with the lowest validation loss wins. Only the winner sees
-# the test data. A real search needs more than four trials. If this one is stopped, running it again
-# goes on from the last finished epoch.
+# Each trial trains a model, and the one with the lowest validation loss wins. Only the winner is
+# tested. A real search needs more than four trials. If you interrupt the search, running it again
+# resumes from the last finished epoch.
 
 # %%
 run = kc.tune(data, out / "search", hypermodel=build, trials=4, epochs=6, resume=True)
@@ -90,9 +90,9 @@ print(f"Mean error of the turn: {run.metrics['test_degrees_mae']:.1f}°")
 
 # %% [markdown]
 # The search's folder is a run that holds the winner. Its `predict` returns each output by name. In
-# this picture, each line shows where the model takes the top of the garment to be.
+# this picture, each red line points to the predicted top of the garment.
 
-# %% Eight turned garments, each with the name and the turn that the model gives it
+# %% Eight rotated garments, each with its predicted class and angle
 images, _ = next(test.batch(8).as_numpy_iterator())
 answers = run.predict(images)
 
@@ -120,7 +120,7 @@ reply = serve(**request["inputs"])
 print(sample.class_names[np.argmax(reply["garment"])], float(reply["degrees"][0, 0]))
 
 # %% [markdown]
-# With Docker, the first command starts the server and the second sends it that request.
+# With Docker, the first command starts the server and the second sends it the same request.
 #
 # ```sh
 # docker run --rm -d -p 127.0.0.1:8501:8501 -e MODEL_NAME=turns \

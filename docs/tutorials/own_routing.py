@@ -21,10 +21,10 @@ data = kc.data.load("sample")
 # ## Write it
 #
 # A routing is a rule for the coupling, which says how much each vote counts. Dynamic routing
-# favours a vote by its dot product with the output, so long votes have the most say. This one uses
-# the cosine instead, so that only a vote's direction matters.
+# weights a vote by its dot product with the output, so long votes count most. This routing uses
+# cosine similarity instead, so that only a vote's direction matters.
 #
-# Subclass `kc.layers.Routing`, and return the coupling from `couple`. The base class looks after
+# Subclass `kc.layers.Routing`, and return the coupling from `couple`. The base class handles
 # the weights, masks and mixed precision. The decorator lets Keras load a saved model again.
 
 
@@ -42,7 +42,7 @@ class CosineRouting(kc.layers.Routing):
 # %% [markdown]
 # ## Check it
 #
-# Before any training, check what must hold. Each input's coupling should sum to 1, and masked
+# Before training, check two properties. Each input's coupling should sum to 1, and masked
 # inputs should change nothing.
 
 # %%
@@ -57,9 +57,10 @@ assert np.allclose(outputs, padded, atol=1e-5)
 # %% [markdown]
 # ## Compare it
 #
-# A fair comparison needs a control and several seeds. The control makes one pass, so it has the
-# same weights but does not route. A seed gives every model the same batches and first layers. The
-# builders take a configured layer as `routing`, and a narrow `capsnet` trains in seconds.
+# A fair comparison needs a control and several seeds. The control has one iteration, so it has the
+# same weights but does not route. At a given seed, every model gets the same batches and the same
+# initial convolution weights. Builders take a layer as `routing`, and a narrow `capsnet` trains in
+# seconds.
 
 # %%
 routings = {
@@ -90,13 +91,13 @@ axes.legend(frameon=False)
 figure.savefig(out / "routings.png")
 
 # %% [markdown]
-# Follow each line from one routing to the next, since a lead counts only if it holds at every seed.
-# Here the cosine trails even the control, so the length of a vote seems to be worth keeping.
+# Each line is one seed. Trust a difference between routings only if it holds at every seed. Here
+# cosine routing does worse than even the control, so the length of a vote seems to matter.
 # Change `couple`, and run the comparison again.
 #
-# On 680 validation images, a point is only seven images. Use more data and more seeds before you
-# believe a small lead, and look at the test data only once you have chosen.
+# On 680 validation images, one percentage point is only seven images. Use more data and more seeds
+# before you trust a small difference, and look at the test data only after you have chosen a model.
 #
 # [Writing a routing](../writing-a-routing.md) lists all that `votes` offers, and
 # [Results](../results.md#which-routing-should-i-use) compares our routings on more data. Next,
-# [take a model of your own from a search to a request](own_model.md).
+# [tune and export a model of your own](own_model.md).
