@@ -1,66 +1,71 @@
-"""One scale for all the images of a source that are deeper than 8 bits."""
+"""The scale of 16-bit pixels: how it is chosen, and how it brings them to 0..255."""
 
-import warnings
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.image_files import ImageFiles, check_image_files
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pictures import as_picture
-from keras_capsules.data.pixels import FULL_DEPTH, check_pixels, is_deep
 
+FULL_DEPTH = 16
+FULL_WHITE = 2**FULL_DEPTH - 1
+# The scale of a run from before scales were stored, which may have been trained on any pixels.
+UNRECORDED = 0
 _USUAL_DEPTHS = (8, 10, 12, 14, FULL_DEPTH)
 
 
-def with_one_scale(splits: Splits, options: ReadOptions) -> Splits:
-    """Brings deep pixels to 0..255, and notes the scale in each split's schema."""
-    peaks = [peak for split in splits if split and (peak := _peak(split.inputs)) is not None]
-    bits = _choose_bits(max(peaks, default=None), options)
-    return splits.map(lambda split: _scaled(split, bits))
+def is_deep(pixels: np.ndarray) -> bool:
+    return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2
 
 
-def _peak(inputs: Any) -> int | None:
-    if isinstance(inputs, ImageFiles):
-        return inputs.peak
-    return int(inputs.max()) if is_deep(inputs) else None
-
-
-def _choose_bits(peak: int | None, options: ReadOptions) -> int | None:
+def choose_bits(peak: int | None, options: ReadOptions) -> int | None:
+    """The scale of a source, whose brightest 16-bit pixel is `peak`. Training data settles it."""
     if options.pixel_bits is not None:
         if check_integer("pixel_bits", options.pixel_bits, 8) > FULL_DEPTH:
             raise InputError(f"`pixel_bits` must be from 8 to 16. Received: {options.pixel_bits}")
         return int(options.pixel_bits)
-    stored = options.trained.pixel_bits
-    if stored or peak is None:
-        return stored
+    if options.schema or peak is None:
+        return options.trained.pixel_bits
     bits = next(bits for bits in _USUAL_DEPTHS if peak < 2**bits)
-    if options.schema is None:
-        say(
-            f"The 16-bit pixels reach {peak:,}, so they are read as {bits}-bit, in which "
-            f"{2**bits - 1:,} is white. If the camera has more bits, "
-            "pass --pixel-bits (`pixel_bits=`)."
-        )
-        return bits
-    if bits < FULL_DEPTH:
-        warnings.warn(
-            f"These 16-bit pixels reach only {peak:,}, and the training data set no scale for "
-            "them, so they may be read too dark. That is right if the training images were as "
-            "dark. Otherwise, train a model with --pixel-bits (`pixel_bits=`).",
-            stacklevel=2,
-        )
-    return None
+    say(
+        f"The 16-bit pixels reach {peak:,}, so they are read as {bits}-bit, in which "
+        f"{2**bits - 1:,} is white. If the camera has more bits, pass --pixel-bits (`pixel_bits=`)."
+    )
+    return bits
 
 
-def _scaled(examples: Examples, bits: int | None) -> Examples:
-    inputs = examples.inputs
-    if isinstance(inputs, ImageFiles):
-        # They were checked at full depth, so only another scale changes their digests.
-        if inputs.peak is not None and bits not in (None, FULL_DEPTH):
-            inputs = check_image_files([as_picture(x, 0) for x in inputs.paths], bits)
-        inputs = replace(inputs, bits=bits)
-    elif is_deep(inputs):
-        inputs, examples = check_pixels(inputs, bits=bits), replace(examples, scaled_from=bits)
-    return replace(examples, inputs=inputs, schema=replace(examples.schema, pixel_bits=bits))
+def white_level(peak: Any, bits: int | None, where: Callable[..., Any] = np.where) -> Any:
+    """The value that is white in a 16-bit picture. One whose `peak` is above it must be refused.
+
+    With no scale, only a picture that plainly has 8 bits or 16 passes. An export uses `tf.where`.
+    """
+    if bits:
+        return 2.0**bits - 1
+    least_of_16_bits = 2**8 if bits == UNRECORDED else 2**14
+    return where(peak < least_of_16_bits, 255.0, float(FULL_WHITE))
+
+
+def off_the_scale(bits: int | None) -> str:
+    """Why a picture is refused."""
+    if bits:
+        cause = f"the scale is {bits} bits, which ends at {2**bits - 1:,}. Rescale them"
+    else:
+        cause = "training set no scale for pixels of 9 to 14 bits. Convert them to 8 bits"
+    return f"{cause}, or train with their bits as --pixel-bits (`pixel_bits=`)."
+
+
+def scaled(pixels: np.ndarray, bits: int | None, what: str = "The images") -> np.ndarray:
+    """Brings one 16-bit picture, or a batch, to 0..255. Other pixels stay as they are."""
+    if not is_deep(pixels):
+        return pixels
+    peaks = pixels.max(axis=(-3, -2, -1), keepdims=True)
+    white = np.asarray(white_level(peaks, bits), "float32")
+    if len(over := peaks[peaks > white]):
+        raise InputError(f"{what}: the pixels reach {over.max():,}, but {off_the_scale(bits)}")
+    return pixels.astype("float32") * 255 / white  # The product is exact, so white is just 255.
+
+
+def unscaled(pixels: np.ndarray, bits: int) -> np.ndarray:
+    return np.rint(pixels * np.float32((2**bits - 1) / 255)).astype("uint16")

@@ -9,14 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data import pipelines
+from keras_capsules.data import depth, pipelines
 from keras_capsules.data.augmentation import Augment
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.image_files import images_in
+from keras_capsules.data.inputs import ArrayInputs, Inputs, SignalInputs, TextInputs
 from keras_capsules.data.labels import example_number, multi_hot, positions_in
 from keras_capsules.data.schema import Schema
-from keras_capsules.data.signals import padded, unpadded
 
 _BY_ROW = ("inputs", "labels", "groups", "rows", "copies")
+_WRAPPERS = {"signal": SignalInputs, "text": TextInputs}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +50,7 @@ class Examples:
     origin: str | None = None
     rows: np.ndarray | None = None
     schema: Schema = field(default_factory=Schema)
-    # Private: for an array of deep pixels, the bits that were mapped to 0..255.
+    # Private: the scale by which 16-bit pixels were brought to 0..255, if these are an array.
     scaled_from: int | None = None
     # Private: while `load` splits the examples, their `copy_hashes`.
     copies: np.ndarray | None = None
@@ -99,6 +100,23 @@ class Splits(NamedTuple):
         return Splits(change(self.train), *others)
 
 
+def inputs_of(examples: Examples) -> Inputs:
+    if not isinstance(examples.inputs, np.ndarray):
+        return examples.inputs
+    return _WRAPPERS.get(examples.kind, ArrayInputs)(examples.inputs)
+
+
+def at_scale(examples: Examples, bits: int | None) -> Examples:
+    """Images with their 16-bit pixels brought to 0..255 by this scale, in place of any other."""
+    inputs, before = examples.inputs, examples.scaled_from
+    if before and before == bits:
+        return examples
+    images = images_in(depth.unscaled(inputs, before) if before else inputs)
+    scaled_from = bits if images.paths is None and images.peak is not None else None
+    schema = replace(examples.schema, pixel_bits=bits)
+    return replace(examples, inputs=images.scaled(bits), schema=schema, scaled_from=scaled_from)
+
+
 def class_counts(examples: Examples) -> np.ndarray:
     if examples.multi_label:
         return examples.labels.sum(axis=0, dtype=int)
@@ -112,15 +130,8 @@ def subset(examples: Examples, indices: np.ndarray) -> Examples:
 
 def joined(parts: Sequence[Examples]) -> Examples:
     """Splits of one source, with the same classes, end to end."""
-    first, inputs = parts[0], [part.inputs for part in parts]
-    if isinstance(first.inputs, ImageFiles):
-        paths = np.concatenate([files.paths for files in inputs])
-        found = np.concatenate([files.digests for files in inputs])
-        whole: Any = replace(first.inputs, paths=paths, digests=found)
-    elif first.kind == "signal":
-        whole = padded([signal for signals in inputs for signal in signals])
-    else:
-        whole = np.concatenate(inputs)
+    first, *others = parts
+    whole = inputs_of(first).joined([part.inputs for part in others])
     labels = np.concatenate([part.labels for part in parts])
     groups = np.concatenate([np.full(len(p), "") if p.groups is None else p.groups for p in parts])
     return replace(
@@ -155,19 +166,13 @@ def relabel(examples: Examples, class_names: list[str], multi_label: bool, role:
 def place_of(examples: Examples, row: int, role: str) -> str:
     if examples.rows is not None:
         return f"Row {examples.rows[row]} of {examples.origin}"
-    if isinstance(examples.inputs, ImageFiles):
-        return str(examples.inputs.paths[row])
+    if (paths := inputs_of(examples).paths) is not None:
+        return str(paths[row])
     return f"{example_number(row)} of {examples.origin or f'the {role} data'}"
 
 
 def digests(examples: Examples) -> Iterable[bytes]:
-    """One for each input, equal where the inputs are."""
-    if isinstance(examples.inputs, ImageFiles):
-        return examples.inputs.digests
-    inputs = examples.inputs
-    inputs = (unpadded(x[None]) for x in inputs) if examples.kind == "signal" else inputs
-    contents = (x.encode() if isinstance(x, str) else x.tobytes() for x in inputs)
-    return (hashlib.sha256(content).digest() for content in contents)
+    return inputs_of(examples).digests
 
 
 def input_hashes(examples: Examples) -> np.ndarray:

@@ -12,22 +12,13 @@ import numpy as np
 from PIL import Image
 
 from keras_capsules._errors import InputError
+from keras_capsules.data.depth import FULL_DEPTH
 from keras_capsules.data.pictures import HeldPicture, PictureSource, as_picture, read_picture
-from keras_capsules.data.pixels import conformed
+from keras_capsules.data.pixels import ImageArray, conformed
 
 IMAGE_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".pgm",
-    ".ppm",
-)
+    ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm",
+)  # fmt: skip
 _LONGEST_KEPT_SIDE, _SHRUNK_SIDE = 256, 128
 _MOST_FAULTS_NAMED = 5
 # Each thread may hold a full-size photograph.
@@ -40,7 +31,7 @@ class ImageFiles:
 
     Attributes:
         paths: Each file's path, or a `HeldPicture`.
-        bits: How many bits of 16-bit files are in use. Without it, all of them.
+        bits: The scale of 16-bit pixels.
         extent: The lowest and the highest pixel of the files that were checked with these.
         peak: The highest value in those of them that are deeper than 8 bits, if any are.
     """
@@ -72,6 +63,25 @@ class ImageFiles:
                 images[row] = image
         return images
 
+    def joined(self, others: Sequence["ImageFiles"]) -> "ImageFiles":
+        paths = np.concatenate([files.paths for files in (self, *others)])
+        digests = np.concatenate([files.digests for files in (self, *others)])
+        return replace(self, paths=paths, digests=digests)
+
+    def scaled(self, bits: int | None) -> "ImageFiles":
+        if self.peak is None or bits == self.bits:
+            return replace(self, bits=bits)
+        return check_image_files([as_picture(x, 0) for x in self.paths], bits)
+
+    def read_at(self, shape: tuple[int, ...]) -> "ImageFiles":
+        """Files can be read at any size, and as grey or RGB."""
+        return replace(self, image_shape=shape)
+
+
+def images_in(inputs: Any) -> ImageArray | ImageFiles:
+    """`Examples.inputs` of images, with the same methods whether they are an array or files."""
+    return inputs if isinstance(inputs, ImageFiles) else ImageArray(inputs)
+
 
 @cache
 def readable_suffixes() -> frozenset[str]:
@@ -79,7 +89,7 @@ def readable_suffixes() -> frozenset[str]:
     return frozenset(s for s, name in Image.registered_extensions().items() if name in Image.OPEN)
 
 
-def check_image_files(paths: Sequence[PictureSource], bits: int | None = None) -> ImageFiles:
+def check_image_files(paths: Sequence[PictureSource], bits: int | None = FULL_DEPTH) -> ImageFiles:
     """Decodes every file, and chooses a shape: the median's, shrunk if it is large."""
     with ThreadPoolExecutor(_THREADS) as pool:
         found = list(pool.map(lambda path: _inspect(path, bits), paths))
@@ -116,7 +126,7 @@ def faults_of(paths: Sequence[PictureSource | Exception], bits: int | None) -> l
 def _inspect(path: PictureSource, bits: int | None) -> Any:
     """(shape, digest, lowest pixel, highest pixel, peak), or what is wrong."""
     try:
-        pixels, peak = read_picture(path, bits)
+        pixels, peak = read_picture(path, bits, top_bytes=True)  # As stored digests are.
     except (InputError, FileNotFoundError) as error:
         return str(error)
     pixels = np.ascontiguousarray(pixels)

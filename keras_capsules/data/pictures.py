@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.pixels import FULL_DEPTH, from_deep
+from keras_capsules.data.depth import FULL_DEPTH, FULL_WHITE, scaled, white_level
 
 MAX_PIXELS = 120_000_000
 # The EXIF orientations that swap rows with columns, and then reverse the rows, and the columns.
@@ -66,8 +66,10 @@ def _open(path: PictureSource) -> Any:
     return Image.open(io.BytesIO(held)) if isinstance(held, bytes) else held.copy()
 
 
-def read_picture(path: PictureSource, bits: int | None = None) -> Picture:
-    """`bits` is how many of a deep file's 16 bits are in use. It does not affect other files."""
+def read_picture(
+    path: PictureSource, bits: int | None = FULL_DEPTH, top_bytes: bool = False
+) -> Picture:
+    """`bits` is the scale of 16-bit pixels. With `top_bytes`, colour of all 16 is cut to 8."""
     if isinstance(path, Path) and not path.is_file():
         raise FileNotFoundError(f"There is no image file at {path}. Check the path.")
     try:
@@ -79,7 +81,9 @@ def read_picture(path: PictureSource, bits: int | None = None) -> Picture:
             is_deep = _is_deep(image)
             image.load()  # Pillow turns a TIFF file here, and drops its tag.
             orientation = _orientation(image)
-            pixels, peak = _read_deep(image, path, bits) if is_deep else (_read_bytes(image), None)
+            pixels, peak = (
+                _read_deep(image, path, bits, top_bytes) if is_deep else (_read_bytes(image), None)
+            )
     except InputError:
         raise
     except (*_FAULTS, tf.errors.InvalidArgumentError) as error:
@@ -119,31 +123,32 @@ def _read_bytes(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
-def _read_deep(image: Image.Image, path: PictureSource, bits: int | None) -> Picture:
+def _read_deep(image: Any, path: PictureSource, bits: int | None, top_bytes: bool) -> Picture:
     # Pillow's `convert` would clip these grey modes to white.
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        values = np.asarray(image)[..., None]
-        return Picture(from_deep(values, bits, str(path)), int(values.max()))
+        values = np.asarray(image, "uint16")[..., None]
+        return Picture(scaled(values, bits, str(path)), int(values.max()))
     if image.mode in ("I", "F"):
         raise InputError(
             f"{path} has 32-bit or signed pixels, whose scale is unknown. Save it as unsigned "
             "16-bit."
         )
     if image.format != "PNG":
-        if bits not in (None, FULL_DEPTH):
+        pixels = _read_bytes(image)
+        if white_level(peak := int(pixels.max()) << 8, bits) != FULL_WHITE:
             raise InputError(
-                f"{path} holds {bits}-bit colour in 16 bits, of which only the top 8 can be read "
-                f"from a {image.format} file. Save it as a 16-bit PNG file."
+                f"{path} holds colour that uses only some of its 16 bits, and only the top 8 can "
+                f"be read from a {image.format} file. Save it as a 16-bit PNG file."
             )
-        top_bytes = _read_bytes(image)
-        return Picture(top_bytes, int(top_bytes.max()) << 8)
+        return Picture(pixels, peak)
     content = path.read_bytes() if isinstance(path, Path) else path.content
     values = tf.io.decode_png(content, dtype=tf.uint16).numpy()
     colour, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], axis=2)
-    if bits is None:  # Runs that store no scale were trained on the top bytes.
-        return Picture(_read_bytes(image), int(colour.max()))
-    pixels = from_deep(colour, bits, str(path))
+    peak = int(colour.max())
+    if top_bytes and white_level(peak, bits) == FULL_WHITE:
+        return Picture(_read_bytes(image), peak)
+    pixels = scaled(colour, bits, str(path))
     if alpha.size:
-        opacity = from_deep(alpha, FULL_DEPTH, str(path)) / 255
+        opacity = scaled(alpha, FULL_DEPTH) / 255
         pixels = np.round(pixels * opacity + 255 * (1 - opacity))
-    return Picture(pixels, int(colour.max()))
+    return Picture(pixels, peak)

@@ -7,11 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules._tokens import padded
 from keras_capsules.data.augmentation import Augment, augmentation, check_augment
-from keras_capsules.data.image_files import ImageFiles
 
-# Image files are decoded once if they fit in 64 MB, and else for each batch.
+# Inputs that are no array, such as files, are read once if they fit in 64 MB, else for each batch.
 _MOST_CACHED_FILE_VALUES = 2**24
 
 
@@ -35,8 +33,8 @@ class Batcher:
         self.augment = check_augment(augment)
         self.size, self.batch_size = len(labels), batch_size
         self.drop_remainder = drop_remainder and self.size >= batch_size
-        is_small = math.prod(size or 1 for size in inputs.shape) <= _MOST_CACHED_FILE_VALUES
-        if isinstance(inputs, np.ndarray) or (isinstance(inputs, ImageFiles) and is_small):
+        is_small = not tf.is_tensor(inputs) and math.prod(inputs.shape) <= _MOST_CACHED_FILE_VALUES
+        if is_small or isinstance(inputs, np.ndarray):
             inputs = _on_host(np.asarray(inputs))
         self.inputs = inputs
         self.labels = _on_host(labels)
@@ -90,70 +88,8 @@ class Batcher:
         return tf.data.Dataset.from_tensor_slices(order).batch(self.batch_size, self.drop_remainder)
 
     def _gather(self, indices: tf.Tensor) -> tf.Tensor:
-        if isinstance(self.inputs, ImageFiles):
-            read = tf.numpy_function(lambda i: np.asarray(self.inputs[i]), [indices], tf.float32)
-            return tf.ensure_shape(read, (None, *self.inputs.image_shape))
-        inputs = tf.gather(self.inputs, indices)
-        return inputs if inputs.dtype == tf.string else tf.cast(inputs, tf.float32)
-
-
-class SequenceBatcher(Batcher):
-    """Batches ragged token ids, with like lengths together so that little time goes on padding."""
-
-    def _group(self, order: tf.Tensor, seed: tf.Tensor | None) -> tf.data.Dataset:
-        # Buckets a quarter wider each time leave room for the batches to differ between passes.
-        lengths = tf.cast(tf.gather(self._lengths(), order), tf.float32)
-        buckets = tf.floor(tf.math.log(lengths + 4) / math.log(1.25))
-        order = tf.gather(order, tf.argsort(buckets, stable=True))
-        starts = tf.range(0, self.size, self.batch_size)
-        if seed is not None:
-            starts = tf.random.experimental.stateless_shuffle(starts, tf.stack([seed, -2]))
-        return tf.data.Dataset.from_tensor_slices(starts).map(
-            lambda start: order[start : start + self.batch_size]
-        )
-
-    def _lengths(self) -> tf.Tensor:
-        return self.inputs.row_lengths()
-
-    def _gather(self, indices: tf.Tensor) -> tf.Tensor:
-        return padded(tf.gather(self.inputs, indices))
-
-
-class FeatureBatcher(SequenceBatcher):
-    """Batches runs of rows of a `table` that may be on the disk, and pads them with zeros."""
-
-    def __init__(
-        self,
-        table: np.ndarray,
-        starts: np.ndarray,
-        lengths: np.ndarray,
-        labels: np.ndarray,
-        batch_size: int,
-        dropout: float,
-    ) -> None:
-        """`dropout` is the share of the rows to turn into padding, never a run's first."""
-        super().__init__(starts, labels, batch_size)
-        self.table, self.starts, self.lengths, self.dropout = table, starts, lengths, dropout
-
-    def _change(self) -> Any:
-        def dropped(batch: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            shape = tf.shape(batch)[:2]
-            is_kept = tf.random.stateless_uniform(shape, seed) >= self.dropout
-            return tf.where((is_kept | (tf.range(shape[1]) == 0))[..., None], batch, 0.0)
-
-        return dropped if self.dropout else None
-
-    def _lengths(self) -> tf.Tensor:
-        return tf.constant(self.lengths)
-
-    def _gather(self, indices: tf.Tensor) -> tf.Tensor:
-        steps = int(self.lengths[0]) if np.ptp(self.lengths) == 0 else None
-        read = tf.numpy_function(self._read, [indices], tf.float32)
-        return tf.ensure_shape(read, (None, steps, self.table.shape[1]))
-
-    def _read(self, indices: np.ndarray) -> np.ndarray:
-        lengths = self.lengths[indices]
-        batch = np.zeros((len(indices), lengths.max(), self.table.shape[1]), "float32")
-        for rows, start, length in zip(batch, self.starts[indices], lengths, strict=True):
-            rows[:length] = self.table[start : start + length]
-        return batch
+        if tf.is_tensor(self.inputs):
+            inputs = tf.gather(self.inputs, indices)
+            return inputs if inputs.dtype == tf.string else tf.cast(inputs, tf.float32)
+        read = tf.numpy_function(lambda i: np.asarray(self.inputs[i]), [indices], tf.float32)
+        return tf.ensure_shape(read, (None, *self.inputs.shape[1:]))

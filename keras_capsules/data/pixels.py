@@ -1,4 +1,4 @@
-"""Arrays to pixels in 0..255, at a model's size."""
+"""Images in an array, and bringing them to a model's size."""
 
 from typing import Any
 
@@ -6,38 +6,31 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules.data import depth
+from keras_capsules.data.depth import is_deep
+from keras_capsules.data.inputs import ArrayInputs
 
-FULL_DEPTH = 16
+
+class ImageArray(ArrayInputs):
+    """Answers for an array what `ImageFiles` does for files."""
+
+    @property
+    def peak(self) -> int | None:
+        return int(self.values.max()) if is_deep(self.values) else None
+
+    def scaled(self, bits: int | None) -> np.ndarray:
+        pixels, peak = depth.scaled(self.values, bits), self.peak
+        are_bytes = peak is not None and depth.white_level(peak, bits) == 255
+        return pixels.astype("uint8") if are_bytes else pixels
+
+    def read_at(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self.values  # It has been read.
 
 
-def check_pixels(images: Any, what: str = "The images", bits: int | None = None) -> np.ndarray:
-    """Returns `(n, height, width, channels)` pixels in 0..255, as uint8 or float32.
-
-    `bits` is how many bits of uint16 pixels are in use. Without it, that is 16 for an image with a
-    value above 255, and 8 for any other.
-    """
+def check_pixels(images: Any, what: str = "The images") -> np.ndarray:
+    """Returns `(n, height, width, channels)` in 0..255, or as uint16, which is yet to be scaled."""
     images = check_image_shape(images, what)
-    if not is_deep(images):
-        return _in_byte_range(images, what)
-    if bits is None and (are_deep := images.max(axis=(1, 2, 3), keepdims=True) > 255).any():
-        return np.where(are_deep, from_deep(images, FULL_DEPTH, what), images)
-    bits = bits or 8
-    return from_deep(images, bits, what).astype("uint8" if bits == 8 else "float32", copy=False)
-
-
-def is_deep(images: np.ndarray) -> bool:
-    return images.dtype.kind == "u" and images.dtype.itemsize == 2
-
-
-def from_deep(values: np.ndarray, bits: int | None, what: str) -> np.ndarray:
-    """Maps the highest value of `bits` bits to 255."""
-    white = 2 ** (bits or FULL_DEPTH) - 1
-    if values.max() > white:
-        raise InputError(
-            f"{what}: the pixels reach {values.max():,}, but the scale is {bits} bits, which ends "
-            f"at {white:,}. Rescale them, or train with a higher --pixel-bits (`pixel_bits=`)."
-        )
-    return values.astype("float32") * 255 / white  # The product is exact, so white is just 255.
+    return images if images.dtype == np.uint8 or is_deep(images) else _in_byte_range(images, what)
 
 
 def check_image_shape(images: Any, what: str = "The images") -> np.ndarray:
@@ -58,8 +51,6 @@ def check_image_shape(images: Any, what: str = "The images") -> np.ndarray:
 
 
 def _in_byte_range(images: np.ndarray, what: str) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return images
     low, high = images.min(), images.max()
     if not np.isfinite([low, high]).all():
         row = np.argmin(np.isfinite(images).all(axis=(1, 2, 3)))

@@ -14,10 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.depth import with_one_scale
-from keras_capsules.data.examples import Examples, Splits, abridged, relabel
+from keras_capsules.data.depth import choose_bits
+from keras_capsules.data.examples import Examples, Splits, abridged, at_scale, relabel
 from keras_capsules.data.frames import is_frame
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.image_files import images_in
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pixels import conformed
 from keras_capsules.data.readers.array_files import machine_memory
@@ -26,10 +26,11 @@ from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
 from keras_capsules.data.readers.memory import read_pair
 from keras_capsules.data.signals import lengths_of
-from keras_capsules.data.split_names import read_splits, role_of, with_label_numbers
+from keras_capsules.data.split_names import only_split, read_splits, role_of, with_label_numbers
 from keras_capsules.data.tables.examples import read_table
 from keras_capsules.data.tables.frames import stream_of
-from keras_capsules.datasets.names import BENCHMARKS
+from keras_capsules.datasets.data_set import DataSet
+from keras_capsules.datasets.names import DATA_SETS
 from keras_capsules.datasets.tfds import read_tfds
 
 
@@ -46,8 +47,10 @@ def read(source: Any, options: ReadOptions) -> Splits:
             if getattr(options, name) is not None:
                 raise InputError(f"`{name}` does not apply to {splits.train.kind}s. Leave it out.")
         return splits
-    splits = with_one_scale(splits, options)
-    return splits.map(lambda s: reshaped(s, (*size, s.inputs.shape[3]))) if size else splits
+    peaks = [images_in(split.inputs).peak for split in splits if split]
+    bits = choose_bits(max((peak for peak in peaks if peak is not None), default=None), options)
+    splits = splits.map(partial(at_scale, bits=bits))
+    return splits.map(partial(_resized, size=size)) if size else splits
 
 
 def _resolve(source: Any, options: ReadOptions) -> Splits:
@@ -66,30 +69,32 @@ def _resolve(source: Any, options: ReadOptions) -> Splits:
             f"tf.data.Dataset. Received a {type(source).__name__}."
         )
     if isinstance(source, str) and source.startswith("tfds:"):
-        return read_tfds(source.removeprefix("tfds:"), options.folder, options.size)
-    if isinstance(source, str) and source in BENCHMARKS:
+        return _splits_of(read_tfds(source.removeprefix("tfds:"), options.folder, options.size))
+    if isinstance(source, str) and source in DATA_SETS:
         if options.folder and not options.folder.is_dir():
             raise FileNotFoundError(f"There is no data folder at {options.folder}. Check the path.")
-        return BENCHMARKS[source](options.folder)
+        return _splits_of(DATA_SETS[source](options.folder))
     path = Path(source).expanduser()
     if not path.exists():
-        close = difflib.get_close_matches(str(path).lower(), BENCHMARKS, n=1)
+        close = difflib.get_close_matches(str(path).lower(), DATA_SETS, n=1)
         hint = f"Did you mean {close[0]!r}? " if close else ""
         raise FileNotFoundError(
             f"There is no file or folder {path}. {hint}A source is a path, tfds:NAME, or one of "
-            f"{', '.join(BENCHMARKS)}."
+            f"the named data sets: {', '.join(DATA_SETS)}."
         )
     return read_folder(path, options) if path.is_dir() else read_file(path, options)
+
+
+def _splits_of(data_set: DataSet) -> Splits:
+    options = ReadOptions(data_set.kind, class_names=data_set.class_names)
+    return Splits(**{role: read_pair(pair, options) for role, pair in data_set.splits.items()})
 
 
 def _read_named_splits(frames: Mapping[str, Any], options: ReadOptions) -> Splits:
     """A data frame for each split, as in Hugging Face's `DatasetDict`."""
 
     def read_part(name: str, options: ReadOptions) -> Examples:
-        examples, *others = read_table(stream_of(frames[name]), options)
-        if any(others):
-            raise InputError(f"{name!r} holds several splits itself. Give that as the source.")
-        return examples
+        return only_split(read_table(stream_of(frames[name]), options), repr(name))
 
     names = {role: name for name in frames if (role := role_of(str(name)))}
     if "train" not in names:
@@ -100,12 +105,11 @@ def _read_named_splits(frames: Mapping[str, Any], options: ReadOptions) -> Split
     return read_splits(readers, options, "The test split")
 
 
-def reshaped(examples: Examples, shape: tuple[int, ...]) -> Examples:
-    """Images at another size, or with other channels."""
-    if examples.inputs.shape[1:] == shape:
-        return examples
-    if isinstance(examples.inputs, ImageFiles):
-        return replace(examples, inputs=replace(examples.inputs, image_shape=shape))
+def _resized(examples: Examples, size: tuple[int, int]) -> Examples:
+    shape = (*size, examples.inputs.shape[3])
+    inputs = images_in(examples.inputs).read_at(shape)
+    if inputs.shape[1:] == shape:
+        return replace(examples, inputs=inputs)
     needed = 4 * len(examples) * math.prod(shape)
     if 2 * needed > machine_memory():  # Training holds a copy.
         raise InputError(
@@ -118,8 +122,8 @@ def reshaped(examples: Examples, shape: tuple[int, ...]) -> Examples:
 
 def like(train: Examples, other: Examples, role: str) -> Examples:
     """Checks that another split fits the training data, and numbers its classes alike."""
-    if isinstance(other.inputs, ImageFiles) and train.kind == "image":
-        other = reshaped(other, train.inputs.shape[1:])
+    if other.kind == train.kind == "image":
+        other = replace(other, inputs=images_in(other.inputs).read_at(train.inputs.shape[1:]))
     # Splits that each have one length of signal, but not the same, have probably been misread.
     is_ragged = any(x.kind == "signal" and np.isnan(x.inputs[:, -1]).any() for x in (train, other))
     shapes = [x.inputs.shape[1 + is_ragged :] for x in (train, other)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, class_counts
 from keras_capsules.data.labels import Unlabelled, positions_in
 from keras_capsules.data.options import ReadOptions
@@ -49,6 +50,12 @@ def read_splits(
         )
         test = None
     return Splits(train, validation, test)
+
+
+def only_split(splits: Splits, name: str) -> Examples:
+    if splits.validation or splits.test:
+        raise InputError(f"{name} holds several splits itself. Give that as the source.")
+    return splits.train
 
 
 def with_label_numbers(train: Examples) -> Examples:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,10 @@ def is_hidden(path: Path) -> bool:
 
 def visible_entries(folder: Path) -> list[Path]:
     return [entry for entry in entries(folder) if not is_hidden(entry)]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible_entries(folder) if entry.is_dir()] if folder.is_dir() else []
 
 
 def files_below(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -86,10 +90,6 @@ def count_files(folder: Path, suffixes: Collection[str], kind: str) -> int:
     if skipped:
         say(f"{folder}: {abridged(skipped, 5)} is hidden or no {kind}, and is not read.")
     return count
-
-
-def relative_names(paths: Iterable[Path], folder: Path, most: int = 5) -> str:
-    return abridged([os.path.relpath(path, folder) for path in sorted(paths)], most)
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:

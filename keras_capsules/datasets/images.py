@@ -4,15 +4,13 @@ import gzip
 import math
 import struct
 import zlib
-from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.readers.memory import from_memory
+from keras_capsules.datasets.data_set import DataSet
 from keras_capsules.datasets.tfds import read_tfds
 
 CLOTHES = [
@@ -23,34 +21,29 @@ DIGITS = list("0123456789")
 _UNSIGNED_BYTES = 0x08
 
 
-def read_sample() -> Splits:
+def read_sample() -> DataSet:
     file = resources.files("keras_capsules.datasets") / "sample" / "fashion_mnist.npz"
     with file.open("rb") as stream, np.load(stream) as arrays:
-        return Splits(
-            from_memory(arrays["x_train"], arrays["y_train"], CLOTHES, "image"),
-            test=from_memory(arrays["x_test"], arrays["y_test"], CLOTHES, "image"),
-        )
+        splits = {role: (arrays[f"x_{role}"], arrays[f"y_{role}"]) for role in ("train", "test")}
+    return DataSet("image", CLOTHES, splits)
 
 
-def read_mnist_like(tfds_name: str, class_names: list[str], folder: Path | None) -> Splits:
+def read_mnist_like(tfds_name: str, class_names: list[str], folder: Path | None) -> DataSet:
     if folder is None:
-        splits = read_tfds(tfds_name, None, None)
-        return splits.map(lambda split: replace(split, class_names=class_names))
-    return Splits(
-        _read_split(folder, "train", class_names), test=_read_split(folder, "t10k", class_names)
-    )
+        return read_tfds(tfds_name, None, None)._replace(class_names=class_names)
+    splits = {"train": _read_split(folder, "train"), "test": _read_split(folder, "t10k")}
+    return DataSet("image", class_names, splits)
 
 
-def _read_split(folder: Path, prefix: str, class_names: list[str]) -> Examples:
-    images_file, labels_file = (
-        _find(folder, prefix, "images", 3),
-        _find(folder, prefix, "labels", 1),
-    )
-    images, labels = _read_idx(images_file, rank=3), _read_idx(labels_file, rank=1)
-    try:
-        return from_memory(images, labels, class_names, "image")
-    except InputError as error:
-        raise InputError(f"{images_file} and {labels_file.name} do not fit: {error}") from None
+def _read_split(folder: Path, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    files = _find(folder, prefix, "images", 3), _find(folder, prefix, "labels", 1)
+    images, labels = _read_idx(files[0], rank=3), _read_idx(files[1], rank=1)
+    if len(images) != len(labels):
+        raise InputError(
+            f"{files[0]} has {len(images):,} images, but {files[1].name} has {len(labels):,} "
+            "labels. Download them again."
+        )
+    return images, labels
 
 
 def _find(folder: Path, prefix: str, content: str, rank: int) -> Path:

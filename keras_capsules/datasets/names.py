@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from keras_capsules.data.examples import Splits
 from keras_capsules.datasets import images, texts
+from keras_capsules.datasets.data_set import DataSet
 
 # Each takes the folder of the publisher's files, or `None` to download them.
-BENCHMARKS: dict[str, Callable[[Path | None], Splits]] = {
+DATA_SETS: dict[str, Callable[[Path | None], DataSet]] = {
     "sample": lambda _: images.read_sample(),
     "fashion-mnist": partial(images.read_mnist_like, "fashion_mnist", images.CLOTHES),
     "mnist": partial(images.read_mnist_like, "mnist", images.DIGITS),

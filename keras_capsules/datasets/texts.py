@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.readers.memory import from_memory
-from keras_capsules.data.texts import read_lines
+from keras_capsules.datasets.data_set import DataSet
 from keras_capsules.datasets.downloads import Download, cache_folder, fetch
 
 _CORNELL = "https://www.cs.cornell.edu/people/pabo/movie-review-data"
@@ -43,41 +42,47 @@ _SST2_CLASSES = ["negative", "negative", None, "positive", "positive"]
 _TREEBANK_WORDS = {"-LRB-": "(", "-RRB-": ")", "``": '"', "''": '"'}
 
 
-def read_trec(folder: Path | None) -> Splits:
-    def split(name: str, count: int) -> Examples:
+def read_trec(folder: Path | None) -> DataSet:
+    def split(name: str, count: int) -> tuple[list[str], list[str]]:
         texts, labels = [], []
         for place, line in _rows("trec", folder, count, name):
             if not (row := re.fullmatch(rf"({'|'.join(_TREC_CLASSES)}):\S+\s+(.*)", line)):
                 raise InputError(f"{place} is not 'CLASS:detail question'. Download it again.")
             labels.append(row[1])
             texts.append(row[2])
-        return from_memory(texts, labels, _TREC_CLASSES, "text")
+        return texts, labels
 
-    return Splits(split("train_5500.label", 5452), test=split("TREC_10.label", 500))
+    splits = {"train": split("train_5500.label", 5452), "test": split("TREC_10.label", 500)}
+    return DataSet("text", _TREC_CLASSES, splits)
 
 
-def read_sst(classes: int, folder: Path | None) -> Splits:
+def read_sst(classes: int, folder: Path | None) -> DataSet:
     """Training has each distinct labelled phrase; validation and test have whole sentences."""
     names = _SST5_CLASSES if classes == 5 else _SST2_CLASSES
 
-    def split(name: str, count: int) -> Examples:
+    def split(name: str, count: int) -> tuple[Any, Any]:
         trees = [_phrases(line, place) for place, line in _rows("sst", folder, count, name)]
         if name == "train.txt":
             rows = list(dict.fromkeys(phrase for tree in trees for phrase in tree))
         else:
             rows = [tree[-1] for tree in trees]
         texts, labels = zip(*((t, names[grade]) for t, grade in rows if names[grade]), strict=True)
-        return from_memory(texts, labels, list(dict.fromkeys(filter(None, names))), "text")
+        return texts, labels
 
-    return Splits(split("train.txt", 8544), split("dev.txt", 1101), split("test.txt", 2210))
+    splits = {
+        "train": split("train.txt", 8544),
+        "validation": split("dev.txt", 1101),
+        "test": split("test.txt", 2210),
+    }
+    return DataSet("text", list(dict.fromkeys(filter(None, names))), splits)
 
 
-def read_mr(folder: Path | None) -> Splits:
+def read_mr(folder: Path | None) -> DataSet:
     files = {"negative": ["rt-polarity.neg"], "positive": ["rt-polarity.pos"]}
     return _read_a_file_a_class("mr", folder, 5331, files)
 
 
-def read_subj(folder: Path | None) -> Splits:
+def read_subj(folder: Path | None) -> DataSet:
     files = {
         "objective": ["plot.tok.gt9.5000", "subj.objective"],
         "subjective": ["quote.tok.gt9.5000", "subj.subjective"],
@@ -86,19 +91,16 @@ def read_subj(folder: Path | None) -> Splits:
 
 
 def _read_a_file_a_class(
-    benchmark: str, folder: Path | None, count: int, files: dict[str, list[str]]
-) -> Splits:
-    texts = [
-        line for names in files.values() for _, line in _rows(benchmark, folder, count, *names)
-    ]
-    return Splits(from_memory(texts, [label for label in files for _ in range(count)]))
+    name: str, folder: Path | None, count: int, files: dict[str, list[str]]
+) -> DataSet:
+    texts = [line for names in files.values() for _, line in _rows(name, folder, count, *names)]
+    labels = [label for label in files for _ in range(count)]
+    return DataSet("text", list(files), {"train": (texts, labels)})
 
 
-def _rows(
-    benchmark: str, folder: Path | None, count: int, *names: str
-) -> Iterator[tuple[str, str]]:
+def _rows(data_set: str, folder: Path | None, count: int, *names: str) -> Iterator[tuple[str, str]]:
     """Yields (where it is, the line) from the file of one of `names`, which has `count` rows."""
-    folder = folder or fetch(DOWNLOADS[benchmark], cache_folder(benchmark))
+    folder = folder or fetch(DOWNLOADS[data_set], cache_folder(data_set))
     # Unpacking an archive puts its files one folder down.
     file = next((f for name in names for p in (name, f"*/{name}") for f in folder.glob(p)), None)
     if file is None:
@@ -106,13 +108,21 @@ def _rows(
             f"{folder} has no {' or '.join(names)}. Point the data folder at the publisher's "
             "unpacked files, or leave it out to download them."
         )
-    rows = [(n, line.strip()) for n, line in enumerate(read_lines(file), 1) if line.strip()]
+    rows = [(n, line.strip()) for n, line in enumerate(_lines(file), 1) if line.strip()]
     if len(rows) != count:
         raise InputError(
             f"{file} has {len(rows):,} rows, but the publisher's has {count:,}, so it is truncated "
             "or changed. Download it again."
         )
     return ((f"Line {number} of {file}", line) for number, line in rows)
+
+
+def _lines(file: Path) -> list[str]:
+    """The publishers' files are in UTF-8 or in Windows-1252."""
+    try:
+        return file.read_text("utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        return file.read_text("cp1252", "replace").split("\n")
 
 
 def _phrases(tree: str, place: str) -> list[tuple[str, int]]:

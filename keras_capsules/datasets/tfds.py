@@ -14,15 +14,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, import_extra
-from keras_capsules.data.examples import Examples, Splits
-from keras_capsules.data.pixels import conform
-from keras_capsules.data.readers.memory import from_memory
+from keras_capsules.datasets.data_set import DataSet
 
 _DEFAULT_SIZE = (96, 96)
 _MAX_BYTES = 8 * 2**30
 
 
-def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None) -> Splits:
+def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None) -> DataSet:
     tfds = import_extra("tensorflow_datasets", "datasets", f"Fetching {name!r} through TFDS")
     builder = _find_builder(tfds, name, folder)
     input_key, label_key = _supervised_keys(tfds, builder.info)
@@ -35,13 +33,13 @@ def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None
             "the arrays to `kc.data.load`."
         )
 
-    def read(split: str) -> Examples | None:
-        if split not in splits:
-            return None
+    is_text = isinstance(builder.info.features[input_key], tfds.features.Text)
+    found = {}
+    for split in (role for role in ("train", "validation", "test") if role in splits):
         rows = builder.as_dataset(split, read_config=tfds.ReadConfig(try_autocache=False))
         pairs = rows.map(lambda row: (row[input_key], row[label_key]))
         try:
-            if pairs.element_spec[0].dtype == tf.string:
+            if is_text:
                 inputs, labels = _read_texts(pairs)
             else:
                 inputs, labels = _read_images(pairs, splits[split].num_examples, image_size)
@@ -51,14 +49,9 @@ def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None
                 f"Delete {builder.data_dir}, so that it is prepared again."
             ) from None
         # TFDS labels every row of a split -1 where the publisher withholds its labels.
-        if split != "train" and (labels == -1).all():
-            return None
-        kind = "text" if inputs.dtype == object else "image"
-        return from_memory(inputs, labels, builder.info.features[label_key].names, kind)
-
-    train = read("train")
-    assert train is not None
-    return Splits(train, read("validation"), read("test"))
+        if split == "train" or (labels != -1).any():
+            found[split] = inputs, labels
+    return DataSet("text" if is_text else "image", builder.info.features[label_key].names, found)
 
 
 def _find_builder(tfds: ModuleType, name: str, folder: Path | None) -> Any:
@@ -131,9 +124,15 @@ def _read_images(
         )
     full_scale = 1 if spec.dtype.is_floating else spec.dtype.max
     images, labels = np.empty((count, *shape), np.uint8), np.empty(count, np.int64)
-    resized = pairs.map(lambda x, y: (tf.round(conform(x, shape) * (255 / full_scale)), y))
+
+    def resized(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if (height, width) != size:
+            image = tf.image.resize(image, size, antialias=True)
+        pixels = tf.round(tf.cast(image, tf.float32) * (255 / full_scale))
+        return tf.broadcast_to(pixels, shape), label
+
     start = 0
-    for x, y in resized.batch(256).as_numpy_iterator():
+    for x, y in pairs.map(resized).batch(256).as_numpy_iterator():
         images[start : start + len(y)], labels[start : start + len(y)] = x, y
         start += len(y)
     return images[:start], labels[:start]

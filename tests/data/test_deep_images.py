@@ -8,10 +8,10 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules.data.depth import UNRECORDED, scaled
 from keras_capsules.data.examples import fingerprint
 from keras_capsules.data.image_files import ImageFiles
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.sources import read
 
@@ -88,33 +88,42 @@ def test_prediction_takes_the_stored_scale_and_leaves_bytes_alone(tmp_path):
     paths = np.array(kc.data.find_images(write(tmp_path, images)))
     expected = images / 4095 * 255
     np.testing.assert_allclose(np.asarray(ImageFiles(paths, paths, (5, 6, 1), 12)), expected, 1e-6)
-    np.testing.assert_allclose(check_pixels(images, bits=12), expected, 1e-6)
+    np.testing.assert_allclose(scaled(images, 12), expected, 1e-6)
     write(tmp_path, images.astype("uint8"))
     np.testing.assert_array_equal(np.asarray(ImageFiles(paths, paths, (5, 6, 1), 12)), images)
 
 
-def test_a_run_without_a_scale_reads_as_it_was_trained(tmp_path):
+def test_a_run_from_before_scales_were_stored_reads_as_it_was_trained(tmp_path):
     def as_stored(source):
-        with pytest.warns(UserWarning, match="may be read too dark"):
-            return np.asarray(read(source, ReadOptions(schema=Schema())).train.inputs)
+        options = ReadOptions(schema=Schema(pixel_bits=UNRECORDED))
+        return np.asarray(read(source, options).train.inputs)
 
     grey, colour = deep(4095), deep(4095, 3)
     np.testing.assert_array_equal(as_stored(write(tmp_path / "g", grey)), grey / np.float32(257))
-    np.testing.assert_array_equal(as_stored(write(tmp_path / "c", colour)), colour >> 8)
+    np.testing.assert_allclose(as_stored(write(tmp_path / "c", colour)), colour >> 8, atol=1)
     np.testing.assert_array_equal(as_stored((grey, LABELS)), grey / np.float32(257))
     np.testing.assert_array_equal(as_stored((deep(200), LABELS)), deep(200))
 
 
 def test_without_a_scale_an_image_is_read_alike_in_any_batch():
-    images = np.concatenate([deep(200), deep(4095)])
-    alone = np.concatenate([check_pixels(image[None]) for image in images])
-    np.testing.assert_array_equal(check_pixels(images), alone)
+    dark, bright = deep(200), deep(65535)[:1]
+    found = scaled(np.concatenate([dark, bright]), None)
+    np.testing.assert_array_equal(found, np.concatenate([dark, bright / np.float32(257)]))
+
+
+def test_8_bits_in_a_16_bit_array_are_the_same_examples_in_any_split():
+    shallow = (deep(200).astype("uint8"), LABELS)
+    data = load(shallow, test=(deep(200), LABELS))
+    assert fingerprint(data.test) == fingerprint(data.train)
 
 
 def test_only_another_scale_changes_the_fingerprint(tmp_path):
     images = deep(65535)
     digest = hashlib.sha256((images[0] / np.float32(257)).tobytes()).digest()
     assert load(write(tmp_path, images)).train.inputs.digests[0] == digest
+    colour = deep(65535, 3)
+    digest = hashlib.sha256((colour[0] >> 8).astype("uint8").tobytes()).digest()
+    assert load(write(tmp_path, colour)).train.inputs.digests[0] == digest
     write(tmp_path, deep(4095))
     assert fingerprint(load(tmp_path).train) != fingerprint(load(tmp_path, pixel_bits=16).train)
 

@@ -89,6 +89,26 @@ def test_a_table_of_paths(tmp_path):
         kc.data.load(tmp_path / "list.csv")
 
 
+@pytest.mark.parametrize(
+    ("others", "options", "kind"),
+    [
+        (["a.txt", "b.txt"], {}, "image"),
+        (["a.txt", "b.txt", "c.txt"], {}, "text"),
+        (["a.txt", "b.txt", "c.txt"], {"kind": "image"}, "image"),
+        (["a.txt"], {"kind": "text"}, "text"),
+        (["a.wav"], {}, "image"),
+    ],
+)
+def test_the_commonest_type_of_file_is_read_and_a_text_counts_half(tmp_path, others, options, kind):
+    for name, image in zip("xy", IMAGES, strict=False):
+        (tmp_path / name).mkdir()
+        Image.fromarray(image).save(tmp_path / name / "a.png")
+        for other in others:
+            (tmp_path / name / other).write_text(f"{name} in {other}")
+    with pytest.warns(UserWarning, match=f"Skipped .* not {kind} files"):
+        assert kc.data.load(tmp_path, validation_split=0, **options).kind == kind
+
+
 def test_a_folder_of_texts(tmp_path):
     for index, encoding in enumerate(["utf-8", "utf-16", "cp1252", "utf-8-sig"]):
         (tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)

@@ -48,6 +48,9 @@ def test_missing_or_mismatched_idx_files_are_named(idx_folder):
     write_idx(idx_folder, "train-labels-idx1-ubyte", LABELS + 8)
     with pytest.raises(kc.InputError, match=r"label 10, but .* from 0 to 9"):
         kc.data.load("mnist", data_dir=idx_folder)
+    write_idx(idx_folder, "train-labels-idx1-ubyte", LABELS[1:])
+    with pytest.raises(kc.InputError, match=r"30 images, but train-labels.* has 29 labels"):
+        kc.data.load("mnist", data_dir=idx_folder)
     (idx_folder / "train-labels-idx1-ubyte").unlink()
     with pytest.raises(FileNotFoundError, match="has no train-labels-idx1-ubyte"):
         kc.data.load("mnist", data_dir=idx_folder)

@@ -64,7 +64,7 @@ def test_mixed_sizes_and_a_test_split_without_labels(tmp_path):
     assert data.test is None
 
 
-def test_a_benchmark_without_a_folder_comes_from_tfds(tmp_path, monkeypatch):
+def test_a_named_data_set_without_a_folder_comes_from_tfds(tmp_path, monkeypatch):
     asked = []
     builder = CapsuleStripes(data_dir=tmp_path)
     monkeypatch.setattr(tfds, "builder", lambda name, **_: asked.append(name) or builder)

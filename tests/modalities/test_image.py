@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.api.run import opened
-from support import assert_close, record_of, stripes, tiny_image_model
+from support import ROOT, assert_close, record_of, stripes, tiny_image_model
 
 SHAPE = (8, 11, 1)
 
@@ -51,14 +52,20 @@ def test_a_dark_scan_gets_the_run_s_scale_wherever_it_is_read(run, tmp_path):
             assert found.max() == pytest.approx(pixels.max())
 
 
-def test_a_run_without_a_scale_keeps_its_own_and_says_that_it_misread(run, tmp_path):
+def test_a_run_from_before_scales_were_stored_keeps_its_reading(tmp_path):
+    with tarfile.open(ROOT / "tests/project/format-2/release/image.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    old, (images, labels) = kc.load_run(tmp_path / "old"), scans(3, 1, 16)
+    for inputs in (images, saved(images, labels, tmp_path)):
+        assert_close(old.predict(inputs)["scores"], old.model(images.repeat(3, 3) / 257))
+    assert_close(old.predict(images // 16)["scores"], old.model((images // 16).repeat(3, 3)))
+
+
+def test_a_run_that_misread_its_pixels_says_so_when_it_is_resumed(run, tmp_path):
     record = record_of(run.path) | {"reading": {}, "data_fingerprint": "of the dark pixels"}
     old = shutil.copytree(run.path, tmp_path / "old")
     (old / "run.json").write_text(text := json.dumps(record))
     np.savez(old / "checkpoint.npz", record=np.frombuffer(text.encode(), "uint8"))
-    images, labels = scans(3, 1, 16)
-    for inputs in (images, saved(images, labels, tmp_path)):
-        assert_close(kc.load_run(old).predict(inputs)["scores"], run.model(images / 257))
     with pytest.raises(kc.InputError, match=r"now reads differently: train again"):
         kc.train(kc.data.load(scans(30, 0, 16)), old, model=tiny_image_model(SHAPE), resume=True)
 

@@ -157,6 +157,6 @@ def test_a_saved_decoder_turns_files_too(tmp_path):
 def test_the_scale_spares_bytes_and_refuses_what_exceeds_it():
     np.testing.assert_allclose(decoder(12)([encoded("PNG")])[0], PIXELS, atol=1e-3)
     bright = tf.io.encode_png(np.full(SHAPE, 4096, "uint16"))
-    np.testing.assert_allclose(decoder()([bright]), 4096 / 257, atol=1e-4)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="above 4095"):
+    np.testing.assert_allclose(decoder(16)([bright]), 4096 / 257, atol=1e-4)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="ends at 4,095"):
         decoder(12)([bright])

@@ -33,7 +33,7 @@ _BACKBONE_BATCH = 16
 
 
 class Encoding(NamedTuple):
-    """A further form in which an export takes its inputs, as a tensor for each of `specs`."""
+    """A further signature of an export, which takes a tensor for each of `specs`."""
 
     specs: list[tf.TensorSpec]
     decode: Callable[..., tf.Tensor]
@@ -81,7 +81,7 @@ class Modality(ABC):
         """What `backbone_capsnet` needs to know of this data."""
         raise InputError(f"Backbones take texts or images, not {self.kind}s. Train without one.")
 
-    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
+    def wants_backbone(self, train: Examples, settings: Settings, baseline_wins: bool) -> bool:
         """Whether a pretrained model is likely to do much better than one trained from nothing."""
         return False
 
@@ -124,7 +124,7 @@ class Modality(ABC):
         return Batcher(examples.inputs, examples.labels, batch_size, augment, training)
 
     def read(self, classifier: keras.Model, inputs: Any) -> Any:
-        """What a user passed to `predict`, checked, in the form of `Examples.inputs`."""
+        """What a user passed to `predict`, checked and made like `Examples.inputs`."""
         return self.read_inputs(classifier, self.from_table(inputs) if is_frame(inputs) else inputs)
 
     def from_table(self, source: Any) -> Any:
@@ -166,6 +166,15 @@ class Modality(ABC):
     def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
         """A SavedModel's further signatures, by name."""
         return {}
+
+
+def default_schedule(
+    train: Examples, given: Arguments, batch_size: int, epochs: int, **step_limits: int
+) -> dict[str, Any]:
+    """From the usual batch size and epochs. The limits are those of `default_epochs`."""
+    batch_size = given.get("batch_size", batch_size)
+    epochs = default_epochs(max(1, len(train) // batch_size), epochs, **step_limits)
+    return {"epochs": epochs, "batch_size": batch_size}
 
 
 def default_epochs(steps_per_epoch: int, usual: int, fewest_steps: int, most_steps: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,13 +18,14 @@ from keras_capsules.classification.modalities.base import (
     Encoding,
     Modality,
     chunks,
-    default_epochs,
+    default_schedule,
     predict_batches,
 )
 from keras_capsules.classification.modalities.image_decoding import decode_files
 from keras_capsules.classification.modalities.views import ImageView
-from keras_capsules.data.examples import Examples
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.depth import is_deep, scaled
+from keras_capsules.data.examples import Examples, at_scale
+from keras_capsules.data.image_files import ImageFiles, images_in
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.pictures import HeldPicture, as_picture
 from keras_capsules.data.pixels import check_pixels, conformed
@@ -44,10 +46,8 @@ class Images(Modality):
         return len(shape) == 3
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
-        batch_size = given.get("batch_size", int(np.clip(len(train) // 8, 8, 64)))
-        steps = max(1, len(train) // batch_size)
-        epochs = default_epochs(steps, usual=9, fewest_steps=300, most_steps=20_000)
-        return {"epochs": epochs, "batch_size": batch_size}
+        batch_size = int(np.clip(len(train) // 8, 8, 64))
+        return default_schedule(train, given, batch_size, 9, fewest_steps=300, most_steps=20_000)
 
     def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
         build = super().builder(data, settings, arguments)
@@ -55,22 +55,22 @@ class Images(Modality):
 
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
         """Files are read at the backbone's own size, unless the user chose one."""
-        is_open = isinstance(data.train.inputs, ImageFiles) and "image_size" not in data.arguments
+        are_files = images_in(data.train.inputs).paths is not None
+        is_open = are_files and "image_size" not in data.arguments
         return {"input_shape": None if is_open else data.train.inputs.shape[1:]}
 
-    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
+    def wants_backbone(self, train: Examples, settings: Settings, baseline_wins: bool) -> bool:
         *size, channels = train.inputs.shape[1:]
         is_photograph = channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
         return is_photograph and len(train) < _FEW_PHOTOGRAPHS
 
     def sized_for(self, classifier: keras.Model, examples: Examples) -> Examples:
-        if not isinstance(examples.inputs, ImageFiles):
-            return examples
-        inputs = replace(examples.inputs, image_shape=input_shape(classifier))
-        return replace(examples, inputs=inputs)
+        return replace(examples, inputs=images_in(examples.inputs).read_at(input_shape(classifier)))
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
-        shape = input_shape(classifier)
+        shape, bits = input_shape(classifier), self.schema.pixel_bits
+        if isinstance(inputs, ImageFiles):
+            return inputs  # Loading has brought them to 0..255, as it does an array.
         if isinstance(inputs, str | os.PathLike) and Path(inputs).suffix.lower() in FORMATS:
             inputs = self.from_table(inputs)
         if isinstance(inputs, _Picture):
@@ -81,14 +81,10 @@ class Images(Modality):
             not inputs or any(isinstance(x, _Picture) for x in inputs)
         ):
             paths = np.array([as_picture(x, row) for row, x in enumerate(inputs)], object)
-            return ImageFiles(paths, paths, shape, self._bits)
-        if isinstance(inputs, ImageFiles):
-            return replace(inputs, bits=self._bits)
-        if isinstance(inputs, list | tuple) and len({np.shape(x) for x in inputs}) > 1:
-            each = (
-                check_pixels([x], f"The pixels of image {row + 1}", self._bits)
-                for row, x in enumerate(inputs)
-            )
+            return ImageFiles(paths, paths, shape, bits)
+        if isinstance(inputs, list | tuple) and not _can_be_stacked(inputs):
+            named = {f"The pixels of image {row + 1}": x for row, x in enumerate(inputs)}
+            each = (scaled(check_pixels([x], name), bits, name) for name, x in named.items())
             return np.concatenate([conformed(x, shape) for x in each])
         inputs = np.asarray(inputs)
         is_one_image = inputs.ndim == 2 or (
@@ -96,27 +92,15 @@ class Images(Modality):
         )
         if is_one_image and inputs.shape[1:] != shape[:2]:
             inputs = np.atleast_3d(inputs)[None]
-        return check_pixels(inputs, bits=self._bits)
-
-    @property
-    def _bits(self) -> int | None:
-        """The scale of 16-bit pixels. Runs of 8-bit images, and older runs, have none."""
-        return self.schema.pixel_bits
+        return scaled(check_pixels(inputs), bits)
 
     def read_alike(self, examples: Examples) -> Examples:
-        inputs, their_bits = examples.inputs, examples.scaled_from
-        if isinstance(inputs, ImageFiles):
-            return replace(examples, inputs=replace(inputs, bits=self._bits))
-        if their_bits is None or their_bits == self._bits:
-            return examples
-        deep = np.rint(inputs * np.float32((2**their_bits - 1) / 255)).astype("uint16")
-        return replace(examples, inputs=check_pixels(deep, bits=self._bits))
+        bits = self.schema.pixel_bits
+        return examples if bits is None else at_scale(examples, bits)
 
     def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
         shape = input_shape(classifier)
-        if isinstance(inputs, ImageFiles):
-            inputs = replace(inputs, image_shape=shape)
-        return conformed(np.asarray(inputs), shape)
+        return conformed(np.asarray(images_in(inputs).read_at(shape)), shape)
 
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         size = int(np.clip(_PREDICT_VALUES // math.prod(input_shape(classifier)), 8, 128))
@@ -131,8 +115,13 @@ class Images(Modality):
         if None in shape or shape[2] not in (1, 3):
             return {}
         files = tf.TensorSpec((None,), tf.string, name="image_bytes")
-        decode = partial(decode_files, shape=shape, bits=self._bits)
+        decode = partial(decode_files, shape=shape, bits=self.schema.pixel_bits)
         return {"encoded_image": Encoding([files], decode, _as_png)}
+
+
+def _can_be_stacked(images: Sequence[Any]) -> bool:
+    """In one array, 8-bit and 16-bit pictures could no longer be told apart."""
+    return len({(x.shape, is_deep(x)) for x in map(np.asarray, images)}) == 1
 
 
 def _as_png(images: tf.Tensor) -> list[tf.Tensor]:

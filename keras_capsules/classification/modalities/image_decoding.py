@@ -4,16 +4,13 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from keras_capsules.data.depth import FULL_DEPTH, off_the_scale, white_level
 from keras_capsules.data.pictures import MIRRORED, TRANSPOSED, UPSIDE_DOWN
-from keras_capsules.data.pixels import FULL_DEPTH, conform
+from keras_capsules.data.pixels import conform
 
 _REFUSAL = (
     "image_bytes must be JPEG or PNG files, with any transparency in a palette or an alpha "
     "channel. Save the image as one of those."
-)
-_TOO_BRIGHT = (
-    "image_bytes holds a 16-bit file with values above {white}, the top of the {bits}-bit scale "
-    "that the model was trained on. Rescale it."
 )
 _EXIF, _JPEG_XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _PNG_XMP = b"XML:com.adobe.xmp\0"
@@ -25,11 +22,11 @@ _Part = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 def decode_files(files: tf.Tensor, shape: tuple[int, ...], bits: int | None = None) -> tf.Tensor:
     """`(batch,)` JPEG or PNG files of any sizes, to `(batch, *shape)` in 0..255.
 
-    `bits` is how many bits of 16-bit files are in use. Without it, all of them.
+    `bits` is the scale of 16-bit pixels.
     """
 
     def decode(file: tf.Tensor) -> tf.Tensor:
-        image = _on_white(_upright(_pixels(file, bits or FULL_DEPTH), _orientation(file)))
+        image = _on_white(_upright(_pixels(file, bits), _orientation(file)))
 
         def with_channels(count: int) -> tf.Tensor:
             return conform(tf.ensure_shape(image, (None, None, count)), shape)
@@ -39,7 +36,7 @@ def decode_files(files: tf.Tensor, shape: tuple[int, ...], bits: int | None = No
     return tf.map_fn(decode, files, fn_output_signature=tf.TensorSpec(shape, tf.float32))
 
 
-def _pixels(file: tf.Tensor, bits: int) -> tf.Tensor:
+def _pixels(file: tf.Tensor, bits: int | None) -> tf.Tensor:
     def jpeg() -> tf.Tensor:
         # Pillow's method. TensorFlow's default is off by several grey levels.
         return tf.cast(tf.io.decode_jpeg(file, dct_method="INTEGER_ACCURATE"), tf.float32)
@@ -52,22 +49,21 @@ def _pixels(file: tf.Tensor, bits: int) -> tf.Tensor:
         is_palette = _number(file, 25, 1) == 3  # Its colour type.
         has_colour_key = ~is_palette & (tf.size(tf.strings.split(header, "tRNS")) > 1)
         with tf.control_dependencies([tf.debugging.Assert(is_png & ~has_colour_key, [_REFUSAL])]):
-            pixels = tf.cast(tf.io.decode_png(file, dtype=tf.uint16), tf.float32) / 257
-        if bits == FULL_DEPTH:
-            return pixels
+            values = tf.cast(tf.io.decode_png(file, dtype=tf.uint16), tf.float32)
         is_deep = _number(file, 24, 1) == FULL_DEPTH
-        return tf.cond(is_deep, lambda: _brightened(pixels, bits), lambda: pixels)
+        return tf.cond(is_deep, lambda: _scaled(values, bits), lambda: values / 257)
 
     return tf.cond(tf.io.is_jpeg(file), jpeg, png)
 
 
-def _brightened(pixels: tf.Tensor, bits: int) -> tf.Tensor:
-    """From the scale of 16 bits to that of `bits`. An alpha channel keeps its own."""
-    white, colours = 2**bits - 1, tf.where(tf.shape(pixels)[2] < 3, 1, 3)
-    values = tf.round(pixels[..., :colours] * 257)
-    message = _TOO_BRIGHT.format(white=white, bits=bits)
-    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_max(values) <= white, [message])]):
-        return tf.concat([values * 255 / white, pixels[..., colours:]], axis=2)
+def _scaled(values: tf.Tensor, bits: int | None) -> tf.Tensor:
+    """As `depth.scaled`. An alpha channel always has all 16 bits."""
+    count = tf.where(tf.shape(values)[2] < 3, 1, 3)
+    colour, alpha = values[..., :count], values[..., count:]
+    white = white_level(peak := tf.reduce_max(colour), bits, tf.where)
+    message = ["image_bytes holds pixels that reach", peak, f"but {off_the_scale(bits)}"]
+    with tf.control_dependencies([tf.debugging.Assert(peak <= white, message)]):
+        return tf.concat([colour * 255 / white, alpha / 257], axis=2)
 
 
 def _on_white(image: tf.Tensor) -> tf.Tensor:

@@ -17,7 +17,7 @@ from keras_capsules.classification.modalities.base import (
     Encoding,
     Modality,
     chunks,
-    default_epochs,
+    default_schedule,
     predict_batches,
 )
 from keras_capsules.classification.modalities.views import SignalView
@@ -40,10 +40,8 @@ class Signals(Modality):
         return len(shape) == 2
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
-        batch_size = given.get("batch_size", int(np.clip(len(train) // 10, 8, 64)))
-        steps = max(1, len(train) // batch_size)
-        epochs = default_epochs(steps, usual=20, fewest_steps=600, most_steps=20_000)
-        return {"epochs": epochs, "batch_size": batch_size}
+        batch_size = int(np.clip(len(train) // 10, 8, 64))
+        return default_schedule(train, given, batch_size, 20, fewest_steps=600, most_steps=20_000)
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:
         first = list(_first_layers(classifier))

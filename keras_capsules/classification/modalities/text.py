@@ -19,14 +19,15 @@ from keras_capsules.classification.modalities.base import (
     Builder,
     Modality,
     chunks,
-    default_epochs,
+    default_schedule,
     predict_batches,
 )
+from keras_capsules.classification.modalities.batchers import SequenceBatcher
 from keras_capsules.classification.modalities.views import TextView
 from keras_capsules.data.augmentation import Augment
 from keras_capsules.data.examples import Examples, class_counts
 from keras_capsules.data.loaded import Data
-from keras_capsules.data.pipelines import Batcher, SequenceBatcher
+from keras_capsules.data.pipelines import Batcher
 from keras_capsules.data.texts import check_texts
 from keras_capsules.data.vectors import load_vectors
 from keras_capsules.data.vocabulary import choose_vocabulary, count_tokens
@@ -64,20 +65,16 @@ class Texts(Modality):
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         size = len(train)
         usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
-        batch_size = given.get("batch_size", usual_batch)
-        steps = max(1, size // batch_size)
-        epochs = default_epochs(steps, usual=25, fewest_steps=200, most_steps=2400)
-        found = {
-            "train_vectors": not given.get("vectors"),
-            "epochs": epochs,
-            "batch_size": batch_size,
-        }
+        found = default_schedule(train, given, usual_batch, 25, fewest_steps=200, most_steps=2400)
+        found["train_vectors"] = not given.get("vectors")
         if train.schema.tokens and not given.get("vectors"):
             found["tokens"] = train.schema.tokens
         if size < _FEW_TEXTS and not given.get("vectors"):
             # An embedding learnt from few texts memorises them, unless it is held back for longer.
+            steps = max(1, size // found["batch_size"])
             longer = min(math.ceil(_STEPS_FOR_FEW_TEXTS / steps), _MOST_EPOCHS_FOR_FEW_TEXTS)
-            found |= {"epochs": max(epochs, longer), "sizes": {"dropout": _DROPOUT_FOR_FEW_TEXTS}}
+            found["epochs"] = max(found["epochs"], longer)
+            found["sizes"] = {"dropout": _DROPOUT_FOR_FEW_TEXTS}
         if size < _FEW_TEXTS and _is_imbalanced(train):
             # A rare class's capsule would shrink in the first steps, and routing then starve it.
             found["class_weight"] = "balanced"
@@ -113,8 +110,8 @@ class Texts(Modality):
     def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
         return {"max_length": settings.max_length or None, "prefix": settings.prefix}
 
-    def wants_backbone(self, train: Examples, settings: Settings, is_beaten: bool) -> bool:
-        return (is_beaten or len(train) < _FEW_TEXTS) and settings.tokens == "words"
+    def wants_backbone(self, train: Examples, settings: Settings, baseline_wins: bool) -> bool:
+        return (baseline_wins or len(train) < _FEW_TEXTS) and settings.tokens == "words"
 
     def backbone_batches(
         self, classifier: keras.Model, inputs: Any, role: str

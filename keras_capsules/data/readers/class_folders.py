@@ -1,9 +1,10 @@
-"""A folder a class, of images or of text files."""
+"""A folder for each class, of images, texts or sequences, or a FASTA file for each class."""
 
+import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,90 +21,95 @@ from keras_capsules.data.readers.records import read_fasta
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.split_names import split_in
 from keras_capsules.data.texts import TextFile, check_texts
-from keras_capsules.data.walking import (
-    entries,
-    files_below,
-    is_hidden,
-    relative_names,
-    visible_entries,
-)
+from keras_capsules.data.walking import entries, files_below, is_hidden, subfolders, visible_entries
 
 TEXT_SUFFIXES = (".txt", ".md", "")
 _SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".au")
 _NO_CLASS = re.compile(r"unsup|un-?labell?ed", re.I)
+# Each type of file, with its suffixes and its weight. Texts often lie beside images, one for each.
+_TYPES = {
+    "image": (IMAGE_SUFFIXES, 2),
+    "FASTA": (FASTA_SUFFIXES, 2),
+    "text": (TEXT_SUFFIXES, 1),
+    "sound": (_SOUND_SUFFIXES, 1),
+}
 
 
 def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] = ()) -> Examples:
     """A folder in `known` is a class, even if its name says that it is unlabelled."""
     if visible_entries(folder) == [inner := folder / folder.name] and subfolders(inner):
         folder = inner  # Unpacking an archive often doubles its folder.
-    sequences = [x for x in visible_entries(folder) if x.suffix.lower() in FASTA_SUFFIXES]
-    if sequences and not subfolders(folder):
-        return _read_sequences(folder, [(file, file.stem) for file in sequences], options)
-    kept = [*known, *options.trained.kept_folders]
-    classes = _class_folders(folder, [*(options.class_names or ()), *kept], options)
-    _refuse_splits(folder, [e.name for e in classes if e.name not in (options.class_names or ())])
-    files, skipped = [], [entry for entry in entries(folder) if not entry.is_dir()]
+    classes = _class_folders(folder, known, options)
+    class_of, skipped = {}, [entry for entry in entries(folder) if not entry.is_dir()]
+    if not classes:
+        fasta = (x for x in visible_entries(folder) if x.suffix.lower() in FASTA_SUFFIXES)
+        class_of = {file: file.stem for file in fasta}
     for entry in classes:
-        found, passed = files_below(entry)
-        files += [(file, entry.name) for file in found]
+        files, passed = files_below(entry)
+        class_of |= dict.fromkeys(files, entry.name)
         skipped += passed
-    images = [pair for pair in files if pair[0].suffix.lower() in IMAGE_SUFFIXES]
-    texts = [pair for pair in files if pair[0].suffix.lower() in TEXT_SUFFIXES]
-    in_classes = [pair for pair in files if pair[0].suffix.lower() in FASTA_SUFFIXES]
-    if len(in_classes) > len(images) + len(texts):
-        return _read_sequences(folder, in_classes, options)
-    if sum(file.suffix.lower() in _SOUND_SUFFIXES for file, _ in files) > len(images) + len(texts):
-        raise InputError(
-            f"{folder} holds sound files, and sound is not read. Decode them to arrays of one "
-            "length, or to spectrograms, and pass (inputs, labels) or an .npz file."
+    file_type, paths = _commonest_type(folder, class_of, options.kind)
+    labels = [class_of[path] for path in paths]
+    if unused := [os.path.relpath(x, folder) for x in sorted({*skipped, *class_of} - {*paths})]:
+        warnings.warn(
+            f"Skipped {len(unused):,} files of {folder} that are hidden, or are not {file_type} "
+            f"files of a class: {abridged(unused, 5)}.",
+            stacklevel=2,
         )
-    # Annotations often lie beside images, a text file each.
-    is_text = options.kind == "text" or (not options.kind and len(texts) > 2 * len(images))
-    kind, used = ("text", texts) if is_text else ("image", images)
-    if not used:
+    if empty := sorted({entry.name for entry in classes}.difference(labels)):
+        warnings.warn(f"{folder} has no {file_type} files for {abridged(empty)}.", stacklevel=2)
+
+    if file_type == "FASTA":
+        return _read_sequences(folder, paths, labels, options)
+    if file_type == "image" and not options.are_classes:
+        refuse_masks(folder, zip(paths, labels, strict=True))
+    encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
+    is_text = file_type == "text"
+    inputs, encoding = read_texts(paths, options) if is_text else (check_image_files(paths), None)
+    schema = Schema(kept_folders=tuple(filter(_NO_CLASS.fullmatch, names)), encoding=encoding)
+    return Examples(file_type, inputs, encoded, names, origin=str(folder), schema=schema)
+
+
+def _commonest_type(
+    folder: Path, files: Collection[Path], kind: str | None
+) -> tuple[str, list[Path]]:
+    """Returns (the type, its files). A stated `kind` rules out texts, or images."""
+    ruled_out = {"text": "image", "image": "text"}.get(kind or "")
+    found = {
+        name: [file for file in files if file.suffix.lower() in suffixes]
+        for name, (suffixes, _) in _TYPES.items()
+        if name != ruled_out
+    }
+    name = max(found, key=lambda name: len(found[name]) * _TYPES[name][1])
+    if not found[name]:
         raise Unlabelled(
             f"{folder} must hold a folder for each class, with its images or .txt files inside. "
             "For a table, give the file itself."
         )
-    paths, labels = zip(*used, strict=True)
-    if skipped := skipped + [file for file, _ in set(files).difference(used)]:
-        warnings.warn(
-            f"Skipped {len(skipped):,} files of {folder} that are hidden, or are not {kind} files "
-            f"in a class's folder: {relative_names(skipped, folder)}.",
-            stacklevel=2,
+    if name == "sound":
+        raise InputError(
+            f"{folder} holds sound files, and sound is not read. Decode them to arrays of one "
+            "length, or to spectrograms, and pass (inputs, labels) or an .npz file."
         )
-    if empty := sorted({entry.name for entry in classes}.difference(labels)):
-        warnings.warn(f"{folder} has no {kind} files for {abridged(empty)}.", stacklevel=2)
-
-    if not (is_text or options.are_classes):
-        refuse_masks(folder, used)
-    encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
-    inputs, encoding = read_texts(paths, options) if is_text else (check_image_files(paths), None)
-    schema = Schema(kept_folders=tuple(filter(_NO_CLASS.fullmatch, names)), encoding=encoding)
-    return Examples(kind, inputs, encoded, names, origin=str(folder), schema=schema)
+    return name, found[name]
 
 
-def _read_sequences(folder: Path, files: list[tuple[Path, str]], options: ReadOptions) -> Examples:
-    """`files` are in FASTA, each with the class of all its sequences."""
-    tables = [(read_fasta(file, options).whole(), label) for file, label in files]
-    if empty := [table.origin for table, _ in tables if not len(table)]:
+def _read_sequences(
+    folder: Path, files: list[Path], classes: list[str], options: ReadOptions
+) -> Examples:
+    tables = [read_fasta(file, options).whole() for file in files]
+    if empty := [table.origin for table in tables if not len(table.rows)]:
         raise InputError(f"{empty[0]} holds no sequences. Remove it.")
-    found, _ = files_below(folder)
-    if skipped := set(found) - {file for file, _ in files}:
-        say(f"{folder}: {relative_names(skipped, folder)} is no class's FASTA, and is not read.")
-    texts = [text for table, _ in tables for text in table.texts(1)]
-    labels = [label for table, label in tables for _ in table.rows]
+    texts = [text for table in tables for text in table.texts(1)]
+    labels = [name for table, name in zip(tables, classes, strict=True) for _ in table.rows]
     encoded, names = encode_labels(labels, options.class_names)
-    schema = Schema(tokens=tables[0][0].tokens)
+    schema = Schema(tokens=tables[0].tokens)
     return Examples("text", check_texts(texts), encoded, names, origin=str(folder), schema=schema)
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in visible_entries(folder) if entry.is_dir()] if folder.is_dir() else []
-
-
-def _class_folders(folder: Path, wanted: Sequence[str], options: ReadOptions) -> list[Path]:
+def _class_folders(folder: Path, known: Sequence[str], options: ReadOptions) -> list[Path]:
+    named = list(options.class_names or ())
+    wanted = [*named, *known, *options.trained.kept_folders]
     found = [entry for entry in entries(folder) if entry.is_dir()]
     doubtful = [e for e in found if is_hidden(e) or _NO_CLASS.fullmatch(e.name)]
     if left_out := [entry.name for entry in doubtful if entry.name not in wanted]:
@@ -122,6 +128,7 @@ def _class_folders(folder: Path, wanted: Sequence[str], options: ReadOptions) ->
             f"but each holds {abridged(sorted(shared), 4)}, as splits do. If they are splits, give "
             f"one as the source, and the others with --test and --validation. {OR_CLASSES}"
         )
+    _refuse_splits(folder, [entry.name for entry in classes if entry.name not in named])
     return classes
 
 

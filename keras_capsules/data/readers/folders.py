@@ -7,16 +7,14 @@ from pathlib import Path
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, Splits, abridged
-from keras_capsules.data.image_files import ImageFiles
-from keras_capsules.data.labels import positions_in
+from keras_capsules.data.examples import Examples, Splits, abridged, inputs_of
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.class_folders import read_class_folders, subfolders
+from keras_capsules.data.readers.class_folders import read_class_folders
 from keras_capsules.data.readers.formats import FORMATS, read_file
 from keras_capsules.data.readers.parquet import SHARD, read_shards
-from keras_capsules.data.split_names import read_splits, split_in
+from keras_capsules.data.split_names import only_split, read_splits, split_in
 from keras_capsules.data.tables.examples import read_table
-from keras_capsules.data.walking import entries, relative_names, visible_entries
+from keras_capsules.data.walking import entries, subfolders, visible_entries
 
 
 def read_folder(folder: Path, options: ReadOptions) -> Splits:
@@ -29,11 +27,6 @@ def read_folder(folder: Path, options: ReadOptions) -> Splits:
     readers = {role: partial(_read_part, part, known) for role, part in parts.items()}
     splits = read_splits(readers, options, str(parts.get("test")))
     _name_unused(folder, parts, splits)
-    if splits.test and parts["train"].is_dir():
-        names = splits.train.class_names
-        found = positions_in(splits.test.class_names, names)
-        if untested := [name for name, index in zip(names, found, strict=True) if index < 0]:
-            say(f"{parts['test']} has no {abridged(untested)}. Check that it is a class.")
     return splits
 
 
@@ -47,13 +40,9 @@ def _shared_classes(parts: dict[str, Path]) -> list[str]:
 def _read_part(path: Path, known: list[str], options: ReadOptions) -> Examples:
     if path.is_dir():
         return read_class_folders(path, options, known)
-    if shards := _shards_of(path):
-        examples, *others = read_table(read_shards(shards), options)
-    else:
-        examples, *others = read_file(path, options)
-    if any(others):
-        raise InputError(f"{path} holds several splits itself. Give that file as the source.")
-    return examples
+    shards = _shards_of(path)
+    splits = read_table(read_shards(shards), options) if shards else read_file(path, options)
+    return only_split(splits, str(path))
 
 
 def _shards_of(file: Path) -> list[Path]:
@@ -108,14 +97,14 @@ def _only(paths: list[Path]) -> Path:
 
 
 def _name_unused(folder: Path, parts: dict[str, Path], splits: Splits) -> None:
-    listed = [split.inputs for split in splits if split and isinstance(split.inputs, ImageFiles)]
-    images = {Path(x) for files in listed for x in files.paths if isinstance(x, str)}
+    """The images that a table lists are used too, and so are their folders."""
+    listed = (inputs_of(split).paths for split in splits if split)
+    images = {Path(x) for paths in listed if paths is not None for x in paths if isinstance(x, str)}
     used = {*parts.values(), *images, *(x for part in parts.values() for x in _shards_of(part))}
-    used.update(
-        above for parent in {path.parent for path in images} for above in (parent, *parent.parents)
-    )
+    for parent in {image.parent for image in images}:
+        used.update([parent, *parent.parents])
     unused = [entry for entry in entries(folder) if entry not in used]
-    note = f"{folder}: {relative_names(unused, folder, 10)} is no split, and is not read."
+    note = f"{folder}: {abridged([entry.name for entry in unused])} is no split, and is not read."
     if any(entry.is_dir() for entry in unused):
         warnings.warn(note, stacklevel=2)
     elif unused:

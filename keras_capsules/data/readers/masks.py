@@ -1,6 +1,7 @@
 """Telling a folder of segmentation masks from a class."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ _MASK_WORD = r"(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?tru
 _MOST_COLOURS_OF_A_MASK = 16
 
 
-def refuse_masks(folder: Path, images: list[tuple[Path, str]]) -> None:
+def refuse_masks(folder: Path, images: Iterable[tuple[Path, str]]) -> None:
     """Two folders with the same file names, of which just one is named or looks like masks."""
     files: dict[str, dict[str, Path]] = {}
     for file, name in images:

@@ -1,4 +1,4 @@
-"""The benchmarks' readers, on made-up files of the publishers' form, served from loopback."""
+"""The named data sets of texts, on made-up files of the publishers' form, served from loopback."""
 
 import hashlib
 import shutil
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.datasets import texts as text_benchmarks
+from keras_capsules.datasets import texts as named_texts
 from keras_capsules.datasets.downloads import Download
 
 pytestmark = pytest.mark.quick
@@ -97,7 +97,7 @@ def server(tmp_path, monkeypatch):
 def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypatch, capsys):
     def publish(sha256):
         download = Download(f"{server}/{archive.name}", sha256)
-        monkeypatch.setitem(text_benchmarks.DOWNLOADS, "mr", [download])
+        monkeypatch.setitem(named_texts.DOWNLOADS, "mr", [download])
 
     archive = Path(shutil.make_archive(files.parent / "archive", packing, files.parent, "files"))
     publish("0" * 64)
@@ -114,7 +114,7 @@ def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypat
 def test_a_page_in_place_of_an_archive_is_not_cached(tmp_path, server, monkeypatch):
     (tmp_path / "moved.tar.gz").write_text("<html>This page has moved.</html>")
     download = Download(f"{server}/moved.tar.gz", None)
-    monkeypatch.setitem(text_benchmarks.DOWNLOADS, "subj", [download])
+    monkeypatch.setitem(named_texts.DOWNLOADS, "subj", [download])
     with pytest.raises(OSError, match="Could not download"):
         kc.data.load("subj")
     assert not list((tmp_path / "home" / "datasets" / "keras-capsules").iterdir())
@@ -126,7 +126,7 @@ def test_a_download_that_breaks_off_is_not_cached(files, server, monkeypatch):
 
     monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", send_half)
     download = Download(f"{server}/files/train_5500.label", None)
-    monkeypatch.setitem(text_benchmarks.DOWNLOADS, "trec", [download])
+    monkeypatch.setitem(named_texts.DOWNLOADS, "trec", [download])
     with pytest.raises(OSError, match=r"Could not download .*IncompleteRead"):
         kc.data.load("trec")
     assert not list((files.parent / "home" / "datasets" / "keras-capsules").iterdir())
@@ -135,7 +135,7 @@ def test_a_download_that_breaks_off_is_not_cached(files, server, monkeypatch):
 def test_a_failed_download_leaves_no_cache(files, server, monkeypatch):
     names = ["train_5500.label", "TREC_10.label"]
     downloads = [Download(f"{server}/files/{name}", None) for name in names]
-    monkeypatch.setitem(text_benchmarks.DOWNLOADS, "trec", downloads)
+    monkeypatch.setitem(named_texts.DOWNLOADS, "trec", downloads)
     (files / names[1]).rename(files / "away")
     with pytest.raises(OSError, match=r"Could not download .*404"):
         kc.data.load("trec")
