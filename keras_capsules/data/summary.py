@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_capsules.data.examples import Examples, abridged, class_counts, place_of
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.examples import Examples, abridged, class_counts, inputs_of, place_of
 from keras_capsules.data.signals import lengths_of
 
 _MOST_CLASSES, _MOST_CHARACTERS, _MOST_NAMES = 20, 70, 12
@@ -35,12 +34,7 @@ def _inputs(splits: list[Examples]) -> str:
     if train.kind == "text":
         lengths = [len(text) for split in splits for text in split.inputs]
         return f"texts of {min(lengths):,} to {max(lengths):,} characters"
-    ranges = np.array(
-        [
-            x.extent if isinstance(x, ImageFiles) else (np.nanmin(x), np.nanmax(x))
-            for x in (split.inputs for split in splits)
-        ]
-    )
+    ranges = np.array([inputs_of(split).extent for split in splits])
     extent = f"from {ranges.min():.4g} to {ranges.max():.4g}"
     shape = train.inputs.shape[1:]
     if train.kind == "signal":
@@ -118,9 +112,8 @@ def _example(train: Examples, row: int) -> str:
     names = [train.class_names[i] for i in (np.flatnonzero(label) if label.ndim else [label])]
     if train.kind == "text":
         shown = _quoted(train.inputs[row], _MOST_CHARACTERS)
-    elif isinstance(train.inputs, ImageFiles):
-        path = train.inputs.paths[row]
-        shown = path if isinstance(path, str) else "an image"
+    elif (paths := inputs_of(train).paths) is not None:
+        shown = paths[row] if isinstance(paths[row], str) else "an image"
     else:
         shown = _values(np.ravel(train.inputs[row]))
     place = "" if train.rows is None else f" ({place_of(train, row, 'training')})"
