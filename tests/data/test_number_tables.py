@@ -110,7 +110,7 @@ def test_the_summary_shows_values_and_not_a_blank_margin():
     ("cells", "cause"),
     [
         (["failed"] * 11 + ["0.5"], "Row 2 .*'failed' in column 'e'"),
-        ([f"{n},250.5" for n in range(1, 13)], "thousands separator, such as ','"),
+        ([f"{n},250.5" for n in range(1, 13)], "thousands separator ','"),
         ([f"{n} kg" for n in range(12)], "'0 kg' in column 'e'"),
     ],
 )
@@ -154,6 +154,12 @@ def test_input_columns_takes_names_numbers_patterns_and_ranges(saved):
             load(wide(), **options)
     with pytest.raises(kc.InputError, match="applies only to a table"):
         load((STEPS, LABELS), input_columns="*")
+
+
+@pytest.mark.parametrize("chosen", [range(12), range(1, 13), "0..11", "1..12"])
+def test_in_a_header_of_numbers_names_and_positions_are_not_mixed(chosen):
+    frame = wide(map(str, range(12))).iloc[:, [12, *range(12)]]
+    assert_holds(load(frame, input_columns=chosen).train, STEPS)
 
 
 def test_a_later_table_is_read_by_the_names_that_a_pattern_picked():

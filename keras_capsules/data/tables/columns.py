@@ -108,13 +108,21 @@ def chosen_inputs(table: Table, free: list[int], options: ReadOptions) -> list[i
     if options.input_patterns in ((), options.trained.input_patterns):  # The schema has its result.
         return []
     chosen, numbers = [], finding.measurements(table, free)
+    # In a header of numbers, those that are given are all names or all positions.
+    parts = [part for given in options.input_patterns for part in given.split("..")]
+    are_names = all(table.has(part) for part in parts if part.isdecimal())
+
+    def index(name: str) -> int:
+        is_position = not are_names and name.isdecimal() and int(name) < len(table.names)
+        return int(name) if is_position else table.index(name)
+
     for given in options.input_patterns:
         first, dots, last = given.partition("..")
         if _named(table, given) or not (dots or {*given} & {*"*?["}):
-            chosen.append(table.index(given))
+            chosen.append(index(given))
             continue
         if dots:
-            ends = table.index(first), table.index(last)
+            ends = index(first), index(last)
             found = [i for i in numbers if min(ends) <= i <= max(ends)]
             found.sort(reverse=ends[0] > ends[1])
         else:

@@ -177,9 +177,9 @@ def _from_cells(table: Table, column: int, kind: str | None) -> np.ndarray:
 
 def _no_number(table: Table, row: int, column: int, cell: str) -> InputError:
     separator = re.search(r"\d([,.'’\s])\d{3}\b", cell)
-    remedy = f"Remove any thousands separator, such as {separator[1]!r}" if separator else "Mend it"
+    remedy = f"Remove the thousands separator {separator[1]!r}" if separator else "Correct it"
     return InputError(
         f"{table.place(row)} has {cell!r:.40} in column {table.names[column]!r}, which must be a "
-        f"finite number such as 1234.5. {remedy} or, if the column is no input, choose the inputs "
+        f"finite number such as 1234.5. {remedy}. If the column is no input, choose the inputs "
         "with --input-columns (`input_columns=`)."
     )
