@@ -1,4 +1,4 @@
-"""How far each layer's outputs and gradients lie from its float64 reference."""
+"""How far each layer's outputs and gradients lie from the float64 loops in tests/reference."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,8 @@ import numpy as np
 from keras import ops
 
 import keras_capsules as kc
-from benchmarks import backends, reference
+import reference
+from benchmarks import backends
 
 Array = Any
 # Rows do not affect each other without batch normalisation, so the slow loops take only these.

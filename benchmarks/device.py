@@ -34,7 +34,7 @@ class Setting(NamedTuple):
         return self.policy + ", XLA" * self.xla
 
 
-class Race(NamedTuple):
+class Comparison(NamedTuple):
     """The first layer is the baseline."""
 
     title: str
@@ -44,8 +44,8 @@ class Race(NamedTuple):
 
 _constant = {"coupling_gradient": False}
 _windows = partial(kc.layers.ConvCapsule2D, 8, 16, 3)
-RACES = [
-    Race(
+COMPARISONS = [
+    Comparison(
         "Routing alone, to 10×16",
         (128, 1152, 8),
         {
@@ -56,7 +56,7 @@ RACES = [
             "consistency": partial(kc.layers.ConsistencyRouting, 10, 16),
         },
     ),
-    Race(
+    Comparison(
         "3×3 windows, to 8×16",
         (32, 16, 16, 8, 8),
         {
@@ -86,14 +86,14 @@ def checked(names: list[str], settings: list[Setting], is_accelerated: bool) -> 
     return table
 
 
-def timed(race: Race, settings: list[Setting]) -> Table:
-    table: Table = {name: {str(s): "FAILED to run" for s in settings} for name in race.layers}
+def timed(comparison: Comparison, settings: list[Setting]) -> Table:
+    table: Table = {name: {str(s): "FAILED to run" for s in settings} for name in comparison.layers}
     for setting in settings:
-        print(f"Timing in {setting}: {race.title}", file=sys.stderr, flush=True)
+        print(f"Timing in {setting}: {comparison.title}", file=sys.stderr, flush=True)
         jobs = {
             name: job
-            for name, make in race.layers.items()
-            if (job := _attempt(partial(_warm_job, make, race.shape, setting)))
+            for name, make in comparison.layers.items()
+            if (job := _attempt(partial(_warm_job, make, comparison.shape, setting)))
         }
         times = median_milliseconds(jobs, _ROUNDS)
         for name, found in times.items():
@@ -129,12 +129,13 @@ def main(arguments: list[str]) -> None:
     names = list(_QUICK_CASES if is_quick else checks.CASES)
     title = "Errors of the outputs / of the gradients, as shares of their sizes."
     tables = {title: checked(names, settings, accelerator is not None)}
-    for race in RACES:
+    for comparison in COMPARISONS:
         if is_quick:
-            few = {name: race.layers[name] for name in list(race.layers)[::3]}
-            race = Race(race.title, (_QUICK_BATCH, *race.shape[1:]), few)
-        title = f"{race.title}, from {race.shape}: a training step (times as fast as the baseline)."
-        tables[title] = timed(race, settings[:1] if is_quick else settings)
+            few = {name: comparison.layers[name] for name in list(comparison.layers)[::3]}
+            comparison = Comparison(comparison.title, (_QUICK_BATCH, *comparison.shape[1:]), few)
+        title = f"{comparison.title}, from {comparison.shape}: a training step"
+        title += " (times as fast as the baseline)."
+        tables[title] = timed(comparison, settings[:1] if is_quick else settings)
 
     device = accelerator or f"{os.cpu_count()} CPU cores, with no accelerator"
     print(f"keras-capsules {kc.__version__}, Keras {keras.__version__}, {backend}, {device}\n")

@@ -55,8 +55,8 @@ _CONVOLUTIONS = [
 def routing(options: Options) -> Table:
     """Routing alone, 1,152×8 to 10×16, batch 128."""
     ours = {**ROUTINGS, "em": kc.layers.EMRouting, "a user's": UsersRouting}
-    rivals = _both_ways({"baseline": PlainRouting}) | options.peers | _both_ways(ours)
-    return _compare({name: _alone(f(10, 16), 1152, 8) for name, f in rivals.items()}, 128, options)
+    layers = _both_ways({"baseline": PlainRouting}) | options.peers | _both_ways(ours)
+    return _compare({name: _alone(f(10, 16), 1152, 8) for name, f in layers.items()}, 128, options)
 
 
 def published(options: Options) -> Table:
@@ -84,11 +84,11 @@ def published(options: Options) -> Table:
 
 def shared(options: Options) -> Table:
     """Shared-kernel hyperplane routing, 1,600×16 to 20×16, batch 64."""
-    rivals: Factories = {
+    layers: Factories = {
         "baseline": partial(PlainRouting, on_hyperplanes=True),
         "hyperplane": partial(kc.layers.HyperplaneRouting, scale_by_count=False),
     }
-    models = {name: _alone(f(20, 16), 1600, 16) for name, f in _both_ways(rivals).items()}
+    models = {name: _alone(f(20, 16), 1600, 16) for name, f in _both_ways(layers).items()}
     return _compare(models, 64, options)
 
 

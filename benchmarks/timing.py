@@ -1,4 +1,4 @@
-"""Timing rivals in turn, and printing the table. It needs no particular backend."""
+"""Timing jobs in turn, and printing the table. It needs no particular backend."""
 
 import statistics
 import time

@@ -10,8 +10,8 @@ import keras
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_number
-from keras_capsules.layers.health import Health, first_fault, health_of
 from keras_capsules.losses import SpreadLoss
+from keras_capsules.models.health import Health, first_fault, health_of
 
 __all__ = ["CapsuleMonitor", "SpreadSchedule"]
 

@@ -9,7 +9,8 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
-from keras_capsules._types import Shape, Tensor
+from keras_capsules._types import Tensor
+from keras_capsules.ops.shapes import fits
 
 __all__ = ["LengthCrossentropy", "MarginLoss", "SparseMarginLoss", "SpreadLoss"]
 
@@ -41,7 +42,8 @@ class _LossByPosition(keras.losses.Loss):
 
     def _valid_where_weightless(self, y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
         """A target that does not exist gives NaN, which a weight of 0 or a mask cannot undo."""
-        if not _same_positions(tuple(y_true.shape), tuple(y_pred.shape)):
+        true, positions = tuple(y_true.shape), tuple(y_pred.shape[:-1])
+        if not (fits(true, positions) or fits(true[:-1], positions)):
             return y_true  # `call` says what is wrong.
         y_true = ops.convert_to_tensor(y_true, self.dtype)
         weights = _Ones("weights", None, self.dtype)(y_pred, y_pred, weights)
@@ -288,17 +290,10 @@ def _hot(loss: keras.losses.Loss, y_true: Tensor, y_pred: Tensor) -> Tensor:
     return _one_hot(y_true, y_pred, advice)
 
 
-def _same_positions(true: Shape, predicted: Shape) -> bool:
-    """Whether targets of this shape have one index or one row for each row of scores."""
-    sizes = zip(true, predicted[:-1], strict=False)
-    return len(predicted) - len(true) in (0, 1) and all(None in s or s[0] == s[1] for s in sizes)
-
-
 def _column(y_true: Tensor, y_pred: Tensor, advice: str) -> Tensor:
     true, predicted = tuple(y_true.shape), tuple(y_pred.shape)
     column = (*true, 1) if len(true) == len(predicted) - 1 else true
-    sizes = zip(column[1:], (*predicted[1:-1], 1), strict=False)
-    if len(column) != len(predicted) or any(None not in s and s[0] != s[1] for s in sizes):
+    if len(column) != len(predicted) or not fits(column[1:], (*predicted[:-1], 1)[1:]):
         raise InputError(
             f"{advice}; to turn capsules into scores, use CapsuleLength. "
             f"Received: y_true.shape={true}, y_pred.shape={predicted}"

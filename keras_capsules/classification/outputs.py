@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from keras_capsules.layers import CapsuleLength, FeatureCapsules
+from keras_capsules.layers import FeatureCapsules
+from keras_capsules.models.head import head_of, tapped
 
 # `scores` and, where the model has them, the class `capsules` and a backbone's mean `features`.
 # For answering, `blank` may mark the inputs that hold nothing to classify.
@@ -13,16 +14,10 @@ Outputs = dict[str, Any]
 
 def with_capsules(classifier: keras.Model) -> keras.Model:
     """A model on the classifier's weights that returns `Outputs`."""
-    x, *_ = classifier.inputs
-    found, last = {"scores": classifier.outputs[0]}, classifier.layers[-1]
-    if isinstance(last, CapsuleLength) and isinstance(classifier, keras.Sequential):
-        # Its layers belong to several graphs once it has been reloaded.
-        capsules = x = keras.Input(batch_shape=x.shape, dtype=x.dtype)
-        for layer in classifier.layers[:-1]:
-            capsules = layer(capsules)
-        found = {"scores": last(capsules), "capsules": capsules}
-    elif isinstance(last, CapsuleLength):
-        found["capsules"] = last.input
+    x, found = classifier.inputs[0], {"scores": classifier.outputs[0]}
+    if lengths := head_of(classifier).lengths:
+        x, found["scores"], found["capsules"], _ = tapped(classifier, lengths)
+    if lengths and not isinstance(classifier, keras.Sequential):
         for layer in classifier.layers:
             if isinstance(layer, FeatureCapsules):
                 found["features"] = keras.ops.sum(layer.output[..., : layer.width], axis=1)

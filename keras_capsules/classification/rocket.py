@@ -1,4 +1,4 @@
-"""The plan for signals: a head on stored primary capsules, which starts as its rival, a ridge."""
+"""The plan for signals: a head on stored primary capsules, which starts as a ridge regression."""
 
 import hashlib
 import math
@@ -24,8 +24,8 @@ from keras_capsules.data.pipelines import Batcher
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.models.rocket.builder import (
+    after_kernels,
     can_start_as_linear,
-    head_of,
     needs_projection,
     rocket_of,
     start_as_linear,
@@ -44,7 +44,7 @@ from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings
 _MOST_ROWS_BY_DEFAULT, _MOST_STORED_ROWS = 4000, 5000
 # Larger steps lose more of the ridge's margins than they gain.
 AFTER_RIDGE = {"epochs": 3, "learning_rate": 1e-4}
-_MOST_STEPS_FOR_A_RIVAL = 10**7
+_MOST_STEPS_FOR_A_BASELINE = 10**7
 
 
 class RocketPlan(Plan):
@@ -69,7 +69,7 @@ class RocketPlan(Plan):
 
         def build(**options: Any) -> keras.Model:
             model = named(**options)
-            is_needed = rocket_of(model) and needs_projection(model.layers[-2])
+            is_needed = rocket_of(model) and needs_projection(model.get_layer("class_capsules"))
             return with_projection(model) if is_needed else model
 
         return build
@@ -79,7 +79,7 @@ class RocketPlan(Plan):
     ) -> Iterator[Phase]:
         settings, rocket = record.settings, self._rocket(model, record.settings)
         feed, rate = self._raw_feed(model, settings), self._rate(settings)
-        if rocket and (share_of(model) or can_start_as_linear(model.layers[-2])):
+        if rocket and (share_of(model) or can_start_as_linear(model.get_layer("class_capsules"))):
             # Or the first steps would swamp the smaller weights.
             rate /= self._start(model, rocket, record, kept or [False])
         if rocket and len(self.data.train) <= _MOST_STORED_ROWS:
@@ -88,7 +88,7 @@ class RocketPlan(Plan):
                 capsules = self._capsules(rocket, examples)
                 return Batcher(capsules, examples.labels, settings.batch_size, (), training)
 
-            feed = Feed(head_of(model), batcher)
+            feed = Feed(after_kernels(model), batcher)
         yield Phase(range(settings.epochs), rate, feed, feed)
 
     def _start(
@@ -110,28 +110,30 @@ class RocketPlan(Plan):
             start_projection(model, linear, capsules, neutral**2 / (1 + neutral**2), record.seed)
         elif not record.history:
             start = kernel / divisor, bias / divisor, neutral
-            start_as_linear(model.layers[-2], *start, record.seed, kept)
+            start_as_linear(model.get_layer("class_capsules"), *start, record.seed, kept)
         return divisor / (share_of(model) or 1)
 
     def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
-        """The rival reads the same primary capsules."""
+        """The baseline reads the same primary capsules."""
         rocket = self._rocket(run.model, run.record.settings)
         if not rocket or len(examples) > _MOST_STORED_ROWS:
             return super().outputs(run, examples, role)
-        stored, routed = self._capsules(rocket, examples), head_of(run.model, -1)
+        stored = self._capsules(rocket, examples)
+        routed = after_kernels(run.model, "class_capsules")
         parts = np.array_split(stored, math.ceil(len(stored) / 128))
         capsules = np.concatenate([routed(part) for part in parts]).astype("float32")
-        return {"scores": np.asarray(run.model.layers[-1](capsules)), "capsules": capsules}
+        scores = np.asarray(run.model.get_layer("scores")(capsules))
+        return {"scores": scores, "capsules": capsules}
 
     def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
         data, settings = self.data, run.record.settings
         splits = [x for x in (self._ridge_rows, data.validation, data.test) if x]
         rocket = self._rocket(run.model, settings)
         if not (rocket or is_asked_for) and (
-            sum(lengths_of(x.inputs).sum() for x in splits) > _MOST_STEPS_FOR_A_RIVAL
+            sum(lengths_of(x.inputs).sum() for x in splits) > _MOST_STEPS_FOR_A_BASELINE
         ):
             if self.verbose:
-                say("The rival would take long on this data. To add it, add --resume --rival.")
+                say("The baseline would take long on this data. To fit it, add --resume --rival.")
             return {}
         if not rocket:
             rocket = RocketCapsules(data.train.inputs.shape[1])

@@ -1,30 +1,19 @@
 """What EM routing and self-routing share: an activation beside each pose."""
 
 import math
-from typing import Any
 
 from keras import ops
 
 from keras_capsules._errors import InputError
-from keras_capsules._types import Shape, Tensor
+from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
+from keras_capsules.ops.shapes import fits
 
 
 class ActivatedRouting(Routing):
     """Takes and returns activations as the capsules' lengths or, if asked, apart from them."""
 
     sums_votes = False
-
-    def __init__(
-        self,
-        num_capsules: int,
-        capsule_dim: int,
-        *,
-        return_activations: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(num_capsules, capsule_dim, **kwargs)
-        self.return_activations = bool(return_activations)
 
     def call(
         self,
@@ -38,8 +27,7 @@ class ActivatedRouting(Routing):
         mask = inputs_mask if mask is None else mask
         if activations is not None:
             found, wanted = tuple(activations.shape), tuple(inputs.shape[:-1])
-            sizes = zip(found, wanted, strict=False)
-            if len(found) != len(wanted) or any(None not in s and s[0] != s[1] for s in sizes):
+            if not fits(found, wanted):
                 raise InputError(
                     f"`activations` must hold one number for each input capsule, {wanted}. "
                     f"Received: activations.shape={found}"
@@ -52,13 +40,3 @@ class ActivatedRouting(Routing):
                 for x in (inputs, mask, activations)
             )
         return self._call(inputs, mask, training, activations)
-
-    def compute_output_shape(self, input_shape: Shape) -> Any:
-        shapes = super().compute_output_shape(input_shape)
-        if not self.return_activations:
-            return shapes
-        poses, *coupling = shapes if self.return_coupling else (shapes,)
-        return poses, (input_shape[0], self.num_capsules), *coupling
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "return_activations": self.return_activations}

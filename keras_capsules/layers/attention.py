@@ -59,7 +59,7 @@ class AttentionRouting(Routing):
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         pairs = (*(() if self.share_weights else input_shape[1:2]), self.num_capsules)
-        self.bias = self.add_weight(name="bias", shape=pairs, initializer="zeros", autocast=False)
+        self.bias = self._weight("bias", pairs)
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         attention = votes.softmax(votes.agreement(votes.total() / math.sqrt(self.capsule_dim)))

@@ -10,6 +10,7 @@ from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.ops.numerics import SQUASHES, length
+from keras_capsules.ops.shapes import flat_size
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -98,7 +99,7 @@ class FlattenCapsules(CapsuleLayer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *grid, width = input_shape
-        return batch, None if None in grid else math.prod(filter(None, grid)), width
+        return batch, flat_size(grid), width
 
 
 def flat_mask(mask: Tensor) -> Tensor:

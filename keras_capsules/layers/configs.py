@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import keras
@@ -16,13 +17,16 @@ _NOT_IN_A_LABEL = (
 )
 
 
+def is_ours(layer_class: type) -> bool:
+    return layer_class.__module__.startswith("keras_capsules.")
+
+
 def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any]:
-    """The arguments beyond `config` of any subclasses that wrote no `get_config`."""
-    names = []
-    for subclass in type(layer).__mro__:
-        if "get_config" in vars(subclass):
-            break
-        if "__init__" in vars(subclass):
+    """The arguments beyond `config`: of our subclasses, and of a user's without `get_config`."""
+    classes, names = type(layer).__mro__, []
+    unsaved = list(takewhile(lambda each: "get_config" not in vars(each), classes))
+    for subclass in classes:
+        if "__init__" in vars(subclass) and (is_ours(subclass) or subclass in unsaved):
             _, *parameters = inspect.signature(vars(subclass)["__init__"]).parameters.values()
             names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     names = [name for name in names if name not in config]

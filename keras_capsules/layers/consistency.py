@@ -8,7 +8,7 @@ import keras
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.consistency import ByComponent, consistency
+from keras_capsules.ops.consistency import ByComponent, consistency_logits
 from keras_capsules.ops.numerics import length, squash
 from keras_capsules.ops.votes import Votes
 
@@ -54,11 +54,11 @@ class ConsistencyRouting(Routing):
         self.logits = check_choice("logits", logits, ("length", "component"))
 
     def couple(self, votes: Votes) -> Tensor:
-        vote_lengths = votes.lengths()
-        b = keras.ops.clip(vote_lengths, *self.clip_range)
-        for _ in range(self.iterations - 1):
-            v = votes.squash(votes.weighted_sum(votes.softmax(b)))
-            b = b + consistency(length(v)[..., None], vote_lengths)
+        def output_lengths(_: int, b: Tensor) -> Tensor:
+            return length(votes.squash(votes.weighted_sum(votes.softmax(b))))[..., None]
+
+        lengths = votes.lengths()
+        b = consistency_logits(lengths, lengths, output_lengths, self.iterations, self.clip_range)
         return votes.softmax(b)
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
@@ -76,9 +76,6 @@ class ConsistencyRouting(Routing):
             return super().stable_sum_length(divisor)
         # Signed logits favour positive components, which adds about `s² · divisor / √capsule_dim`.
         return math.sqrt(0.6 * math.sqrt(self.capsule_dim) / divisor)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "clip_range": self.clip_range, "logits": self.logits}
 
 
 def _check_clip_range(clip_range: Any) -> tuple[float, float]:

@@ -8,10 +8,10 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_choice, check_number
+from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import copy_of
 from keras_capsules.layers.names import named_routing
-from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.routing import KernelWindow, Routing
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.masks import aligned, window_mask
@@ -71,8 +71,9 @@ class ConvCapsule(SlidingLayer):
         copy = copy_of(routing, **own)
         # Keras gives a layer one of the last two unasked.
         usual = (self.dtype_policy.name, keras.config.dtype_policy().name, keras.config.floatx())
+        states_batch_norm = "batch_norm" in routing.stated_arguments
         contrary = {
-            "batch_norm": routing._states_batch_norm and routing.batch_norm != copy.batch_norm,
+            "batch_norm": states_batch_norm and routing.batch_norm != copy.batch_norm,
             "dtype": routing.dtype_policy.name not in usual,
             "activity_regularizer": routing.activity_regularizer is not None,
         }
@@ -90,19 +91,20 @@ class ConvCapsule(SlidingLayer):
     def build(self, input_shape: Shape) -> None:
         self._check_shape(input_shape)
         types, width = (int(size or 0) for size in input_shape[-2:])
-        size = self._sizes
-        area = math.prod(size)
-        self.routing._window = KernelWindow(size, types, width, types * self._voters_of_a_type())
-        routed = self.window == "routed"
-        self.routing.build((None, area * types, width) if routed else (None, types, area * width))
+        area, routed = math.prod(self._sizes), self.window == "routed"
+        self.routing.build_in_window(
+            (None, area * types, width) if routed else (None, types, area * width),
+            KernelWindow(self._sizes, types, width, types * self._fan_in_of_a_type()),
+        )
         self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={-2: types, -1: width})
 
-    def _voters_of_a_type(self) -> float:
+    def _fan_in_of_a_type(self) -> float:
+        """How many of its capsules vote for one output."""
         return math.prod(self._sizes)
 
     def _values_of_a_type(self, width: int) -> float:
         """How many numbers its votes at one position take."""
-        votes = self._voters_of_a_type() if self.window == "routed" else 1
+        votes = self._fan_in_of_a_type() if self.window == "routed" else 1
         return votes * self.num_capsules * self.capsule_dim
 
     def _check_shape(self, shape: Shape) -> None:
@@ -138,7 +140,7 @@ class ConvCapsule(SlidingLayer):
         types, width = grid.shape[-2:]
         matrices = (self.num_capsules, width, self.capsule_dim)
         area = math.prod(self._sizes)
-        kernel = ops.reshape(self.routing._matrices(width), (area, -1, *matrices))
+        kernel = ops.reshape(self.routing.prepare_matrices(width), (area, -1, *matrices))
         return ops.broadcast_to(kernel, (area, types, *matrices))
 
     def _convolve(
@@ -152,24 +154,24 @@ class ConvCapsule(SlidingLayer):
         """`mask` is that of the grid, and `live` that of the outputs."""
         kernel = self._kernel_by_type(grid)
         if self.window == "routed":
-            form, voters = routed_votes(grid, mask, kernel, cuts)
+            layout, source = routed_votes(grid, mask, kernel, cuts)
         else:
-            form, voters = summed_votes(grid, mask, kernel, cuts, bool(training))
+            layout, source = summed_votes(grid, mask, kernel, cuts, bool(training))
         if self.routing.iterations == 1:
-            voters = voters._replace(total=lambda: total_of_windows(grid, kernel, cuts))
+            source = source._replace(total=lambda: total_of_windows(grid, kernel, cuts))
         if live is not None:
-            voters = voters._replace(live_rows=ops.reshape(ops.transpose(live[:, :, 0]), (-1,)))
-        v, c = self.routing._routed(form, voters, kernel, training)
+            source = source._replace(live_rows=ops.reshape(ops.transpose(live[:, :, 0]), (-1,)))
+        v, c = self.routing.route_votes(layout, source, kernel, training)
         counts, sizes = [cut.count for cut in cuts], (self.num_capsules, self.capsule_dim)
         v = ops.transpose(ops.reshape(v, (math.prod(counts), -1, math.prod(sizes))), (1, 0, 2))
         v = ops.reshape(v, (ops.shape(grid)[0], *counts, *sizes))
         report(lambda: LayerOutput(self, v, live, c))
         return v
 
-    def _route_grid(self, inputs: Tensor, training: bool | None) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self._check_shape(tuple(inputs.shape))
         cuts = list(map(keras_cut, ops.shape(inputs)[1:-2], self._windows))
-        return self._convolve(self.routing._cast_inputs(inputs, None), cuts, training)
+        return self._convolve(self.routing.prepare_capsules(inputs), cuts, training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         sides = self._output_sides(input_shape[1:-2])
@@ -231,9 +233,6 @@ class ConvCapsule2D(ConvCapsule):
 
     _axes = ("height", "width")
 
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        return self._route_grid(inputs, training)
-
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class ConvCapsule1D(ConvCapsule):
@@ -265,12 +264,12 @@ class ConvCapsule1D(ConvCapsule):
 
     _axes = ("steps",)
 
-    def call(
+    def call(  # type: ignore[override]
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
         self._check_shape(tuple(inputs.shape))
         cut = centred_cut(ops.shape(inputs)[1], *self._windows)
-        x, live = self.routing._cast_inputs(inputs, mask), self.compute_mask(inputs, mask)
+        x, live = self.routing.prepare_capsules(inputs, mask), self.compute_mask(inputs, mask)
         if mask is not None:
             mask = ops.cast(mask, "bool")
             x, mask = (aligned(each, ops.any(mask, axis=2), self.strides) for each in (x, mask))
@@ -300,7 +299,4 @@ class ConvCapsule3D(ConvCapsule):
     _axes = ("depth", "height", "width")
 
     def _values_of_a_type(self, width: int) -> float:
-        return max(super()._values_of_a_type(width), self._voters_of_a_type() * width)
-
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        return self._route_grid(inputs, training)
+        return max(super()._values_of_a_type(width), self._fan_in_of_a_type() * width)

@@ -28,7 +28,8 @@ class DynamicRouting(Routing):
             that long sequences do not drive every length to 1.
         batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
         coupling_gradient: With `False`, the backward pass takes the coupling for a constant. The
-            outputs are the same, and training is quicker and needs less memory.
+            outputs are the same, and training is quicker and needs less memory. By default it is
+            `True`, or the default of the builder that is given the routing.
         return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
         kernel_initializer: `None` scales a normal distribution to the layer's size.
         kernel_regularizer: As in `keras.layers.Dense`.

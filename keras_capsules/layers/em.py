@@ -13,12 +13,12 @@ from keras_capsules.layers.routing import TYPICAL_LENGTH
 from keras_capsules.ops import em, poses
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.numerics import dtype_of, sigmoid
-from keras_capsules.ops.vote_forms import BatchLastVotes
+from keras_capsules.ops.vote_layouts import BatchLastVotes
 from keras_capsules.ops.votes import Votes
 
 # `β_a` matters only in the thousands, which steps of the learning rate would never reach.
 _BETA_A_UNIT = 1000.0
-_FIRST_BETA_A, _FIRST_COST = -1.0, 0.0
+_FIRST_BETA_A = keras.initializers.Constant(-1.0)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -78,13 +78,9 @@ class EMRouting(ActivatedRouting):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            num_capsules,
-            capsule_dim,
-            share_weights=share_weights,
-            iterations=iterations,
-            return_activations=return_activations,
-            **kwargs,
+            num_capsules, capsule_dim, share_weights=share_weights, iterations=iterations, **kwargs
         )
+        self.return_activations = bool(return_activations)
         self.matrix_pose, self.coordinate_addition = bool(matrix_pose), bool(coordinate_addition)
         self.inverse_temperature = check_number("inverse_temperature", inverse_temperature, 1e-12)
         self.variance_floor = check_number("variance_floor", variance_floor, 1e-12)
@@ -109,18 +105,11 @@ class EMRouting(ActivatedRouting):
             self._build_for_grid(input_shape)
         else:
             super().build(input_shape)
-        # So that the first costs are alike at any `capsule_dim`.
+        # So that the first costs are about 0 at any `capsule_dim`.
         log_deviation = math.log(self.max_gain * TYPICAL_LENGTH / math.sqrt(self.capsule_dim))
-        firsts = {"beta_a": _FIRST_BETA_A, "beta_u": _FIRST_COST / self.capsule_dim - log_deviation}
-        self.beta_a, self.beta_u = (
-            self.add_weight(
-                name=name,
-                shape=(self.num_capsules,),
-                initializer=keras.initializers.Constant(first),
-                autocast=False,
-            )
-            for name, first in firsts.items()
-        )
+        first_beta_u = keras.initializers.Constant(-log_deviation)
+        self.beta_a = self._weight("beta_a", (self.num_capsules,), _FIRST_BETA_A)
+        self.beta_u = self._weight("beta_u", (self.num_capsules,), first_beta_u)
 
     def _build_for_grid(self, shape: Shape) -> None:
         if len(shape) != 5 or None in shape[1:]:
@@ -136,9 +125,7 @@ class EMRouting(ActivatedRouting):
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         values = held(votes.values())
         if self.coordinate_addition:
-            offsets = poses.coordinates(
-                self._grid[0], self._grid[1], self._grid[2], self.capsule_dim
-            )
+            offsets = poses.coordinates(self._grid, self.capsule_dim)
             values = values + ops.convert_to_tensor(offsets, dtype_of(values))
         stored = BatchLastVotes(ops.transpose(values, (2, 3, 1, 0)), votes.training)
         a_i = ops.transpose(votes.activations)[:, None]
@@ -148,24 +135,8 @@ class EMRouting(ActivatedRouting):
             gaussians = em.fitted(stored, ops.transpose(c) * a_i, self.variance_floor)
             costs = self.beta_u[:, None] + 0.5 * ops.log(gaussians.variance)
             cost = kappa * gaussians.mass * ops.sum(costs, axis=0)
-            z = (_BETA_A_UNIT * self.beta_a[:, None] - cost) * self._sharpness(t)
+            sharpness = self.inverse_temperature * (1 - 0.95**t)
+            z = (_BETA_A_UNIT * self.beta_a[:, None] - cost) * sharpness
             if t < self.iterations:
                 c = votes.softmax(ops.transpose(ops.log_sigmoid(z) + em.log_densities(gaussians)))
         return votes.normalize(ops.transpose(gaussians.mean)), c, ops.transpose(sigmoid(z))
-
-    def _sharpness(self, t: int) -> float:
-        return self.inverse_temperature * (1 - 0.95**t)
-
-    def compute_output_shape(self, input_shape: Shape) -> Any:
-        batch, *inputs, width = input_shape
-        count = None if None in inputs else math.prod(filter(None, inputs))
-        return super().compute_output_shape((batch, count, width))
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "matrix_pose": self.matrix_pose,
-            "coordinate_addition": self.coordinate_addition,
-            "inverse_temperature": self.inverse_temperature,
-            "variance_floor": self.variance_floor,
-        }

@@ -7,12 +7,13 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
+from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.layers.capsules import flat_mask
-from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import length, widen
+from keras_capsules.ops.shapes import flat_size
 
 DEFAULT_DROPOUT = 0.2
 # Of the features' mean length. Features that cancel would otherwise give huge capsules.
@@ -40,6 +41,7 @@ class FeatureCapsules(CapsuleLayer):
     """
 
     num_capsules = 1  # At each position.
+    lengths_are_scores = False
 
     def __init__(
         self, learnt_dim: int = 128, *, dropout: float = DEFAULT_DROPOUT, **kwargs: Any
@@ -90,8 +92,7 @@ class FeatureCapsules(CapsuleLayer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *grid, width = input_shape
-        count = None if None in grid else math.prod(filter(None, grid))
-        return batch, count, width and width + 1 + self.learnt_dim
+        return batch, flat_size(grid), width and width + 1 + self.learnt_dim
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "learnt_dim": self.learnt_dim, "dropout": self.dropout}

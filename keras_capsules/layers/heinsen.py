@@ -78,7 +78,7 @@ class HeinsenRouting(Routing):
 
         def weight(name: str, shape: Shape, deviation: float = 0.0) -> keras.Variable:
             start = keras.initializers.RandomNormal(stddev=deviation) if deviation else "zeros"
-            return self.add_weight(name=name, shape=shape, initializer=start, autocast=False)
+            return self._weight(name, shape, start)
 
         self.activation_kernel = weight("activation_kernel", (inputs, width), 2 / math.sqrt(width))
         self.activation_bias = weight("activation_bias", (inputs,))
@@ -126,9 +126,6 @@ class HeinsenRouting(Routing):
         y = votes.normalize(y)
         y = _layer_norm(y) if self.normalize else y
         return votes.squash(y) if self.squash else y, c
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "normalize": self.normalize, "squash": self.squash}
 
 
 def _by_input(rows: Tensor, x: Tensor) -> Tensor:

@@ -72,20 +72,13 @@ class HyperplaneRouting(DynamicRouting):
         # In a summed window an input is a whole patch, but each of its capsules is projected.
         width = self.kernel.shape[-2 if self.project == "input" else -1]
         self._check_width(width, "the inputs' width")
-        self.normals = self.add_weight(
-            name="normals",
-            shape=(self.num_capsules, width),
-            initializer="orthogonal",
-            regularizer=self.normal_regularizer,
-            autocast=False,
+        self.normals = self._weight(
+            "normals", (self.num_capsules, width), "orthogonal", regularizer=self.normal_regularizer
         )
 
     def vote_matrices(self, kernel: Tensor) -> Tensor:
         return fold_projection(kernel, keras.ops.cast(self.normals, kernel.dtype), self.project)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "project": self.project,
-            "normal_regularizer": keras.regularizers.serialize(self.normal_regularizer),
-        }
+        regularizer = keras.regularizers.serialize(self.normal_regularizer)
+        return {**super().get_config(), "normal_regularizer": regularizer}

@@ -77,13 +77,9 @@ class InterestRouting(Routing):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self.first_logits = self.add_weight(
-            name="first_logits",
-            shape=(_PLACES, self.num_capsules),
-            initializer=keras.initializers.TruncatedNormal(stddev=1.0, seed=self.seed),
-            trainable=False,
-            autocast=False,
-        )
+        start = keras.initializers.TruncatedNormal(stddev=1.0, seed=self.seed)
+        shape = (_PLACES, self.num_capsules)
+        self.first_logits = self._weight("first_logits", shape, start, trainable=False)
 
     def couple(self, votes: Votes) -> Tensor:
         places = ops.mod(ops.cumsum(ops.cast(votes.mask, "int32"), axis=1) - 1, _PLACES)
@@ -112,6 +108,3 @@ class InterestRouting(Routing):
             return None
         present = ops.ones_like(inputs[:, :, 0]) if previous_mask is None else previous_mask
         return (self._in_use(present), None) if self.return_coupling else self._in_use(present)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "by_count": self.by_count, "seed": self.seed}

@@ -79,20 +79,15 @@ class InvertedAttentionRouting(Routing):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-
-        def weight(name: str, shape: Shape, initializer: Any) -> keras.Variable:
-            return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
-
         components = (self.capsule_dim,)
         if self.capsule_dim > 1:  # One component alone would always be normalised to 0.
-            self.gamma = weight("gamma", components, "ones")
-            self.beta = weight("beta", components, "zeros")
+            self.gamma = self._weight("gamma", components, "ones")
+            self.beta = self._weight("beta", components)
         if self.readout:
             spread = keras.initializers.RandomNormal(stddev=1 / math.sqrt(self.capsule_dim))
-            self.readout_kernel = weight("readout_kernel", components, spread)
-            self.readout_bias = weight(
-                "readout_bias", (), keras.initializers.Constant(_FIRST_LOGIT)
-            )
+            self.readout_kernel = self._weight("readout_kernel", components, spread)
+            first_logit = keras.initializers.Constant(_FIRST_LOGIT)
+            self.readout_bias = self._weight("readout_bias", (), first_logit)
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         c = votes.softmax(votes.zeros())
@@ -106,6 +101,3 @@ class InvertedAttentionRouting(Routing):
 
     def _layer_norm(self, s: Tensor) -> Tensor:
         return standardize(s) * self.gamma + self.beta if self.capsule_dim > 1 else s
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "matrix_pose": self.matrix_pose, "readout": self.readout}

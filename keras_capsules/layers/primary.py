@@ -7,12 +7,13 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_choice
+from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.convolution import convolved
 from keras_capsules.ops.masks import aligned, window_mask, zero_masked
 from keras_capsules.ops.numerics import SQUASHES
+from keras_capsules.ops.shapes import flat_size
 
 _FLOAT16_MAX = 65504.0
 _DATA_FORMATS = ("channels_last", "channels_first")
@@ -108,6 +109,7 @@ class PrimaryCapsule(SlidingLayer):
     def _to_capsules(
         self, features: Tensor, training: bool | None, mask: Tensor | None = None
     ) -> Tensor:
+        """`mask` is that of the features' steps."""
         if self.bias is not None:
             features = features + self.bias
         if self.compute_dtype == "float16":
@@ -118,14 +120,21 @@ class PrimaryCapsule(SlidingLayer):
         batch, *positions, _ = ops.shape(features)
         grid = (*positions, self.num_capsules)
         shape = (batch, *([math.prod(grid)] if self.flatten else grid), self.capsule_dim)
-        return ops.cast(SQUASHES[self.squash](ops.reshape(features, shape)), self.compute_dtype)
+        capsules = ops.cast(SQUASHES[self.squash](ops.reshape(features, shape)), self.compute_dtype)
+        if mask is not None:
+            capsules = zero_masked(capsules, mask := self._mask_of_capsules(mask))
+        report(lambda: LayerOutput(self, capsules, mask))
+        return capsules
+
+    def _mask_of_capsules(self, steps: Tensor) -> Tensor:
+        steps = steps if self.flatten else ops.expand_dims(steps, -1)
+        return ops.repeat(steps, self.num_capsules, axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         sides = self._output_sides(self._moved_last(input_shape)[1:-1])
         if not self.flatten:
             return input_shape[0], *sides, self.num_capsules, self.capsule_dim
-        count = None if None in sides else math.prod(sides) * self.num_capsules
-        return input_shape[0], count, self.capsule_dim
+        return input_shape[0], flat_size([*sides, self.num_capsules]), self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -216,9 +225,7 @@ class PrimaryCapsule2D(PrimaryCapsule):
             features = ops.conv(*window, "channels_last", self.dilation_rate)
         else:
             features = convolved(*window, self.algorithm, bool(training))
-        capsules = self._to_capsules(features, training)
-        report(lambda: LayerOutput(self, capsules))
-        return capsules
+        return self._to_capsules(features, training)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "algorithm": self.algorithm, "depthwise": self.depthwise}
@@ -286,21 +293,13 @@ class PrimaryCapsule1D(PrimaryCapsule):
         features = ops.conv(
             inputs, self.kernel, self.strides, "valid", "channels_last", self.dilation_rate
         )
-        live = self.compute_mask(inputs, mask)
-        if live is None:
-            capsules = self._to_capsules(features, training)
-        else:
-            capsules = self._to_capsules(features, training, window_mask(mask, *self._windows))
-            capsules = zero_masked(capsules, live)
-        report(lambda: LayerOutput(self, capsules, live))
-        return capsules
+        live = None if mask is None else window_mask(mask, *self._windows)
+        return self._to_capsules(features, training, live)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         if previous_mask is None:
             return None
-        live = window_mask(previous_mask, *self._windows)
-        live = live if self.flatten else ops.expand_dims(live, -1)
-        return ops.repeat(live, self.num_capsules, axis=-1)
+        return self._mask_of_capsules(window_mask(previous_mask, *self._windows))
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -339,8 +338,4 @@ class PrimaryCapsule3D(PrimaryCapsule):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         window = (self._channels_last(inputs), self.kernel, self.strides, self.padding)
-        capsules = self._to_capsules(
-            ops.conv(*window, "channels_last", self.dilation_rate), training
-        )
-        report(lambda: LayerOutput(self, capsules))
-        return capsules
+        return self._to_capsules(ops.conv(*window, "channels_last", self.dilation_rate), training)

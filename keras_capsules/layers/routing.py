@@ -9,16 +9,17 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError, check_integer
+from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.layers.configs import added_arguments
-from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import direction, squash
-from keras_capsules.ops.vote_forms import Form, with_form
-from keras_capsules.ops.votes import Voters, Votes, check_shape
+from keras_capsules.ops.shapes import flat_size
+from keras_capsules.ops.vote_layouts import VoteLayout, with_best_layout
+from keras_capsules.ops.votes import InputCapsules, Votes, check_shape
 
 # Stands in for an unknown number of inputs when sizing a shared kernel: about a sentence's worth.
 _TYPICAL_NUM_INPUTS = 128
@@ -34,7 +35,7 @@ class KernelWindow(NamedTuple):
     size: tuple[int, ...]
     types: int
     width: int
-    voters: float
+    fan_in: float
     """How many capsules vote for one output."""
 
 
@@ -61,7 +62,8 @@ class Routing(CapsuleLayer):
         batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
             By default it is off, or as the convolutional layer that holds the routing has it.
         coupling_gradient: With `False`, the backward pass takes the coupling for a constant. The
-            outputs are the same, and training is quicker and needs less memory.
+            outputs are the same, and training is quicker and needs less memory. By default it is
+            `True`, or the default of the builder that is given the routing.
         return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.
         kernel_initializer: `None` scales a normal distribution to the layer's size.
         kernel_regularizer: As in `keras.layers.Dense`.
@@ -92,6 +94,8 @@ class Routing(CapsuleLayer):
     window_gain = 0.5
     """Scales the first kernel of a window under batch normalisation, so that it learns faster."""
     return_activations = False
+    stated_arguments: frozenset[str]
+    """Which of `batch_norm` and `coupling_gradient` were given, and so outrank a default."""
 
     def __init__(
         self,
@@ -103,7 +107,7 @@ class Routing(CapsuleLayer):
         leaky: bool = False,
         scale_by_count: bool = False,
         batch_norm: bool | None = None,
-        coupling_gradient: bool = True,
+        coupling_gradient: bool | None = None,
         return_coupling: bool = False,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
@@ -123,8 +127,10 @@ class Routing(CapsuleLayer):
         self.share_weights = bool(share_weights)
         self.leaky = bool(leaky)
         self.scale_by_count = bool(scale_by_count)
-        self.batch_norm, self._states_batch_norm = bool(batch_norm), batch_norm is not None
-        self.coupling_gradient = bool(coupling_gradient)
+        self.batch_norm = bool(batch_norm)
+        self.coupling_gradient = coupling_gradient is None or bool(coupling_gradient)
+        optional = {"batch_norm": batch_norm, "coupling_gradient": coupling_gradient}
+        self.stated_arguments = frozenset(name for name in optional if optional[name] is not None)
         if self.coupling_has_weights and not self.coupling_gradient:
             raise self._needs_coupling_gradient("has weights of its own in its coupling")
         self.return_coupling = bool(return_coupling)
@@ -208,14 +214,13 @@ class Routing(CapsuleLayer):
         pairs = () if self.has_one_matrix else (*window.size, *types, self.num_capsules)
         matrix = self.matrix_shape(window.width)
         gain, sum_length = self._initial_gain(num_inputs or _TYPICAL_NUM_INPUTS, window)
-        self.kernel = self.add_weight(
-            name="kernel",
-            shape=(*pairs, *matrix),
-            initializer=self.kernel_initializer
+        self.kernel = self._weight(
+            "kernel",
+            (*pairs, *matrix),
+            self.kernel_initializer
             or keras.initializers.RandomNormal(stddev=gain / math.sqrt(matrix[1])),
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
-            autocast=False,
         )
         if self.batch_norm:
             # From Keras's 1, the moving variance would take a hundred steps to come down to this.
@@ -225,6 +230,10 @@ class Routing(CapsuleLayer):
         self.input_spec = keras.InputSpec(
             shape=(None, None if self.share_weights else num_inputs, width)
         )
+
+    def _weight(self, name: str, shape: Shape, start: Any = "zeros", **options: Any) -> Tensor:
+        """Adds a weight that mixed precision leaves in float32."""
+        return self.add_weight(name=name, shape=shape, initializer=start, autocast=False, **options)
 
     def _check_shape(self, shape: Shape) -> None:
         layer = type(self).__name__
@@ -251,9 +260,9 @@ class Routing(CapsuleLayer):
         """
         if not self.sums_votes:  # More votes give no longer output.
             gain = min(1.0, self.max_gain)
-            return gain / math.sqrt(window.voters / inputs), gain / math.sqrt(inputs)
+            return gain / math.sqrt(window.fan_in / inputs), gain / math.sqrt(inputs)
         divisor = inputs if self.scale_by_count else self.num_capsules
-        growth = math.sqrt(window.voters) / divisor
+        growth = math.sqrt(window.fan_in) / divisor
         most = min(self.max_gain, _MAX_GAIN_OF_MEAN if self.scale_by_count else math.inf)
         gain = min(1.0, self.stable_sum_length(divisor)) / growth
         gain = min(gain, most / math.sqrt(math.prod(window.size)))
@@ -264,12 +273,49 @@ class Routing(CapsuleLayer):
     def _wide_dtype(self) -> str:
         return "float64" if self.compute_dtype == "float64" else "float32"
 
-    def _cast_inputs(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
+        return self._call(inputs, mask, training, None)
+
+    def _call(
+        self, inputs: Tensor, mask: Tensor | None, training: bool | None, activations: Tensor | None
+    ) -> Tensor:
+        u, matrices = self.prepare_capsules(inputs, mask), self.prepare_matrices(inputs.shape[-1])
+        mask = None if mask is None else ops.cast(mask, "bool")
+        if is_empty := inputs.shape[1] == 0:  # Many ops refuse an empty tensor, but not padding.
+            u, activations = ops.pad(u, [[0, 0], [0, 1], [0, 0]]), None
+            mask = ops.zeros(ops.shape(u)[:2], "bool")
+        live_rows = None if mask is None or not self.batch_norm else ops.any(mask, axis=1)
+        rows, count, _ = ops.shape(u)
+        if activations is not None and mask is not None:
+            activations = ops.where(mask, activations, ops.zeros((), activations.dtype))
+        source = InputCapsules(rows, count, lambda: u[:, :, None], mask, live_rows, activations)
+        route = partial(self.route_votes, source=source, matrices=matrices, training=training)
+        v, c, *apart = with_best_layout(u, matrices, self.num_capsules, route, bool(training))
+        c = c[:, :, :0] if is_empty else c
+        report(
+            lambda: LayerOutput(self, direction(v) * apart[0][..., None] if apart else v, None, c)
+        )
+        outputs = [v, *apart, *([ops.transpose(c, (0, 2, 1))] if self.return_coupling else [])]
+        return tuple(ops.cast(x, self.compute_dtype) for x in outputs) if outputs[1:] else v
+
+    # A convolutional capsule layer makes its own votes, and so bypasses `build` and `call`. It uses
+    # these four methods in their place: the first once, and the others in turn for each batch.
+
+    def build_in_window(self, input_shape: Shape, window: KernelWindow) -> None:
+        """Builds a kernel for each place in `window`. `input_shape` is that of one position."""
+        self._window = window
+        self.build(input_shape)
+
+    def prepare_capsules(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The inputs in the dtype of the votes' products, with zeros at padding."""
         # Sums over thousands of inputs overflow float16; bfloat16 has the range of float32.
         u = ops.cast(inputs, "bfloat16" if self.compute_dtype == "bfloat16" else self._wide_dtype)
         return u if mask is None else zero_masked(u, mask)
 
-    def _matrices(self, width: int) -> Tensor:
+    def prepare_matrices(self, width: int) -> Tensor:
+        """What `vote_matrices` makes of the kernel, for input capsules of this width."""
         matrices = self.vote_matrices(ops.cast(self.kernel, self._wide_dtype))
         expected = (*self.kernel.shape[:-2], width, self.capsule_dim)
         if len(matrices.shape) != len(expected) or tuple(matrices.shape[-3:]) != expected[-3:]:
@@ -279,35 +325,8 @@ class Routing(CapsuleLayer):
             )
         return matrices
 
-    def call(
-        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
-    ) -> Tensor:
-        return self._call(inputs, mask, training, None)
-
-    def _call(
-        self, inputs: Tensor, mask: Tensor | None, training: bool | None, activations: Tensor | None
-    ) -> Tensor:
-        u, matrices = self._cast_inputs(inputs, mask), self._matrices(inputs.shape[-1])
-        mask = None if mask is None else ops.cast(mask, "bool")
-        if is_empty := inputs.shape[1] == 0:  # Many ops refuse an empty tensor, but not padding.
-            u, activations = ops.pad(u, [[0, 0], [0, 1], [0, 0]]), None
-            mask = ops.zeros(ops.shape(u)[:2], "bool")
-        live_rows = None if mask is None or not self.batch_norm else ops.any(mask, axis=1)
-        rows, count, _ = ops.shape(u)
-        if activations is not None and mask is not None:
-            activations = ops.where(mask, activations, ops.zeros((), activations.dtype))
-        voters = Voters(rows, count, lambda: u[:, :, None], mask, live_rows, activations)
-        route = partial(self._routed, voters=voters, matrices=matrices, training=training)
-        v, c, *apart = with_form(u, matrices, self.num_capsules, route, bool(training))
-        c = c[:, :, :0] if is_empty else c
-        report(
-            lambda: LayerOutput(self, direction(v) * apart[0][..., None] if apart else v, None, c)
-        )
-        outputs = [v, *apart, *([ops.transpose(c, (0, 2, 1))] if self.return_coupling else [])]
-        return tuple(ops.cast(x, self.compute_dtype) for x in outputs) if outputs[1:] else v
-
-    def _routed(
-        self, form: Form, voters: Voters, matrices: Tensor, training: bool | None
+    def route_votes(
+        self, layout: VoteLayout, source: InputCapsules, matrices: Tensor, training: bool | None
     ) -> tuple[Tensor, ...]:
         """Runs the hooks, for outputs (rows, j, e), a coupling (rows, j, i) and any activations."""
         normalized = []
@@ -317,12 +336,12 @@ class Routing(CapsuleLayer):
                 return s
             normalized.append(True)
             flat = ops.reshape(s, (-1, self.num_capsules * self.capsule_dim))
-            flat = self.normalization(flat, training=training, mask=voters.live_rows)
+            flat = self.normalization(flat, training=training, mask=source.live_rows)
             return ops.reshape(flat, (-1, self.num_capsules, self.capsule_dim))
 
         votes = Votes(
-            form,
-            voters,
+            layout,
+            source,
             matrices,
             outputs=self.num_capsules,
             leaky=self.leaky,
@@ -331,7 +350,7 @@ class Routing(CapsuleLayer):
             normalize=normalize,
             training=bool(training),
         )
-        v, c, *apart = self._outputs_of(self.route(votes), voters)
+        v, c, *apart = self._outputs_of(self.route(votes), source)
         if not self.coupling_gradient:
             self._check_weights_learn()
         if self.batch_norm and len(normalized) != 1:
@@ -339,10 +358,10 @@ class Routing(CapsuleLayer):
                 f"With `batch_norm=True`, {type(self).__name__}.route must call `votes.normalize` "
                 f"once, on its last sums. It called it {len(normalized)} times."
             )
-        if voters.live_rows is not None:
-            v = v * ops.cast(voters.live_rows, v.dtype)[:, None, None]
-        if voters.mask is not None:
-            c = c * ops.cast(voters.mask, c.dtype)[:, None]
+        if source.live_rows is not None:
+            v = v * ops.cast(source.live_rows, v.dtype)[:, None, None]
+        if source.mask is not None:
+            c = c * ops.cast(source.mask, c.dtype)[:, None]
         return ops.cast(v, self.compute_dtype), c, *apart
 
     def _check_weights_learn(self) -> None:
@@ -360,15 +379,15 @@ class Routing(CapsuleLayer):
             "learning with `coupling_gradient=False`, so leave it at `True`."
         )
 
-    def _outputs_of(self, routed: Any, voters: Voters) -> tuple[Tensor, ...]:
+    def _outputs_of(self, routed: Any, source: InputCapsules) -> tuple[Tensor, ...]:
         if not isinstance(routed, tuple | list) or len(routed) not in (2, 3):
             raise InputError(
                 "`route` must return (outputs, coupling), or (outputs, coupling, activations)."
             )
         v, c, *activations = routed
-        leading = (voters.rows, self.num_capsules)
+        leading = (source.rows, self.num_capsules)
         check_shape(v, (*leading, self.capsule_dim), "`route` first returns outputs (B, J, e)")
-        check_shape(c, (*leading, voters.number), "`route` then returns a coupling (B, J, N)")
+        check_shape(c, (*leading, source.number), "`route` then returns a coupling (B, J, N)")
         for a in activations:
             check_shape(a, leading, "`route` last returns activations (B, J)")
             if self.return_activations:
@@ -380,11 +399,14 @@ class Routing(CapsuleLayer):
         """Every output capsule is present, so the mask ends here."""
         return None
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape | tuple[Shape, Shape]:
-        capsules = (input_shape[0], self.num_capsules, self.capsule_dim)
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        batch, *inputs, _ = input_shape
+        shapes: list[Shape] = [(batch, self.num_capsules, self.capsule_dim)]
+        if self.return_activations:
+            shapes.append((batch, self.num_capsules))
         if self.return_coupling:
-            return capsules, (input_shape[0], input_shape[1], self.num_capsules)
-        return capsules
+            shapes.append((batch, flat_size(inputs), self.num_capsules))
+        return tuple(shapes) if shapes[1:] else shapes[0]
 
     def get_config(self) -> dict[str, Any]:
         initializer = self.kernel_initializer

@@ -55,13 +55,9 @@ class SelfRouting(ActivatedRouting):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            num_capsules,
-            capsule_dim,
-            share_weights=share_weights,
-            iterations=iterations,
-            return_activations=return_activations,
-            **kwargs,
+            num_capsules, capsule_dim, share_weights=share_weights, iterations=iterations, **kwargs
         )
+        self.return_activations = bool(return_activations)
         self.gate_scale = check_number("gate_scale", gate_scale, 1e-12)
 
     def check_as_class_layer(self, multi_label: bool) -> None:
@@ -74,10 +70,8 @@ class SelfRouting(ActivatedRouting):
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         pairs = (*(() if self.share_weights else input_shape[1:2]), self.num_capsules)
-        self.gate_kernel, self.gate_bias = (
-            self.add_weight(name=name, shape=shape, initializer="zeros", autocast=False)
-            for name, shape in (("gate_kernel", (*pairs, input_shape[2])), ("gate_bias", pairs))
-        )
+        self.gate_kernel = self._weight("gate_kernel", (*pairs, input_shape[2]))
+        self.gate_bias = self._weight("gate_bias", pairs)
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         subscripts = "bid,jd->bji" if self.share_weights else "bid,ijd->bji"
@@ -89,6 +83,3 @@ class SelfRouting(ActivatedRouting):
         pose = votes.weighted_sum(r) / (votes.scale * held(mass[..., None] + EMPTY_MASS))
         total = ops.sum(votes.activations, axis=1, keepdims=True)
         return votes.normalize(pose), c, mass / held(total + EMPTY_MASS)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "gate_scale": self.gate_scale}

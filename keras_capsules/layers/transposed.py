@@ -7,9 +7,9 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError
+from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Tensor
 from keras_capsules.layers.convolution import ConvCapsule
-from keras_capsules.layers.observing import LayerOutput, report
 from keras_capsules.ops import windows
 from keras_capsules.ops.window_votes import transposed_votes
 
@@ -25,7 +25,7 @@ class _ConvCapsuleTranspose(ConvCapsule):
                 f"the larger size, put a ConvCapsule{len(self._axes)}D after it."
             )
 
-    def _voters_of_a_type(self) -> float:
+    def _fan_in_of_a_type(self) -> float:
         return max(1, math.prod(self.kernel_size) / math.prod(self.strides))
 
     def _output_side(self, side: int, window: windows.Window) -> int:
@@ -35,12 +35,12 @@ class _ConvCapsuleTranspose(ConvCapsule):
         self._check_shape(tuple(inputs.shape))
         batch, *sides, _, _ = ops.shape(inputs)
         cuts, taps = zip(*map(windows.transposed_cut, sides, self._windows), strict=True)
-        grid, kernel = self.routing._cast_inputs(inputs, None), self._kernel_by_type(inputs)
-        form, voters = transposed_votes(grid, kernel, cuts, taps, bool(training))
+        grid, kernel = self.routing.prepare_capsules(inputs), self._kernel_by_type(inputs)
+        layout, source = transposed_votes(grid, kernel, cuts, taps, bool(training))
         size, counts = self._output_sides(tuple(sides)), [cut.count for cut in cuts]
         if self.padding == "valid":  # The last phases may reach past the edge.
-            voters = voters._replace(live_rows=windows.inside(size, counts, self.strides, batch))
-        v, c = self.routing._routed(form, voters, kernel, training)
+            source = source._replace(live_rows=windows.inside(size, counts, self.strides, batch))
+        v, c = self.routing.route_votes(layout, source, kernel, training)
         v = windows.interleaved(v, counts, self.strides, batch)
         if self.padding == "valid":
             v = v[:, *(slice(side) for side in size)]

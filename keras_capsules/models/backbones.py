@@ -14,7 +14,7 @@ from keras_capsules.models.blocks import check_image_shape
 from keras_capsules.models.pretrained.encoders import PieceTokenizer, TextEncoder
 from keras_capsules.models.pretrained.head import feature_head, set_trainable
 from keras_capsules.models.pretrained.loading import ImageBackbone, TextBackbone, load_backbone
-from keras_capsules.models.scaling import prepared, scaling_of
+from keras_capsules.models.pretrained.scaling import prepared, scaling_of
 
 _ONLY_FOR_TEXTS = "`max_length` and `prefix` apply to texts, and not to images. Leave them out."
 

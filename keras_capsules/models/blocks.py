@@ -1,4 +1,4 @@
-"""The pieces that the image models share."""
+"""The pieces that the convolutional models share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -74,9 +74,11 @@ def convolution(
     )(x)
     if pool:  # Pooling first leaves a quarter as much to normalise.
         x = keras.layers.MaxPooling2D(2, 2, "same", "channels_last", name=f"{name}_pool")(x)
-    if batch_norm:
-        x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
-    return keras.layers.ReLU(name=f"{name}_relu")(x)
+    return keras.layers.ReLU(name=f"{name}_relu")(normalized(x, name) if batch_norm else x)
+
+
+def normalized(x: Tensor, name: str) -> Tensor:
+    return keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
 
 
 def halved_until(x: Tensor, side: int) -> tuple[Tensor, int]:

@@ -17,7 +17,7 @@ from keras_capsules.models.head import (
     primary_layer,
     resized_routing,
 )
-from keras_capsules.models.trunk import TransformConv2D
+from keras_capsules.ops.convolution import convolved
 
 _TRUNK_SIDE = 48
 # Residual sums are longer than squashed capsules, and would start the scores near saturation.
@@ -49,8 +49,8 @@ def deep_capsnet(
         num_classes: At least 2.
         routing: A routing's name, or a configured layer of `num_classes` capsules. Every capsule
             layer gets a copy, at its own size. The hidden ones always have `batch_norm`.
-        coupling_gradient: As in `kc.layers.Routing`. By default it is `False`, which is quicker,
-            for the names dynamic, consistency and hyperplane. Other routings keep their own.
+        coupling_gradient: As in `kc.layers.Routing`. The default is `False`, which is quicker,
+            unless the routing states a value or needs that gradient.
         share_weights: As in `capsnet`. It applies to the class layer alone.
         primary_capsules: Capsule types at each position, in every stage.
         primary_dim: Their width.
@@ -97,3 +97,11 @@ def _trunk(x: Tensor) -> Tensor:
 
     x = step(step(step(x, 32, pool=True), 64), 128, pool=True)
     return step(keras.layers.Add(name="trunk_add")([x, step(step(x, 128), 128)]), 256, pool=True)
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class TransformConv2D(keras.layers.Conv2D):
+    """A `Conv2D` with no bias or activation, which convolves as `PrimaryCapsule2D` does."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return convolved(inputs, self.kernel, self.strides, self.padding, "auto", bool(training))

@@ -6,8 +6,7 @@ import keras
 
 from keras_capsules._errors import InputError
 from keras_capsules.layers import PrimaryCapsule2D, Routing
-from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
-from keras_capsules.models.blocks import check_image_shape, halved_until, scaled_input
+from keras_capsules.models.blocks import check_image_shape, halved_until, normalized, scaled_input
 from keras_capsules.models.head import (
     class_scores,
     dropped,
@@ -82,7 +81,5 @@ def efficient_capsnet(
             kernel_initializer="he_normal",
             name=f"conv{index}",
         )(x)
-        x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"conv{index}_norm")(
-            x
-        )
+        x = normalized(x, f"conv{index}")
     return keras.Model(image, class_scores(head(primary(dropped(x, dropout)))), name=name)

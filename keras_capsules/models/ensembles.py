@@ -27,12 +27,12 @@ def ensemble(models: Iterable[keras.Model], *, name: str = "ensemble") -> keras.
             "`models` must hold one or more functional or sequential models, each starting with "
             f"one `keras.Input`. Received: {members!r}"
         )
-    forms = [(m.inputs[0].shape, m.inputs[0].dtype, m.outputs[0].shape) for m in members]
-    for index, form in enumerate(forms):
-        if form != forms[0]:
+    specs = [(m.inputs[0].shape, m.inputs[0].dtype, m.outputs[0].shape) for m in members]
+    for index, spec in enumerate(specs):
+        if spec != specs[0]:
             raise InputError(
                 "The members of an ensemble must agree in (input shape, input dtype, output "
-                f"shape), but member 0 has {forms[0]} and member {index} has {form}."
+                f"shape), but member 0 has {specs[0]} and member {index} has {spec}."
             )
 
     def new_input() -> keras.KerasTensor:

@@ -9,22 +9,21 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.layers import CapsuleLength
 from keras_capsules.layers.configs import rebuilt
 from keras_capsules.layers.routing import Routing
+from keras_capsules.models.head import head_of
 from keras_capsules.models.text import embedding_table
 from keras_capsules.models.text_layers import FIRST_TOKEN_ID, Tokenizer
 
-# From a layer's name to its unbuilt successor, and the weights that this is to hold.
-Successors = dict[str, tuple[keras.Layer, list[np.ndarray]]]
+# From a layer's name to the unbuilt layer that replaces it, and the weights that this is to hold.
+Replacements = dict[str, tuple[keras.Layer, list[np.ndarray]]]
 
 
-def for_classes(classifier: keras.Model, origins: Sequence[int]) -> Successors:
+def for_classes(classifier: keras.Model, origins: Sequence[int]) -> Replacements:
     """`origins` holds each new class's index among the old ones, or -1."""
     if list(origins) == list(range(classifier.output_shape[-1])):
         return {}
-    old, last = classifier.layers[-2:][0], classifier.layers[-1]
-    if not (isinstance(old, Routing) and isinstance(last, CapsuleLength)):
+    if (old := head_of(classifier).routing) is None:
         raise InputError(
             "Only a model that ends in a routing layer and CapsuleLength can be given other "
             "classes. Keep the run's classes, in their order, or train from scratch."
@@ -59,7 +58,7 @@ def _shares_out_sums(routing: Routing) -> bool:
 
 def for_words(
     classifier: keras.Model, tokenizer: Tokenizer, words: Sequence[str], vectors: Any
-) -> Successors:
+) -> Replacements:
     """Those of `words` that `hcapsnet`'s vocabulary lacks go at its end."""
     known = list(tokenizer.get_config()["vocabulary"])
     if not (new := sorted(set(words).difference(known))):
@@ -85,13 +84,13 @@ def for_words(
     }
 
 
-def with_successors(classifier: keras.Model, successors: Successors) -> keras.Model:
-    if not successors:
+def with_replacements(classifier: keras.Model, replacements: Replacements) -> keras.Model:
+    if not replacements:
         return classifier
     model = keras.models.clone_model(
-        classifier, clone_function=lambda layer: successors.get(layer.name, [layer])[0]
+        classifier, clone_function=lambda layer: replacements.get(layer.name, [layer])[0]
     )
-    for layer, weights in successors.values():
+    for layer, weights in replacements.values():
         layer.set_weights(weights)
     # The other layers now belong to two graphs, and a file holds only the new one.
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,31 +1,43 @@
-"""The capsule layers that end every classifier."""
+"""The capsule layers that end every classifier: building them, and finding them in a model."""
 
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import keras
 
 from keras_capsules._errors import InputError, check_integer, check_number
+from keras_capsules._sublayers import sublayers
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleLength
-from keras_capsules.layers.configs import copy_of
+from keras_capsules.layers.configs import copy_of, is_ours, rebuilt
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 
 CLASS_CAPSULE_DIM = 16
-# The routings with which a builder validates as well without the gradient of the coupling.
+# They validate as well without the gradient of the coupling, and train more quickly.
 # `hcapsnet` is not here, because without it a few texts may never be learnt.
-_QUICK_ROUTINGS = {
-    "compact_capsnet": ("consistency", "dynamic", "em", "hyperplane"),
-    "deep_capsnet": ("consistency", "dynamic", "hyperplane"),
-    "segmentation_capsnet": ("consistency", "dynamic", "hyperplane"),
-}
+_WITH_CONSTANT_COUPLING = ("compact_capsnet", "deep_capsnet", "segmentation_capsnet")
 
 
 def gradient_option(builder: str, routing: str | Routing, given: bool | None) -> dict[str, bool]:
-    """The routing's `coupling_gradient` as it was given, or as the builder prefers, if it does."""
-    if given is not None:
-        return {"coupling_gradient": given}
-    return {"coupling_gradient": False} if routing in _QUICK_ROUTINGS.get(builder, ()) else {}
+    """The change to `routing`: what the builder was given, or else its default, if that applies."""
+    if given is None and builder in _WITH_CONSTANT_COUPLING and _takes_default(routing):
+        given = False
+    return {} if given is None else {"coupling_gradient": given}
+
+
+def _takes_default(routing: str | Routing) -> bool:
+    """Whether it states no `coupling_gradient`, and is sure to learn without that gradient."""
+    if not isinstance(routing, Routing):
+        routing = named_routing(routing)(2, CLASS_CAPSULE_DIM)
+    if "coupling_gradient" in routing.stated_arguments or routing.coupling_has_weights:
+        return False
+    # In a user's class, further weights or the scores may get a gradient only from the coupling.
+    users = takewhile(lambda each: not is_ours(each), type(routing).__mro__)
+    if any(vars(each).keys() & {"build", "call", "route"} for each in users):
+        return False
+    unbuilt = rebuilt(routing, batch_norm=False)
+    return not unbuilt.weights and not any(sublayers(unbuilt))
 
 
 def dropped(features: Tensor, dropout: float) -> Tensor:
@@ -44,12 +56,13 @@ def primary_layer(
 
 
 def class_routing(
-    routing: str | Routing, num_classes: int, changes: dict[str, bool], **defaults: bool
+    routing: str | Routing, num_classes: int, changes: dict[str, bool], **defaults: Any
 ) -> Routing:
     """A new routing layer with `changes`: by name with `defaults`, or a configured one's clone."""
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     if not isinstance(routing, Routing):
-        routing = named_routing(routing)(num_classes, CLASS_CAPSULE_DIM, **defaults)
+        width = defaults.pop("capsule_dim", CLASS_CAPSULE_DIM)
+        routing = named_routing(routing)(num_classes, width, **defaults)
     if routing.num_capsules != num_classes:
         raise InputError(
             f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "
@@ -85,17 +98,43 @@ def class_scores(capsules: Tensor) -> Tensor:
     return CapsuleLength(dtype="float32", name="scores")(capsules)
 
 
+class Head(NamedTuple):
+    """The `CapsuleLength` that a model ends in and the routing before that, where it has them."""
+
+    routing: Routing | None
+    lengths: CapsuleLength | None
+
+
+def head_of(model: keras.Model, skipped: tuple[type, ...] = ()) -> Head:
+    """By their classes, since users name their layers freely. Keras lists layers as they run."""
+    layers = [layer for layer in getattr(model, "layers", ()) if not isinstance(layer, skipped)]
+    before, last = [None, None, *layers][-2:]
+    if not isinstance(last, CapsuleLength):
+        return Head(None, None)
+    return Head(before if isinstance(before, Routing) else None, last)
+
+
+def tapped(model: keras.Model, layer: keras.Layer) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The symbolic input and output of a model, and then those of one of its layers."""
+    if not isinstance(model, keras.Sequential):
+        return model.inputs[0], model.outputs[0], layer.input, layer.output
+    # Its layers belong to several graphs once it has been reloaded, so it is called anew.
+    tensors = [keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)]
+    for each in model.layers:
+        tensors.append(each(tensors[-1]))
+    at = model.layers.index(layer)
+    return tensors[0], tensors[-1], tensors[at], tensors[at + 1]
+
+
 def up_to_capsules(model: keras.Model) -> keras.Model:
     """A classifier without its last layer, the lengths."""
-    layers = getattr(model, "layers", None)
-    if not layers or not isinstance(layers[-1], CapsuleLength) or not hasattr(model, "inputs"):
+    if (lengths := head_of(model).lengths) is None or not hasattr(model, "inputs"):
         raise InputError(
             "`model` must be a functional or sequential model that starts with `keras.Input` and "
             f"ends in CapsuleLength. For an ensemble, use one of its members. Received: {model!r}"
         )
     name = f"{model.name}_encoder"
-    if isinstance(model, keras.Sequential):
-        # Its layers belong to several graphs once it has been reloaded.
+    if isinstance(model, keras.Sequential):  # See `tapped`.
         first = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)
-        return keras.Sequential([first, *layers[:-1]], name=name)
-    return keras.Model(model.input, layers[-1].input, name=name)
+        return keras.Sequential([first, *(x for x in model.layers if x is not lengths)], name=name)
+    return keras.Model(model.input, lengths.input, name=name)

@@ -107,8 +107,8 @@ def compact_capsnet(
     Large images are first halved by strided convolutions, so the number of capsules stays small
     at any size. Takes pixels in 0..255 and returns `(batch, num_classes)` scores. `dropout` is
     the rate before the primary capsules; the other arguments are those of `capsnet`. By default
-    `coupling_gradient` is `False`, which is quicker, for the names dynamic, consistency,
-    hyperplane and em.
+    `coupling_gradient` is `False`, which is quicker, unless the routing states a value or needs
+    that gradient.
 
     By default there are 8 types of primary capsule, of width 8. `share_weights` suits objects
     that move, turn or change in size. With it there are 4 types of width 16, at every position of

@@ -31,9 +31,8 @@ class NamedModel(NamedTuple):
     def defaults(self) -> dict[str, Any]:
         """The builder's keyword arguments, with their defaults."""
         parameters = inspect.signature(self.build).parameters.values()
-        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY} | self.sizes(
-            False
-        )
+        keywords = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        return keywords | self.sizes(False)
 
 
 MODELS = {

@@ -11,9 +11,10 @@ from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleMask
-from keras_capsules.models.head import up_to_capsules
+from keras_capsules.models.head import head_of, up_to_capsules
 from keras_capsules.models.pixel_range import range_of_batch, ranges_of, stated_range
 from keras_capsules.ops.resizing import resize
+from keras_capsules.ops.shapes import fits
 
 # A dense decoder has 1,024 weights for each value it draws, so larger images are drawn smaller.
 _MAX_DRAWN_VALUES = 4096
@@ -106,7 +107,8 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         """Returns the scores, and in training the capsules too, which `compute_loss` needs."""
         capsules = self.encoder(inputs, training=training)
-        scores = self.classifier.layers[-1](capsules)
+        lengths: Any = head_of(self.classifier).lengths
+        scores = lengths(capsules)
         return {"scores": scores, "capsules": capsules} if training else scores
 
     def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -145,11 +147,11 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         """The targets of the classifier's loss and metrics."""
         if self.objects is None:
             return y
-        shapes = {
-            "labels": (self.objects,),
-            "images": (self.objects, *self.encoder.input_shape[1:]),
-        }
-        if not isinstance(y, dict) or not all(_fits(y.get(k), v) for k, v in shapes.items()):
+        image = self.encoder.input_shape[1:]
+        shapes = {"labels": (self.objects,), "images": (self.objects, *image)}
+        if not isinstance(y, dict) or not all(
+            y.get(key) is not None and fits(y[key].shape, (None, *shapes[key])) for key in shapes
+        ):
             found = keras.tree.map_structure(lambda each: str(tuple(each.shape[1:])), y)
             raise InputError(
                 f"With `objects={self.objects}`, `y` must hold class indices and each object's own "
@@ -218,13 +220,6 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
 class _SummedSquaredError(keras.losses.Loss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return ops.sum(ops.square(y_true - y_pred), axis=tuple(range(1, len(y_pred.shape))))
-
-
-def _fits(x: Tensor | None, shape: tuple[int, ...]) -> bool:
-    """Whether a batch's examples have this shape, as far as theirs is known."""
-    if x is None or len(x.shape) != len(shape) + 1:
-        return False
-    return all(found in (None, size) for found, size in zip(x.shape[1:], shape, strict=True))
 
 
 def _scores(outputs: Tensor) -> Tensor:

@@ -1,15 +1,19 @@
-"""The convolutional classifier of signals."""
+"""The convolutional classifier of signals, and the layer that standardises them."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
+import numpy as np
+from keras import ops
 
 from keras_capsules._errors import InputError, check_integer
+from keras_capsules._rounding import as_float32
+from keras_capsules._types import Tensor
 from keras_capsules.layers import PrimaryCapsule1D
-from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.routing import Routing
-from keras_capsules.models.blocks import check_channels_last
+from keras_capsules.models.blocks import check_channels_last, convolution
 from keras_capsules.models.head import (
     class_routing,
     class_scores,
@@ -17,12 +21,13 @@ from keras_capsules.models.head import (
     gradient_option,
     primary_layer,
 )
-from keras_capsules.models.standardize import Standardize
 
 _FILTERS = (32, 64, 64)
 _WIDTH = 9
 # Longer signals are halved until this many steps are left, so a capsule sees a good part of one.
 _MOST_STEPS = 64
+_ROWS_AT_ONCE = 256
+_LIMITS = np.finfo("float32")
 
 
 def signal_capsnet(
@@ -66,11 +71,9 @@ def signal_capsnet(
     for index in range(max(len(_FILTERS), halvings)):
         filters, label = _FILTERS[min(index, len(_FILTERS) - 1)], f"conv{index + 1}"
         stride = 2 if index < halvings else 1
-        x = keras.layers.Conv1D(
-            filters, _WIDTH, stride, "same", "channels_last", use_bias=False, name=label
-        )(x)
-        x = keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{label}_norm")(x)
-        x = keras.layers.ReLU(name=f"{label}_relu")(x)
+        x = convolution(
+            x, filters, label, size=_WIDTH, stride=stride, layer_class=keras.layers.Conv1D
+        )
     primary = primary_layer(PrimaryCapsule1D, primary_capsules, primary_dim, 3, batch_norm=True)
     return keras.Model(signal, class_scores(head(primary(dropped(x, dropout)))), name=name)
 
@@ -83,3 +86,43 @@ def check_signal_shape(input_shape: Sequence[int]) -> tuple[int, int]:
         )
     steps, channels = (check_integer("input_shape", size) for size in input_shape)
     return steps, channels
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class Standardize(keras.layers.Normalization):
+    """Standardises each channel in any units. Keras's layer divides by no less than 1e-7.
+
+    It has the same weights. A variance beyond float32's range is stored as minus the deviation.
+    """
+
+    def adapt(self, data: Any) -> None:
+        """Fits the layer to `(n, steps, channels)` signals, or to batches of them."""
+        fit_moments(self, data)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.mean) / deviation_of(self)
+
+
+def deviation_of(layer: keras.layers.Normalization) -> Tensor:
+    stored = layer.variance
+    return ops.where(stored < 0, -stored, ops.where(stored > 0, ops.sqrt(ops.abs(stored)), 1.0))
+
+
+def fit_moments(layer: keras.layers.Normalization, data: Any) -> None:
+    """In float64 and from the first value, since a sensor's offset can dwarf its spread."""
+    if hasattr(data, "shape") or isinstance(data, list):
+        data = np.array_split(np.asarray(data), 1 + len(data) // _ROWS_AT_ONCE)
+    elif isinstance(data, keras.utils.PyDataset):  # Iterating one need not end.
+        data = map(data.__getitem__, range(len(data)))
+    first, sums = None, np.zeros((3, 1))
+    for batch in data:
+        x = np.array(keras.tree.flatten(batch)[0], ndmin=3)  # A stream may hold single signals.
+        x = as_float32(x).astype("float64")
+        first = x[0, 0] if first is None else first
+        sums = sums + [np.sum((x - first) ** power, axis=(0, 1)) for power in range(3)]
+    mean = sums[1] / sums[0]
+    variance = np.where((found := sums[2] / sums[0] - mean**2) > 0, found, 1)
+    is_held = (variance > _LIMITS.tiny) & (variance < _LIMITS.max)
+    stored = np.where(is_held, variance, -np.sqrt(variance))
+    layer.set_weights([first + mean, stored, np.array(0)])
+    layer.finalize_state()

@@ -76,11 +76,11 @@ def hcapsnet(
     dropout = check_number("dropout", dropout, 0, 0.99)
     given = _check_vocabulary(vocabulary)
     lower = [token if token in _KERAS_SPECIAL_TOKENS else token.lower() for token in given]
-    forms = [form.decode() for form in composed(np.array(lower, object)).numpy()] if given else []
+    spelt = [token.decode() for token in composed(np.array(lower, object)).numpy()] if given else []
     # Of tokens that are two ways to type one word, the first in lower case counts.
     order = sorted(range(len(given)), key=lambda row: given[row] != lower[row])
-    rows = {forms[row]: row for row in reversed(order)}
-    kept = sorted(row for form, row in rows.items() if form not in _KERAS_SPECIAL_TOKENS)
+    rows = {spelt[row]: row for row in reversed(order)}
+    kept = sorted(row for token, row in rows.items() if token not in _KERAS_SPECIAL_TOKENS)
     if not kept:
         raise InputError("`vocabulary` has no tokens. Check that the texts are not all empty.")
     buckets = int(np.clip(_BUCKETS_A_TOKEN * len(kept), *_BUCKETS)) if embeddings is None else 1
@@ -93,7 +93,7 @@ def hcapsnet(
 
     text = keras.Input((), dtype="string", name="text")
     ids = Tokenizer(
-        [forms[row] for row in kept], tokens, max_length, buckets, compose=True, name="tokenizer"
+        [spelt[row] for row in kept], tokens, max_length, buckets, compose=True, name="tokenizer"
     )(text)
     embedding = keras.layers.Embedding(
         *table.shape, "zeros", mask_zero=True, trainable=trainable, name="embedding"

@@ -1,4 +1,4 @@
-"""The private layers of `hcapsnet` that come before its capsules."""
+"""The layers of `hcapsnet` that come before its capsules."""
 
 from collections.abc import Sequence
 from typing import Any

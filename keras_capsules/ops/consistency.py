@@ -1,5 +1,9 @@
-"""The maths of cognitive-consistency routing."""
+"""The maths of cognitive-consistency routing. `consistency_logits` is the rule itself.
 
+The rest runs it with one logit a component, in ways that differ only in what they store.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -15,9 +19,40 @@ VALUES_AT_ONCE = 3 * 2**18
 _FEWEST_CHUNKS = 4
 
 
-def consistency(output_size: Tensor, vote_size: Tensor) -> Tensor:
-    """Li's equation 5: `|v| |û| cos((|v| − |û|)²)`."""
-    return output_size * vote_size * ops.cos(ops.square(output_size - vote_size))
+def consistency_logits(
+    start: Tensor,
+    vote_sizes: Tensor,
+    output_sizes: Callable[[int, Tensor], Tensor],
+    passes: int,
+    clip_range: tuple[float, float],
+    input_axis: int | None = None,
+) -> Tensor:
+    """The last pass's logits. `output_sizes(t, b)` is `|v|` after pass `t`, whose logits are `b`.
+
+    With `input_axis`, the gradients are written by hand, and take fewer steps.
+    """
+
+    def clipped(x: Tensor) -> Tensor:
+        return ops.clip(x, *clip_range)
+
+    def clipped_gradient(x: Tensor, upstream: Tensor) -> tuple[Tensor]:
+        return (upstream * ops.cast(ops.equal(clipped(x), x), upstream.dtype),)
+
+    def update(v: Tensor, u: Tensor) -> Tensor:
+        """Li's equation 5: `|v| |û| cos((|v| − |û|)²)`."""
+        return v * u * ops.cos(ops.square(v - u))
+
+    def update_gradient(v: Tensor, u: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        gap = v - u
+        along = upstream * ops.cos(ops.square(gap))
+        turning = upstream * u * ops.sin(ops.square(gap)) * gap * (2 * v)
+        return ops.sum(along * u - turning, axis=input_axis, keepdims=True), along * v + turning
+
+    by_hand = input_axis is not None
+    b = with_gradient(clipped_gradient, by_hand)(clipped)(start)
+    for t in range(passes - 1):
+        b = b + with_gradient(update_gradient, by_hand)(update)(output_sizes(t, b), vote_sizes)
+    return b
 
 
 # Left to itself, a loop would also store the votes, for a gradient of `c` that nothing uses.
@@ -73,9 +108,9 @@ class ByComponent(NamedTuple):
         def one_pass(factors: Any, earlier: list[Tensor]) -> tuple[Tensor, Tensor]:
             votes = ops.reshape(ops.matmul(*factors), (-1, dim, outputs, rows))
             fixed = ops.stop_gradient(votes)
-            b, sizes = ops.clip(fixed, *self.clip_range), ops.abs(fixed)
-            for output_sizes in earlier:
-                b = b + consistency(output_sizes, sizes)
+            b = consistency_logits(
+                fixed, ops.abs(fixed), lambda t, _: earlier[t], len(earlier) + 1, self.clip_range
+            )
             c = softmax(b, 2, self.leaky)
             return _weighted_by_constant(c, votes), c
 
@@ -114,20 +149,13 @@ class ByComponent(NamedTuple):
         )
         parts = chunked(ops.transpose(values, (0, 1, 3, 2))), chunked(scale[..., None])
         s, c = ops.map(lambda chunk: routed(*chunk), parts)
-        return ops.reshape(s, (-1, outputs, dim))[:rows], ops.reshape(c, (-1, outputs, inputs))[
-            :rows
-        ]
+        s, c = ops.reshape(s, (-1, outputs, dim)), ops.reshape(c, (-1, outputs, inputs))
+        return s[:rows], c[:rows]
 
     def _routed(
         self, votes: Tensor, scale: Tensor, i: int, j: int, e: int, by_hand: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The letters say where the axes are. Gradients `by_hand` take fewer steps."""
-
-        def clipped(x: Tensor) -> Tensor:
-            return ops.clip(x, *self.clip_range)
-
-        def clipped_gradient(x: Tensor, upstream: Tensor) -> tuple[Tensor]:
-            return (upstream * ops.cast(ops.equal(clipped(x), x), upstream.dtype),)
 
         def pooled(b: Tensor, x: Tensor) -> Tensor:
             return ops.sum(softmax(b, j, self.leaky) * x, axis=i, keepdims=True)
@@ -138,18 +166,11 @@ class ByComponent(NamedTuple):
             shares = by_vote * x
             return shares - c * ops.sum(shares, axis=j, keepdims=True), by_vote
 
-        def update_gradient(w: Tensor, a: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
-            gap = w - a
-            along = upstream * ops.cos(ops.square(gap))
-            turning = upstream * a * ops.sin(ops.square(gap)) * gap * (2 * w)
-            return ops.sum(along * a - turning, axis=i, keepdims=True), along * w + turning
+        def output_sizes(_: int, b: Tensor) -> Tensor:
+            return ops.abs(squash(pool(b, votes) * scale, axis=e))
 
-        steps: list[Any] = [clipped, pooled, consistency]
-        if by_hand:
-            gradients: list[Any] = [clipped_gradient, pooled_gradient, update_gradient]
-            steps = [with_gradient(g)(step) for g, step in zip(gradients, steps, strict=True)]
-        start, pool, update = steps
-        b, sizes = start(votes), ops.abs(votes)
-        for _ in range(self.passes - 1):
-            b = b + update(ops.abs(squash(pool(b, votes) * scale, axis=e)), sizes)
+        pool, axis = with_gradient(pooled_gradient, by_hand)(pooled), i if by_hand else None
+        b = consistency_logits(
+            votes, ops.abs(votes), output_sizes, self.passes, self.clip_range, axis
+        )
         return ops.squeeze(pool(b, votes) * scale, i), ops.mean(softmax(b, j, self.leaky), axis=e)

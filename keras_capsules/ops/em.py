@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_capsules._types import Tensor
 from keras_capsules.ops.numerics import EMPTY_MASS
-from keras_capsules.ops.vote_forms import BatchLastVotes
+from keras_capsules.ops.vote_layouts import BatchLastVotes
 
 
 class Gaussians(NamedTuple):

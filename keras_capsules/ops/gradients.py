@@ -11,7 +11,9 @@ from keras_capsules._types import Tensor
 Product = Callable[..., Tensor]
 
 
-def with_gradient(gradient: Callable[..., tuple[Tensor, ...]]) -> Callable[[Product], Product]:
+def with_gradient(
+    gradient: Callable[..., tuple[Tensor, ...]], enabled: bool = True
+) -> Callable[[Product], Product]:
     """`gradient` takes the product's arguments, and then the upstream gradient.
 
     On TensorFlow only. The others would lose forward-mode or second derivatives by it.
@@ -23,6 +25,6 @@ def with_gradient(gradient: Callable[..., tuple[Tensor, ...]]) -> Callable[[Prod
             return product(*arguments), lambda upstream: gradient(*arguments, upstream)
 
         is_tensorflow = keras.config.backend() == "tensorflow"
-        return ops.custom_gradient(differentiable) if is_tensorflow else product
+        return ops.custom_gradient(differentiable) if enabled and is_tensorflow else product
 
     return decorate

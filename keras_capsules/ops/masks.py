@@ -4,14 +4,13 @@ from keras import ops
 
 from keras_capsules._errors import InputError
 from keras_capsules._types import Tensor
+from keras_capsules.ops.shapes import fits
 from keras_capsules.ops.windows import Window
 
 
 def zero_masked(x: Tensor, mask: Tensor) -> Tensor:
     """Zeroes each vector of `x` for which `mask` is false, even if it holds NaN."""
-    sizes = zip(mask.shape, x.shape, strict=False)
-    fits = all(None in pair or pair[0] == pair[1] for pair in sizes)
-    if len(mask.shape) != len(x.shape) - 1 or not fits:
+    if not fits(mask.shape, x.shape[:-1]):
         raise InputError(
             "`mask` must have all but the last axis of the inputs, with one flag for each input. "
             f"Received: mask.shape={tuple(mask.shape)}, inputs.shape={tuple(x.shape)}"

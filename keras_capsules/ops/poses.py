@@ -27,8 +27,9 @@ def pose_matrices(kernel: Tensor) -> Tensor:
     return ops.reshape(blocks, (*leading, side * side, side * side))
 
 
-def coordinates(height: int, width: int, types: int, capsule_dim: int) -> np.ndarray:
+def coordinates(grid: tuple[int, ...], capsule_dim: int) -> np.ndarray:
     """What each capsule of a flattened grid adds to its votes, (height · width · types, e)."""
+    height, width, types = grid
     offsets = np.zeros((height, width, types, capsule_dim))
     offsets[..., 3] = (np.arange(width)[:, None] + 0.5) / width
     offsets[..., 7] = (np.arange(height)[:, None, None] + 0.5) / height

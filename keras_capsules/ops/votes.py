@@ -1,4 +1,4 @@
-"""What a routing's hooks are given: the votes, behind one order of axes whatever their form."""
+"""What a routing's hooks are given: the votes, behind one order of axes whatever their layout."""
 
 from collections.abc import Callable
 from functools import cached_property, reduce
@@ -11,19 +11,20 @@ from keras_capsules._errors import InputError
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.numerics import length, softmax, squash, widen
-from keras_capsules.ops.vote_forms import Form
+from keras_capsules.ops.shapes import fits
+from keras_capsules.ops.vote_layouts import VoteLayout
 
 
-class Voters(NamedTuple):
-    """The inputs of `rows` separate routings, each with `number` of them."""
+class InputCapsules(NamedTuple):
+    """The capsules that cast the votes: `number` of them in each of `rows` separate routings."""
 
     rows: Tensor | int
     number: Tensor | int
     capsules: Callable[[], Tensor]
     """(rows, number, capsules of an input, d). Few routings ask, and a window's are costly."""
-    mask: Tensor | None
+    mask: Tensor | None = None
     """(rows, number), false at padding."""
-    live_rows: Tensor | None
+    live_rows: Tensor | None = None
     """(rows,), false where the outputs are padding too."""
     activations: Tensor | None = None
     """(rows, number), if they are not the capsules' lengths."""
@@ -35,13 +36,13 @@ class Votes:
     """The votes `û_ij = u_i W_ij` of N inputs for J outputs of width e, in a batch of B.
 
     Results are ordinary tensors, in float32 or wider, with the outputs on axis 1. Transpositions
-    lead to and from the form's own order, and a compiled graph drops those that cancel.
+    lead to and from the layout's order, and a compiled graph drops those that cancel.
     """
 
     def __init__(
         self,
-        form: Form,
-        voters: Voters,
+        layout: VoteLayout,
+        source: InputCapsules,
         kernel: Tensor,
         *,
         outputs: int,
@@ -51,7 +52,8 @@ class Votes:
         normalize: Callable[[Tensor], Tensor],
         training: bool,
     ) -> None:
-        self._form, self._voters, self._normalize, self._kernel = form, voters, normalize, kernel
+        self._layout, self._source = layout, source
+        self._normalize, self._kernel = normalize, kernel
         self._outputs, self._dim = outputs, kernel.shape[-1]
         self._dtype = keras.backend.standardize_dtype(kernel.dtype)
         self._leaky, self._scale_by_count = leaky, scale_by_count
@@ -63,14 +65,14 @@ class Votes:
     @cached_property
     def inputs(self) -> Tensor:
         """The input capsules, (B, N, d), with zeros at padding."""
-        capsules = widen(self._voters.capsules())
+        capsules = widen(self._source.capsules())
         rows, count, window, width = ops.shape(capsules)
         return ops.reshape(capsules, (rows, count, window * width))
 
     @cached_property
     def matrices(self) -> Tensor:
         """`W`, (N, J, d, e), which turns `inputs` into the votes."""
-        kernel, count = self._kernel, self._voters.number
+        kernel, count = self._kernel, self._source.number
         if len(kernel.shape) == 5:  # A summed window's input is all the capsules of one type.
             kernel = ops.transpose(kernel, (1, 2, 0, 3, 4)) if count == kernel.shape[1] else kernel
             return ops.reshape(kernel, (count, self._outputs, -1, self._dim))
@@ -79,58 +81,58 @@ class Votes:
     @cached_property
     def activations(self) -> Tensor:
         """The inputs' lengths, or the activations that the call gave, (B, N)."""
-        if self._voters.activations is not None:
-            return self._voters.activations
-        return ops.mean(length(self._voters.capsules()), axis=2)
+        if self._source.activations is not None:
+            return self._source.activations
+        return ops.mean(length(self._source.capsules()), axis=2)
 
     @cached_property
     def mask(self) -> Tensor:
         """(B, N): 1 for an input, and 0 for padding."""
-        if self._voters.mask is None:
-            return ops.ones((self._voters.rows, self._voters.number), self._dtype)
-        return ops.cast(self._voters.mask, self._dtype)
+        if self._source.mask is None:
+            return ops.ones((self._source.rows, self._source.number), self._dtype)
+        return ops.cast(self._source.mask, self._dtype)
 
     @cached_property
     def scale(self) -> Tensor:
         """(B, 1, 1): the factor that `total` and `weighted_sum` apply."""
         if not self._scale_by_count:
-            return ops.ones((self._voters.rows, 1, 1), self._dtype)
+            return ops.ones((self._source.rows, 1, 1), self._dtype)
         counts = ops.maximum(ops.sum(self.mask, axis=1), 1)
         return ops.reshape(self._outputs / counts, (-1, 1, 1))
 
     def total(self) -> Tensor:
         """`Σ_i û_ij`, (B, J, e)."""
-        return self._scaled(self._form.total())
+        return self._scaled(self._layout.total())
 
     def weighted_sum(self, c: Tensor | float) -> Tensor:
         """`Σ_i c_ij û_ij`: (B, J, N), or one number for all pairs, to (B, J, e)."""
         c = 1 / (self._outputs + self._leaky) if c is self._uniform else c
-        if isinstance(c, int | float) and self._voters.total:
-            return self._voters.total() * (c * self.scale if self._scale_by_count else c)
+        if isinstance(c, int | float) and self._source.total:
+            return self._source.total() * (c * self.scale if self._scale_by_count else c)
         if isinstance(c, int | float):
-            return self._scaled(self._form.total() * c)
-        c = self._checked(c, self._voters.number, "`weighted_sum` takes a coupling", "N")
-        return self._scaled(self._form.weighted_sum(self._turned(held(c))))
+            return self._scaled(self._layout.total() * c)
+        c = self._checked(c, self._source.number, "`weighted_sum` takes a coupling", "N")
+        return self._scaled(self._layout.weighted_sum(self._turned(held(c))))
 
     def agreement(self, v: Tensor, *more: Tensor) -> Tensor:
         """`û_ij · v_j`: (B, J, e) to (B, J, N). Several `v` are added up first."""
         checked = (
             self._checked(x, self._dim, "`agreement` takes outputs", "e") for x in (v, *more)
         )
-        found = self._form.agreement(reduce(ops.add, map(self._turned, checked)))
+        found = self._layout.agreement(reduce(ops.add, map(self._turned, checked)))
         return self._turned_back(self.as_coupling(found))
 
     def lengths(self) -> Tensor:
         """`|û_ij|`, (B, J, N)."""
-        return self._turned_back(self._form.lengths())
+        return self._turned_back(self._layout.lengths())
 
     def values(self) -> Tensor:
         """`û_ij`, (B, J, N, e). Only this stores the votes, so it costs time and memory."""
-        return self._form.values()
+        return self._layout.values()
 
     def zeros(self) -> Tensor:
         """Logits to start from, (B, J, N)."""
-        zeros = ops.zeros((self._voters.rows, self._outputs, self._voters.number), self._dtype)
+        zeros = ops.zeros((self._source.rows, self._outputs, self._source.number), self._dtype)
         # Their softmax is uniform, which makes the first pass a plain sum. On PyTorch `+=` would
         # change them in place, unseen.
         if keras.config.backend() in ("tensorflow", "jax"):
@@ -142,8 +144,8 @@ class Votes:
         if b is self._zeros:
             self._uniform = b + 1 / (self._outputs + self._leaky)
             return self._uniform
-        b = self._checked(b, self._voters.number, "`softmax` takes logits", "N")
-        c = softmax(self._turned(b), self._form.order.index(1), self._leaky)
+        b = self._checked(b, self._source.number, "`softmax` takes logits", "N")
+        c = softmax(self._turned(b), self._layout.order.index(1), self._leaky)
         self._softmax = self._turned_back(self.as_coupling(c))
         return self._softmax
 
@@ -155,32 +157,31 @@ class Votes:
     def squash(self, s: Tensor) -> Tensor:
         """`kc.ops.squash` of (B, J, e), which on a grid is quicker this way."""
         s = self._checked(s, self._dim, "`squash` takes sums", "e")
-        return self._turned_back(squash(self._turned(s), self._form.order.index(2)))
+        return self._turned_back(squash(self._turned(s), self._layout.order.index(2)))
 
     def normalize(self, s: Tensor) -> Tensor:
         """Batch normalisation of (B, J, e), if the layer has it. Call it once, in the last pass."""
         return self._normalize(self._checked(s, self._dim, "`normalize` takes sums", "e"))
 
     def _turned(self, x: Tensor) -> Tensor:
-        return x if self._form.order == (0, 1, 2) else ops.transpose(x, self._form.order)
+        return x if self._layout.order == (0, 1, 2) else ops.transpose(x, self._layout.order)
 
     def _turned_back(self, x: Tensor) -> Tensor:
-        back = tuple(map(self._form.order.index, range(3)))
+        back = tuple(map(self._layout.order.index, range(3)))
         return x if back == (0, 1, 2) else ops.transpose(x, back)
 
     def _scaled(self, sums: Tensor) -> Tensor:
         return self._turned_back(sums * self._turned(self.scale) if self._scale_by_count else sums)
 
     def _checked(self, x: Tensor, last: Tensor | int, what: str, letter: str) -> Tensor:
-        check_shape(x, (self._voters.rows, self._outputs, last), f"{what} (B, J, {letter})")
+        check_shape(x, (self._source.rows, self._outputs, last), f"{what} (B, J, {letter})")
         return ops.cast(x, self._dtype)
 
 
 def check_shape(x: Tensor, expected: Shape, what: str) -> None:
     wanted = tuple(size if isinstance(size, int) else None for size in expected)
     found = tuple(getattr(x, "shape", ()))
-    pairs = zip(wanted, found, strict=False)
-    if len(found) != len(wanted) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
+    if not fits(found, wanted):
         raise InputError(
             f"In a routing, {what}, which is {wanted} here. The outputs are on axis 1, and adding "
             f"`votes.zeros()` broadcasts logits. Received: {found or x!r}"

@@ -12,14 +12,14 @@ from keras import ops
 
 from keras_capsules._types import Tensor
 from keras_capsules.ops.numerics import dtype_of, widen
-from keras_capsules.ops.vote_forms import BatchLastVotes, Form, PerInputVotes
-from keras_capsules.ops.votes import Voters
+from keras_capsules.ops.vote_layouts import BatchLastVotes, PerInputVotes, VoteLayout
+from keras_capsules.ops.votes import InputCapsules
 from keras_capsules.ops.windows import Cut, patches
 
 
 def routed_votes(
     grid: Tensor, mask: Tensor | None, kernel: Tensor, cuts: Sequence[Cut]
-) -> tuple[Form, Voters]:
+) -> tuple[VoteLayout, InputCapsules]:
     """Every capsule of a window is an input. Those beyond the edges count as masked."""
     window, types, *matrices = kernel.shape
     if mask is None:
@@ -32,8 +32,8 @@ def routed_votes(
         return ops.transpose(cut)
 
     u, present = by_row(grid), by_row(_as_grid(mask))[:, :, 0] > 0
-    form = PerInputVotes(u, ops.reshape(kernel, (window * types, *matrices)))
-    return form, Voters(ops.shape(u)[0], window * types, lambda: u[:, :, None], present, None)
+    layout = PerInputVotes(u, ops.reshape(kernel, (window * types, *matrices)))
+    return layout, InputCapsules(ops.shape(u)[0], window * types, lambda: u[:, :, None], present)
 
 
 def summed_votes(
@@ -42,7 +42,7 @@ def summed_votes(
     kernel: Tensor,
     cuts: Sequence[Cut],
     training: bool,
-) -> tuple[Form, Voters]:
+) -> tuple[VoteLayout, InputCapsules]:
     """A type's whole patch is one input, whose vote is a convolution."""
     window, types, _, width, _ = kernel.shape
     cut = patches(grid, cuts)
@@ -52,9 +52,9 @@ def summed_votes(
     def capsules() -> Tensor:
         return ops.transpose(ops.reshape(cut, (types, window, width, -1)), (3, 0, 1, 2))
 
-    form = _convolved(cut, ops.transpose(kernel, (1, 4, 2, 0, 3)), training)
+    layout = _convolved(cut, ops.transpose(kernel, (1, 4, 2, 0, 3)), training)
     rows = math.prod(each.count for each in cuts) * ops.shape(grid)[0]
-    return form, Voters(rows, types, capsules, mask, None)
+    return layout, InputCapsules(rows, types, capsules, mask)
 
 
 def total_of_windows(grid: Tensor, kernel: Tensor, cuts: Sequence[Cut]) -> Tensor:
@@ -78,7 +78,7 @@ def transposed_votes(
     cuts: Sequence[Cut],
     taps: Sequence[np.ndarray],
     training: bool,
-) -> tuple[Form, Voters]:
+) -> tuple[VoteLayout, InputCapsules]:
     """As `summed_votes`, for `transposed_cut`. The rows are ordered (phase, position, b)."""
     size, types, outputs, width, dim = kernel.shape
     picks = ops.convert_to_tensor(reduce(np.kron, taps).astype("float32"), dtype_of(kernel))
@@ -91,11 +91,11 @@ def transposed_votes(
         read = ops.cast(ops.reshape(cut, (types, window, width, -1)), dtype_of(kernel))
         return ops.reshape(ops.einsum("pwk,iwdr->prikd", picks, read), (-1, types, size, width))
 
-    form = _convolved(cut, ops.transpose(spread, (2, 5, 3, 0, 1, 4)), training)
-    return form, Voters(phases * ops.shape(cut)[2], types, capsules, None, None)
+    layout = _convolved(cut, ops.transpose(spread, (2, 5, 3, 0, 1, 4)), training)
+    return layout, InputCapsules(phases * ops.shape(cut)[2], types, capsules)
 
 
-def _convolved(cut: Tensor, kernel: Tensor, training: bool) -> Form:
+def _convolved(cut: Tensor, kernel: Tensor, training: bool) -> VoteLayout:
     """`kernel` is (i, e, j, ...), and ends in the axes of a patch."""
     types, dim, outputs = kernel.shape[:3]
     rows = ops.cast(ops.reshape(kernel, (types, -1, cut.shape[1])), dtype_of(cut))

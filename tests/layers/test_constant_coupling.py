@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
-from keras_capsules.ops import consistency, vote_forms
+import reference
+from keras_capsules.ops import consistency, vote_layouts
 from support import Tempered, assert_close, gradients, normal, unsettle
 
 ROUTINGS = {
@@ -41,12 +41,12 @@ def assert_gradients_hold_the_coupling(layer, x, expected, **call_args):
 
 
 @pytest.mark.parametrize("make", ROUTINGS.values(), ids=list(ROUTINGS))
-@pytest.mark.parametrize("form", ["stored votes", "implicit votes", "shared kernel"])
-def test_a_routing_keeps_its_outputs_and_holds_its_coupling(make, form, monkeypatch):
-    if form == "implicit votes":
-        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
+@pytest.mark.parametrize("layout", ["stored votes", "implicit votes", "shared kernel"])
+def test_a_routing_keeps_its_outputs_and_holds_its_coupling(make, layout, monkeypatch):
+    if layout == "implicit votes":
+        monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 0)
         monkeypatch.setattr(consistency, "VALUES_AT_ONCE", 150)  # Three chunks, the last padded.
-    options = dict.fromkeys(("share_weights", "leaky", "scale_by_count"), form == "shared kernel")
+    options = dict.fromkeys(("share_weights", "leaky", "scale_by_count"), layout == "shared kernel")
     layer, x = make(3, 5, coupling_gradient=False, **options), normal(2, 7, 4) / 2
     twin = make(3, 5, coupling_gradient=False, return_coupling=True, **options)
     layer.build(x.shape)

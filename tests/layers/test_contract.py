@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.ops import consistency, vote_forms
+from keras_capsules.ops import consistency, vote_layouts
 from processes import python
 from support import assert_close, assert_runs_under_xla, gradients, normal, to_numpy
 
@@ -180,7 +180,7 @@ SEQUENCES = [
 def _many_votes(request, monkeypatch):
     """Sends the cases so named down the path of large layers."""
     if "many votes" in request.node.name:
-        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 0)
         monkeypatch.setattr(consistency, "VALUES_AT_ONCE", 0)
         monkeypatch.setattr(consistency, "_FEWEST_CHUNKS", 0)
 

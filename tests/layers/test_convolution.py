@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
+import reference
 from support import Tempered, assert_close, gradients, normal, to_numpy, unsettle
 
 Conv1D, Conv2D = kc.layers.ConvCapsule1D, kc.layers.ConvCapsule2D

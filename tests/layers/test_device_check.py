@@ -48,7 +48,7 @@ class Unsupported(kc.layers.Squash):
 def test_a_fault_is_reported_and_sets_the_exit_status(faulty, monkeypatch, capsys):
     monkeypatch.setitem(checks.CASES, "squash", checks.CASES["squash"]._replace(make=faulty))
     monkeypatch.setattr(device, "_QUICK_CASES", ("squash", "length"))
-    monkeypatch.setattr(device, "RACES", [])
+    monkeypatch.setattr(device, "COMPARISONS", [])
     with pytest.raises(SystemExit, match="1"):
         device.main(["--quick"])
     rows = {line.split()[1]: line for line in capsys.readouterr().out.splitlines() if "| " in line}

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import keras_capsules as kc
-from benchmarks import reference
+import reference
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models.pretrained.head import feature_head, start_as_linear
 from support import assert_close, normal, to_numpy

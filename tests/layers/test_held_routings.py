@@ -69,11 +69,11 @@ def test_the_class_layer_of_a_segmenter_normalises_as_its_routing_does(batch_nor
 
 
 def test_a_class_layer_that_grows_still_returns_what_it_did():
-    from keras_capsules.models.growing import for_classes, with_successors
+    from keras_capsules.models.growing import for_classes, with_replacements
 
     x = keras.Input((5, 4))
     poses, _ = EMRouting(2, 4, return_activations=True, name="classes")(x)
     model = keras.Model(x, kc.layers.CapsuleLength()(poses))
-    grown = with_successors(model, for_classes(model, [0, 1, -1]))
+    grown = with_replacements(model, for_classes(model, [0, 1, -1]))
     assert grown.get_layer("classes").return_activations
     assert np.shape(grown.predict_on_batch(normal(1, 5, 4))) == (1, 3)

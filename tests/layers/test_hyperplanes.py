@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
+import reference
 from support import assert_close, gradients, normal, to_numpy
 
 each_projection = pytest.mark.parametrize("project", ["input", "vote"])

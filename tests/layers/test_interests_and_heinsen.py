@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
+import reference
 from support import assert_close, gradients, normal, to_numpy
 
 Interests, Heinsen = kc.layers.InterestRouting, kc.layers.HeinsenRouting

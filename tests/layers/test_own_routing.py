@@ -8,11 +8,11 @@ import pytest
 from keras import ops
 
 import keras_capsules as kc
-from benchmarks import reference
-from keras_capsules.layers.health import health_of
+import reference
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models import growing
-from keras_capsules.ops import vote_forms
+from keras_capsules.models.health import health_of
+from keras_capsules.ops import vote_layouts
 from support import Tempered, assert_close, normal, to_numpy
 
 pytestmark = pytest.mark.quick
@@ -24,7 +24,7 @@ MASK = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 0, 1, 1, 0, 0, 0]], bool)
 @pytest.fixture(params=["stored votes", "implicit votes", "shared kernel"])
 def shared(request, monkeypatch):
     if request.param == "implicit votes":
-        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 0)
     return request.param == "shared kernel"
 
 

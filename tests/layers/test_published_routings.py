@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
-from benchmarks.reference import exponential_squash
-from keras_capsules.ops import vote_forms
+import reference
+from keras_capsules.ops import vote_layouts
+from reference import exponential_squash
 from support import assert_close, gradients, normal, to_numpy, unsettle
 
 EM, Inverted = kc.layers.EMRouting, kc.layers.InvertedAttentionRouting
@@ -32,7 +32,7 @@ MASK = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 0, 1, 1, 0, 0, 0]], bool)
 @pytest.fixture(params=["stored votes", "implicit votes", "shared kernel"])
 def shared(request, monkeypatch):
     if request.param == "implicit votes":
-        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 0)
     return request.param == "shared kernel"
 
 
@@ -172,8 +172,8 @@ def test_em_is_finite_when_an_output_wins_one_input_or_none(precision, inputs, p
 @pytest.mark.quick
 @pytest.mark.parametrize("name", ["attention", "inverted", "self"])
 def test_no_votes_are_stored(name, monkeypatch):
-    monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
-    monkeypatch.delattr(vote_forms.PerInputVotes, "values")
+    monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 0)
+    monkeypatch.delattr(vote_layouts.PerInputVotes, "values")
     assert ROUTINGS[name](3, 5)(X).shape == (2, 3, 5)
 
 

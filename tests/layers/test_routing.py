@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
-from keras_capsules.ops import vote_forms
+import reference
+from keras_capsules.ops import vote_layouts
 from support import assert_close, gradients, normal, to_numpy, unsettle
 
 ROUTINGS = {
@@ -26,7 +26,7 @@ MASK = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 0, 1, 1, 0, 0, 0]], bool)
 def shared(request, monkeypatch):
     """Whether to share the kernel. Tests this small would otherwise only ever store the votes."""
     if request.param == "implicit votes":
-        monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 0)
+        monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 0)
     return request.param == "shared kernel"
 
 

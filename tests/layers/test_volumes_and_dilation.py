@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from benchmarks import reference
+import reference
 from support import assert_close, normal, to_numpy, unsettle
 
 pytestmark = pytest.mark.quick

@@ -4,7 +4,7 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.models.pretrained.head import parts_of
-from keras_capsules.models.scaling import _find_scaling
+from keras_capsules.models.pretrained.scaling import _find_scaling
 from support import assert_close, normal, stripes, tiny_application, to_numpy
 
 GREY, LABELS = stripes(6, shape=(8, 8, 1))

@@ -5,7 +5,7 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models.rocket import kernels as rocket
-from keras_capsules.models.rocket.builder import class_layer, start_as_linear, start_divisor
+from keras_capsules.models.rocket.builder import ROUTING_ARGUMENTS, start_as_linear, start_divisor
 from support import assert_close, to_numpy
 
 SIGNALS = np.random.default_rng(0).normal(5, 3, (6, 30, 2)).astype("float32")
@@ -30,8 +30,8 @@ def test_the_primary_capsules_equal_their_equations(model):
                 outputs[step] += taps[index, tap] * (x[at] @ channels[index])
         ramps = np.maximum(0.05 * np.abs(thresholds[index]), 1e-3)
         above = np.clip((outputs[:, :252] - thresholds[index]) / ramps, 0, 1)
-        rivals = outputs[:, 252:].reshape(30, 8, 32)
-        won = np.maximum(rivals - 0.8 * rivals.max(axis=1, keepdims=True), 0)
+        competing = outputs[:, 252:].reshape(30, 8, 32)
+        won = np.maximum(competing - 0.8 * competing.max(axis=1, keepdims=True), 0)
         means = np.concatenate([above.mean(axis=0), np.sqrt(won.mean(axis=0).ravel() + 1e-4)])
         expected.append([*((means - feature[0, index]) / feature[1, index]), 1])
     assert_close(layer(SIGNALS[:1])[0], np.array(expected), 1e-3)
@@ -56,9 +56,9 @@ def test_averaging_in_parts_changes_nothing(model, monkeypatch):
 
 def test_the_steps_shares_add_up_to_what_the_capsules_supply(model):
     layer = model.get_layer("primary_capsules")
-    pulls = np.random.default_rng(0).normal(size=(2, 12, 509))
-    supplied = (pulls * to_numpy(layer(SIGNALS[:1])))[..., :-1].sum(axis=(1, 2))
-    assert_close(layer.step_shares(SIGNALS[0], pulls).sum(axis=1), supplied, 1e-3)
+    gradients = np.random.default_rng(0).normal(size=(2, 12, 509))
+    supplied = (gradients * to_numpy(layer(SIGNALS[:1])))[..., :-1].sum(axis=(1, 2))
+    assert_close(layer.step_shares(SIGNALS[0], gradients).sum(axis=1), supplied, 1e-3)
 
 
 @pytest.mark.quick
@@ -80,7 +80,7 @@ def test_routing_keeps_the_ranking_of_a_linear_model_whose_large_votes_cancel():
     capsules, kernel = np.zeros((60, 12, 509)), np.zeros((12, 509, 3))
     capsules[..., :3] = noise - noise.mean(axis=1, keepdims=True) + np.eye(3)[labels, None] - 0.5
     capsules[..., -1], kernel[:, :3] = 1, np.eye(3) / 12
-    kernel, routing = kernel.reshape(-1, 3), class_layer("dynamic", 3)
+    kernel, routing = kernel.reshape(-1, 3), kc.layers.DynamicRouting(3, **ROUTING_ARGUMENTS)
     routing.build(capsules.shape)
 
     def accuracy(divisor):

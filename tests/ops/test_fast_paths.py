@@ -10,7 +10,7 @@ import tensorflow as tf
 import keras_capsules as kc
 from benchmarks import measuring
 from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
-from keras_capsules.ops import consistency, convolution, vote_forms
+from keras_capsules.ops import consistency, convolution, vote_layouts
 from support import assert_close, normal, op_names
 
 pytestmark = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="needs TensorFlow")
@@ -114,8 +114,8 @@ def test_first_and_second_derivatives_equal_those_of_stored_votes(training, monk
         return [first, *outer.gradient(penalty, [x, layer.kernel])]
 
     expected = derivatives(tf.constant(x))
-    monkeypatch.setattr(vote_forms, "MOST_STORED_VALUES", 2 * 7 * 3 * 5)
-    monkeypatch.setattr(vote_forms, "_FEWEST_VALUES_APART", 0 if training else 99)
+    monkeypatch.setattr(vote_layouts, "MOST_STORED_VALUES", 2 * 7 * 3 * 5)
+    monkeypatch.setattr(vote_layouts, "_FEWEST_VALUES_APART", 0 if training else 99)
     for function in (derivatives, tf.function(derivatives, [tf.TensorSpec((None, 7, 4))])):
         for found, wanted in zip(function(tf.constant(x)), expected, strict=True):
             assert_close(found, wanted, 1e-4)

@@ -7,24 +7,25 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules._observing import LayerOutput, observing
 from keras_capsules._sublayers import sublayers
-from keras_capsules.layers import CapsuleLength, FeatureCapsules
-from keras_capsules.layers.observing import LayerOutput, observing
+from keras_capsules.layers import FeatureCapsules
 from keras_capsules.layers.primary import PrimaryCapsule
+from keras_capsules.models.head import head_of, tapped
 from keras_capsules.models.rocket.kernels import RocketCapsules
 from keras_capsules.ops.holding import holding_factors
 
 _FADING_STEPS = 16
 
 
-class Credit(NamedTuple):
+class Attribution(NamedTuple):
     """What one input's primary capsules gave to some classes. Each list has an entry a layer."""
 
     scores: np.ndarray
     shares: list[np.ndarray]
     """(classes, positions). Together they add up to the scores."""
-    pulls: list[np.ndarray]
-    """(classes, ..., d). A capsule supplies its dot product with this."""
+    gradients: list[np.ndarray]
+    """(classes, ..., d): of each score. A capsule supplies its dot product with this."""
 
 
 class Attributor:
@@ -35,36 +36,38 @@ class Attributor:
     """
 
     def __init__(self, model: keras.Model) -> None:
-        layers = [layer for layer in model.layers if not isinstance(layer, keras.layers.Dropout)]
-        if not isinstance(layers[-1], CapsuleLength) or not any(map(_is_primary, sublayers(model))):
+        head = head_of(model, skipped=(keras.layers.Dropout,))
+        if not head.lengths or not any(map(_is_primary, sublayers(model))):
             raise InputError(
                 "Highlights need a model with a primary capsule layer, which ends in "
                 "CapsuleLength. For an ensemble, use one of its members."
             )
         self.model = model
         self.embedding = _embedding_under_rnn(model)
-        self.with_embedded = self.embedding and _also_returning(model, self.embedding)
+        if self.embedding:
+            x, scores, _, embedded = tapped(model, self.embedding)
+            self.with_embedded = keras.Model(x, [scores, embedded])
 
-    def credit(self, x: tf.Tensor, classes: list[int]) -> Credit:
+    def credit(self, x: tf.Tensor, classes: list[int]) -> Attribution:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             with holding_factors():
                 all_scores, seen = _run(self.model, x, tape)
             scores = [tf.cast(all_scores[0, j], tf.float32) for j in classes]
         capsules = [output.capsules for output in seen]
         by_class = [tape.gradient(s, capsules, unconnected_gradients="zero") for s in scores]
-        pulls = [np.concatenate(each).astype("float32") for each in zip(*by_class, strict=True)]
+        gradients = [np.concatenate(each).astype("float32") for each in zip(*by_class, strict=True)]
         for index, earlier in enumerate(capsules[:-1]):  # Or it would be counted twice.
             if tape.gradient(capsules[index + 1 :], earlier) is not None:
-                pulls[index][:] = 0
-        for pull, (layer, *_) in zip(pulls, seen, strict=True):
+                gradients[index][:] = 0
+        for gradient, (layer, *_) in zip(gradients, seen, strict=True):
             if isinstance(layer, FeatureCapsules | RocketCapsules):
-                pull[..., layer.width] = 0  # The constant component is a bias.
+                gradient[..., layer.width] = 0  # The constant component is a bias.
         shares = [
-            (pull * np.asarray(u, "float32")).reshape(len(classes), -1, _width(layer)).sum(axis=2)
-            for (layer, u, *_), pull in zip(seen, pulls, strict=True)
+            (g * np.asarray(u, "float32")).reshape(len(classes), -1, _width(layer)).sum(axis=2)
+            for (layer, u, *_), g in zip(seen, gradients, strict=True)
         ]
         totals = np.array(scores)
-        if totals.any() and any(map(np.any, capsules)) and not any(map(np.any, pulls)):
+        if totals.any() and any(map(np.any, capsules)) and not any(map(np.any, gradients)):
             raise InputError(
                 "Highlights cannot be computed for this model: no gradient leads from its scores "
                 "back to its primary capsules. Check your own layers for `stop_gradient`, and that "
@@ -72,9 +75,9 @@ class Attributor:
             )
         ends = np.cumsum([each.shape[1] for each in shares])[:-1]
         shares = np.split(_adding_up_to(totals, np.concatenate(shares, axis=1)), ends, axis=1)
-        return Credit(totals, shares, pulls)
+        return Attribution(totals, shares, gradients)
 
-    def pixel_shares(self, image: np.ndarray, credit: Credit) -> np.ndarray:
+    def pixel_shares(self, image: np.ndarray, credit: Attribution) -> np.ndarray:
         """Divides each score among the pixels, by what each adds to the votes as the image fades
         in from its background colour.
 
@@ -87,13 +90,13 @@ class Attributor:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(copies)
             _, seen = _run(self.model, copies, tape)
-            supplied = [_supplied(seen, pulls) for pulls in zip(*credit.pulls, strict=True)]
+            supplied = [_supplied(seen, each) for each in zip(*credit.gradients, strict=True)]
         slopes = np.array([np.mean(tape.gradient(each, copies), axis=0) for each in supplied])
         effects = (slopes * contrast).sum(axis=-1)
         flat = _adding_up_to(credit.scores, effects.reshape(len(effects), -1))
         return flat.reshape(effects.shape)
 
-    def token_shares(self, text: tf.Tensor, count: int, credit: Credit) -> np.ndarray:
+    def token_shares(self, text: tf.Tensor, count: int, credit: Attribution) -> np.ndarray:
         """Divides each score among `count` tokens, by what each adds to the votes.
 
         After an RNN every capsule has read the whole text, so their own shares are nearly even.
@@ -103,7 +106,7 @@ class Attributor:
             tape.watch(self.embedding.embeddings.value)
             copies = tf.repeat(text, len(credit.scores), 0)
             (_, embedded), seen = _run(self.with_embedded, copies, tape)
-            supplied = _supplied(seen, credit.pulls)
+            supplied = _supplied(seen, credit.gradients)
         effects = np.asarray(tape.gradient(supplied, embedded) * embedded, "float32")
         effects = effects.sum(-1)[:, :count]
         effects /= np.maximum(np.abs(effects).sum(axis=1, keepdims=True), 1e-30)
@@ -133,9 +136,9 @@ def _run(model: keras.Model, x: tf.Tensor, tape: tf.GradientTape) -> tuple[Any, 
         return model(x, training=False), seen
 
 
-def _supplied(seen: list[LayerOutput], pulls: Any) -> tf.Tensor:
-    pairs = zip(seen, pulls, strict=True)
-    return sum(tf.reduce_sum(tf.cast(each.capsules, tf.float32) * pull) for each, pull in pairs)
+def _supplied(seen: list[LayerOutput], gradients: Any) -> tf.Tensor:
+    pairs = zip(seen, gradients, strict=True)
+    return sum(tf.reduce_sum(tf.cast(each.capsules, tf.float32) * g) for each, g in pairs)
 
 
 def _adding_up_to(totals: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -148,14 +151,3 @@ def _embedding_under_rnn(model: keras.Model) -> keras.layers.Embedding | None:
     embeddings = [layer for layer in model.layers if isinstance(layer, keras.layers.Embedding)]
     has_rnn = any(isinstance(layer, keras.layers.RNN) for layer in sublayers(model))
     return embeddings[0] if embeddings and has_rnn else None
-
-
-def _also_returning(model: keras.Model, wanted: keras.Layer) -> keras.Model:
-    if not isinstance(model, keras.Sequential):
-        return keras.Model(model.inputs[0], [model.outputs[0], wanted.output])
-    # Its layers belong to several graphs once it has been reloaded.
-    x = inputs = keras.Input(batch_shape=model.inputs[0].shape, dtype=model.inputs[0].dtype)
-    outputs = {}
-    for layer in model.layers:
-        x = outputs[layer.name] = layer(x)
-    return keras.Model(inputs, [x, outputs[wanted.name]])

@@ -1,4 +1,4 @@
-"""The private layers that run a pretrained encoder. They are stored in users' files."""
+"""The layers that run a pretrained encoder."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -41,7 +41,6 @@ class PieceTokenizer(TokenIds):
         self.pieces, self.limit, self.bert_lowercase = pieces, limit, bert_lowercase
         self.max_length = min(check_integer("max_length", max_length), limit)
         self.prefix = prefix
-        self.supports_jit = False  # XLA has no strings.
 
     def build(self, input_shape: Shape) -> None:
         import tensorflow as tf

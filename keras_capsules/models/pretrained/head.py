@@ -60,15 +60,12 @@ def parts_of(classifier: keras.Model) -> Parts:
     """Of a model that `feature_capsnet` built."""
     tokenizer = next((x for x in classifier.layers if isinstance(x, PieceTokenizer)), None)
     head = map(classifier.get_layer, ("primary_capsules", "class_capsules", "scores"))
-    return Parts(backbone_of(classifier), tokenizer, *head)
+    backbone = next(layer for layer in sublayers(classifier) if isinstance(layer, keras.Model))
+    return Parts(backbone, tokenizer, *head)
 
 
 def has_feature_head(model: keras.Model) -> bool:
     return any(isinstance(layer, FeatureCapsules) for layer in model.layers)
-
-
-def backbone_of(classifier: keras.Model) -> keras.Model:
-    return next(layer for layer in sublayers(classifier) if isinstance(layer, keras.Model))
 
 
 def set_trainable(backbone: keras.Model, fine_tune: bool | int) -> None:

@@ -13,8 +13,8 @@ from keras_capsules.models.pretrained.checkpoints import USUAL_SIDE, read_backbo
 from keras_capsules.models.pretrained.encoders import ImageEncoder, channels_last
 from keras_capsules.models.pretrained.pieces import read_tokenizer
 from keras_capsules.models.pretrained.presets import Preset
+from keras_capsules.models.pretrained.scaling import SCALINGS, Scaling, on_last_axis, scaling_of
 from keras_capsules.models.pretrained.usage import Usage, read_usage
-from keras_capsules.models.scaling import SCALINGS, Scaling, on_last_axis, scaling_of
 
 
 class TextBackbone(NamedTuple):

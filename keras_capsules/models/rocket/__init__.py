@@ -1,1 +1,1 @@
-"""The default classifier of signals: class capsules on fixed dilated kernels."""
+"""`rocket_capsnet`, with its fixed kernels and the ways to start it as a linear model."""

@@ -6,9 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsules._errors import check_integer
 from keras_capsules.layers import AttentionRouting, ConsistencyRouting, DynamicRouting
-from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 from keras_capsules.models.head import class_routing, class_scores, dropped, gradient_option
 from keras_capsules.models.rocket.kernels import RocketCapsules
@@ -53,19 +51,11 @@ def rocket_capsnet(
         (None, None, 6)
     """
     steps, channels = check_signal_shape(input_shape)
-    routing = class_layer(routing, num_classes)
     gradient = gradient_option("rocket_capsnet", routing, coupling_gradient)
+    head = class_routing(routing, num_classes, gradient, **ROUTING_ARGUMENTS)
     signal = keras.Input((None, channels), name="signal")
     capsules = dropped(RocketCapsules(steps, name="primary_capsules")(signal), dropout)
-    scores = class_scores(class_routing(routing, num_classes, gradient)(capsules))
-    return keras.Model(signal, scores, name=name)
-
-
-def class_layer(routing: str | Routing, num_classes: int) -> Routing:
-    if isinstance(routing, Routing):
-        return routing
-    classes = check_integer("num_classes", num_classes, 2)
-    return named_routing(routing)(classes, **ROUTING_ARGUMENTS)
+    return keras.Model(signal, class_scores(head(capsules)), name=name)
 
 
 def can_start_as_linear(routing: Routing) -> bool:
@@ -85,11 +75,11 @@ def rocket_of(model: keras.Model) -> RocketCapsules | None:
     return next((layer for layer in model.layers if isinstance(layer, RocketCapsules)), None)
 
 
-def head_of(model: keras.Model, stop: int | None = None) -> keras.Model:
-    """The layers of a `rocket_capsnet` that follow its primary capsules, up to index `stop`."""
-    _, primary, *layers = model.layers[:stop]
-    x = capsules = keras.Input(primary.output.shape[1:])
-    for layer in layers:
+def after_kernels(model: keras.Model, last: str = "scores") -> keras.Model:
+    """The layers of a `rocket_capsnet` after its primary capsules, up to the one named `last`."""
+    names = [layer.name for layer in model.layers]
+    x = capsules = keras.Input(model.get_layer("primary_capsules").output.shape[1:])
+    for layer in model.layers[names.index("primary_capsules") + 1 : names.index(last) + 1]:
         x = layer(x)
     return keras.Model(capsules, x)
 

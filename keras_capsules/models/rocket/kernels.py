@@ -1,4 +1,4 @@
-"""The primary capsules of `rocket_capsnet`. The layer is private, but stored in users' files."""
+"""The primary capsules of `rocket_capsnet`."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -9,9 +9,9 @@ import numpy as np
 from keras import ops
 
 from keras_capsules._errors import check_integer
+from keras_capsules._observing import LayerOutput, report
 from keras_capsules._rounding import as_float32
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.observing import LayerOutput, report
 
 _TAPS, _DILATIONS, _MOST_CHANNELS_A_KERNEL = 9, 12, 9
 # MiniRocket's 84 kernels, each with three thresholds.
@@ -19,7 +19,7 @@ _PATTERNS = 3 * [
     [2 if tap in high else -1 for tap in range(_TAPS)] for high in combinations(range(_TAPS), 3)
 ]
 # Random kernels compete in groups. One counts by how far it exceeds this share of the best.
-_RIVALS, _GROUPS, _SHARE_OF_BEST = 8, 32, 0.8
+_GROUP_SIZE, _GROUPS, _SHARE_OF_BEST = 8, 32, 0.8
 # A sharp threshold would let rounding flip whole flat stretches, so each is a ramp this wide.
 _RAMP_SHARE, _NARROWEST_RAMP = 0.05, 1e-3
 # A value this many deviations out is a mark for a missing one, such as 9.97e36.
@@ -50,7 +50,8 @@ class RocketCapsules(keras.Layer):
     """
 
     num_capsules = 1  # At each dilation.
-    width = len(_PATTERNS) + _RIVALS * _GROUPS
+    lengths_are_scores = False
+    width = len(_PATTERNS) + _GROUP_SIZE * _GROUPS
     capsule_dim = width + 1
 
     def __init__(self, reach: int, **kwargs: Any) -> None:
@@ -136,19 +137,19 @@ class RocketCapsules(keras.Layer):
         report(lambda: LayerOutput(self, u))
         return u
 
-    def step_shares(self, signal: np.ndarray, pulls: np.ndarray) -> np.ndarray:
-        """`(classes, steps)`: each step's part of the capsules' dot products with `pulls`.
+    def step_shares(self, signal: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """`(classes, steps)`: each step's part of the capsules' dot products with `gradients`.
 
-        `signal` has no padding, and `pulls` is `(classes, capsules, capsule_dim)`.
+        `signal` has no padding, and `gradients` is `(classes, capsules, capsule_dim)`.
         """
         mean, spread = ops.convert_to_numpy(self.feature_moments)
-        shares = np.zeros((len(pulls), len(signal)))
+        shares = np.zeros((len(gradients), len(signal)))
         pairs = zip(self._windows(signal[None])[1], self._filters(), strict=True)
         for index, (windows, filters) in enumerate(pairs):
             above, won = (ops.convert_to_numpy(x)[0] for x in _activities(windows, *filters))
             won = (won + _FLOOR) / np.sqrt(won.mean(axis=0) + _FLOOR)
             u = (np.concatenate([above / 6, won], axis=1) - mean[index]) / spread[index]
-            shares += pulls[:, index, : self.width] @ u.T / len(signal)
+            shares += gradients[:, index, : self.width] @ u.T / len(signal)
         return shares
 
     def _features(self, signals: Tensor) -> Tensor:
@@ -196,10 +197,10 @@ class RocketCapsules(keras.Layer):
         return ops.reshape(kernels, (len(self.dilations), -1, self.width))
 
     def _filters(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each capsule's patterns and biases, which give ramps from 0 to 6, and its rivals."""
-        patterns, rivals = ops.split(self._kernels(), [len(_PATTERNS)], axis=2)
+        """Each capsule's patterns and biases, which give ramps from 0 to 6, and random kernels."""
+        patterns, competing = ops.split(self._kernels(), [len(_PATTERNS)], axis=2)
         slopes = 6 / ops.maximum(_RAMP_SHARE * ops.abs(self.thresholds), _NARROWEST_RAMP)
-        parts = patterns * slopes[:, None], -slopes * self.thresholds, rivals
+        parts = patterns * slopes[:, None], -slopes * self.thresholds, competing
         return list(zip(*map(ops.unstack, parts), strict=True))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -231,25 +232,25 @@ def _rounded(thresholds: np.ndarray) -> np.ndarray:
 
 
 def _activities(
-    windows: Tensor, patterns: Tensor, biases: Tensor, rivals: Tensor
+    windows: Tensor, patterns: Tensor, biases: Tensor, competing: Tensor
 ) -> tuple[Tensor, Tensor]:
     """At each step: the ramps, and what each random kernel won."""
     batch, steps, size = ops.shape(windows)
     flat = ops.reshape(windows, (-1, size))
     above = ops.relu6(ops.matmul(flat, patterns) + biases)
-    outputs = ops.reshape(ops.matmul(flat, rivals), (-1, _RIVALS, _GROUPS))
+    outputs = ops.reshape(ops.matmul(flat, competing), (-1, _GROUP_SIZE, _GROUPS))
     won = ops.relu(outputs - _SHARE_OF_BEST * ops.max(outputs, axis=1, keepdims=True))
     return (
         ops.reshape(above, (batch, steps, len(_PATTERNS))),
-        ops.reshape(won, (batch, steps, _RIVALS * _GROUPS)),
+        ops.reshape(won, (batch, steps, _GROUP_SIZE * _GROUPS)),
     )
 
 
 def _draw_taps(rng: np.random.Generator) -> np.ndarray:
     """`(taps, width)`. Each kernel adds up to 0, so it ignores a signal's level."""
-    rivals = rng.normal(size=(_TAPS, _RIVALS * _GROUPS))
-    rivals -= rivals.mean(axis=0)
-    return np.concatenate([np.transpose(_PATTERNS), 12 * rivals / np.abs(rivals).sum(axis=0)], 1)
+    drawn = rng.normal(size=(_TAPS, _GROUP_SIZE * _GROUPS))
+    drawn -= drawn.mean(axis=0)
+    return np.concatenate([np.transpose(_PATTERNS), 12 * drawn / np.abs(drawn).sum(axis=0)], 1)
 
 
 def _draw_channels(rng: np.random.Generator, shape: tuple[int, int, int]) -> np.ndarray:

@@ -17,7 +17,7 @@ from keras_capsules.layers.routing import Routing
 from keras_capsules.models.head import class_scores
 from keras_capsules.ops.numerics import length
 
-_NAME = "projection"
+_PROJECTION, _SHARE, _ROUTING = "projection", "share", "class_capsules"
 # The width has room for a direction for each class, also in a later run with more classes.
 _WIDTH_A_CLASS, _SPARE_WIDTH = 2, 16
 # Starts are tried from capsules of these lengths, and with these shares of the linear model's
@@ -35,24 +35,24 @@ class _Start(NamedTuple):
 
 def with_projection(model: keras.Model) -> keras.Model:
     """The model with a linear layer for each capsule in front of a new copy of its routing."""
-    routing = model.layers[-2]
+    routing = model.get_layer(_ROUTING)
     shape = routing.input.shape[1], _WIDTH_A_CLASS * routing.num_capsules + _SPARE_WIDTH
     # The scores differ too little for half precision.
-    x = keras.layers.EinsumDense("bnd,ndw->bnw", shape, dtype="float32", name=_NAME)(routing.input)
-    x = keras.layers.Rescaling(1.0, dtype="float32", name="share")(x)
+    projection = keras.layers.EinsumDense("bnd,ndw->bnw", shape, dtype="float32", name=_PROJECTION)
+    x = keras.layers.Rescaling(1.0, dtype="float32", name=_SHARE)(projection(routing.input))
     scores = class_scores(copy_of(routing, dtype="float32")(x))
     return keras.Model(model.input, scores, name=model.name)
 
 
 def share_of(model: keras.Model) -> float | None:
     """How much of the linear model's outputs is in the scores. `None` without a projection."""
-    is_projected = any(layer.name == _NAME for layer in model.layers)
-    return model.layers[-3].scale if is_projected else None
+    is_projected = any(layer.name == _PROJECTION for layer in model.layers)
+    return model.get_layer(_SHARE).scale if is_projected else None
 
 
 def linear_of(model: keras.Model) -> np.ndarray:
     """The linear model that a started head stands for, without its bias."""
-    projection, rescaling, routing = model.layers[-4:-1]
+    projection, rescaling, routing = map(model.get_layer, (_PROJECTION, _SHARE, _ROUTING))
     [kernel] = projection.get_weights()
     centre, kernel[:, -1] = rescaling.scale * kernel[:, -1], 0
     return kernel @ _slopes(routing, centre)
@@ -65,7 +65,8 @@ def start_projection(
 
     `linear` is `(count, width, classes)`. The last component of a capsule is 1, and takes the bias.
     """
-    (projection, rescaling, routing), rng = model.layers[-4:-1], np.random.default_rng(seed)
+    projection, rescaling, routing = map(model.get_layer, (_PROJECTION, _SHARE, _ROUTING))
+    rng = np.random.default_rng(seed)
     for weight in routing.trainable_weights:
         if not ops.any(weight):  # A gate that starts at 0 would let no input through.
             weight.assign(rng.normal(0, 0.02, weight.shape))

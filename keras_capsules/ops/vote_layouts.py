@@ -1,4 +1,4 @@
-"""The forms in which the votes `û_ij = u_i W_ij` are held. Most do not store them.
+"""The memory layouts of the votes `û_ij = u_i W_ij`. Most never compute the votes themselves.
 
 Routing asks two things of the votes, and both are linear in `u`, so the product with `W` can be
 taken last or first:
@@ -28,8 +28,8 @@ _MUCH_WIDER = 32
 _FEWEST_VALUES_APART, _MOST_OUTPUTS_APART = 512, 32
 
 
-class Form(Protocol):
-    """Each form takes and gives tensors in the order of axes that is quickest for it."""
+class VoteLayout(Protocol):
+    """Each layout takes and gives tensors in the order of axes that is quickest for it."""
 
     order: tuple[int, int, int]
     """The transposition from (b, j, i) for pairs, and (b, j, e) for outputs."""
@@ -211,14 +211,14 @@ class BatchLastVotes:
         return ops.transpose(self.votes, (3, 2, 0, 1))
 
     def squared_deviations(self, mean: Tensor) -> "BatchLastVotes":
-        """`(û_ij − mean_j)²` by component, in the same form."""
+        """`(û_ij − mean_j)²` by component, in the same layout."""
         return BatchLastVotes(contractions.squared_deviations(self.votes, mean), self.training)
 
 
-def with_form(
-    u: Tensor, kernel: Tensor, outputs: int, route: Callable[[Form], Any], training: bool
+def with_best_layout(
+    u: Tensor, kernel: Tensor, outputs: int, route: Callable[[VoteLayout], Any], training: bool
 ) -> Any:
-    """Calls `route` on the quickest form of the votes.
+    """Calls `route` on the quickest layout of the votes.
 
     The large products run in the dtype of `u`; `kernel` and all results are float32 or wider.
     """

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.reference.published import RULES, exponential_squash, layer_norm
-from benchmarks.reference.slopes import Array, coupling, weight
+from reference.published import RULES, exponential_squash, layer_norm
+from reference.slopes import Array, coupling, weight
 
 
 def squash(s: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.reference.slopes import Array, coupling, weight
+from reference.slopes import Array, coupling, weight
 
 
 def _of_pairs(layer: Any, variable: Any, inputs: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._sublayers import flat_layers
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.models.resizing import SmoothResizing
+from keras_capsules.ops.resizing import resize
 
 
 class Scaling(NamedTuple):
@@ -61,9 +61,8 @@ def _find_scaling(backbone: keras.Model) -> str:
 def prepared(x: Tensor, takes: Shape, scaling: Scaling) -> Tensor:
     """Images in 0..255, brought to the shape that a backbone `takes`, and scaled."""
     if None not in takes[:2] and x.shape[1:3] != takes[:2]:
-        x = SmoothResizing(*takes[:2], antialias=True, data_format="channels_last", name="resize")(
-            x
-        )
+        options = {"antialias": True, "data_format": "channels_last", "name": "resize"}
+        x = SmoothResizing(*takes[:2], **options)(x)
     if (x.shape[3], takes[2]) == (1, 3):
         x = keras.layers.Concatenate(name="grey_to_rgb")([x, x, x])
     if takes[2] not in (None, x.shape[3]):
@@ -81,3 +80,11 @@ def prepared(x: Tensor, takes: Shape, scaling: Scaling) -> Tensor:
 def on_last_axis(factors: Any) -> Any:
     """`Rescaling` would apply a plain list to the axis that Keras is set to at each call."""
     return np.reshape(factors, (1, 1, -1) if np.ndim(factors) else ()).tolist()
+
+
+@keras.saving.register_keras_serializable(package="keras_capsules")
+class SmoothResizing(keras.layers.Resizing):
+    """Keras's antialiased `Resizing`, written so that XLA can compile it."""
+
+    def call(self, images: Tensor) -> Tensor:
+        return keras.ops.cast(resize(images, self.height, self.width), self.compute_dtype)

@@ -7,10 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_capsules.layers.features import FeatureCapsules
-from keras_capsules.layers.observing import LayerOutput, observing
+from keras_capsules._observing import LayerOutput, observing
 from keras_capsules.layers.primary import PrimaryCapsule
-from keras_capsules.models.rocket.kernels import RocketCapsules
 from keras_capsules.ops.numerics import length
 
 # `squash` squares a length this short, so the next layer gets almost nothing.
@@ -85,9 +83,7 @@ def _fault(layer: keras.Layer, name: str, mean: float, longest: float) -> str | 
     capsules = f"The capsules of the layer {name!r}"
     if not np.isfinite(mean):
         return f"{capsules} are not finite. Check the inputs for NaN, or lower the learning rate."
-    routing = getattr(layer, "routing", layer)
-    is_unsquashed = isinstance(layer, FeatureCapsules | RocketCapsules)
-    if is_unsquashed or not getattr(routing, "lengths_are_scores", True):
+    if not getattr(getattr(layer, "routing", layer), "lengths_are_scores", True):
         return None  # Its lengths say nothing.
     if longest >= _DEAD_LENGTH and mean <= _SATURATED_LENGTH:
         return None

@@ -1,6 +1,6 @@
 """The layers' equations as float64 loops, which share no code with the library."""
 
-from benchmarks.reference.layers import (
+from reference.layers import (
     convolve,
     features,
     primary,
@@ -8,8 +8,8 @@ from benchmarks.reference.layers import (
     route_with_coordinates,
     squash,
 )
-from benchmarks.reference.published import exponential_squash
-from benchmarks.reference.slopes import slope
+from reference.published import exponential_squash
+from reference.slopes import slope
 
 __all__ = [
     "convolve",
