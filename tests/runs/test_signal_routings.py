@@ -51,7 +51,9 @@ def test_every_routing_comes_near_the_ridge(name, tmp_path):
     routing = ROUTINGS[name]() if name in ROUTINGS else name
     run = train(tmp_path, routing)
     assert run.metrics["test_accuracy"] >= run.rivals["test"]["accuracy"] - 0.025 > 0.6
-    assert run.model.layers[-2].share_weights == getattr(routing, "share_weights", False)
+    assert run.model.get_layer("class_capsules").share_weights == getattr(
+        routing, "share_weights", False
+    )
 
 
 def test_a_projected_head_resumes_exports_and_gains_a_class(tmp_path):

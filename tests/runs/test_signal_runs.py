@@ -1,4 +1,4 @@
-"""The default run on signals: its refit, its rival, and signals of several lengths throughout."""
+"""The default run on signals: its refit, its baseline, and signals of several lengths."""
 
 import shutil
 
@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
+from keras_capsules.classification import rocket
 from keras_capsules.data.signals import padded
 from support import assert_close
 
@@ -36,7 +37,7 @@ def on_noise(made_once):
     return kc.load_run(made_once("noise", lambda out: kc.train(noise(), out, verbose=False)))
 
 
-def test_it_learns_beside_its_rival_and_is_calibrated(run):
+def test_it_answers_as_well_as_its_baseline_and_is_calibrated(run):
     assert run.metrics["test_accuracy"] == run.metrics["validation_accuracy"] == 1
     assert {(role, x["name"], x["accuracy"]) for role, x in run.rivals.items()} == {
         (role, "ridge regression", 1) for role in ("validation", "test")
@@ -123,11 +124,27 @@ def test_a_model_of_one_length_refuses_several(tmp_path):
         kc.train(kc.data.load(waves(20, 0)), tmp_path, model="signal_capsnet")
 
 
-def test_a_routing_that_cannot_start_as_a_ridge_learns_too(tmp_path):
-    data = kc.data.load(waves(40, 0), validation_split=0, test=waves(20, 1))
-    run = kc.train(data, tmp_path, routing="inverted", epochs=10, verbose=False)
-    assert run.metrics["test_accuracy"] >= 0.9
-    assert isinstance(run.model.layers[-2], kc.layers.InvertedAttentionRouting)
+@pytest.mark.parametrize("routing", ["dynamic", "inverted"], ids=["direct", "projected"])
+def test_the_capsules_learn_from_a_start_that_knows_nothing(routing, tmp_path, monkeypatch):
+    """The ridge regression alone gets these signals right, so its weights are shuffled."""
+
+    def shuffled(weights):
+        flat = weights.reshape(-1, weights.shape[-1])
+        return np.random.default_rng(0).permutation(flat).reshape(weights.shape)
+
+    def scrambling(start):
+        return lambda head, weights, *rest: start(head, shuffled(weights), *rest)
+
+    for name in ("start_as_linear", "start_projection"):
+        monkeypatch.setattr(rocket, name, scrambling(getattr(rocket, name)))
+    data = kc.data.load(waves(40, 0), validation_split=0, test=waves(40, 1))
+
+    def accuracy(folder, **options):
+        run = kc.train(data, tmp_path / folder, routing=routing, verbose=False, **options)
+        return run.metrics["test_accuracy"]
+
+    assert accuracy("untrained", epochs=1, learning_rate=0) < 0.75
+    assert accuracy("trained", epochs=10, learning_rate=1e-3) >= 0.95
 
 
 def test_a_run_may_start_from_one_and_gain_a_class(run, tmp_path):
