@@ -54,7 +54,14 @@ def load_vectors(
     limit = None if limit is None else check_integer("limit", limit)
     try:
         with _unpacked(file) as plain:
-            vectors = _read(gensim, plain, stated, limit)
+            if stated not in (None, found := _detect(plain)):
+                raise ValueError(f"it was stated to be {stated}, but is {found}")
+            if found == "fasttext":
+                vectors = gensim.models.fasttext.load_facebook_vectors(str(plain))
+            elif found == "word2vec-binary":
+                vectors = _read_binary(gensim, plain, limit)
+            else:
+                vectors = _read_text(gensim, plain, found == "word2vec-text", limit)
         finite = np.isfinite(vectors.vectors.sum(axis=1))
         if not finite.all():
             raise ValueError(
@@ -87,17 +94,6 @@ def _unpacked(file: Path) -> Iterator[Path]:
                 if copy.tell() > most:
                     raise ValueError(f"it unpacks to over {_MOST_GROWTH} times its size")
         yield plain
-
-
-def _read(gensim: ModuleType, file: Path, stated: str | None, limit: int | None) -> Any:
-    found = _detect(file)
-    if stated not in (None, found):
-        raise ValueError(f"it was stated to be {stated}, but is {found}")
-    if found == "fasttext":
-        return gensim.models.fasttext.load_facebook_vectors(str(file))
-    if found == "word2vec-binary":
-        return _read_binary(gensim, file, limit)
-    return _read_text(gensim, file, found == "word2vec-text", limit)
 
 
 def _detect(file: Path) -> str:
