@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
 
 _FAULTS = (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
+_MATLAB_OBJECT = (
+    "it is a MATLAB object, such as a string, a categorical or a table. Convert it with `cellstr` "
+    "or `double`, and save it with -v7"
+)
 
 
 class Arrays:
@@ -68,9 +72,12 @@ def read_hdf5(file: Path, options: ReadOptions) -> Arrays:
             array = opened[name]
             if array.external or array.is_virtual:
                 raise ValueError("its values are in other files")
-            if (sort := array.attrs.get("MATLAB_class")) in (b"char", b"cell", b"string"):
+            if "MATLAB_object_decode" in array.attrs:
+                raise ValueError(_MATLAB_OBJECT)
+            if (sort := array.attrs.get("MATLAB_class")) in (b"char", b"cell"):
                 raise ValueError("texts are read only from a file that MATLAB saved with -v7")
-            return np.asarray(array[()] if sort is None else _from_matlab(array[()].T))
+            values = np.asarray(array[()])
+            return values if sort is None else _from_matlab(values.T, array.shape[::-1], options)
 
     with _as_input_error(file, 0), h5py.File(file) as opened:
         opened.visititems(note)
@@ -81,17 +88,41 @@ def read_matlab(file: Path, options: ReadOptions) -> Arrays:
     if h5py.is_hdf5(file):  # As version 7.3 is.
         return read_hdf5(file, options)
     with _as_input_error(file, 0):
-        found = scipy.io.whosmat(file)
+        shapes = _matlab_shapes(file)
 
     def unpack(name: str) -> np.ndarray:
-        return _from_matlab(scipy.io.loadmat(file, variable_names=[name], squeeze_me=True)[name])
+        if (shape := shapes[name]) is None:
+            raise ValueError(_MATLAB_OBJECT)
+        # This also unwraps the strings of a cell array.
+        values = scipy.io.loadmat(file, variable_names=[name], squeeze_me=True)[name]
+        return _from_matlab(values, shape, options)
 
-    return Arrays(file, ((name, math.prod(shape)) for name, shape, _ in found), unpack)
+    named = (name for name in shapes if not name.startswith("__"))  # SciPy's own start so.
+    return Arrays(file, ((name, math.prod(shapes[name] or ())) for name in named), unpack)
 
 
-def _from_matlab(array: Any) -> np.ndarray:
-    """MATLAB has no vectors, only single rows and columns."""
-    return np.ascontiguousarray(np.squeeze(array))
+def _matlab_shapes(file: Path) -> dict[str, tuple[int, ...] | None]:
+    """An object has none, and SciPy cannot list a file that holds one."""
+    with suppress(TypeError):
+        return {name: shape for name, shape, _ in scipy.io.whosmat(file)}
+    shapes: dict[str, tuple[int, ...] | None] = {}
+    with file.open("rb") as stream:
+        for name, variable in scipy.io.matlab.varmats_from_mat(stream):
+            try:
+                shapes |= {name: shape for name, shape, _ in scipy.io.whosmat(variable)}
+            except TypeError:  # Before 1.18, SciPy has the name only as the object's first field.
+                found = scipy.io.loadmat(variable)[name][0][0].decode() if name == "None" else name
+                shapes[found] = None
+    return shapes
+
+
+def _from_matlab(values: Any, shape: tuple[int, ...], options: ReadOptions) -> np.ndarray:
+    """MATLAB has no vectors, so axes of 1 go, except those of the examples and the channels."""
+    values = np.squeeze(values)
+    if len(shape) > 2:
+        channels = () if options.kind == "signal" and shape[-1] == 1 else shape[-1:]
+        values = values.reshape(shape[0], *(size for size in shape[1:-1] if size != 1), *channels)
+    return np.ascontiguousarray(values)
 
 
 def machine_memory() -> float:
