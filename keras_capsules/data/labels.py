@@ -5,6 +5,8 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,8 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.options import OTHER_TASK
 
 MAX_CLASSES = 2000
-# How None, NaN and pandas's missing values print. As strings, these are labels like any other.
-_MISSING = ("None", "nan", "<NA>", "NaT")
+# How missing and masked values print. As strings, these are labels like any other.
+_MISSING = ("None", "nan", "<NA>", "NaT", "--")
 # Without leading zeros, so that the code `007` is not the number 7.
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]{0,30}([eE][-+]?[0-9]{1,2})?)?")
 _MOST_PAIRS_NAMED = 5
@@ -58,41 +60,23 @@ def encode_labels(
             return encode_label_lists(array, names, place)
     if array.dtype.kind in "uif":
         return _encode_numbers(array, names, place)
-    name_of: dict[str, str] = {}  # Most labels are a few strings, which are checked once each.
-    texts = [
-        name_of.get(x) or name_of.setdefault(x, _name(x, row, place))
-        if isinstance(x, str)
-        else _name(x, row, place)
-        for row, x in enumerate(array.tolist())
-    ]
-    position, names = _classes(set(texts), names, lambda label: place(texts.index(label)))
-    return np.array([position[text] for text in texts], "int32"), names
+    return _encode_names(_texts(array.tolist(), place), names, place)
 
 
 def encode_label_lists(
     lists: Any, names: list[str] | None, place: Place
 ) -> tuple[np.ndarray, list[str]]:
-    rows = [
-        [
-            _name(label, row, place)
-            for label in (labels if np.ndim(labels) or isinstance(labels, set) else [labels])
-        ]
-        for row, labels in enumerate(lists)
-    ]
-    found = {label for labels in rows for label in labels}
-    is_table = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
-    flag = {label: INDICATORS.get(identity(label).lower()) for label in found}
-    if is_table and None not in flag.values():
-        flags = [[flag[label] for label in labels] for labels in rows]
-        return _encode_indicators(np.array(flags), names, place)
-
-    def first_with(label: str) -> str:
-        return place(next(row for row, labels in enumerate(rows) if label in labels))
-
-    position, names = _classes(found, names, first_with)
-    hot = np.zeros((len(rows), len(names)), "uint8")
-    for row, labels in enumerate(rows):
-        hot[row, [position[label] for label in labels]] = 1
+    lists = [list(x) if np.ndim(x) or isinstance(x, set) else [x] for x in lists]
+    counts = list(map(len, lists))
+    rows = np.repeat(np.arange(len(lists)), counts)
+    texts = _texts(chain(*lists), place_of_label := lambda index: place(rows[index]))
+    flag = {text: INDICATORS.get(identity(text).lower()) for text in set(texts)}
+    if min(counts) == max(counts) > 1 and None not in flag.values():
+        flags = np.array([flag[text] for text in texts]).reshape(len(lists), -1)
+        return _encode_indicators(flags, names, place)
+    indices, names = _encode_names(texts, names, place_of_label)
+    hot = np.zeros((len(lists), len(names)), "uint8")
+    hot[rows, indices] = 1
     return hot, names
 
 
@@ -137,12 +121,19 @@ def _encode_numbers(
     return indices.astype("int32"), [str(int(value)) for value in values]
 
 
-def _name(label: Any, row: int, place: Place) -> str:
+def text_of(label: Any) -> str:
+    """It is empty for a label, or a group, that is missing or invisible."""
     text = (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
-    is_blank = not text or not (text.isprintable() or identity(text))
-    if is_blank or (text in _MISSING and not isinstance(label, str | bytes)):
-        raise InputError(f"{place(row)} has no label. Label or remove it.")
-    return text
+    is_missing = text in _MISSING and not isinstance(label, str | bytes)
+    return "" if is_missing or not (text.isprintable() or identity(text)) else text
+
+
+def _texts(labels: Iterable[Any], place: Place) -> list[str]:
+    of_string = cache(text_of)  # Most labels are a few strings.
+    texts = [of_string(x) if isinstance(x, str) else text_of(x) for x in labels]
+    if "" in texts:
+        raise InputError(f"{place(texts.index(''))} has no label. Label or remove it.")
+    return texts
 
 
 def identity(label: str) -> str:
@@ -166,22 +157,22 @@ def positions_in(class_names: Sequence[str], labels: Iterable[str]) -> list[int]
     return [exact.get(x, alike.get(_as_seen(x), alike.get(identity(x), -1))) for x in labels]
 
 
-def _classes(
-    found: set[str], names: list[str] | None, first_with: Callable[[str], str]
-) -> tuple[dict[str, int], list[str]]:
-    """Returns (the position of each label found, the class names)."""
-    labels = sorted(found)
+def _encode_names(
+    texts: list[str], names: list[str] | None, place: Place
+) -> tuple[np.ndarray, list[str]]:
+    labels = sorted(set(texts))
     names = names or _class_names(labels)
     _check_count(len(names))
     position = dict(zip(labels, positions_in(names, labels), strict=True))
     if unknown := [label for label in labels if position[label] < 0]:
         raise (Unlabelled if len(labels) == 1 else InputError)(
-            f"{first_with(unknown[0])} has the label {unknown[0]!r}. Add it to `class_names`."
+            f"{place(texts.index(unknown[0]))} has the label {unknown[0]!r}. "
+            "Add it to `class_names`."
         )
     if respelt := [f"{x!a} as {names[i]!a}" for x, i in position.items() if x != names[i]]:
         say(f"Labels are read in one spelling: {', '.join(respelt[:_MOST_PAIRS_NAMED])}.")
     _warn_of_near_twins(names)
-    return position, names
+    return np.array([position[text] for text in texts], "int32"), names
 
 
 def _class_names(labels: list[str]) -> list[str]:

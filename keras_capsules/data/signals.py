@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules._rounding import as_float32
+from keras_capsules.data.frames import as_array
 
 # Padded signals may hold this many times their own values, or this many in all.
 _MOST_PADDING, _ALWAYS_ALLOWED_VALUES = 100, 10**8
@@ -57,8 +58,7 @@ def check_signals(
     """From an array, or from arrays of several lengths. `None` refuses a doubtful order."""
     if are_ragged(signals):
         signals, channels_first = _from_ragged(signals, channels_first), False
-    signals = np.asarray(signals)
-    signals = np.array(signals.tolist()) if signals.dtype == object else signals
+    signals = as_array(signals)
     if signals.ndim not in (2, 3) or signals.dtype.kind not in "buif" or not signals.size:
         raise InputError(
             "Signals must be numbers of shape (n, steps) or (n, steps, channels). "
