@@ -27,12 +27,6 @@ from keras_capsules.data.texts import check_texts
 _MOST_SIGNAL_CHANNELS = 16
 
 
-def from_memory(
-    inputs: Any, labels: Any, class_names: Sequence[str] | None = None, kind: str | None = None
-) -> Examples:
-    return read_pair((inputs, labels), ReadOptions(kind, class_names=class_names))
-
-
 def read_pair(source: Sequence[Any], options: ReadOptions, file: Path | None = None) -> Examples:
     """Reads `(inputs, labels)` or `(inputs, labels, groups)`, which may have come from `file`."""
     if is_frame(source[0]):
