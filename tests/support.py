@@ -8,7 +8,6 @@ import socket
 import struct
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -248,20 +247,6 @@ def files_limited_to(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-class HubDataset:
-    """Gives its rows as Hugging Face's `Dataset` does, which has no `__arrow_c_stream__`."""
-
-    def __init__(self, table):
-        self.table, self.features = table, SimpleNamespace(arrow_schema=table.schema)
-
-    def with_format(self, name):
-        assert name == "arrow"
-        return self
-
-    def iter(self, size):
-        return (self.table.slice(start, size) for start in range(0, len(self.table), size))
 
 
 def python_blocks(page):

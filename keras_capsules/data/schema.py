@@ -44,6 +44,8 @@ class Schema:
         kept_folders: Folders that are classes, although their names say that they are not.
         tokens: How the format's texts are split, unless the user says otherwise.
         channels_first: Whether an array of signals is `(n, channels, steps)`.
+        channels: Their names, where each signal was a data frame.
+        class_columns: The column for each class, where the labels were a one-hot data frame.
         steps: Those of the shortest and the longest signal.
     """
 
@@ -64,6 +66,8 @@ class Schema:
     tokens: str | None = None
     series: Series | None = None
     channels_first: bool = False
+    channels: tuple[str, ...] = ()
+    class_columns: tuple[str, ...] = ()
     steps: tuple[int, int] | None = None
 
 

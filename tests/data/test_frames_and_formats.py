@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+from datasets import Dataset
 from PIL import Image
 from scipy.io import savemat
 
 import keras_capsules as kc
 from keras_capsules.data.examples import fingerprint
 from keras_capsules.data.readers.formats import FORMATS
-from support import HubDataset, normal, stripes
+from support import normal, stripes
 
 pytestmark = pytest.mark.quick
 
@@ -61,7 +62,7 @@ FRAMES = {
     "polars": lambda: pl.DataFrame(COLUMNS | {"seen": [["x"], []] * 6}),
     "polars categories": lambda: pl.DataFrame(COLUMNS).cast({"label": pl.Categorical}),
     "arrow": lambda: pa.concat_tables([pa.table(COLUMNS)[:5], pa.table(COLUMNS)[5:]]),
-    "hugging face": lambda: HubDataset(pa.table(COLUMNS)),
+    "hugging face": lambda: Dataset.from_dict(COLUMNS),
     "any stream": OnlyAStream,
     "lists by name": lambda: COLUMNS,
     "inputs and labels apart": lambda: (pd.DataFrame({"text": TEXTS}), pd.Series(LABELS)),
@@ -109,7 +110,7 @@ def test_the_names_of_classes_in_the_metadata(tmp_path):
         hub_table({"text": ["a b"], "label": [-1]}, label=named), tmp_path / "test.parquet"
     )
     with pytest.warns(UserWarning, match="not used for testing"):
-        found = [load(source).train for source in (tmp_path, HubDataset(table))]
+        found = [load(source).train for source in (tmp_path, Dataset(table))]
     for train in found:
         assert (train.class_names, train.labels.tolist()) == (MOODS, NUMBERS)
     assert load(table, class_names=["x", "y", "z"]).train.labels.tolist() == NUMBERS

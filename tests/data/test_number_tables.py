@@ -251,6 +251,14 @@ def test_a_column_of_channels_says_where_each_value_belongs():
         load(frame.replace({"left": "top"}), schema=asdict(data.train.schema))
 
 
+def test_a_long_table_follows_the_channels_of_training_frames():
+    frames = [pd.DataFrame(x[:, ::-1], columns=["right", "left"]) for x in CHANNELS]
+    schema = asdict(load((frames, LABELS)).train.schema)
+    melted = long(time=range(10)).melt(["take", "label", "time"], var_name="channel")
+    for frame in (long(), melted):
+        assert_holds(load(frame, series_column="take", schema=schema).train, CHANNELS[..., ::-1])
+
+
 def test_a_schema_of_an_earlier_release_still_orders_rows_by_their_step():
     series = {"column": "take", "inputs": ["left", "right"], "rows_are_channels": False}
     schema = {"input_columns": ["signal"], "label_columns": ["label"], "series": series}

@@ -12,13 +12,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from datasets import Dataset
 from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.inputs import open_inputs
 from keras_capsules.data.schema import Schema
-from support import HubDataset, assert_close, normal, record_of, stripes
+from support import assert_close, normal, record_of, stripes
 
 ROWS = [
     (f"суп {how} {n}", label)
@@ -71,9 +72,7 @@ def test_later_files_are_unicode_or_in_the_run_s_encoding(run, tmp_path, encodin
     assert [row["input"] for row in run.predict_rows(lines)] == TEXTS
 
 
-@pytest.mark.parametrize(
-    "make", [pd.DataFrame, pl.DataFrame, dict, lambda x: HubDataset(pa.table(x))]
-)
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, dict, Dataset.from_dict])
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_a_frame_gets_an_answer_for_each_row(run, tmp_path, make, count):
     texts = [*TEXTS, None][:count]

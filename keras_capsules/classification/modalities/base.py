@@ -19,6 +19,7 @@ from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pipelines import Batcher
 from keras_capsules.data.readers.inputs import whole_inputs
+from keras_capsules.data.readers.memory import plain_inputs
 from keras_capsules.data.schema import Schema
 from keras_capsules.models.growing import Successors
 from keras_capsules.models.names import named_model
@@ -125,7 +126,12 @@ class Modality(ABC):
 
     def read(self, classifier: keras.Model, inputs: Any) -> Any:
         """What a user passed to `predict`, checked and made like `Examples.inputs`."""
-        return self.read_inputs(classifier, self.from_table(inputs) if is_frame(inputs) else inputs)
+        if self.schema.channels and hasattr(inputs, "columns"):
+            inputs = [inputs]  # One signal, as each frame was in training.
+        elif is_frame(inputs):
+            inputs = self.from_table(inputs)
+        inputs, _ = plain_inputs(inputs, ReadOptions(self.kind, schema=self.schema))
+        return self.read_inputs(classifier, inputs)
 
     def from_table(self, source: Any) -> Any:
         """The inputs in a data frame, or in a file of a table or of arrays."""

@@ -22,6 +22,7 @@ from keras_capsules.classification.modalities.base import (
 )
 from keras_capsules.classification.modalities.views import SignalView
 from keras_capsules.data.examples import Examples
+from keras_capsules.data.frames import as_array
 from keras_capsules.data.signals import are_ragged, check_signals, lengths_of, padded, unpadded
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.rocket.kernels import STEPS_AT_ONCE, RocketCapsules
@@ -72,8 +73,7 @@ class Signals(Modality):
             return padded([signal for part in parts for signal in part])
         steps, channels = input_shape(classifier)
         if not are_ragged(inputs):
-            inputs = np.asarray(inputs)
-            inputs = np.array(inputs.tolist()) if inputs.dtype == object else inputs
+            inputs = as_array(inputs)
             is_one = inputs.ndim == 2 and inputs.shape[1] == channels
             is_one |= (
                 inputs.ndim == 2 and self.schema.channels_first and len(inputs) == channels > 1

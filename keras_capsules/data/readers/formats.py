@@ -7,13 +7,14 @@ from typing import Any
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Splits
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers.arff import read_arff
 from keras_capsules.data.readers.array_files import Arrays, read_hdf5, read_matlab, read_numpy
 from keras_capsules.data.readers.arrays import read_arrays
 from keras_capsules.data.readers.delimited import read_delimited
 from keras_capsules.data.readers.parquet import read_parquet
 from keras_capsules.data.readers.records import read_fasta, read_json
-from keras_capsules.data.readers.signal_files import read_arff, read_ts
 from keras_capsules.data.readers.spreadsheets import read_spreadsheet
+from keras_capsules.data.readers.ts import read_ts
 from keras_capsules.data.tables.examples import read_table
 from keras_capsules.data.tables.table import TableStream, stream_of
 

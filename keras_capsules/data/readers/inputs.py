@@ -24,6 +24,7 @@ from keras_capsules.data.readers.arrays import inputs_in
 from keras_capsules.data.readers.class_folders import TEXT_SUFFIXES, read_texts
 from keras_capsules.data.readers.delimited import DELIMITERS
 from keras_capsules.data.readers.formats import FORMATS, open_file
+from keras_capsules.data.readers.memory import plain_inputs
 from keras_capsules.data.signals import are_ragged
 from keras_capsules.data.tables.columns import input_columns
 from keras_capsules.data.tables.examples import is_matrix
@@ -147,6 +148,7 @@ def _named(names: list[str], inputs: Any, column: str = "input", cells: Any = No
 
 
 def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
+    inputs, _ = plain_inputs(inputs, options)
     if options.kind == "signal" or getattr(inputs, "ndim", 1) > 1:
         return _in_array(list(inputs) if are_ragged(inputs) else np.asarray(inputs), "")
     size = len(inputs) if isinstance(inputs, Sized) else None

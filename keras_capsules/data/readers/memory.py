@@ -17,7 +17,7 @@ from keras_capsules.data.image_files import ImageFiles, check_image_files
 from keras_capsules.data.labels import check_class_names, encode_labels, example_number, text_of
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.pictures import as_picture
-from keras_capsules.data.pixels import check_image_shape, check_pixels, is_deep
+from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.signals import are_ragged, check_signals
 from keras_capsules.data.tables.examples import read_frame
@@ -66,7 +66,7 @@ def plain_inputs(inputs: Any, options: ReadOptions) -> tuple[Any, tuple[str, ...
         return plain(inputs), ()
     signals, channels = list(inputs), options.trained.channels
     if (series := options.trained.series) and not series.rows_are_channels:
-        channels = series.inputs
+        channels = series.channels or series.inputs
     for row, signal in enumerate(signals):
         if names := column_names(signal):
             channels = channels or names
@@ -130,7 +130,7 @@ def _read_inputs(inputs: Any, options: ReadOptions, file: Path | None) -> tuple[
         ) from None
     if options.kind != "image" and _kind_of(inputs) == "signal":
         return "signal", check_signals(inputs, options.channels_first)
-    return "image", check_image_shape(inputs) if is_deep(inputs) else check_pixels(inputs)
+    return "image", check_pixels(inputs)
 
 
 def _may_be_signals(arrays: Any) -> bool:

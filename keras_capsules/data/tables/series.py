@@ -98,8 +98,10 @@ def _layout(
     stated = [table.index(options.time_column)] if options.time_column not in (None, "") else []
     measured = without(free, [*clocks, *channels, *stated])
     inputs = columns.chosen_inputs(table, measured, options)
-    if not inputs and trained:
-        inputs = list(map(table.index, trained.inputs))
+    # A run that was trained on a frame for each signal knows its channels by name too.
+    known = trained.inputs if trained else () if channels else options.trained.channels
+    if not inputs and known:
+        inputs = list(map(table.index, known))
     elif not inputs:
         inputs = finding.measurements(table, measured)
         inputs = columns.in_order(table, inputs) if by_channel else inputs
@@ -122,7 +124,7 @@ def _layout(
         by_channel,
         times=table.names_of(times),
         channel_column=None if channel is None else table.names[channel],
-        channels=trained.channels if trained else (),
+        channels=(trained or options.trained).channels,
         unused=table.names_of(without(varying, [*times, channel])),
     )
 
