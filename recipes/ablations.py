@@ -1,4 +1,4 @@
-"""Compares the default model with an ordinary one on the same trunk, and with its ablations.
+"""Compares the default model with a pooled baseline on the same trunk, and with its ablations.
 
 The default and the pooled model each get the better of two learning rates, on seed 0's validation
 data. The ablations take the default's.
@@ -8,9 +8,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import harness
 import keras
-import ordinary
+from common import convnets, harness, results
 
 import keras_capsules as kc
 
@@ -34,10 +33,10 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 def pooled_model(data: kc.data.Data, vectors_file: str | None) -> keras.Model:
     classes = len(data.class_names)
     if data.kind == "image":
-        return ordinary.pooled(kc.models.compact_capsnet(data.train.inputs.shape[1:], classes))
+        return convnets.pooled(kc.models.compact_capsnet(data.train.inputs.shape[1:], classes))
     vectors = kc.data.load_vectors(vectors_file) if vectors_file else None
     vocabulary = kc.data.build_vocabulary(data.train.inputs, vectors=vectors)
-    return ordinary.pooled(kc.models.hcapsnet(vocabulary, classes, embeddings=vectors))
+    return convnets.pooled(kc.models.hcapsnet(vocabulary, classes, embeddings=vectors))
 
 
 def compare(args: argparse.Namespace) -> None:
@@ -65,17 +64,16 @@ def compare(args: argparse.Namespace) -> None:
         rate = best_rate("pooled" if variant == "pooled" else "default")
         accuracies = []
         for seed in range(args.seeds):
-            figures = harness.figures_of(train(variant, rate, seed)) | {"learning_rate": rate}
-            harness.record(args.figures, f"{name}-ablations", variant, seed, figures)
+            figures = results.figures_of(train(variant, rate, seed)) | {"learning_rate": rate}
+            results.record(args.figures, f"{name}-ablations", variant, seed, figures)
             accuracies.append(figures["test"])
             print(f"{variant}, seed {seed}: test accuracy {figures['test']:.2%}", flush=True)
-        harness.print_mean(accuracies)
+        results.print_mean(accuracies)
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
+    parser = harness.new_parser(__doc__, seeds=3)
     parser.add_argument("benchmark", choices=ABLATIONS)
     parser.add_argument("--vectors", help="for trec, a file of pretrained word vectors")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
     parser.add_argument("--epochs", type=int, help="default: 4 for images, 25 for text")
     harness.launch(parser, compare)

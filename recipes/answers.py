@@ -8,9 +8,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-import harness
 import numpy as np
-import ordinary
+from common import convnets, harness, results, sources
 from sklearn.metrics import roc_auc_score
 
 import keras_capsules as kc
@@ -25,8 +24,7 @@ def of_classes(data: kc.data.Data, known: Any) -> Case:
     assert data.test is not None
 
     def kept(examples: kc.data.Examples) -> tuple[Any, Any]:
-        rows = np.isin(examples.labels, known)
-        return examples.inputs[rows], np.array(data.class_names)[examples.labels[rows]]
+        return sources.subset(examples, np.isin(examples.labels, known))
 
     fewer = kc.data.load(kept(data.train), validation=kept(data.validation), test=kept(data.test))
     return fewer, data.test.inputs[~np.isin(data.test.labels, known)]
@@ -34,22 +32,17 @@ def of_classes(data: kc.data.Data, known: Any) -> Case:
 
 def case(name: str, folder: Path) -> Case:
     if name == "clinc150":
-        rows = json.loads((folder / "data_full.json").read_bytes())
-        train, validation, test = (
-            tuple(zip(*rows[k], strict=True)) for k in ("train", "val", "test")
-        )
-        unknown = [text for text, _ in rows["oos_test"]]
-        return kc.data.load(train, validation=validation, test=test), unknown
+        return sources.clinc150(folder)
     if name.startswith("banking77"):
-        data = kc.data.load(folder / "train.csv", test=folder / "test.csv")
+        data = sources.banking77(folder)
         known: Any = np.random.default_rng(0).permutation(77)[:26]
     else:
         data, known = kc.data.load("fashion-mnist", data_dir=folder), [0, 1, 2, 3, 5, 7]
     return (data, None) if name in ("banking77", "fashion-mnist") else of_classes(data, known)
 
 
-def detection(validation: np.ndarray, known: np.ndarray, unknown: np.ndarray) -> harness.Row:
-    """For a sign that is high on unknown inputs. The threshold keeps 95% of the validation data."""
+def detection(validation: np.ndarray, known: np.ndarray, unknown: np.ndarray) -> results.Row:
+    """The scores are high on unknown inputs. The threshold accepts 95% of the validation data."""
     threshold = np.quantile(validation, 0.95)
     is_unknown = np.repeat([False, True], [len(known), len(unknown)])
     return {
@@ -60,9 +53,7 @@ def detection(validation: np.ndarray, known: np.ndarray, unknown: np.ndarray) ->
 
 
 def measure(args: argparse.Namespace) -> None:
-    if args.data_dir is None:
-        raise kc.InputError("Give the folder of the publisher's files with --data-dir.")
-    data, unknown = case(args.data, Path(args.data_dir))
+    data, unknown = case(args.data, harness.data_folder(args.data_dir, "the publisher's files"))
     assert data.validation is not None
     assert data.test is not None
     model = Path(args.backbone).name if args.backbone else "softmax" if args.softmax else "default"
@@ -71,7 +62,7 @@ def measure(args: argparse.Namespace) -> None:
         options["epochs"] = _IMAGE_EPOCHS
     if args.softmax:
         shape, classes = data.train.inputs.shape[1:], len(data.class_names)
-        options["model"] = ordinary.pooled(kc.models.compact_capsnet(shape, classes))
+        options["model"] = convnets.pooled(kc.models.compact_capsnet(shape, classes))
     run = kc.train(data, (args.out or Path("runs")) / f"{args.data}-{model}", **options)
 
     found = [run.predict(x) for x in (data.validation.inputs, data.test.inputs)]
@@ -79,17 +70,17 @@ def measure(args: argparse.Namespace) -> None:
     is_sure = found[1]["confidence"] >= 0.95
     row = {"test": is_right.mean(), "calibration_error": run.reports["test"]["calibration_error"]}
     row |= {"answered": is_sure.mean(), "right_if_answered": is_right[is_sure].mean()}
-    harness.record(args.figures, f"{args.data}-confidence", model, 0, row)
+    results.record(args.figures, f"{args.data}-confidence", model, 0, row)
     print(json.dumps(row))
     if unknown is not None:
         found.append(run.predict(unknown))
-        signs = {"highest score": [-each["scores"].max(axis=1) for each in found]}
+        detectors = {"highest score": [-each["scores"].max(axis=1) for each in found]}
         if not args.softmax:
-            signs["unfamiliar"] = [each["unfamiliar"] for each in found]
-        for sign, values in signs.items():
+            detectors["unfamiliar"] = [each["unfamiliar"] for each in found]
+        for detector, values in detectors.items():
             row = detection(*values)
-            harness.record(args.figures, f"{args.data}-unknown", f"{model}, {sign}", 0, row)
-            print(f"{sign}: {json.dumps(row)}")
+            results.record(args.figures, f"{args.data}-unknown", f"{model}, {detector}", 0, row)
+            print(f"{detector}: {json.dumps(row)}")
 
 
 if __name__ == "__main__":

@@ -5,37 +5,24 @@ Otherwise every training row is trained on, and the last epoch is kept.
 """
 
 import argparse
-import json
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import harness
 import numpy as np
+from common import harness, results, sources
 
 import keras_capsules as kc
 
 MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
 
 
-def banking77(folder: Path, seed: int) -> kc.data.Data:
-    return kc.data.load(folder / "train.csv", test=folder / "test.csv", validation_split=0)
-
-
 def banking77_ten(folder: Path, seed: int) -> kc.data.Data:
     """Ten examples a class, which each seed draws anew."""
-    train, rng = banking77(folder, seed).train, np.random.default_rng(seed)
+    train, rng = sources.banking77(folder, validation_split=0).train, np.random.default_rng(seed)
     by_class = (np.flatnonzero(train.labels == label) for label in np.unique(train.labels))
     rows = np.concatenate([rng.choice(each, 10, replace=False) for each in by_class])
-    few = (train.inputs[rows], np.array(train.class_names)[train.labels[rows]])
-    return kc.data.load(few, test=folder / "test.csv", validation_split=0)
-
-
-def clinc150(folder: Path, seed: int) -> kc.data.Data:
-    """Without the queries that are out of scope."""
-    rows = json.loads((folder / "data_full.json").read_bytes())
-    train, validation, test = (tuple(zip(*rows[k], strict=True)) for k in ("train", "val", "test"))
-    return kc.data.load(train, validation=validation, test=test)
+    return kc.data.load(sources.subset(train, rows), test=folder / "test.csv", validation_split=0)
 
 
 def sst2(folder: Path, seed: int) -> kc.data.Data:
@@ -62,9 +49,9 @@ def flowers(folder: Path, seed: int) -> kc.data.Data:
 
 # Each data set's reader, and its default backbone.
 DATA: dict[str, tuple[Callable[[Path, int], kc.data.Data], str]] = {
-    "banking77": (banking77, MINILM),
+    "banking77": (lambda folder, _: sources.banking77(folder, validation_split=0), MINILM),
     "banking77-ten": (banking77_ten, MINILM),
-    "clinc150": (clinc150, MINILM),
+    "clinc150": (lambda folder, _: sources.clinc150(folder)[0], MINILM),
     "trec": (lambda folder, _: kc.data.load("trec", data_dir=folder, validation_split=0), MINILM),
     "sst2": (sst2, "hf://intfloat/e5-small-v2"),
     "nusax": (
@@ -76,8 +63,7 @@ DATA: dict[str, tuple[Callable[[Path, int], kc.data.Data], str]] = {
 
 
 def compare(args: argparse.Namespace) -> None:
-    if args.data_dir is None:
-        raise kc.InputError("Give the folder of the publisher's files with --data-dir.")
+    data_dir = harness.data_folder(args.data_dir, "the publisher's files")
     read, usual = DATA[args.data]
     backbone = args.backbone or usual
     variant = Path(backbone).name + ", fine-tuned" * args.fine_tune
@@ -86,11 +72,11 @@ def compare(args: argparse.Namespace) -> None:
     for seed in range(args.seeds):
         began, folder = time.monotonic(), out / f"seed-{seed}"
         is_whole_run = seed == 0 and not folder.exists()
-        data = read(Path(args.data_dir), seed)
+        data = read(data_dir, seed)
         options = {"backbone": backbone, "fine_tune": args.fine_tune, "seed": seed}
         options["prefix"] = "query: " if "e5-" in backbone else None  # Its files do not say so.
         run = kc.train(data, folder, resume=True, **options)
-        row: harness.Row = {
+        row: results.Row = {
             "test": run.metrics["test_accuracy"],
             "probe": run.rivals["test"]["accuracy"],
             "seconds": time.monotonic() - began if is_whole_run else None,
@@ -99,15 +85,14 @@ def compare(args: argparse.Namespace) -> None:
             if (rows := "\0".join(data.train.inputs).encode()) not in tf_idf:
                 tf_idf[rows] = kc.tf_idf_scores(data)["test"]["accuracy"]
             row["tf_idf"] = tf_idf[rows]
-        harness.record(args.figures, f"{args.data}-backbone", variant, seed, row)
+        results.record(args.figures, f"{args.data}-backbone", variant, seed, row)
         found = (f"{name} {row[name]:.2%}" for name in ("test", "probe", "tf_idf") if name in row)
         print(f"Seed {seed}: {', '.join(found)}", flush=True)
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
+    parser = harness.new_parser(__doc__, seeds=3)
     parser.add_argument("data", choices=DATA)
     parser.add_argument("--backbone", help="the default suits the data")
     parser.add_argument("--fine-tune", action="store_true", help="train all of the backbone too")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
     harness.launch(parser, compare)

@@ -1,7 +1,7 @@
 """Image models for accuracy before speed: capsules on a residual trunk, trained with Muon.
 
 A tenth of the training images validates. The model is scored on each image as it is, and on the
-mean of its scores for several views of the image.
+mean of its scores for shifted and mirrored views of the image.
 """
 
 import argparse
@@ -9,15 +9,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import harness
 import keras
-import muon
-import views
+import numpy as np
+from common import harness, optimizers, results
+from common.convnets import conv_block
 from keras import layers
 
 import keras_capsules as kc
 
-LEARNING_RATE, TURN, BATCH_SIZE = 1e-2, 1.5, 128
+LEARNING_RATE, BATCH_SIZE = 1e-2, 128
+# Of the views, in rows down and columns right.
+SHIFTS = ((0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1))
 
 
 @dataclass(frozen=True)
@@ -49,22 +51,29 @@ RECIPES = {
 }
 
 
-def convolution(x: keras.KerasTensor, filters: int, pool: bool = False) -> keras.KerasTensor:
-    x = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
-    # Pooling first leaves a quarter as much to normalise.
-    x = layers.MaxPooling2D()(x) if pool else x
-    return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
-
-
 def build(recipe: Recipe) -> keras.Model:
     image, width = keras.Input((28, 28, 1), name="image"), recipe.width
     x = recipe.distortion()(layers.Rescaling(1 / 255)(image))
     for filters in (width, 2 * width):
-        x = convolution(convolution(x, filters), 2 * filters, pool=True)
-    x = layers.Add()([x, convolution(convolution(x, 4 * width), 4 * width)])
+        x = conv_block(conv_block(x, filters), 2 * filters, pool=True)
+    x = layers.Add()([x, conv_block(conv_block(x, 4 * width), 4 * width)])
     x = kc.layers.PrimaryCapsule2D(16, 8, 3, strides=2, batch_norm=True)(x)
     x = kc.layers.ConsistencyRouting(10, 16)(x)
     return keras.Model(image, kc.layers.CapsuleLength()(x), name="residual_capsnet")
+
+
+def views_of(images: np.ndarray, mirror: bool) -> list[np.ndarray]:
+    height, width = images.shape[1:3]
+    # The edge repeats into the gap, as it does in training.
+    padded = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
+    views = [padded[:, 1 - down :, 1 - right :][:, :height, :width] for down, right in SHIFTS]
+    return views + [view[:, :, ::-1] for view in views] if mirror else views
+
+
+def averaged_accuracy(run: kc.Run, examples: kc.data.Examples, mirror: bool) -> float:
+    views = views_of(np.asarray(examples.inputs), mirror)
+    scores = np.mean([run.predict(view)["scores"] for view in views], axis=0)
+    return results.accuracy(scores, examples.labels)
 
 
 def train(args: argparse.Namespace) -> None:
@@ -73,7 +82,7 @@ def train(args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(args.seed)
     model, epochs = build(recipe), args.epochs or recipe.epochs
     steps = epochs * max(1, len(data.train) // BATCH_SIZE)
-    model.compile(muon.for_model(model, LEARNING_RATE, TURN, steps), kc.losses.SparseMarginLoss())
+    model.compile(optimizers.muon(model, LEARNING_RATE, steps), kc.losses.SparseMarginLoss())
     run = kc.train(
         data,
         (args.out or Path("runs") / f"{name}-best") / f"seed-{args.seed}",
@@ -86,15 +95,15 @@ def train(args: argparse.Namespace) -> None:
         seed=args.seed,
         resume=True,
     )
-    figures = harness.figures_of(run)
-    harness.record(args.figures, f"{name}-best", "residual", args.seed, figures)
+    figures = results.figures_of(run)
+    results.record(args.figures, f"{name}-best", "residual", args.seed, figures)
 
     assert data.validation is not None
     assert data.test is not None
     for split, examples in (("validation", data.validation), ("test", data.test)):
-        figures[split] = views.averaged_accuracy(run, examples, mirror="flip" in recipe.augment)
+        figures[split] = averaged_accuracy(run, examples, mirror="flip" in recipe.augment)
         print(f"Averaged over views: {split} accuracy {figures[split]:.2%}")
-    harness.record(args.figures, f"{name}-best", "residual, views", args.seed, figures)
+    results.record(args.figures, f"{name}-best", "residual, views", args.seed, figures)
 
 
 if __name__ == "__main__":

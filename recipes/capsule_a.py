@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import harness
 import keras
 import numpy as np
+from common import harness, results
 
 import keras_capsules as kc
 
@@ -56,15 +56,14 @@ def train(args: argparse.Namespace) -> None:
         model = build(vocabulary, vectors, len(data.class_names))
         out = (args.out or Path("runs") / "capsule-a") / f"seed-{seed}"
         run = kc.train(data, out, model=model, epochs=args.epochs, seed=seed, resume=True)
-        figures = harness.figures_of(run)
-        harness.record(args.figures, "trec-zhao", "capsule-a", seed, figures)
+        figures = results.figures_of(run)
+        results.record(args.figures, "trec-zhao", "capsule-a", seed, figures)
         accuracies.append(figures["test"])
-    harness.print_mean(accuracies)
+    results.print_mean(accuracies)
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
+    parser = harness.new_parser(__doc__, seeds=3)
     parser.add_argument("--vectors", required=True, help="a file of pretrained word vectors")
     parser.add_argument("--epochs", type=int, default=8, help="default: 8")
-    parser.add_argument("--seeds", type=int, default=3, help="how many to train (default: 3)")
     harness.launch(parser, train)

@@ -12,14 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import harness
 import keras
-import muon
 import numpy as np
+from common import harness, optimizers, results
 
 import keras_capsules as kc
 
-LEARNING_RATE, TURN, BATCH_SIZE = 1e-2, 1.5, 128
+LEARNING_RATE, BATCH_SIZE = 1e-2, 128
 
 
 def in_memory(examples: kc.data.Examples | None) -> kc.data.Examples:
@@ -50,7 +49,7 @@ def train(args: argparse.Namespace) -> None:
 
     def stage(model: keras.Model, name: str, epochs: int, rate: float, augment: Any) -> kc.Run:
         steps = epochs * max(1, len(data.train) // BATCH_SIZE)
-        model.compile(muon.for_model(model, rate, TURN, steps), kc.losses.SparseMarginLoss())
+        model.compile(optimizers.muon(model, rate, steps), kc.losses.SparseMarginLoss())
         return kc.train(
             data,
             out / f"{name}-epochs-{args.passes}-passes-seed-{args.seed}",
@@ -65,17 +64,17 @@ def train(args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(args.seed)
     name, model = str(args.epochs), build(data, args.passes)
     run = stage(model, name, args.epochs, LEARNING_RATE, ["shift", "flip"])
-    figures = harness.figures_of(run)
+    figures = results.figures_of(run)
     if args.later_epochs:
         keras.utils.set_random_seed(args.seed)
         name, model = f"{name}+{args.later_epochs}", build(data, args.passes)
         model.set_weights(run.model.get_weights())
         run = stage(model, name, args.later_epochs, LEARNING_RATE / 2, stronger_augmentation())
-        seconds, figures = figures["epoch_seconds"], harness.figures_of(run)
+        seconds, figures = figures["epoch_seconds"], results.figures_of(run)
         figures["epoch_seconds"] = min(seconds, figures["epoch_seconds"])
         figures["epochs"] += args.epochs
     variant = f"{'one pass' if args.passes == 1 else 'consistency'}, {name} epochs"
-    harness.record(args.figures, "cifar10", variant, args.seed, figures)
+    results.record(args.figures, "cifar10", variant, args.seed, figures)
 
 
 if __name__ == "__main__":

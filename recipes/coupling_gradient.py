@@ -7,9 +7,8 @@ import argparse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import harness
 import keras
-import membranes
+from common import harness, isbi, results
 
 import keras_capsules as kc
 
@@ -38,12 +37,12 @@ def trained(
         data = kc.data.load(comparison.data, data_dir=data_dir, seed=seed)
         run = kc.train(data, out, coupling_gradient=gradient, rival=False, **options)
         return run, run.metrics["validation_accuracy"]
-    batches = membranes.batches(*membranes.read_slices(data_dir), seed)
+    batches = isbi.batches(*isbi.read_slices(data_dir), seed)
     keras.utils.set_random_seed(seed)
-    steps = options["epochs"] * membranes.STEPS_AN_EPOCH
-    model = membranes.compiled("capsules", steps, coupling_gradient=gradient)
+    steps = options["epochs"] * isbi.STEPS_AN_EPOCH
+    model = isbi.compiled("capsules", steps, coupling_gradient=gradient)
     run = kc.train(batches, out, model=model, monitor="iou", **options)
-    return run, membranes.dice(run.metrics["validation_iou"])
+    return run, isbi.dice(run.metrics["validation_iou"])
 
 
 def compare(args: argparse.Namespace) -> None:
@@ -54,7 +53,7 @@ def compare(args: argparse.Namespace) -> None:
             folder = out / variant / f"seed-{seed}"
             run, score = trained(comparison, args.data_dir, folder, seed, gradient)
             figures = {"data": comparison.data, "validation": score, "epochs": len(run.history)}
-            harness.record(args.figures, f"{args.model}-gradient", variant, seed, figures)
+            results.record(args.figures, f"{args.model}-gradient", variant, seed, figures)
             print(f"{variant}, seed {seed}: validation {score:.2%}", flush=True)
 
 

@@ -11,8 +11,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import harness
 import numpy as np
+from common import harness, results
 from scipy import ndimage
 
 import keras_capsules as kc
@@ -74,7 +74,7 @@ def measure(args: argparse.Namespace) -> None:
     }
     name = args.name or args.benchmark
     variant = f"{name}, blurred" if args.blur and data.kind == "image" else name
-    harness.record(args.figures, "faithfulness", variant, 0, figures)
+    results.record(args.figures, "faithfulness", variant, 0, figures)
     print(
         "The score falls by {top:.3f} without the top parts, and by {random:.3f} without random "
         "ones (standard error of the difference {standard_error:.3f}).".format(**figures)

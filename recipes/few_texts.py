@@ -6,8 +6,8 @@ Both learn from the same rows, and are tested on all the others, or on --test.
 import argparse
 from pathlib import Path
 
-import harness
 import numpy as np
+from common import harness, sources
 
 import keras_capsules as kc
 
@@ -22,11 +22,10 @@ def chosen_rows(count: int, total: int, first: bool) -> np.ndarray:
 
 def compare(args: argparse.Namespace) -> None:
     table = kc.data.load(args.table, validation_split=0).train
-    labels = np.array(table.class_names)[table.labels]
     few = chosen_rows(args.rows, len(table), args.first)
-    test = args.test or (table.inputs[~few], labels[~few])
+    test = args.test or sources.subset(table, ~few)
     for seed in range(args.seeds):
-        data = kc.data.load((table.inputs[few], labels[few]), test=test, seed=seed)
+        data = kc.data.load(sources.subset(table, few), test=test, seed=seed)
         out = (args.out or Path("runs") / f"few-{args.table.stem}") / f"seed-{seed}"
         run = kc.train(data, out, seed=seed, resume=True, rival=True)
         for name, found in {"default": run.reports["test"], "tf-idf": run.rivals["test"]}.items():

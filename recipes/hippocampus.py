@@ -10,17 +10,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import harness
 import keras
 import numpy as np
-import ordinary
 import tensorflow as tf
+from common import convnets, harness, optimizers, results
 from keras import ops
 from matplotlib.figure import Figure
 
 import keras_capsules as kc
 
 Scan = tuple[np.ndarray, np.ndarray]
+TITLES = {"capsules": "Capsules", "u-net": "U-Net"}
 CLASSES = 3  # Background, anterior and posterior.
 CROP, BATCH_SIZE, STEPS_AN_EPOCH, LEARNING_RATE = (32, 48, 32), 2, 200, 1e-2
 
@@ -97,12 +97,12 @@ def dice(labels: Any, scores: Any) -> Any:
 
 def compiled(name: str, steps: int) -> keras.Model:
     if name == "u-net":
-        model = ordinary.u_net(3, CLASSES, width=8)  # About as many weights as the capsules.
+        model = convnets.u_net(3, CLASSES, width=8)  # About as many weights as the capsules.
         loss = keras.losses.SparseCategoricalCrossentropy()
     else:
         model = kc.models.segmentation_capsnet((None, None, None, 1), CLASSES)
         loss = kc.losses.SparseMarginLoss()
-    model.compile(harness.adam(LEARNING_RATE, steps), loss, metrics=[dice], jit_compile=False)
+    model.compile(optimizers.adam(LEARNING_RATE, steps), loss, metrics=[dice], jit_compile=False)
     return model
 
 
@@ -129,22 +129,20 @@ def compare(args: argparse.Namespace) -> None:
         model = compiled(name, args.epochs * STEPS_AN_EPOCH)
         options = {"epochs": args.epochs, "monitor": "dice", "mode": "max", "seed": args.seed}
         run = kc.train(batches(splits, args.seed), out / name, model=model, resume=True, **options)
-        figures = {split: run.metrics[f"{split}_dice"] for split in ("validation", "test")}
+        figures = results.figures_of(run, "dice")
         print(
             f"{name}: Dice {figures['validation']:.2%} in validation, {figures['test']:.2%} in test"
         )
-        harness.record(args.figures, "hippocampus", name, args.seed, figures | harness.cost_of(run))
+        results.record(args.figures, "hippocampus", name, args.seed, figures)
         [scores] = run.predict(image[None]).values()
-        shown[{"u-net": "U-Net", "capsules": "Capsules"}[name]] = scores[0].argmax(axis=-1)
+        shown[TITLES[name]] = scores[0].argmax(axis=-1)
         print(f"Exported to {kc.export(run, out / 'exports' / name, example=image[None])}")
     picture(image, shown).savefig(out / "predictions.png", dpi=100)
     print(f"The predictions are drawn in {out / 'predictions.png'}")
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
-    models = ("capsules", "u-net")
-    parser.add_argument("--models", nargs="+", choices=models, default=models, help="default: both")
+    parser = harness.new_parser(__doc__, models=list(TITLES))
     parser.add_argument("--epochs", type=int, default=12, help="of 200 steps each (default: 12)")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     harness.launch(parser, compare)

@@ -9,10 +9,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import harness
 import keras
 import numpy as np
 import tensorflow as tf
+from common import harness, optimizers, results
 from keras import ops
 
 import keras_capsules as kc
@@ -149,12 +149,12 @@ def compare(args: argparse.Namespace) -> None:
             keras.utils.set_random_seed(seed)
             data, model = batches(histories, seed), Retriever(name, max(map(max, histories)))
             steps = args.epochs * len(data.train)
-            model.compile(harness.adam(args.learning_rate, steps), jit_compile=False)
+            model.compile(optimizers.adam(args.learning_rate, steps), jit_compile=False)
             options = {"epochs": args.epochs, "monitor": "recall", "seed": seed, "resume": True}
             run = kc.train(data, out / name / f"seed-{seed}", model=model, **options)
-            figures = {split: run.metrics[f"{split}_recall"] for split in ("validation", "test")}
+            figures = results.figures_of(run, "recall")
             print(f"{name}, seed {seed}: recall {figures['test']:.2%} at {RETRIEVED}", flush=True)
-            harness.record(args.figures, "beauty", name, seed, figures | harness.cost_of(run))
+            results.record(args.figures, "beauty", name, seed, figures)
             if (name, seed) == ("interests", 0):
                 example = next(iter(data.test or ()))[0].numpy()
                 show_a_user(run.model, example[(example > 0).sum(axis=1).argmax()])
@@ -164,9 +164,7 @@ def compare(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="default: all")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
+    parser = harness.new_parser(__doc__, models=MODELS, seeds=3)
     parser.add_argument("--epochs", type=int, default=5, help="default: 5")
     parser.add_argument("--learning-rate", type=float, default=0.005, help="default: 0.005")
     harness.launch(parser, compare)

@@ -1,6 +1,6 @@
 """Li 2018, section III-A: the papers' network on MNIST. See --help."""
 
-from li_protocol import main
+from common.li_protocol import main
 
 if __name__ == "__main__":
     main("mnist")

@@ -3,10 +3,9 @@
 import argparse
 import time
 from pathlib import Path
-from typing import Any
 
-import harness
 import numpy as np
+from common import harness, results, sources
 
 import keras_capsules as kc
 
@@ -14,9 +13,8 @@ _NEW_CLASSES, _EXAMPLES_EACH = 10, 10
 
 
 def compare(args: argparse.Namespace) -> None:
-    if args.data_dir is None:
-        raise kc.InputError("Give the folder of the publisher's files with --data-dir.")
-    folder, rng = Path(args.data_dir), np.random.default_rng(args.seed)
+    folder = harness.data_folder(args.data_dir, "the publisher's files")
+    rng = np.random.default_rng(args.seed)
     table = kc.data.load(folder / "train.csv", validation_split=0).train
     names = np.array(table.class_names)
     new = rng.choice(len(names), _NEW_CLASSES, replace=False)
@@ -24,10 +22,8 @@ def compare(args: argparse.Namespace) -> None:
     drawn = (rng.permutation(np.flatnonzero(table.labels == label)) for label in new)
     all_rows = np.concatenate([old_rows, *(rows[:_EXAMPLES_EACH] for rows in drawn)])
 
-    def data(rows: np.ndarray, **options: Any) -> kc.data.Data:
-        return kc.data.load(
-            (table.inputs[rows], names[table.labels[rows]]), seed=args.seed, **options
-        )
+    def data(rows: np.ndarray) -> kc.data.Data:
+        return kc.data.load(sources.subset(table, rows), seed=args.seed)
 
     model = Path(args.backbone).name if args.backbone else "default"
     out = (args.out or Path("runs")) / f"new-classes-{model}" / f"seed-{args.seed}"
@@ -42,7 +38,7 @@ def compare(args: argparse.Namespace) -> None:
         row = {"validation": run.metrics["validation_accuracy"], "test": report["accuracy"]}
         row["new"] = np.mean([report["by_class"][name]["recall"] for name in names[new]])
         row |= {"epochs": len(run.history), "seconds": seconds}
-        harness.record(args.figures, "banking77-new-classes", f"{model}, {variant}", args.seed, row)
+        results.record(args.figures, "banking77-new-classes", f"{model}, {variant}", args.seed, row)
         print(f"{variant}: {row}", flush=True)
 
 

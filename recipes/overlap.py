@@ -9,19 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import digits
-import harness
 import keras
-import muon
 import numpy as np
 import tensorflow as tf
-from best_images import LEARNING_RATE, TURN, convolution
+from common import digits, harness, optimizers, results
+from common.convnets import conv_block
 from keras import layers, ops
 from matplotlib.figure import Figure
 
 import keras_capsules as kc
 
-CLASSES, BATCH_SIZE, STEPS_AN_EPOCH = 10, 128, 500
+CLASSES, BATCH_SIZE, STEPS_AN_EPOCH, LEARNING_RATE = 10, 128, 500, 1e-2
 HELD_OUT_PAIRS = {"validation": 5_000, "test": 20_000}
 ROUTINGS = {
     "consistency": lambda: kc.layers.ConsistencyRouting(CLASSES, 16),
@@ -72,10 +70,10 @@ def pair_accuracy(multi_hot: Any, scores: Any) -> Any:
 
 
 def trunk(x: keras.KerasTensor) -> keras.KerasTensor:
-    x = convolution(layers.Rescaling(1 / 255)(x), 32, pool=True)
-    x = convolution(convolution(x, 48), 80, pool=True)
+    x = conv_block(layers.Rescaling(1 / 255)(x), 32, pool=True)
+    x = conv_block(conv_block(x, 48), 80, pool=True)
     for _ in range(2):
-        x = layers.Add()([x, convolution(convolution(x, 80), 80)])
+        x = layers.Add()([x, conv_block(conv_block(x, 80), 80)])
     return x
 
 
@@ -83,7 +81,7 @@ def build(name: str) -> keras.Model:
     image = keras.Input((digits.PAIR_FRAME, digits.PAIR_FRAME, 1), name="image")
     x = trunk(image)
     if name == "cnn":
-        x = convolution(convolution(x, 192, pool=True), 160)
+        x = conv_block(conv_block(x, 192, pool=True), 160)
         scores = layers.Dense(CLASSES, "sigmoid", name="scores")(layers.GlobalAveragePooling2D()(x))
     else:
         x = kc.layers.PrimaryCapsule2D(16, 8, 3, strides=2, batch_norm=True)(x)
@@ -93,7 +91,7 @@ def build(name: str) -> keras.Model:
 
 def compiled(name: str, steps: int) -> keras.Model:
     classifier = build(name)
-    optimizer = muon.for_model(classifier, LEARNING_RATE, TURN, steps)
+    optimizer = optimizers.muon(classifier, LEARNING_RATE, steps)
     if name == "cnn":
         model, loss = classifier, keras.losses.BinaryCrossentropy()
     else:
@@ -142,10 +140,10 @@ def compare(args: argparse.Namespace) -> None:
     for seed in range(args.seeds):
         for name in args.models:
             run = trained(name, mnist, out, args.epochs, seed)
-            figures = {split: run.metrics[f"{split}_pair_accuracy"] for split in HELD_OUT_PAIRS}
+            figures = results.figures_of(run, "pair_accuracy")
             classifier = getattr(run.model, "classifier", run.model)
-            row = figures | harness.cost_of(run) | {"weights": harness.weights_of(classifier)}
-            harness.record(args.figures, f"overlap-{args.epochs}-epochs", name, seed, row)
+            row = figures | {"weights": results.weights_of(classifier)}
+            results.record(args.figures, f"overlap-{args.epochs}-epochs", name, seed, row)
             print(f"{name}, seed {seed}: {figures['test']:.2%} of the test pairs", flush=True)
             if name in ROUTINGS:
                 images, targets = next(held_out(mnist, "test").rebatch(10).as_numpy_iterator())
@@ -155,8 +153,6 @@ def compare(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="default: all")
+    parser = harness.new_parser(__doc__, models=MODELS, seeds=3)
     parser.add_argument("--epochs", type=int, default=4, help="of 64,000 pairs (default: 4)")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
     harness.launch(parser, compare)

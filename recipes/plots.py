@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-import tables
+from common import results
 from matplotlib.figure import Figure
 
 # Colours and markers both differ, for readers who cannot tell the colours apart.
@@ -14,11 +14,11 @@ STYLES = {
 }
 
 
-def routings_figure(groups: tables.Groups) -> Figure:
+def routings_figure(groups: results.Groups) -> Figure:
     figure = Figure((7, 3.4), layout="constrained")
     axes = figure.subplots()
     for index, ((_, routing), rows) in enumerate(groups.items()):
-        curves = list(tables.curves_by_seed(rows).values())
+        curves = list(results.curves_by_seed(rows).values())
         epochs = np.array(list(curves[0]), int)
         percents = 100 * np.array([list(curve.values()) for curve in curves])
         colour, marker = STYLES[routing]
@@ -35,5 +35,5 @@ def routings_figure(groups: tables.Groups) -> Figure:
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
-    narrow = tables.grouped(tables.raw_figures(), ["li-fashion-mnist-narrow"])
-    routings_figure(narrow).savefig(tables.DOCS / "routings.png", dpi=110)
+    narrow = results.grouped(results.raw_figures(), ["li-fashion-mnist-narrow"])
+    routings_figure(narrow).savefig(results.DOCS / "routings.png", dpi=110)

@@ -13,10 +13,9 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-import harness
 import keras
-import ordinary
-from li_protocol import NARROW
+from common import convnets, harness, results
+from common.li_protocol import NARROW
 
 import keras_capsules as kc
 from benchmarks import measuring, timing
@@ -49,11 +48,11 @@ def build(variant: str, data: kc.data.Data, vectors: Any) -> keras.Model:
     else:
         model = kc.models.capsnet(data.train.inputs.shape[1:], classes, routing=routing, **NARROW)
     if variant == "pooled":
-        return ordinary.pooled(model, filters=None if is_text else POOLED_FILTERS)
+        return convnets.pooled(model, filters=None if is_text else POOLED_FILTERS)
     return model
 
 
-def step_costs(variants: list[str], data: kc.data.Data, vectors: Any) -> dict[str, harness.Row]:
+def step_costs(variants: list[str], data: kc.data.Data, vectors: Any) -> dict[str, results.Row]:
     """The time and the memory of a training step. The models take turns, on the same batch."""
     batch, jobs = next(iter(data.train.batches(BATCH_SIZE))), {}
     for variant in variants:
@@ -86,18 +85,14 @@ def compare(args: argparse.Namespace) -> None:
                 seed=seed,
                 resume=True,
             )
-            figures = harness.figures_of(run) | costs[variant]
-            harness.record(args.figures, f"{name}-routings", variant, seed, figures)
+            figures = results.figures_of(run) | costs[variant]
+            results.record(args.figures, f"{name}-routings", variant, seed, figures)
             print(f"{variant}, seed {seed}: test accuracy {figures['test']:.2%}", flush=True)
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
+    parser = harness.new_parser(__doc__, models=VARIANTS, seeds=3)
     parser.add_argument("benchmark", choices=EPOCHS)
-    parser.add_argument(
-        "--models", nargs="+", choices=VARIANTS, default=VARIANTS, help="default: all"
-    )
     parser.add_argument("--vectors", help="for trec, a file of pretrained word vectors")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
     parser.add_argument("--epochs", type=int, help="default: 4 for images, 8 for text")
     harness.launch(parser, compare)

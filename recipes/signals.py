@@ -1,8 +1,8 @@
-"""Trains the default signal model on 32 sets of the UCR archive, beside ordinary models.
+"""Trains the default signal model on 32 sets of the UCR archive, beside its baselines.
 
-`--data-dir` holds NAME/NAME_TRAIN.tsv and NAME_TEST.tsv. The control is the run's own rival, ridge
+`--data-dir` holds NAME/NAME_TRAIN.tsv and NAME_TEST.tsv. The run's own baseline is ridge
 regression on the same pooled features. Running MiniRocket too needs `pip install aeon`. The
-defaults were chosen on the sets marked `choose` in ucr_published.csv, whose figures are from
+defaults were chosen on the sets marked `choose` in common/ucr_published.csv, whose figures are from
 time-series-machine-learning/tsml-eval at b716654.
 """
 
@@ -11,14 +11,16 @@ import csv
 import time
 from pathlib import Path
 
-import harness
 import numpy as np
+from common import harness, results
 
 import keras_capsules as kc
 
+PUBLISHED = Path(__file__).parent / "common" / "ucr_published.csv"
+
 
 def published_sets() -> list[dict[str, str]]:
-    with Path(__file__).with_name("ucr_published.csv").open(encoding="utf-8") as file:
+    with PUBLISHED.open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
@@ -46,13 +48,13 @@ def compare(args: argparse.Namespace) -> None:
             "seconds": time.monotonic() - began,
             "test": run.metrics["test_accuracy"],
             "ridge": run.rivals["test"]["accuracy"],
-            "published": {rival: float(accuracy) for rival, accuracy in published.items()},
+            "published": {model: float(accuracy) for model, accuracy in published.items()},
         }
         figures |= minirocket(files) if args.minirocket else {}
-        harness.record(args.figures, f"ucr-{use}", name, 0, figures)
+        results.record(args.figures, f"ucr-{use}", name, 0, figures)
         print("{}: capsules {test:.1%}, ridge {ridge:.1%}, {seconds:.0f} s".format(name, **figures))
         accuracies.append(figures["test"])
-    harness.print_mean(accuracies)
+    results.print_mean(accuracies)
 
 
 if __name__ == "__main__":

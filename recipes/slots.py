@@ -11,10 +11,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import harness
 import keras
 import numpy as np
 import tensorflow as tf
+from common import harness, optimizers, results
 from keras import layers
 
 import keras_capsules as kc
@@ -133,7 +133,7 @@ def compare(args: argparse.Namespace) -> None:
             keras.utils.set_random_seed(seed)
             orders = zip(splits.values(), (seed, None, None), strict=True)
             data = kc.data.from_batches(*(dataset(x, tags, intents, order) for x, order in orders))
-            optimizer = harness.adam(args.learning_rate, args.epochs * len(data.train))
+            optimizer = optimizers.adam(args.learning_rate, args.epochs * len(data.train))
             model = compiled(name, vocabulary, len(tags), len(intents), optimizer)
             options = {"epochs": args.epochs, "monitor": "slots_sparse_categorical_accuracy"}
             run = kc.train(
@@ -148,16 +148,14 @@ def compare(args: argparse.Namespace) -> None:
                 accuracy[split] = run.metrics[f"{split}_intent_sparse_categorical_accuracy"]
             print(f"{name}, seed {seed}: slot F1 {f1['test']:.2%}, intents {accuracy['test']:.2%}")
             for experiment, figures in {"snips-slots": f1, "snips-intents": accuracy}.items():
-                harness.record(args.figures, experiment, name, seed, figures | harness.cost_of(run))
+                results.record(args.figures, experiment, name, seed, figures | results.cost_of(run))
             if (name, seed) == ("capsules", 0):
                 example = padded(splits["validation"].words[:2], "")
                 print(f"Exported to {kc.export(run, out / 'export', example=example)}")
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="default: both")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
+    parser = harness.new_parser(__doc__, models=MODELS, seeds=3)
     parser.add_argument("--epochs", type=int, default=8, help="default: 8")
     parser.add_argument("--learning-rate", type=float, default=0.01, help="default: 0.01")
     # Keras 3.16.0 warns that an LSTM drops its mask, which the model passes on by hand.

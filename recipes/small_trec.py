@@ -6,8 +6,8 @@ Word vectors are most of a text model's size, so it keeps fewer words and narrow
 import argparse
 from pathlib import Path
 
-import harness
 import keras
+from common import harness, results
 from sklearn.decomposition import PCA
 
 import keras_capsules as kc
@@ -25,7 +25,7 @@ def train(args: argparse.Namespace) -> None:
         words, classes, routing=routing, embeddings=narrow, rnn_units=64, primary_capsules=4
     )
     run = kc.train(data, args.out or Path("runs") / "small-trec", model=model, resume=True)
-    harness.record(args.figures, "trec-small", "hyperplane", 0, harness.figures_of(run))
+    results.record(args.figures, "trec-small", "hyperplane", 0, results.figures_of(run))
     print(f"Validation accuracy: {run.metrics['validation_accuracy']:.2%}")
     print(f"Test accuracy: {run.metrics['test_accuracy']:.2%}")
 

@@ -1,6 +1,6 @@
 """HCapsNet on SST-5, trained on its labelled phrases. See --help."""
 
-from sentence_protocol import main
+from common.sentence_protocol import main
 
 if __name__ == "__main__":
     main("sst5")

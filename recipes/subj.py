@@ -1,6 +1,6 @@
 """HCapsNet on Subj, by 10-fold cross-validation. See --help."""
 
-from sentence_protocol import main
+from common.sentence_protocol import main
 
 if __name__ == "__main__":
     main("subj", cross_validate=True)

@@ -4,19 +4,14 @@ A table stands between `<!-- KIND: EXPERIMENT ... -->` and `<!-- end -->`.
 """
 
 import argparse
-import json
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
+from common.results import DOCS, Groups, Row, curves_by_seed, grouped, raw_figures
 from scipy import stats
 
-Row = dict[str, Any]
-Groups = dict[tuple[str, str], list[Row]]
-DOCS = Path(__file__).parent.parent / "docs"
 MARKED_TABLE = re.compile(r"(<!-- (\w+): ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -39,7 +34,7 @@ def accuracy_table(groups: Groups) -> Iterator[list[str]]:
         yield [*key, str(len(runs)), validation, test, weights, duration(runs)]
 
 
-def rivals_table(groups: Groups) -> Iterator[list[str]]:
+def backbones_table(groups: Groups) -> Iterator[list[str]]:
     yield ["Data", "Backbone", "Runs", "Capsules", "Linear probe", "TF-IDF", "Time"]
     for (experiment, backbone), runs in groups.items():
         columns = ([run[k] for run in runs if k in run] for k in ("test", "probe", "tf_idf"))
@@ -49,7 +44,7 @@ def rivals_table(groups: Groups) -> Iterator[list[str]]:
 
 
 def confidence_table(groups: Groups) -> Iterator[list[str]]:
-    yield ["Data", "Model", "Test", "Calibration error", "Answered at 0.95", "Right among those"]
+    yield ["Data", "Model", "Test", "Calibration error", "Confidence ≥ 0.95", "Accuracy of those"]
     for (experiment, model), [run] in groups.items():
         test, *sure = (percent([run[k]]) for k in ("test", "answered", "right_if_answered"))
         data = experiment.removesuffix("-confidence")
@@ -57,10 +52,10 @@ def confidence_table(groups: Groups) -> Iterator[list[str]]:
 
 
 def unknown_table(groups: Groups) -> Iterator[list[str]]:
-    yield ["Data", "Model and sign", "AUROC", "Unknown refused", "Known kept"]
-    for (experiment, sign), [run] in groups.items():
+    yield ["Data", "Model and detector", "AUROC", "Unknown rejected", "Known accepted"]
+    for (experiment, detector), [run] in groups.items():
         shares = (f"{100 * run[name]:.1f}" for name in ("refused", "kept"))
-        yield [experiment.removesuffix("-unknown"), sign, f"{run['auroc']:.3f}", *shares]
+        yield [experiment.removesuffix("-unknown"), detector, f"{run['auroc']:.3f}", *shares]
 
 
 def starts_table(groups: Groups) -> Iterator[list[str]]:
@@ -77,11 +72,11 @@ def epochs_table(groups: Groups) -> Iterator[list[str]]:
     for (_, routing), rows in groups.items():
         singles = [row for row in rows if row["run"] != "ensemble"]
         ensembles = [row for row in rows if row["run"] == "ensemble"]
-        for runs, label in ((singles, "alone"), (ensembles, "averaged")):
+        for runs, label in ((singles, "{} single"), (ensembles, "ensemble of {}")):
             if runs:
                 cells = [percent([run["test_by_epoch"][e] for run in runs]) for e in epochs]
                 cost = f"{singles[0]['weights']:,}", duration(singles)
-                yield [routing, f"{len(singles)}, {label}", *cells, *cost]
+                yield [routing, label.format(len(singles)), *cells, *cost]
 
 
 def gain_table(groups: Groups) -> Iterator[list[str]]:
@@ -89,15 +84,11 @@ def gain_table(groups: Groups) -> Iterator[list[str]]:
     curves = {routing: curves_by_seed(rows) for (_, routing), rows in groups.items()}
     baseline = curves.pop("dynamic")
     epochs = list(baseline[0])
-    yield ["Gain over dynamic", *(f"Epoch {epoch}" for epoch in epochs)]
+    yield ["Lead over dynamic", *(f"Epoch {epoch}" for epoch in epochs)]
     for routing, curve in curves.items():
         seeds = curve.keys() & baseline.keys()
         gains = [[curve[seed][e] - baseline[seed][e] for seed in seeds] for e in epochs]
         yield [routing, *map(mean_with_interval, gains)]
-
-
-def curves_by_seed(rows: list[Row]) -> dict[int, dict[str, float]]:
-    return {row["run"]: row["test_by_epoch"] for row in rows if row["run"] != "ensemble"}
 
 
 def mean_with_interval(shares: Sequence[float], style: str = "+.2f") -> str:
@@ -117,7 +108,7 @@ def paired_lead(runs: list[Row], control: list[Row], score: str) -> str:
 
 def against_cnn_table(groups: Groups, scores: dict[str, str]) -> Iterator[list[str]]:
     """`scores` has the columns' headings. The lead is in the last of them."""
-    yield ["Model", "Runs", *scores.values(), "Over the CNN", "Weights", "Time"]
+    yield ["Model", "Runs", *scores.values(), "Lead over CNN", "Weights", "Time"]
     for (experiment, variant), runs in groups.items():
         cells = [percent([run[score] for run in runs]) for score in scores]
         lead = paired_lead(runs, groups.get((experiment, "cnn"), []), [*scores][-1])
@@ -126,7 +117,8 @@ def against_cnn_table(groups: Groups, scores: dict[str, str]) -> Iterator[list[s
 
 def routings_table(groups: Groups) -> Iterator[list[str]]:
     """Each model's test accuracy, its lead over each control at the same seed, and its cost."""
-    yield ["Data", "Model", "Test", "Over one pass", "Over pooling", "Weights", "Step", "Memory"]
+    headings = "Lead over one-pass", "Lead over pooled"
+    yield ["Data", "Model", "Test", *headings, "Weights", "Step", "Memory"]
     for (experiment, variant), runs in groups.items():
         controls = (groups[experiment, name] for name in ("one-pass", "pooled"))
         leads = [paired_lead(runs, control, "test") for control in controls]
@@ -137,20 +129,14 @@ def routings_table(groups: Groups) -> Iterator[list[str]]:
 
 def gradient_table(groups: Groups) -> Iterator[list[str]]:
     """Validation scores with and without the coupling's gradient, paired by seed."""
-    yield ["Model", "Data", "Epochs", "Seeds", "Full", "Constant", "Difference"]
+    yield ["Model", "Data", "Epochs", "Seeds", "With gradient", "Without", "Change"]
     for experiment in dict.fromkeys(experiment for experiment, _ in groups):
         both = [groups[experiment, variant] for variant in ("full", "constant")]
         full, constant = ([run["validation"] for run in runs] for runs in both)
         gain = mean_with_interval([b - a for a, b in zip(full, constant, strict=True)])
-        names = experiment.removesuffix("-gradient"), both[0][0]["data"]
-        yield [
-            *names,
-            str(both[0][0]["epochs"]),
-            str(len(full)),
-            percent(full),
-            percent(constant),
-            gain,
-        ]
+        first = both[0][0]
+        setup = experiment.removesuffix("-gradient"), first["data"], str(first["epochs"])
+        yield [*setup, str(len(full)), percent(full), percent(constant), gain]
 
 
 def signals_table(groups: Groups) -> Iterator[list[str]]:
@@ -171,7 +157,7 @@ def signals_table(groups: Groups) -> Iterator[list[str]]:
 
 
 def removal_table(groups: Groups) -> Iterator[list[str]]:
-    yield ["Data", "Inputs", "Top fifth removed", "Random fifth", "Difference's standard error"]
+    yield ["Data", "Inputs", "Top fifth removed", "Random fifth removed", "Standard error"]
     for (_, benchmark), [run] in groups.items():
         falls = (f"{run[name]:.3f}" for name in ("top", "random", "standard_error"))
         yield [benchmark, str(run["examples"]), *falls]
@@ -179,13 +165,13 @@ def removal_table(groups: Groups) -> Iterator[list[str]]:
 
 TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "accuracy": accuracy_table,
+    "backbones": backbones_table,
     "confidence": confidence_table,
     "epochs": epochs_table,
     "gain": gain_table,
     "gradient": gradient_table,
     "overlap": partial(against_cnn_table, scores={"validation": "Validation", "test": "Test"}),
     "removal": removal_table,
-    "rivals": rivals_table,
     "routings": routings_table,
     "signals": signals_table,
     "starts": starts_table,
@@ -194,20 +180,6 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
         against_cnn_table, scores={"familiar": "Familiar views", "new": "New views"}
     ),
 }
-
-
-def raw_figures() -> list[Row]:
-    return list(map(json.loads, (DOCS / "figures.jsonl").read_text("utf-8").splitlines()))
-
-
-def grouped(rows: list[Row], experiments: Sequence[str]) -> Groups:
-    groups: Groups = {}
-    for experiment in experiments:
-        if not (found := [row for row in rows if row["experiment"] == experiment]):
-            raise ValueError(f"There are no figures for {experiment!r}. Run its recipe.")
-        for row in found:
-            groups.setdefault((experiment, row["variant"]), []).append(row)
-    return groups
 
 
 def with_tables(page: str, rows: list[Row]) -> str:

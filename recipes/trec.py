@@ -1,6 +1,6 @@
 """HCapsNet on TREC's six question classes. See --help."""
 
-from sentence_protocol import main
+from common.sentence_protocol import main
 
 if __name__ == "__main__":
     main("trec")

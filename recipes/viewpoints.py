@@ -11,11 +11,9 @@ import argparse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import digits
-import harness
 import keras
 import numpy as np
-import ordinary
+from common import convnets, digits, harness, results
 from PIL import Image
 
 import keras_capsules as kc
@@ -86,7 +84,7 @@ def build(name: str, data: kc.data.Data) -> keras.Model:
         routing=one_pass if name == "shared-one-pass" else "consistency",
         share_weights=name != "per-input",
     )
-    return ordinary.pooled(model) if name == "cnn" else model
+    return convnets.pooled(model) if name == "cnn" else model
 
 
 def trained(name: str, experiment: Experiment, seed: int, args: argparse.Namespace) -> kc.Run:
@@ -105,19 +103,17 @@ def compare(args: argparse.Namespace) -> None:
         for name in args.models:
             run = trained(name, experiment, seed, args)
             figures = {
-                views: float(np.mean(run.predict(images)["scores"].argmax(axis=1) == labels))
+                views: results.accuracy(run.predict(images)["scores"], labels)
                 for views, (images, labels) in experiment.tests.items()
             }
-            row = figures | harness.cost_of(run)
-            harness.record(args.figures, f"{title}-viewpoints", name, seed, row)
+            row = figures | results.cost_of(run)
+            results.record(args.figures, f"{title}-viewpoints", name, seed, row)
             shown = ", ".join(f"{share:.2%} on {views} views" for views, share in figures.items())
             print(f"{name}, seed {seed}: {shown}", flush=True)
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__)
+    parser = harness.new_parser(__doc__, models=MODELS, seeds=3)
     parser.add_argument("data", choices=EXPERIMENTS)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="default: all")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
     parser.add_argument("--epochs", type=int, help="default: 1 for digits, 30 for eth-80")
     harness.launch(parser, compare)

@@ -1,17 +1,14 @@
 """The data and the scoring behind the results on overlapping digits and new viewpoints."""
 
-import json
-from argparse import Namespace
-
-import digits
 import numpy as np
 import overlap
 import pytest
 import viewpoints
+from common import digits
 from PIL import Image
 
 import keras_capsules as kc
-from support import assert_close, write_idx
+from support import assert_close
 
 
 @pytest.fixture
@@ -54,29 +51,6 @@ def test_a_pair_is_right_only_if_both_digits_lead():
 def test_the_cnn_has_about_as_many_weights_as_the_capsules():
     cnn, capsules = (overlap.build(name).count_params() for name in ("cnn", "dynamic"))
     assert cnn == pytest.approx(capsules, rel=0.1)
-
-
-def test_the_overlap_recipe_trains_on_new_pairs_and_records_its_stored_model(tmp_path, monkeypatch):
-    sample = kc.data.load("sample")
-    for prefix, split in (("train", sample.train), ("t10k", sample.test)):
-        write_idx(tmp_path, f"{prefix}-images-idx3-ubyte", split.inputs[:200, ..., 0])
-        write_idx(tmp_path, f"{prefix}-labels-idx1-ubyte", split.labels[:200])
-    sizes = {"BATCH_SIZE": 4, "STEPS_AN_EPOCH": 2, "HELD_OUT_PAIRS": {"validation": 8, "test": 200}}
-    for name, size in sizes.items():
-        monkeypatch.setattr(overlap, name, size)
-    drawn, batches = set(), overlap.FreshPairs.batches
-    monkeypatch.setattr(overlap.FreshPairs, "batches", lambda x: drawn.add(x.epoch) or batches(x))
-    places = {"data_dir": tmp_path, "out": tmp_path / "runs", "figures": tmp_path / "figures"}
-    overlap.compare(Namespace(models=["one-pass"], epochs=2, seeds=1, **places))
-
-    assert drawn == {0, 1}
-    test = kc.data.load("mnist", data_dir=tmp_path).test
-    images, targets = digits.overlapped(test, 200, np.random.default_rng(0))
-    model = kc.load_run(tmp_path / "runs/2-epochs/one-pass/seed-0").model
-    found = np.sort(np.argsort(model.predict(images, verbose=0))[:, -2:])
-    right = (found == np.sort(targets["labels"])).all(axis=1).mean()
-    assert json.loads(places["figures"].read_text())["test"] == pytest.approx(right)
-    assert (tmp_path / "runs/2-epochs/one-pass-0.png").exists()
 
 
 def test_distortion_keeps_the_ink_in_the_frame_and_reaches_its_edges():

@@ -5,9 +5,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-import harness
-
 import keras_capsules as kc
+from common import harness, results
 
 
 def main(benchmark: str, cross_validate: bool = False) -> None:
@@ -59,9 +58,9 @@ def reproduce(benchmark: str, cross_validate: bool, args: argparse.Namespace) ->
                 seed=seed,
                 resume=True,
             )
-            figures = harness.figures_of(run)
+            figures = results.figures_of(run)
         variant = "tf-idf" if args.tf_idf else args.routing
-        harness.record(args.figures, benchmark, variant, index, figures)
+        results.record(args.figures, benchmark, variant, index, figures)
         accuracies.append(figures["test"])
         print(f"{name.title()} {index}: test accuracy {accuracies[-1]:.2%}", flush=True)
-    harness.print_mean(accuracies)
+    results.print_mean(accuracies)

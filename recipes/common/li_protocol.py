@@ -1,4 +1,4 @@
-"""Trains the papers' network as Li 2018 does, and scores the models alone and averaged.
+"""Trains the papers' network as Li 2018 does, and scores the models singly and as an ensemble.
 
 From the paper: batch normalisation, 3 routing passes, 48,000 / 12,000 / 10,000 images, 10 models.
 Our reading of what it leaves out: 15 epochs, the decoder, Adam at 0.001, batches of 128 and no
@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import harness
 import keras
 import numpy as np
 
 import keras_capsules as kc
+from common import harness, results
 
 ROUTINGS = {
     "consistency": lambda: kc.layers.ConsistencyRouting(10, 16),
@@ -81,13 +81,13 @@ def reproduce(benchmark: str, args: argparse.Namespace) -> None:
         raise kc.InputError("--models must be at least 1.")
     name = benchmark + "-narrow" * args.narrow + "-normalized" * args.normalized
     out = args.out or Path("runs") / f"{name}-{args.routing}"
-    record = partial(harness.record, args.figures, f"li-{name}", args.routing)
+    record = partial(results.record, args.figures, f"li-{name}", args.routing)
     data = kc.data.load(benchmark, data_dir=args.data_dir)
     assert data.test is not None
     labels = data.test.labels
 
     def accuracies(scores: dict[int, np.ndarray]) -> dict[int, float]:
-        return {epoch: float(np.mean(s.argmax(axis=1) == labels)) for epoch, s in scores.items()}
+        return {epoch: results.accuracy(s, labels) for epoch, s in scores.items()}
 
     members, finals = [], []
     for seed in range(args.models):
@@ -108,9 +108,9 @@ def reproduce(benchmark: str, args: argparse.Namespace) -> None:
         members.append(table.kept())
         by_epoch = accuracies(members[-1])
         finals.append(by_epoch[len(run.history)])
-        record(seed, harness.figures_of(run) | {"test_by_epoch": by_epoch})
+        record(seed, results.figures_of(run) | {"test_by_epoch": by_epoch})
         print(f"Seed {seed}: {describe(by_epoch)}", flush=True)
-    harness.print_mean(finals)
+    results.print_mean(finals)
     if len(members) > 1:
         epochs = [epoch for epoch in members[0] if all(epoch in member for member in members)]
         by_epoch = accuracies({epoch: np.mean([m[epoch] for m in members], 0) for epoch in epochs})

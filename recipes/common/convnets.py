@@ -1,13 +1,18 @@
-"""A classifier without capsules, to compare with."""
+"""Convolutional networks without capsules: a block for trunks, and two baselines."""
 
 import keras
 
 import keras_capsules as kc
 
 
-def pooled(
-    capsule_model: keras.Model, multi_label: bool = False, filters: int | None = None
-) -> keras.Model:
+def conv_block(x: keras.KerasTensor, filters: int, pool: bool = False) -> keras.KerasTensor:
+    x = keras.layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
+    # Pooling first leaves a quarter as much to normalise.
+    x = keras.layers.MaxPooling2D()(x) if pool else x
+    return keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))
+
+
+def pooled(capsule_model: keras.Model, filters: int | None = None) -> keras.Model:
     """A model's trunk, a convolution (by default as wide as its primary capsules) and pooling.
 
     It is compiled without an optimiser, so `kc.train` gives it the capsule model's.
@@ -25,9 +30,9 @@ def pooled(
         ngrams = keras.layers.Conv1D(filters, primary.kernel_size, 1, "same", activation="relu")
         x = keras.layers.GlobalMaxPooling1D()(ngrams(x * present) * present)
     classes = capsule_model.output_shape[-1]
-    scores = keras.layers.Dense(classes, "sigmoid" if multi_label else "softmax")(x)
+    scores = keras.layers.Dense(classes, "softmax")(x)
     model = keras.Model(capsule_model.input, scores, name="pooled")
-    model.compile(None, "binary_crossentropy" if multi_label else "sparse_categorical_crossentropy")
+    model.compile(None, "sparse_categorical_crossentropy")
     return model
 
 

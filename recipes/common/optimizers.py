@@ -1,4 +1,7 @@
-"""Muon (Jordan et al. 2024) for convolutions, which Keras's own Muon leaves to AdamW."""
+"""Adam and Muon, on the learning-rate schedule of `kc.train`.
+
+This Muon (Jordan et al. 2024) is for convolutions, which Keras's own leaves to AdamW.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +11,32 @@ from keras import ops
 
 import keras_capsules as kc
 
-MOMENTUM = 0.9
+MOMENTUM, TURN = 0.9, 1.5
 # Jordan's odd polynomial, which takes singular values in (0, 1] near to 1 in a few rounds.
 COEFFICIENTS, ROUNDS = (3.4445, -4.7750, 2.0315), 5
+
+
+def schedule(peak_rate: float, steps: int) -> keras.optimizers.schedules.CosineDecay:
+    """It warms up over a tenth of the steps, and then decays to 0 along a cosine."""
+    warmup = steps // 10
+    return keras.optimizers.schedules.CosineDecay(
+        peak_rate / 25, steps - warmup, warmup_target=peak_rate, warmup_steps=warmup
+    )
+
+
+def adam(peak_rate: float, steps: int) -> keras.Optimizer:
+    return keras.optimizers.Adam(schedule(peak_rate, steps))
+
+
+def muon(model: keras.Model, peak_rate: float, steps: int) -> keras.Optimizer:
+    """The weight decay is that of `kc.train`."""
+    kinds = (keras.layers.Conv2D, kc.layers.PrimaryCapsule2D, kc.layers.ConvCapsule2D)
+    # The first kernel has too few inputs for its filters to be orthogonal.
+    _, *shapes = (layer.kernel.shape for layer in model.layers if isinstance(layer, kinds))
+    rate = schedule(peak_rate, steps)
+    optimizer = ConvolutionMuon(shapes, TURN, learning_rate=rate, weight_decay=0.05)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    return optimizer
 
 
 def unit(tensor: Any) -> Any:
@@ -71,17 +97,3 @@ class ConvolutionMuon(keras.optimizers.AdamW):
         direction = unit(orthogonalised(gradient + MOMENTUM * trend))
         length = ops.sqrt(ops.sum(ops.square(kernel)))
         kernel.assign(length * unit(kernel / length - self.turn * self.learning_rate * direction))
-
-
-def for_model(model: keras.Model, peak_rate: float, turn: float, steps: int) -> ConvolutionMuon:
-    """The schedule and the weight decay are those of `kc.train`."""
-    kinds = (keras.layers.Conv2D, kc.layers.PrimaryCapsule2D, kc.layers.ConvCapsule2D)
-    # The first kernel has too few inputs for its filters to be orthogonal.
-    _, *shapes = (layer.kernel.shape for layer in model.layers if isinstance(layer, kinds))
-    warmup = steps // 10
-    schedule = keras.optimizers.schedules.CosineDecay(
-        peak_rate / 25, steps - warmup, warmup_target=peak_rate, warmup_steps=warmup
-    )
-    optimizer = ConvolutionMuon(shapes, turn, learning_rate=schedule, weight_decay=0.05)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    return optimizer

@@ -1,0 +1,79 @@
+"""A run's figures, and the JSON Lines file that keeps them."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:  # Tables and plots are made without loading Keras.
+    import keras
+
+    import keras_capsules as kc
+
+Row = dict[str, Any]
+# The rows of each (experiment, variant).
+Groups = dict[tuple[str, str], list[Row]]
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(scores.argmax(axis=1) == labels))
+
+
+def figures_of(run: kc.Run, metric: str = "accuracy") -> Row:
+    scores = {split: run.metrics[f"{split}_{metric}"] for split in ("validation", "test")}
+    return scores | cost_of(run)
+
+
+def weights_of(model: keras.Model) -> int:
+    return sum(weight.numpy().size for weight in model.trainable_weights)
+
+
+def cost_of(run: kc.Run) -> Row:
+    return {
+        "weights": weights_of(run.model),
+        "epochs": len(run.history),
+        # The quickest epoch is the one that other work on the machine disturbed least.
+        "epoch_seconds": min(epoch["seconds"] for epoch in run.history),
+    }
+
+
+def record(file: Path | None, experiment: str, variant: str, run: int | str, row: Row) -> None:
+    """Adds a row to `file`, in place of any earlier one of the same run."""
+    if file is None:
+        return
+    key = {"experiment": experiment, "variant": variant, "run": run}
+    lines = file.read_text("utf-8").splitlines() if file.exists() else []
+    kept = [line for line in lines if not key.items() <= json.loads(line).items()]
+    rounded = json.loads(json.dumps(row), parse_float=lambda text: round(float(text), 5))
+    partial = file.with_name(f".partial.{file.name}")  # So that a full disk loses no figure.
+    partial.write_text("\n".join(sorted([*kept, json.dumps(key | rounded)])) + "\n", "utf-8")
+    partial.replace(file)
+
+
+def print_mean(accuracies: Sequence[float]) -> None:
+    if len(accuracies) > 1:
+        print(f"Mean: {statistics.mean(accuracies):.2%} ± {statistics.stdev(accuracies):.2%}")
+
+
+def raw_figures() -> list[Row]:
+    return list(map(json.loads, (DOCS / "figures.jsonl").read_text("utf-8").splitlines()))
+
+
+def grouped(rows: list[Row], experiments: Sequence[str]) -> Groups:
+    groups: Groups = {}
+    for experiment in experiments:
+        if not (found := [row for row in rows if row["experiment"] == experiment]):
+            raise ValueError(f"There are no figures for {experiment!r}. Run its recipe.")
+        for row in found:
+            groups.setdefault((experiment, row["variant"]), []).append(row)
+    return groups
+
+
+def curves_by_seed(rows: list[Row]) -> dict[int, dict[str, float]]:
+    return {row["run"]: row["test_by_epoch"] for row in rows if row["run"] != "ensemble"}
