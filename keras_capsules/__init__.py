@@ -10,10 +10,9 @@ from keras_capsules._version import __version__
 
 if TYPE_CHECKING:
     from keras_capsules import data, reports, tuning
-    from keras_capsules.api.run import Run, data_options, load_run
-    from keras_capsules.api.train import train
-    from keras_capsules.classification.rivals import tf_idf_scores
+    from keras_capsules.classification.baselines import tf_idf_scores
     from keras_capsules.reports.page import explain
+    from keras_capsules.run import Run, data_options, load_run, train
     from keras_capsules.serving.export import export
     from keras_capsules.training.distribute.strategies import make_strategy
     from keras_capsules.tuning.tune import tune
@@ -44,14 +43,14 @@ __all__ = [
 
 # These need TensorFlow, which the layers do not, so they are imported on first use.
 _HOMES = {
-    "Run": "api.run",
-    "data_options": "api.run",
+    "Run": "run",
+    "data_options": "run",
     "explain": "reports.page",
     "export": "serving.export",
-    "load_run": "api.run",
+    "load_run": "run",
     "make_strategy": "training.distribute.strategies",
-    "tf_idf_scores": "classification.rivals",
-    "train": "api.train",
+    "tf_idf_scores": "classification.baselines",
+    "train": "run",
     "tune": "tuning.tune",
 }
 

@@ -51,8 +51,8 @@ Rival = Annotated[
     bool | None,
     Option(
         "--rival/--no-rival",
-        help="Also score a linear probe on the backbone's features, TF-IDF for texts, or "
-        "ridge regression for signals. By default this is done unless it would take long.",
+        help="Also score a baseline: a linear probe on the backbone's features, TF-IDF for texts, "
+        "or ridge regression for signals. By default this is done unless it would take long.",
     ),
 ]
 Modules = Annotated[

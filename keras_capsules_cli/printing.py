@@ -73,8 +73,8 @@ def print_report(report: Record) -> None:
     _print_details(report, "Class", in_full=True)
 
 
-def _headline(report: Record, rival: Record | None = None) -> str:
-    other = f", {rival['name']} {rival['accuracy']:.2%}" if rival else ""
+def _headline(report: Record, baseline: Record | None = None) -> str:
+    other = f", {baseline['name']} {baseline['accuracy']:.2%}" if baseline else ""
     micro = f", micro F1 {report['micro_f1']:.3f}" if report["confusion_matrix"] is None else ""
     return (
         f"{report['accuracy']:.2%} of {report['examples']:,} examples (majority baseline "

@@ -9,13 +9,12 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Option:
-    """A field of `Settings` that a user can give.
+    """A setting that a user can give.
 
     Attributes:
         flag: The type of its flag on the command line, or `None` if it has none.
         help: Its entry in `--help`, and in the docstring of `kc.train`.
         metavar: What `--help` calls its value.
-        loaded: Whether it applies only to data from `load`, or only to batches. `None` is both.
         kind: The one kind of input that it applies to, if it does not apply to all.
         builds: It says how to build a named model, so it does not apply to a user's own.
         searched: A search varies it, so `kc.tune` takes it in `space`.
@@ -26,7 +25,6 @@ class Option:
     help: str
     metavar: str | None = None
     _: KW_ONLY
-    loaded: bool | None = True
     kind: str | None = None
     builds: bool = False
     searched: bool = False
@@ -42,7 +40,6 @@ OPTIONS = {
         str,
         "The name of a builder in kc.models, such as capsnet. By default it follows the kind of "
         "input. In Python it may be your own Keras model, which keeps what it was compiled with.",
-        loaded=None,
     ),
     "start_from": Option(
         Path,
@@ -123,9 +120,7 @@ OPTIONS = {
     "vocabulary_size": _of_words(
         int, "The most tokens to take from the texts, and the most rows to take from the vectors."
     ),
-    "epochs": Option(
-        int, "The passes over the training data. A resumed run may be given more.", loaded=None
-    ),
+    "epochs": Option(int, "The passes over the training data. A resumed run may be given more."),
     "batch_size": Option(int, "The examples in each step. Small data gets fewer by default."),
     "learning_rate": Option(
         float, "The peak of the schedule, which warms up and then decays.", searched=True
@@ -141,15 +136,13 @@ OPTIONS = {
         "The validation measure that chooses the best epoch. A classifier has accuracy (the "
         "default), balanced_accuracy, macro_f1, micro_f1 (the default for several labels) and "
         "loss. A run on batches has loss (the default) and the model's metrics.",
-        loaded=None,
     ),
     "mode": Option(
         None,
         "For a run on batches, whether the best epoch has the max or the min of the monitor. "
         "Losses, errors and the usual scores need none.",
-        loaded=False,
     ),
-    "patience": Option(int, "Stop after this many epochs without a better one.", loaded=None),
+    "patience": Option(int, "Stop after this many epochs without a better one."),
     "refit": Option(
         bool,
         "Once a model of signals is validated, train it again on the validation data too. This is "

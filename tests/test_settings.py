@@ -1,19 +1,21 @@
 """The public signatures keep in step with the one definition of each option."""
 
 import inspect
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import keras
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.training.settings import Settings, augmentation_of, check_arguments
+from keras_capsules.classification.settings import ClassifierSettings, augmentation_of
+from keras_capsules.tasks import TASKS
+from keras_capsules.training.settings import Settings
 from keras_capsules_cli import flags
 from keras_capsules_options import OPTIONS
 
 pytestmark = pytest.mark.quick
 
-SETTINGS = Settings(model="compact_capsnet", epochs=1, batch_size=8, monitor="loss")
+SETTINGS = ClassifierSettings(model="compact_capsnet", epochs=1, batch_size=8, monitor="loss")
 
 
 def keywords(function):
@@ -29,6 +31,12 @@ def test_train_takes_and_explains_each_option():
     for name, option in OPTIONS.items():
         assert taken[name] is None  # Or a resumed run could not tell it from a given value.
         assert f"{name}: {option.help}" in " ".join(kc.train.__doc__.split())
+
+
+def test_each_option_is_a_checked_setting_of_some_task_and_the_core_has_four():
+    types = {task.settings_type for task in TASKS.values()}
+    assert {f.name for x in types for f in fields(x) if f.name in x.checks} == OPTIONS.keys()
+    assert [f.name for f in fields(Settings)] == ["model", "epochs", "monitor", "patience"]
 
 
 def test_the_command_line_has_a_flag_for_each_option():
@@ -49,7 +57,7 @@ def test_the_command_line_has_a_flag_for_each_option():
     ],
 )
 def test_a_config_key_that_a_stored_layer_lacks_counts_as_its_default(name, key, make, other):
-    described = check_arguments({name: make()})[name]
+    described = SETTINGS.checked({name: make()})[name]
     del (described[0] if name == "augment" else described)[key]
     stored = replace(SETTINGS, **{name: described})
     assert stored.with_arguments({name: make()}, "image") == stored

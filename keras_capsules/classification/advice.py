@@ -1,4 +1,4 @@
-"""Telling the user why a finished run learnt nothing, or that an ordinary model did better."""
+"""Telling the user why a finished run learnt nothing, or that its baseline did better."""
 
 import numpy as np
 
@@ -12,17 +12,17 @@ _LEAST_PROGRESS = 0.15
 _EXAMPLES = 16
 
 
-def defeat(record: ClassifierRecord) -> str | None:
+def lost_to_baseline(record: ClassifierRecord) -> str | None:
     role = next((role for role in ("validation", "test") if role in record.rivals), None)
     if role is None:
         return None
     measure = "accuracy" if record.settings.monitor == "loss" else record.settings.monitor
-    rival, ours = (dict(scores[role])[measure] for scores in (record.rivals, record.reports))
-    if rival <= ours:  # type: ignore[operator]
+    baseline, ours = (dict(scores[role])[measure] for scores in (record.rivals, record.reports))
+    if baseline <= ours:  # type: ignore[operator]
         return None
     return (
-        f"This run's rival, {record.rivals[role]['name']}, has the higher {role} "
-        f"{measure.replace('_', ' ')}: {rival:.2%} against {ours:.2%}."
+        f"This run's baseline, {record.rivals[role]['name']}, has the higher {role} "
+        f"{measure.replace('_', ' ')}: {baseline:.2%} against {ours:.2%}."
     )
 
 

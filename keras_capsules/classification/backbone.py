@@ -1,4 +1,4 @@
-"""The plan for a pretrained backbone: a head on its stored features, then perhaps fine-tuning."""
+"""The trainer for a pretrained backbone: a head on its stored features, then any fine-tuning."""
 
 import math
 import warnings
@@ -10,16 +10,17 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.classification import rivals
+from keras_capsules.classification import baselines
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.familiarity import References, references_of
 from keras_capsules.classification.features import FeatureStore
-from keras_capsules.classification.measures import RivalScore
+from keras_capsules.classification.measures import BaselineScore
 from keras_capsules.classification.modalities.base import Builder, default_epochs
 from keras_capsules.classification.outputs import Outputs
-from keras_capsules.classification.plan import Plan
 from keras_capsules.classification.record import ClassifierRecord
-from keras_capsules.classification.stage import Phase
+from keras_capsules.classification.settings import ClassifierSettings
+from keras_capsules.classification.stage import StageConfig
+from keras_capsules.classification.trainer import Trainer
 from keras_capsules.data.examples import Examples
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.names import BACKBONE_MODEL
@@ -27,7 +28,7 @@ from keras_capsules.models.pretrained.head import parts_of, set_trainable, start
 from keras_capsules.models.pretrained.loading import load_backbone
 from keras_capsules.models.pretrained.presets import pinned
 from keras_capsules.training.fitting import precision_of
-from keras_capsules.training.settings import Arguments, Settings
+from keras_capsules.training.settings import Arguments
 
 _MANY_CLASSES, _FEW_A_CLASS = 20, 40
 _FOR_FEW_TEXTS_A_CLASS = {"token_dropout": 0.5, "learning_rate": 1e-3}
@@ -35,7 +36,7 @@ _FOR_FEW_TEXTS_A_CLASS = {"token_dropout": 0.5, "learning_rate": 1e-3}
 _SHARE_OF_RATE, _AT_WIDTH = 1 / 40, 384
 
 
-class BackbonePlan(Plan):
+class BackboneTrainer(Trainer):
     _store: FeatureStore | None = None
 
     def defaults(self, given: Arguments) -> dict[str, Any]:
@@ -57,7 +58,7 @@ class BackbonePlan(Plan):
             found |= {"head_epochs": epochs, "epochs": later}
         return found
 
-    def builder(self, settings: Settings) -> Builder:
+    def builder(self, settings: ClassifierSettings) -> Builder:
         data = self.data
         suited = self.modality.backbone_arguments(data, settings)
 
@@ -70,12 +71,14 @@ class BackbonePlan(Plan):
 
         return build
 
-    def sized(self, classifier: keras.Model, settings: Settings, examples: Examples) -> Examples:
+    def sized(
+        self, classifier: keras.Model, settings: ClassifierSettings, examples: Examples
+    ) -> Examples:
         return self.modality.sized_for(classifier, examples)
 
-    def phases(
+    def stages(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
-    ) -> Iterator[Phase]:
+    ) -> Iterator[StageConfig]:
         settings, parts, done = record.settings, parts_of(model), len(record.history)
         rate, head_epochs = self._rate(settings), settings.head_epochs or settings.epochs
         if revision := getattr(model, "revision", None):
@@ -85,24 +88,24 @@ class BackbonePlan(Plan):
             store = FeatureStore(self.cache, model, self.verbose)
             if not done:  # The head starts as a linear model, but for the classes that are kept.
                 if kept:
-                    probe = rivals.quick_probe(store, self.data.train, settings)
+                    probe = baselines.quick_probe(store, self.data.train, settings)
                 else:
-                    probe = rivals.linear_probe(store, self.data, settings)
+                    probe = baselines.linear_probe(store, self.data, settings)
                 neutral_sum = record.labelling.neutral_sum
                 start_as_linear(parts.routing, *probe, neutral_sum, record.seed, kept or [False])
-            stored = store.feed(settings.batch_size, settings.token_dropout)
-            feed = self._raw_feed(model, settings) if settings.augment else stored
-            yield Phase(range(head_epochs), rate, feed, stored)
+            stored = store.head(settings.batch_size, settings.token_dropout)
+            submodel = self._on_raw_inputs(model, settings) if settings.augment else stored
+            yield StageConfig(range(head_epochs), rate, submodel, stored)
         if settings.fine_tune:
             _free(
                 parts.backbone, settings.fine_tune == "all" or int(settings.fine_tune), record.seed
             )
-            feed = self._raw_feed(model, settings)
+            submodel = self._on_raw_inputs(model, settings)
             rate *= _SHARE_OF_RATE * min(1, _AT_WIDTH / parts.primary.width)
-            count = sum(math.prod(weight.shape) for weight in feed.model.trainable_weights)
+            count = sum(math.prod(weight.shape) for weight in submodel.model.trainable_weights)
             opening = f"Fine-tuning {count:,} weights, at a learning rate of {rate:.2g}."
-            yield Phase(
-                range(head_epochs, head_epochs + settings.epochs), rate, feed, feed, opening
+            yield StageConfig(
+                range(head_epochs, head_epochs + settings.epochs), rate, submodel, submodel, opening
             )
 
     def _frozen(self, run: Classifier) -> FeatureStore | None:
@@ -124,7 +127,7 @@ class BackbonePlan(Plan):
             return super().references(run)
         return references_of(store.outputs(train, "training"), train)
 
-    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
+    def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
         settings, store = run.record.settings, self._frozen(run)
         if store is None:
             name = pinned(settings.backbone, run.record.versions.get("backbone"))
@@ -137,10 +140,10 @@ class BackbonePlan(Plan):
                 )
                 return {}
             store = FeatureStore(self.cache, untuned, self.verbose)
-        return rivals.probe_scores(store, self.data, settings)
+        return baselines.probe_scores(store, self.data, settings)
 
-    def remedy(self, settings: Settings, is_beaten: bool) -> str | None:
-        if is_beaten and not settings.fine_tune:
+    def remedy(self, settings: ClassifierSettings, baseline_wins: bool) -> str | None:
+        if baseline_wins and not settings.fine_tune:
             return "To train the backbone too, train again with --fine-tune (`fine_tune=True`)."
         return None
 

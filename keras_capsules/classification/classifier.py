@@ -22,6 +22,7 @@ from keras_capsules.classification.outputs import Outputs, with_capsules
 from keras_capsules.classification.record import (
     CALIBRATION_FILE,
     DECODER_FILE,
+    FILES,
     VALIDATED_FILE,
     ClassifierRecord,
     Seen,
@@ -44,30 +45,20 @@ NOT_CALIBRATED = (
     "The run is not calibrated. Give labelled examples that it was not trained on to "
     "`keras-capsules calibrate` (`run.calibrate`)."
 )
-_ANSWERING_OPTIONS = (
-    "text_column",
-    "input_columns",
-    "header",
-    "delimiter",
-    "quotes",
-    "encoding",
-    "data_dir",
-)
 # The arguments of `kc.data.load` that say how its own source was saved.
-_OF_ONE_SOURCE = ["data_dir", "header", "delimiter", "quotes", "encoding"]
+_OF_ONE_SOURCE = ["header", "delimiter", "quotes", "encoding", "data_dir"]
+_ANSWERING_OPTIONS = ["text_column", "input_columns", *_OF_ONE_SOURCE]
 
 
 class Classifier(StoredRun):
-    """`class_names` and `thresholds` start as the record's, and a caller may change them."""
-
-    record_type = ClassifierRecord
+    record_type, files = ClassifierRecord, FILES
     record: ClassifierRecord
     # Whether `model` has just been trained on every row, and is not stored yet.
     is_refitted = False
 
     def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
         super().__init__(folder, record)
-        self.class_names, self.thresholds = self.record.class_names, self.record.thresholds
+        self.class_names = self.record.class_names
         self.modality = type(MODALITIES[self.record.kind])(self.record.reading)
         self._with_capsules: tuple[keras.Model, keras.Model] | None = None
 
@@ -129,8 +120,7 @@ class Classifier(StoredRun):
     @property
     def decision(self) -> Decision:
         record = self.record
-        stored = Decision(record.class_names, record.labelling, record.thresholds, self.calibration)
-        return stored.changed(self.class_names, self.thresholds)
+        return Decision(record.class_names, record.labelling, record.thresholds, self.calibration)
 
     def write_results(self, staged: RunFolder) -> None:
         super().write_results(staged)
@@ -249,8 +239,8 @@ class Classifier(StoredRun):
         kept = ["image_size", *_OF_ONE_SOURCE * is_own]
         stored = {name: record.loading[name] for name in kept if name in record.loading}
         stored |= {"class_names": self.class_names} if self._has_indices(data) else {}
-        given = {"kind": record.kind, **stored, **options}
-        return read(data, ReadOptions(**given, schema=record.reading))
+        given = stored | {name: value for name, value in options.items() if value is not None}
+        return read(data, ReadOptions(**{"kind": record.kind, **given}, schema=record.reading))
 
     def _has_indices(self, source: Any) -> bool:
         """Numeric labels are indices or columns, unless the classes are named by numbers."""

@@ -18,7 +18,7 @@ from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules._progress import counting
 from keras_capsules.classification.modalities import modality_of
 from keras_capsules.classification.outputs import Outputs
-from keras_capsules.classification.stage import Feed
+from keras_capsules.classification.stage import Submodel
 from keras_capsules.data.examples import Examples, digests
 from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.models.pretrained.head import parts_of
@@ -62,12 +62,12 @@ class FeatureStore:
             x = layer(x)
         return keras.Model(inputs, x)
 
-    def feed(self, batch_size: int, dropout: float) -> Feed:
+    def head(self, batch_size: int, dropout: float) -> Submodel:
         def batcher(examples: Examples, training: bool) -> FeatureBatcher:
             features = self.features(examples, "training" if training else "validation")
             return features.batcher(examples.labels, batch_size, dropout * training)
 
-        return Feed(self._head(self.parts.routing, self.parts.scores), batcher)
+        return Submodel(self._head(self.parts.routing, self.parts.scores), batcher)
 
     def outputs(self, examples: Examples, role: str) -> Outputs:
         features = self.features(examples, role)

@@ -49,7 +49,7 @@ class Report(TypedDict):
     coverage: NotRequired[list[Coverage]]
 
 
-class RivalScore(TypedDict):
+class BaselineScore(TypedDict):
     name: str
     accuracy: float
     balanced_accuracy: float

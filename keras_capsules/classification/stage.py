@@ -17,10 +17,11 @@ from keras_capsules.classification.record import (
     VALIDATED_FILE,
     ClassifierRecord,
     Seen,
+    write_rows,
 )
 from keras_capsules.classification.weighting import weighted
 from keras_capsules.data.examples import Examples
-from keras_capsules.data.loaded import Data
+from keras_capsules.data.loaded import Data, rows_of
 from keras_capsules.data.pipelines import Batcher
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
 from keras_capsules.models.parts import classifier_of, decoder_of
@@ -34,7 +35,7 @@ from keras_capsules.training.steps import Logs, prediction_step
 from keras_capsules.training.task import Stage
 
 
-class Feed(NamedTuple):
+class Submodel(NamedTuple):
     """A model on the classifier's weights, and how examples become its batches."""
 
     model: keras.Model
@@ -42,13 +43,13 @@ class Feed(NamedTuple):
     batcher: Callable[[Examples, bool], Batcher]
 
 
-class Phase(NamedTuple):
+class StageConfig(NamedTuple):
     """What tells one stage of a classifier from another. `opening` is for its first epoch."""
 
     epochs: range
     rate: float
-    training: Feed
-    validation: Feed
+    training: Submodel
+    validation: Submodel
     opening: str = ""
 
 
@@ -56,34 +57,35 @@ class ClassifierStage(Stage):
     def __init__(
         self,
         whole: keras.Model,
-        phase: Phase,
+        config: StageConfig,
         data: Data,
         record: ClassifierRecord,
         seen: Seen,
         strategy: Strategy,
     ) -> None:
         """`whole` is the model as it was built or given, from raw inputs to scores."""
-        self.whole, self.phase, self.data, self.record = whole, phase, data, record
-        self.model, self.epochs, self.strategy = phase.training.model, phase.epochs, strategy
-        self.batcher = phase.training.batcher(data.train, True)
+        self.whole, self.config, self.data, self.record = whole, config, data, record
+        self.model, self.epochs, self.strategy = config.training.model, config.epochs, strategy
+        self.batcher = config.training.batcher(data.train, True)
         self.steps, self.thresholds = self.batcher.steps, record.thresholds
+        self.start_from_epoch = record.settings.head_epochs
         self.unwritten: Seen | None = seen
         self.users_metrics = _users_metrics(whole)
         # A model that was compiled for one-hot targets gets those, as its metrics expect.
         self.is_one_hot = type(getattr(whole, "loss", None)) is MarginLoss
         steps = self.batcher.steps * len(self.epochs)
         with strategy.scope():
-            self._compile(users_optimizer(whole) or default_optimizer(phase.rate, steps))
+            self._compile(users_optimizer(whole) or default_optimizer(config.rate, steps))
         self.first_epoch = self._epochs_from(0, 1)
         self.spec = self.first_epoch.element_spec
         self.stream: Iterator[Any] | None = None
         if data.validation:
             # Batches may come in another order, so each says which rows it holds.
             numbered = replace(data.validation, labels=np.arange(len(data.validation)))
-            self.held_out = phase.validation.batcher(numbered, False).passes()
+            self.held_out = config.validation.batcher(numbered, False).passes()
             self.blank = are_blank(data.validation)
             spec = self.held_out.element_spec[0]
-            self.predict = prediction_step(phase.validation.model, spec, strategy)
+            self.predict = prediction_step(config.validation.model, spec, strategy)
 
     def _compile(self, optimizer: keras.Optimizer) -> None:
         """A user's loss is kept, though a sparse margin loss is made to suit the labels."""
@@ -104,7 +106,7 @@ class ClassifierStage(Stage):
         """Leaves a user's model fit to train on: our schedule is spent once the run has ended."""
         if self.model is self.whole and users_optimizer(self.whole) is None:
             with self.strategy.scope():
-                self._compile(default_optimizer(self.phase.rate))
+                self._compile(default_optimizer(self.config.rate))
 
     def batches(self, epoch: int) -> Generator[Any, None, None]:
         # One stream holds all the epochs, so the next one's batches are ready when it begins.
@@ -156,6 +158,7 @@ class ClassifierStage(Stage):
     def write(self, staged: RunFolder, is_best: bool) -> None:
         if self.unwritten:
             self.unwritten.write(staged)
+            write_rows(staged, rows_of(self.data))
             self.unwritten = None
         refit = self.record.settings.refit
         if is_best and refit:
@@ -167,8 +170,8 @@ class ClassifierStage(Stage):
 
     def describe(self, first_epoch: int, devices: str) -> str:
         data, classifier = self.data, classifier_of(self.whole)
-        if first_epoch == self.epochs.start and self.phase.opening:
-            return self.phase.opening
+        if first_epoch == self.epochs.start and self.config.opening:
+            return self.config.opening
         is_balanced = self.record.settings.class_weight == "balanced"
         return (
             f"{'Resuming' if first_epoch else 'Training'} {classifier.name} "

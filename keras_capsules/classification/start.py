@@ -16,12 +16,13 @@ from keras_capsules._sublayers import sublayers
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.record import LABELLINGS
 from keras_capsules.classification.rocket import AFTER_RIDGE
+from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.data.examples import Examples, abridged, class_counts, subset
 from keras_capsules.data.labels import multi_hot, positions_in
-from keras_capsules.data.loaded import Data
-from keras_capsules.data.loading import reloaded
+from keras_capsules.data.loaded import Data, divided
+from keras_capsules.data.loading import pool_of, quietly
 from keras_capsules.data.seen import is_seen
-from keras_capsules.data.splitting import validating_on_others
+from keras_capsules.data.splitting import draw_rows, validating_on_others
 from keras_capsules.models import growing
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.rocket.kernels import RocketCapsules
@@ -29,7 +30,7 @@ from keras_capsules.models.rocket.projection import share_of
 from keras_capsules.training.runs.folder import RunFolder
 from keras_capsules.training.runs.model_files import load_model
 from keras_capsules.training.runs.record import Record
-from keras_capsules.training.settings import Arguments, Settings, check_arguments
+from keras_capsules.training.settings import Arguments
 from keras_capsules_options import OPTIONS
 
 # The options that made the old model, which cannot change.
@@ -58,7 +59,7 @@ class Start:
                 f"{out} is the run to start from, which stays as it is. Choose another folder for "
                 "the new run."
             )
-        record = (folder := RunFolder(path)).read_record(Record)
+        record = (folder := RunFolder(path, Classifier.files)).read_record(Record)
         if record.task not in LABELLINGS or record.kind != data.kind:
             does = f"classifies {record.kind}s" if record.task in LABELLINGS else "is no classifier"
             raise InputError(
@@ -84,10 +85,12 @@ class Start:
     def _with_old_groups(self, data: Data) -> Data:
         column = self.old.record.reading.group_column
         is_open = data.train.schema.label_columns and "group_column" not in data.arguments
-        if column is None or not is_open:
+        if column is None or not (is_open and data._call):
             return data
         try:
-            return reloaded(data, group_column=column)
+            pool = pool_of(data, group_column=column)
+            with quietly():
+                return divided(pool, draw_rows(pool))
         except InputError as error:
             raise InputError(
                 f"{self.path} kept the groups of the column {column!r} whole. Give the new table "
@@ -129,9 +132,12 @@ class Start:
             f", and {len(new)} are new: {abridged(new)}." if new else "."
         )
 
-    def settings(self, defaults_for: Callable[[Arguments], Settings]) -> Settings:
+    def settings(
+        self, defaults_for: Callable[[Arguments], ClassifierSettings]
+    ) -> ClassifierSettings:
         """The old model's, with those of training chosen for the new data."""
-        old, data, given = self.old.record.settings, self.data, check_arguments(self.arguments)
+        old, data = self.old.record.settings, self.data
+        given = old.checked(self.arguments)
         fixed = {name: self.arguments[name] for name in _FIXED if name in given}
         is_own = isinstance(fixed.get("model"), keras.Model)
         if is_own or old.with_arguments(fixed, data.kind) != old:
@@ -173,7 +179,7 @@ class Start:
         shares = new / _NEW_FOR_ALL_EPOCHS, wrong / _WRONG_FOR_ALL_EPOCHS
         return float(np.clip(max(shares), _LEAST_SHARE_OF_EPOCHS, 1))
 
-    def model(self, settings: Settings) -> keras.Model:
+    def model(self, settings: ClassifierSettings) -> keras.Model:
         # A model for several devices must be loaded in their scope.
         is_plain = not tf.distribute.has_strategy()
         old = self.old.model if is_plain else load_model(self.old.folder.model_file)

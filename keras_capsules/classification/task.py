@@ -1,8 +1,9 @@
 """Classification as a task on the core."""
 
+import tempfile
 import warnings
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,46 +13,53 @@ import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.classification.advice import defeat, diagnosis
+from keras_capsules.classification.advice import diagnosis, lost_to_baseline
 from keras_capsules.classification.assessment import answerable
-from keras_capsules.classification.backbone import BackbonePlan
+from keras_capsules.classification.backbone import BackboneTrainer
 from keras_capsules.classification.calibration import FEWEST_EXAMPLES, Calibration
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.familiarity import rows_of
 from keras_capsules.classification.labelling import Labelling
 from keras_capsules.classification.measures import MONITORS
 from keras_capsules.classification.outputs import Outputs
-from keras_capsules.classification.plan import Plan
+from keras_capsules.classification.own_split import data_to_resume
 from keras_capsules.classification.record import (
     EXAMPLES_FILE,
+    FEATURES_FOLDER,
     LABELLINGS,
     VALIDATED_FILE,
     ClassifierRecord,
     Seen,
 )
-from keras_capsules.classification.refit import refitted
-from keras_capsules.classification.rocket import RocketPlan
+from keras_capsules.classification.rocket import RocketTrainer
+from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.classification.stage import ClassifierStage
 from keras_capsules.classification.start import Start
-from keras_capsules.classification.stored_data import as_trained
+from keras_capsules.classification.trainer import Trainer
 from keras_capsules.data.examples import fingerprint, joined
-from keras_capsules.data.loaded import Data, describe_splits
+from keras_capsules.data.loaded import Data, describe_splits, splits_of
 from keras_capsules.data.seen import hashes_of, without_copies
 from keras_capsules.layers import CapsuleLength, Routing
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.fitting import precision_of
+from keras_capsules.training.job import Job
+from keras_capsules.training.optimizers import constant_rate, users_optimizer
 from keras_capsules.training.runs.folder import RunFolder
 from keras_capsules.training.runs.model_files import load_model, reloaded
-from keras_capsules.training.runs.record import Record
-from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings, check_arguments
+from keras_capsules.training.settings import OWN_MODEL, Arguments
 from keras_capsules.training.task import Stage, Task
 
 
+@dataclass
 class Classification(Task):
-    name, run_type = "classification", Classifier
+    name, run_type, settings_type = "classification", Classifier, ClassifierSettings
     data: Data
+    # Makes a new run's model in place of the named builder, as a search's trial does.
+    builder: Callable[[], keras.Model] | None = None
+    # What is computed from the data, and shared with the task's copies.
+    memory: dict[Any, Any] = field(default_factory=dict)
     _start: Start | None = None
     # The hashes of what the runs that this one started from were trained on.
     _inherited = np.empty(0, "u8")
@@ -64,32 +72,33 @@ class Classification(Task):
     def labelling(self) -> Labelling:
         return LABELLINGS[self.name]
 
-    def plan(self, backbone: str | None, cache: Path = Path()) -> Plan:
-        plan = BackbonePlan if backbone else RocketPlan if self.data.kind == "signal" else Plan
-        return plan(self.data, self.arguments, self.verbose, cache, self.memory)
+    def trainer(self, backbone: str | None) -> Trainer:
+        usual = RocketTrainer if self.data.kind == "signal" else Trainer
+        given = self.data, self.arguments, self.verbose, self.home / FEATURES_FOLDER, self.memory
+        return BackboneTrainer(*given) if backbone else usual(*given)
 
-    def default_settings(self, out: Path) -> Settings:
-        if not (path := check_arguments(self.arguments).get("start_from")):
+    def default_settings(self, out: Path) -> ClassifierSettings:
+        if not (path := ClassifierSettings.checked(self.arguments).get("start_from")):
             return self._defaults_for(self.arguments)
         self._start = start = Start(Path(path), out, self.data, self.arguments)
         self.data, self._inherited = start.data, start.old.learnt
         return start.settings(self._defaults_for)
 
-    def _defaults_for(self, arguments: Arguments) -> Settings:
-        given = check_arguments(arguments)
+    def _defaults_for(self, arguments: Arguments) -> ClassifierSettings:
+        given = ClassifierSettings.checked(arguments)
         monitor = check_choice("monitor", given.get("monitor", self.labelling.monitor), MONITORS)
-        plan = self.plan(given.get("backbone"))
-        suited = plan.defaults(given)
+        trainer = self.trainer(given.get("backbone"))
+        suited = trainer.defaults(given)
         named = (
             None if suited["model"] == OWN_MODEL else named_model(suited["model"], self.data.kind)
         )
         takes = named.defaults if named else {}
         suited.setdefault(
-            "learning_rate", (named and named.learning_rate) or plan.modality.learning_rate
+            "learning_rate", (named and named.learning_rate) or trainer.modality.learning_rate
         )
         suited["sizes"] = {k: v for k, v in suited.get("sizes", {}).items() if k in takes}
         precision = keras.config.dtype_policy().name
-        return Settings(
+        return ClassifierSettings(
             routing=takes.get("routing"),
             coupling_gradient="auto",
             monitor=monitor,
@@ -97,10 +106,14 @@ class Classification(Task):
             **suited,
         )
 
+    def new_settings(self, defaults: ClassifierSettings) -> ClassifierSettings:
+        settings = defaults.with_arguments(self.arguments, self.kind)
+        optimizer = users_optimizer(self.own_model)
+        return replace(settings, learning_rate=constant_rate(optimizer)) if optimizer else settings
+
     def describe_data(self) -> dict[str, Any]:
         data = self.data
         return {
-            "kind": data.kind,
             "source": data.source,
             "data_fingerprint": fingerprint(data.train, data.validation),
             "loading": data.arguments,
@@ -111,29 +124,36 @@ class Classification(Task):
         }
 
     def match(self, folder: RunFolder, fingerprint: str) -> None:
-        record, seen = folder.record_to_resume(ClassifierRecord), Seen.read(folder)
-        self.data = as_trained(self.data, fingerprint, record, seen) or self.data
-        self._inherited = seen.inherited if seen else self._inherited
+        self.data = data_to_resume(self.data, fingerprint, folder)
+        self._inherited = Seen.inherited_in(folder)
 
     def introduce(self) -> None:
         if self.verbose:
             say("\n".join(map(str, filter(None, [self.data, self._start]))))
 
-    def build(self, settings: Settings) -> keras.Model:
+    def model_for(
+        self, settings: ClassifierSettings, resumed: RunFolder | None = None
+    ) -> keras.Model:
+        if self.own_model or (settings.model == OWN_MODEL and not settings.start_from):
+            return super().model_for(settings)
+        with precision_of(settings.precision):
+            if resumed is None:
+                return self._new_model(settings)
+            file = resumed.path / VALIDATED_FILE if settings.refit else resumed.model_file
+            return load_model(file)
+
+    def _new_model(self, settings: ClassifierSettings) -> keras.Model:
         if self.builder:
             return self.builder()
         if self._start:
             return self._start.model(settings)
         routing = self.arguments.get("routing") or settings.routing
-        build = self.plan(settings.backbone).builder(settings)
+        build = self.trainer(settings.backbone).builder(settings)
         if settings.given_gradient is not None:  # A builder need not take it.
             build = partial(build, coupling_gradient=settings.given_gradient)
         return build(routing=routing, **settings.sizes)
 
-    def model_to_resume(self, folder: RunFolder, settings: Settings) -> keras.Model:
-        return load_model(folder.path / VALIDATED_FILE if settings.refit else folder.model_file)
-
-    def prepare(self, model: keras.Model, record: Record) -> None:
+    def prepare(self, model: keras.Model, record: ClassifierRecord) -> None:
         super().prepare(model, record)
         classifier = classifier_of(model)
         given = (self.arguments.get(name) for name in ("model", "routing"))
@@ -142,21 +162,20 @@ class Classification(Task):
         if any(not module.startswith("keras_capsules.layers.") for module in modules):
             reloaded(classifier)
         if not record.history:
-            self.plan(None).modality.adapt(classifier, self.data.train.inputs)
+            self.trainer(None).modality.adapt(classifier, self.data.train.inputs)
 
-    def check(self, model: keras.Model, settings: Settings) -> None:
+    def check(self, model: keras.Model, settings: ClassifierSettings) -> None:
         classifier = classifier_of(model)
         data, other_way = self.data, "To train it as it is, use `kc.data.from_batches`."
-        if (
-            len(getattr(classifier, "inputs", ())) > 1
-            or len(getattr(classifier, "outputs", ())) > 1
-        ):
+        if any(len(getattr(classifier, ends, ())) > 1 for ends in ("inputs", "outputs")):
             raise InputError(
                 f"A classifier has one input and one output, unlike this model. {other_way}"
             )
-        plan = self.plan(settings.backbone)
-        for split in filter(None, (data.train, data.validation, data.test)):
-            plan.modality.check_fit(classifier, plan.sized(classifier, settings, split).inputs)
+        trainer = self.trainer(settings.backbone)
+        for split in splits_of(data).values():
+            trainer.modality.check_fit(
+                classifier, trainer.sized(classifier, settings, split).inputs
+            )
         if settings.refit and (settings.start_from or not data.validation):
             raise InputError(
                 "`refit` trains a new model on the validation data too, so it needs some, and "
@@ -173,69 +192,78 @@ class Classification(Task):
             before.check_as_class_layer(self.labelling.multi_label)
 
     def stages(
-        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+        self, model: keras.Model, record: ClassifierRecord, strategy: Strategy
     ) -> Generator[Stage, None, None]:
-        assert isinstance(record, ClassifierRecord)
         settings = record.settings
         learnt = self._on_every_row().data.train if settings.refit else self.data.train
         seen = Seen(hashes_of(learnt), self._inherited)
         policy = model.dtype_policy if settings.model == OWN_MODEL else settings.precision
         kept = self._start.kept if self._start else None
-        phases = self.plan(settings.backbone, cache).phases(model, record, kept)
+        configs = self.trainer(settings.backbone).stages(model, record, kept)
         while True:
-            with strategy.scope(), precision_of(policy):  # A phase may make layers.
-                phase = next(phases, None)
-            if phase is None:
+            with strategy.scope(), precision_of(policy):  # A stage may make layers.
+                config = next(configs, None)
+            if config is None:
                 return
-            stage = ClassifierStage(model, phase, self.data, record, seen, strategy)
+            stage = ClassifierStage(model, config, self.data, record, seen, strategy)
             try:
                 yield stage
             finally:
                 stage.release()
 
-    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[Classifier], None]]:
-        return [
-            partial(self._refit if settings.refit else self._judge, cache),
-            lambda run: (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True),
-        ]
+    def finish(self, run: Classifier) -> None:
+        (self._refit if run.record.settings.refit else self._judge)(run)
+        (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True)
 
-    def _judge(self, cache: Path, run: Classifier) -> None:
-        plan = self.plan(run.record.settings.backbone, cache)
+    def _judge(self, run: Classifier) -> None:
+        trainer = self.trainer(run.record.settings.backbone)
 
         @lru_cache
         def outputs(run: Classifier, role: str) -> Outputs:
-            return plan.outputs(run, getattr(self.data, role), role)
+            return trainer.outputs(run, getattr(self.data, role), role)
 
-        self._calibrate(plan, outputs, run)
+        self._calibrate(trainer, outputs, run)
         self._score(outputs, run)
-        self._compare_with_rival(plan, run)
+        if self.rival is not False and (self.data.validation or self.data.test):
+            run.record.rivals |= trainer.baselines(run, bool(self.rival))
 
-    def _refit(self, cache: Path, run: Classifier) -> None:
+    def _refit(self, run: Classifier) -> None:
         """The validation data judges the model that never saw it, and the test data the refit."""
         record, validated = run.record, run.validated
         validated.seen = Seen(hashes_of(self.data.train), self._inherited)
-        replace(self, data=replace(self.data, test=None))._judge(cache, validated)
+        replace(self, data=replace(self.data, test=None))._judge(validated)
         whole = self._on_every_row()
         if self.verbose:
             say(
                 f"Training again, on all {len(whole.data.train):,} examples. The validation scores "
                 "are those of the first model, which never saw that data."
             )
-        run.model, run.is_refitted = refitted(whole, validated), True
+        run.model, run.is_refitted = whole._trained_like(validated), True
         run.calibration = validated.calibration and validated.calibration.moved_to(
             run.references(whole.data.train)
         )
-        replace(whole, verbose=False)._judge(cache, run)
+        replace(whole, verbose=False)._judge(run)
         record.examples |= {
             "train": len(self.data.train),
             "validation": len(self.data.validation or ()),
         }
 
+    def _trained_like(self, validated: Classifier) -> keras.Model:
+        """A new model like the run's, after as many epochs on this data as were best for it."""
+        record, builder = validated.record, partial(keras.models.clone_model, validated.model)
+        settings = replace(record.settings, epochs=record.best_epoch, patience=0, refit=False)
+        task = replace(self.as_trial(), arguments={}, builder=builder)
+        with tempfile.TemporaryDirectory() as scratch:
+            job = Job(task, validated.folder.at(Path(scratch)), record.seed, settings)
+            return job.run(resume=False).model
+
     def _on_every_row(self) -> "Classification":
         train = joined([split for split in (self.data.train, self.data.validation) if split])
         return replace(self, data=replace(self.data, train=train, validation=None))
 
-    def _calibrate(self, plan: Plan, outputs: Callable[..., Outputs], run: Classifier) -> None:
+    def _calibrate(
+        self, trainer: Trainer, outputs: Callable[..., Outputs], run: Classifier
+    ) -> None:
         """A run that is calibrated already stays so, unless that gives its examples away."""
         held = self.data.validation
         held = held and answerable(without_copies(replace(held, rows=np.arange(len(held)))))
@@ -244,7 +272,7 @@ class Classification(Task):
             found = rows_of(outputs(run, "validation"), held.rows)
             run.decision.labels(found["scores"])  # They must be finite.
             run.calibration = Calibration.fit(
-                run.record.best_epoch, held, found, plan.references(run), run.capsules_reveal
+                run.record.best_epoch, held, found, trainer.references(run), run.capsules_reveal
             )
         elif run.calibration is None and self.verbose:
             say(
@@ -264,15 +292,11 @@ class Classification(Task):
         tested: dict[str, Any] = dict(record.reports.get("test", {}))
         record.metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
 
-    def _compare_with_rival(self, plan: Plan, run: Classifier) -> None:
-        if self.rival is not False and (self.data.validation or self.data.test):
-            run.record.rivals |= plan.rivals(run, bool(self.rival))
-
     def review(self, run: Classifier) -> None:
         if fault := diagnosis(run, self.data.train):
             warnings.warn(fault, stacklevel=3)
-        settings, beaten = run.record.settings, defeat(run.record)
-        remedy = self.plan(settings.backbone).remedy(settings, bool(beaten))
+        settings, beaten = run.record.settings, lost_to_baseline(run.record)
+        remedy = self.trainer(settings.backbone).remedy(settings, bool(beaten))
         if self.verbose and (beaten or remedy):
             say("\n".join(filter(None, [beaten, remedy])))
 

@@ -18,7 +18,7 @@ def weighted(
     """Adds each example's weight."""
     if not class_weight:
         return batches
-    weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
+    weights = _weight_of_each_class(class_weight, train)
     labelling = labelling_for(train.multi_label)
     return batches.map(lambda x, y: (x, y, labelling.example_weights(y, weights)))
 
@@ -26,18 +26,16 @@ def weighted(
 def example_weights(class_weight: ClassWeight, train: Examples) -> np.ndarray | None:
     if not class_weight:
         return None
-    weights = tf.constant(_weight_of_each_class(class_weight, train), tf.float32)
-    return (
-        labelling_for(train.multi_label).example_weights(tf.constant(train.labels), weights).numpy()
-    )
+    weights = _weight_of_each_class(class_weight, train)
+    return labelling_for(train.multi_label).example_weights(train.labels, weights).numpy()
 
 
-def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> np.ndarray:
+def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> tf.Tensor:
     names = train.class_names
     if isinstance(class_weight, str):
         check_choice("class_weight", class_weight, ["balanced"])
         counts = class_counts(train)
-        return counts.sum() / (len(names) * np.maximum(counts, 1))
+        return tf.constant(counts.sum() / (len(names) * np.maximum(counts, 1)), tf.float32)
     positions = positions_in(names, class_weight)
     if unknown := sorted(name for name, at in zip(class_weight, positions, strict=True) if at < 0):
         raise InputError(
@@ -45,4 +43,4 @@ def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> np.ndar
         )
     weights = np.ones(len(names))
     weights[positions] = list(class_weight.values())
-    return weights
+    return tf.constant(weights, tf.float32)

@@ -1,9 +1,26 @@
-"""`kc.data.Data`."""
+"""`kc.data.Data`, and making it from given rows of a pool of examples."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from keras_capsules.data.examples import Examples
+import numpy as np
+
+from keras_capsules.data.examples import Examples, abridged, subset
+from keras_capsules.data.seen import copy_hashes
+from keras_capsules.data.summary import summarize
+
+
+class Rows(NamedTuple):
+    """Which examples of a pool each split takes, by their numbers from 0.
+
+    A pool is a `Data` with the splits that its sources gave. The numbers count its `train`, but
+    those of `validation` count its own validation examples if it has any.
+    """
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +51,14 @@ class Data:
     duplicates: dict[str, int]
     # Private: the arguments of `load`, which a run stores so that resuming can repeat them.
     arguments: dict[str, Any] = field(default_factory=dict)
-    # Private: whether the validation examples were drawn from the training data.
-    _is_drawn: bool = field(default=False, repr=False)
-    # Private: `ReadOptions.by_row`, and the source and all the arguments that `load` was given.
-    _by_row: bool = field(default=False, repr=False)
+    # Private: the source and all the arguments that `load` was given, to read its pool again.
     _call: tuple[Any, dict[str, Any]] | None = field(default=None, repr=False)
-    _summary: str = field(default="", repr=False)
+    # Private: where in that pool the splits are, and whether validation was drawn from its `train`.
+    _rows: Rows | None = field(default=None, repr=False)
+    _is_drawn: bool = field(default=False, repr=False)
 
     def __str__(self) -> str:
-        return self._summary or repr(self)
+        return summarize(self.source, splits_of(self))
 
     @property
     def kind(self) -> str:
@@ -53,7 +69,60 @@ class Data:
         return self.train.class_names
 
 
-def describe_splits(data: Data) -> dict[str, dict[str, int]]:
+def splits_of(data: Data) -> dict[str, Examples]:
+    """Those that it has, by role."""
     splits = {"train": data.train, "validation": data.validation, "test": data.test}
-    counts = {name: len(examples or ()) for name, examples in splits.items()}
+    return {role: examples for role, examples in splits.items() if examples}
+
+
+def rows_of(data: Data) -> Rows:
+    """Data that was made or changed by hand is its own pool."""
+    counts = [len(data.train), len(data.validation or ())]
+    if data._rows and counts == [len(data._rows.train), len(data._rows.validation)]:
+        return data._rows
+    return Rows(*map(np.arange, [*counts, 0]))
+
+
+def divided(pool: Data, rows: Rows) -> Data:
+    """The data whose splits are these rows of the pool. A test split of the pool's own stays."""
+    splits = {"train": taken(pool.train, rows.train)}
+    if len(rows.validation):
+        splits["validation"] = taken(pool.validation or pool.train, rows.validation)
+    if test := taken(pool.train, rows.test) if len(rows.test) else pool.test:
+        splits["test"] = test
+    duplicates = _count_duplicates(**splits)
+    found: dict[str, Any] = dict.fromkeys(Rows._fields)
+    found |= {role: replace(examples, copies=None) for role, examples in splits.items()}
+    return replace(pool, **found, duplicates=duplicates, _rows=rows, _is_drawn=not pool.validation)
+
+
+def taken(examples: Examples, rows: np.ndarray) -> Examples:
+    """All the examples need no copy."""
+    return examples if np.array_equal(rows, np.arange(len(examples))) else subset(examples, rows)
+
+
+def _count_duplicates(train: Examples, **others: Examples) -> dict[str, int]:
+    """How many inputs of each other split are in the training data too. Warns of any."""
+    seen, counts = copy_hashes(train) if others else (), {}
+    for role, other in others.items():
+        counts[role] = int(np.isin(copy_hashes(other), seen).sum())
+        if counts[role]:
+            warnings.warn(
+                f"{counts[role]:,} of {len(other):,} {role} examples are in the training data "
+                "too, which flatters their score.",
+                stacklevel=4,
+            )
+        if train.groups is None or other.groups is None:
+            continue
+        if shared := sorted(set(train.groups) & set(other.groups) - {""}):
+            warnings.warn(
+                f"{len(shared):,} groups are in both the training and the {role} data: "
+                f"{abridged(shared, 3)}.",
+                stacklevel=4,
+            )
+    return counts
+
+
+def describe_splits(data: Data) -> dict[str, dict[str, int]]:
+    counts = {role: len(getattr(data, role) or ()) for role in Rows._fields}
     return {"examples": counts, "duplicates": data.duplicates}

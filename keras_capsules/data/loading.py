@@ -1,34 +1,34 @@
 """`kc.data.load`."""
 
+import inspect
 import io
 import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stderr
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import fields, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
-from keras_capsules.data.examples import Examples, Splits, abridged, class_counts, place_of
-from keras_capsules.data.loaded import Data
+from keras_capsules.data.examples import Examples, abridged, class_counts, place_of
+from keras_capsules.data.loaded import Data, divided
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
 from keras_capsules.data.schema import check_schema
 from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.sources import like, read
-from keras_capsules.data.splitting import FOLDS, count_duplicates, hold_out, take_fold
-from keras_capsules.data.summary import summarize
+from keras_capsules.data.splitting import FOLDS, draw_rows
 from keras_capsules.data.tables.forms import is_number
 
 # Beside classes of this size, a class of one example is more likely a slip than a class.
 _USUAL_CLASS_SIZE = 5
 # As many as there are half stars from 0 to 5.
 _MOST_GRADES = 11
-_USUAL_SPLIT = 0.2
 
 
 def load(
@@ -67,8 +67,9 @@ def load(
             or a `tf.data.Dataset` of `(input, label)`.
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
-        validation_split: The share of each class to hold out, where there is no validation data.
-            The default is 0.2. With 0, `kc.train` trains on it all, and keeps the last epoch.
+        validation_split: The share of each class to hold out, where there is no validation data;
+            with groups, as near to that share as whole groups come. The default is 0.2. With 0,
+            `kc.train` trains on it all, and keeps the last epoch.
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
         task: `"classification"`, where the labels look like ratings, tags of words or masks.
@@ -106,110 +107,81 @@ def load(
         (2720, 680, 1000)
     """
     arguments = {name: value for name, value in locals().items() if name != "source"}
-    return _load(source, arguments, by_row=False)
+    pool = read_pool(source, arguments)
+    people = pool.train.schema.group_column if group_column is None else None
+    try:
+        rows = draw_rows(pool)
+    except InputError as error:
+        if not people:
+            raise
+        raise InputError(
+            f"The column {people!r} has too few people to hold some out. {error} Or pass "
+            "--no-groups (`group_column=False`), and accept scores that say little about others."
+        ) from None
+    if people:
+        say(
+            f"Rows with the same {people!r} are kept together. To split by row, pass --no-groups "
+            "(`group_column=False`)."
+        )
+    return divided(pool, rows)
 
 
-def reloaded(data: Data, **changes: Any) -> Data:
-    """The call of `load` that gave `data`, with some arguments changed, and without its notes."""
-    return _load_again(data, changes, by_row=False)
-
-
-def split_by_row(data: Data) -> Data:
-    """What release 0.1.0 gave for the call of `load` that gave `data`. Its runs resume on that."""
-    return _load_again(data, {}, by_row=True)
-
-
-def _load_again(data: Data, changes: dict[str, Any], by_row: bool) -> Data:
-    if data._call is None:
-        return data
-    source, arguments = data._call
-    with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        return _load(source, arguments | changes, by_row)
-
-
-def _load(source: Any, arguments: dict[str, Any], by_row: bool) -> Data:
-    test, validation, fold = arguments["test"], arguments["validation"], arguments["fold"]
-    seed, validation_split = (
-        check_integer("seed", arguments["seed"], 0),
-        arguments["validation_split"],
-    )
-    validation_split = _USUAL_SPLIT if validation_split is None else validation_split
-    if check_number("validation_split", validation_split, 0, 1) == 1 and validation is None:
+def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
+    """What `load` reads for these arguments, before it holds any rows out."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    check_integer("seed", arguments.get("seed", 0), 0)
+    fraction, fold = given.get("validation_split", 0), given.get("fold")
+    if check_number("validation_split", fraction, 0, 1) == 1 and "validation" not in given:
         raise InputError(
             "`validation_split` must be below 1, or nothing is left to train on. "
-            f"Received: {validation_split=}"
+            f"Received: validation_split={fraction!r}"
         )
-    given = {f.name: arguments[f.name] for f in fields(ReadOptions) if f.name in arguments}
-    given["schema"] = check_schema(given["schema"])
-    options = ReadOptions(**given)
+    reading = {f.name: given[f.name] for f in fields(ReadOptions) if f.name in given}
+    reading["schema"] = check_schema(given.get("schema"))
+    options = ReadOptions(**reading)
     if options.kind:
         check_choice("kind", options.kind, ("image", "signal", "text"))
-    train, validating, testing = read(source, options)
+    train, *others = read(source, options)
     _check_training_data(train, options)
     alike = replace(options, kind=train.kind, schema=options.schema or train.schema)
-    if validation is not None:
-        validating = _read_split(validation, alike, "validation")
-    if test is not None:
-        testing = _read_split(test, alike, "test")
-    if fold is not None and (
-        testing is not None or check_integer("fold", fold, 0) >= min(FOLDS, len(train))
-    ):
+
+    def held_out(role: str, own: Examples | None) -> Examples | None:
+        found = _read_split(given[role], alike, role) if role in given else own
+        return like(train, found, role) if found else None
+
+    validation, test = map(held_out, ("validation", "test"), others)
+    if fold is not None and (test or check_integer("fold", fold, 0) >= min(FOLDS, len(train))):
         raise InputError(
             f"`fold` must be from 0 to {FOLDS - 1}, and applies only where there is no test "
             f"data. Received: {fold=}"
         )
-    is_drawn = validating is None and not (by_row and train.groups is not None)
-
-    def divided(rest: Examples) -> Splits:
-        rest, tested = (rest, testing) if fold is None else take_fold(rest, fold, by_row)
-        if validating is None and validation_split:
-            return Splits(*hold_out(rest, validation_split, seed, by_row), tested)
-        return Splits(rest, validating, tested)
-
-    train = replace(train, copies=copy_hashes(train))
-    train, validating, testing = _with_groups(divided, train, options)
-    held_out = {"validation": validating, "test": testing}
-    others = {role: like(train, other, role) for role, other in held_out.items() if other}
+    groups = None if options.group_column is False else train.groups
+    train = replace(train, groups=groups, copies=copy_hashes(train))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
-    duplicates = count_duplicates(train, others)
-    train, others = (
-        replace(train, copies=None),
-        {role: replace(other, copies=None) for role, other in others.items()},
-    )
-    return Data(
-        train,
-        others.get("validation"),
-        others.get("test"),
-        source=name,
-        duplicates=duplicates,
-        arguments=_storable(arguments),
-        _is_drawn=is_drawn,
-        _by_row=by_row,
-        _call=(source, arguments),
-        _summary=summarize(name, {"train": train, **others}),
-    )
+    return Data(train, validation, test, name, {}, _storable(given), (source, given))
 
 
-def _with_groups(
-    divided: Callable[[Examples], Splits], train: Examples, options: ReadOptions
-) -> Splits:
-    if options.group_column is False:
-        return divided(replace(train, groups=None))
-    found = train.schema.group_column
-    if options.group_column is not None or not found:
-        return divided(train)
-    try:
-        splits = divided(train)
-    except InputError as error:
-        raise InputError(
-            f"The column {found!r} has too few people to hold some out. {error} Or pass "
-            "--no-groups (`group_column=False`), and accept scores that say little about others."
-        ) from None
-    say(
-        f"Rows with the same {found!r} are kept together. To split by row, pass --no-groups "
-        "(`group_column=False`)."
-    )
-    return splits
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the notes and the warnings, which the first reading of the data has given."""
+    with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@quietly()
+def pool_of(data: Data, **changes: Any) -> Data:
+    """The pool that `data` was drawn from, read again with some arguments changed."""
+    return read_pool(data._call[0], data._call[1] | changes) if data._call else data
+
+
+def _check_stored(arguments: dict[str, Any]) -> dict[str, Any]:
+    if unknown := arguments.keys() - inspect.getfullargspec(load).kwonlyargs:
+        raise ValueError(f"`kc.data.load` takes no {min(unknown)!r}")
+    return arguments
+
+
+# `Data.arguments`, as a field of a record that pydantic checks.
+StoredArguments = Annotated[dict[str, Any], AfterValidator(_check_stored)]
 
 
 def _read_split(source: Any, options: ReadOptions, role: str) -> Examples:
@@ -227,7 +199,7 @@ def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
     kept = {
         name: value
         for name, value in arguments.items()
-        if value is not None and (name not in sources or isinstance(value, str | os.PathLike))
+        if name not in sources or isinstance(value, str | os.PathLike)
     }
 
     def plain(value: Any) -> Any:

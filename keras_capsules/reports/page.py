@@ -14,13 +14,13 @@ from keras_capsules._console import say
 from keras_capsules._drawing import Figure, rendered
 from keras_capsules._errors import InputError, import_extra
 from keras_capsules._files import check_replaceable, writing_whole
-from keras_capsules.api.run import Run, opened
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.reports import capsule_plots
 from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
 from keras_capsules.reports.input_plots import highlights_figure
 from keras_capsules.reports.run_plots import confidence_figure, confusion_figure, plot_history
 from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
+from keras_capsules.run import Run, opened
 
 _MOST_INPUTS = 100
 _MOST_BARS = 5

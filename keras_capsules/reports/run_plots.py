@@ -8,9 +8,9 @@ import numpy as np
 
 from keras_capsules._drawing import BLUE, ORANGE, Figure, class_matrix, new_figure, plain
 from keras_capsules._errors import InputError
-from keras_capsules.api.run import Run
 from keras_capsules.classification.measures import Report
 from keras_capsules.reports.subject import subject_of
+from keras_capsules.run import Run
 
 _MOST_CURVES = 8
 

@@ -2,10 +2,9 @@
 
 import json
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,7 +12,6 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.api.run import Run, classifier_in
 from keras_capsules.classification.assessment import (
     Assessment,
     ShownExamples,
@@ -27,12 +25,13 @@ from keras_capsules.classification.measures import Report
 from keras_capsules.classification.modalities import modality_of
 from keras_capsules.classification.modalities.attributor import Attributor
 from keras_capsules.classification.modalities.views import View
+from keras_capsules.classification.own_split import with_own_split
 from keras_capsules.classification.record import EXAMPLES_FILE
-from keras_capsules.classification.stored_data import as_trained
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.loaded import Data
-from keras_capsules.data.loading import load
+from keras_capsules.data.loading import quietly, read_pool
 from keras_capsules.models.parts import classifier_of, decoder_of
+from keras_capsules.run import Run, classifier_in
 from keras_capsules.training.runs.folder import opened_arrays
 
 NO_EXAMPLES = (
@@ -92,8 +91,7 @@ class Subject:
 
     def assess(self, data: Any, **options: Any) -> Assessment:
         if self.run:
-            given = {name: value for name, value in options.items() if value is not None}
-            examples, decision = self.run.examples_in(data, given), self.decision
+            examples, decision = self.run.examples_in(data, options), self.decision
         elif isinstance(data, Data | Examples):
             labelling = labelling_for(held_out(data).multi_label)
             thresholds = labelling.neutral_thresholds(len(self.class_names))
@@ -121,10 +119,10 @@ class Subject:
                 x = arrays["inputs"]
                 x = x if x.ndim else np.array(json.loads(x.item()), object)
                 return ShownExamples(x, arrays["labels"], int(arrays["mistakes"]))
-        with suppress(InputError, OSError, ImportError), warnings.catch_warnings(action="ignore"):
+        with suppress(InputError, OSError, ImportError), quietly():
             loading = {name: value for name, value in record.loading.items() if name != "test"}
-            data = load(record.source, **loading, schema=asdict(record.reading))
-            data = as_trained(data, record.data_fingerprint, record, self.run.seen)
+            pool = read_pool(record.source, loading | {"schema": record.reading})
+            data = with_own_split(pool, record.data_fingerprint, self.run.folder, record)
         return self.validated.assess(data.validation).shown() if data else None
 
 

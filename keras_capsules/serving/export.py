@@ -12,14 +12,15 @@ import keras
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._files import naming_failure, staging
-from keras_capsules.api.run import Run, classifier_in
+from keras_capsules.classification.classifier import Classifier
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
+from keras_capsules.run import Run, opened
 from keras_capsules.serving.batching import batching_advice
 from keras_capsules.serving.classifier import is_classifier, servable_classifier
 from keras_capsules.serving.converted import write_litert, write_onnx
 from keras_capsules.serving.model_list import list_model, with_model
-from keras_capsules.serving.portable import in_float32, plain_convolutions, without_cudnn
+from keras_capsules.serving.portable import for_any_cpu, plain_convolutions
 from keras_capsules.serving.saved_model import write_saved_model
 from keras_capsules.serving.servable import Servable, servable_model
 from keras_capsules.serving.trials import Given
@@ -99,7 +100,7 @@ def export(
     if listing:
         with_model(listing, base)
 
-    with in_float32(model), without_cudnn(model), ExitStack() as stack:
+    with for_any_cpu(model), ExitStack() as stack:
         make = partial(_servable, source, model, class_names, thresholds)
         servable = with_warmup(make, example, warmup)
         with naming_failure(base, _ADVICE), plain_convolutions(model):
@@ -123,8 +124,8 @@ def _servable(
     example: Given | None,
 ) -> Servable:
     given = model, example, class_names, thresholds
-    if isinstance(source, Run) and source.class_names is not None:
-        return servable_classifier(*given, classifier_in(source, "A label"))
+    if isinstance(source, Run) and isinstance(stored := opened(source), Classifier):
+        return servable_classifier(*given, stored)
     if class_names is not None or (not isinstance(source, Run) and is_classifier(model)):
         return servable_classifier(*given)
     if thresholds is not None:

@@ -20,13 +20,15 @@ _CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 
 
 @contextmanager
-def in_float32(model: keras.Model) -> Iterator[None]:
-    """Under mixed precision the weights are float32 already."""
+def for_any_cpu(model: keras.Model) -> Iterator[None]:
+    """In float32, which the weights are already, and without cuDNN, which needs a GPU."""
     with ExitStack() as stack:
         for layer in (model, *sublayers(model)):
             if layer.dtype_policy.name.startswith("mixed_"):
                 stack.callback(_set_policy, layer, layer.dtype_policy)
                 _set_policy(layer, "float32")
+            if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
+                stack.enter_context(patched(layer, "use_cudnn", False))
         yield
 
 
@@ -34,16 +36,6 @@ def _set_policy(layer: keras.Layer, policy: Any) -> None:
     layer.dtype_policy = policy
     if isinstance(layer, keras.layers.Normalization):
         layer.finalize_state()
-
-
-@contextmanager
-def without_cudnn(model: keras.Model) -> Iterator[None]:
-    """Where a GPU is visible, an RNN would trace to an op that runs on nothing else."""
-    with ExitStack() as stack:
-        for layer in sublayers(model):
-            if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
-                stack.enter_context(patched(layer, "use_cudnn", False))
-        yield
 
 
 @contextmanager

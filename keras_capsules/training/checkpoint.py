@@ -13,6 +13,7 @@ from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.configs import Config
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.logs import as_numbers
+from keras_capsules.training.old_checkpoints import variables_in_format_6
 from keras_capsules.training.optimizers import averaged_weights
 from keras_capsules.training.randomness import generator_states, set_generator_states
 from keras_capsules.training.rehearsal import optimizers_of, plain_variables
@@ -57,7 +58,7 @@ class Checkpoint(keras.callbacks.Callback):
     def restore(self, state: TrainingState) -> None:
         """Returns to a checkpoint, and completes whatever a kill cut short."""
         record, model, notes = self.record, self.stage.model, state.notes
-        groups = self.variables if notes else {"arr": _in_format_6(self.variables["arr"])}
+        groups = self.variables if notes else {"arr": variables_in_format_6(self.variables["arr"])}
         for name, variables in groups.items():
             values = state.arrays.get(name, [])
             if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
@@ -155,15 +156,10 @@ class Checkpoint(keras.callbacks.Callback):
     @property
     def out_of_patience(self) -> bool:
         """From the record alone, so that it holds after resuming."""
-        since = max(self.record.best_epoch, self.record.settings.head_epochs)
+        since = max(self.record.best_epoch, self.stage.start_from_epoch)
         return 0 < self.record.settings.patience <= len(self.record.history) - since
 
     def _publish(self, staged: RunFolder, is_best: bool) -> None:
         with averaged_weights(self.optimizers):
             self.stage.write(staged, is_best)
         staged.write_record(self.record)
-
-
-def _in_format_6(variables: list[keras.Variable]) -> list[keras.Variable]:
-    """Up to that format, a checkpoint had no notes, one optimiser, and no range for a decoder."""
-    return [variable for variable in variables if variable.name != "pixel_range"]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +13,6 @@ import keras
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import attributes
 from keras_capsules.training.optimizers import leaves, users_optimizer
-from keras_capsules.training.runs.folder import RunFolder
-from keras_capsules.training.runs.model_files import custom_objects, load_model
-from keras_capsules.training.runs.record import Record
 
 # From a place, such as `loss.delta`, to its value.
 Config = dict[str, Any]
@@ -59,17 +55,6 @@ def check_same_model(model: keras.Model, then: Config, path: Path) -> None:
         )
 
 
-def config_in_format_6(model: keras.Model, folder: RunFolder, record: Record) -> Config:
-    """Such a run stored none. Its record has a classifier's rate, and its model the rest."""
-    if not record.settings.losses:
-        rate = record.settings.learning_rate
-        return {"optimizer.learning_rate": rate} if rate else {}
-    with warnings.catch_warnings(action="ignore"):  # About a `compile` of the user's own.
-        stored = load_model(folder.model_file, custom_objects(model))
-    found = _current(stored) if stored.compiled else {}
-    return {place: x for place, x in found.items() if place.startswith(("loss", "optimizer"))}
-
-
 def _current(model: keras.Model) -> Config:
     parts: dict[str, Any] = {"optimizer": None}
     if optimizer := users_optimizer(model):
@@ -79,7 +64,7 @@ def _current(model: keras.Model) -> Config:
         own = leaves(optimizer)
         parts = held | compiled | {"optimizer": own[0] if len(own) == 1 else optimizer}
     parts |= {"model": model.get_config()}
-    found: Config = {}
+    found: Config = {"loss": "a dict"} if isinstance(parts.get("loss"), dict) else {}
     for name, part in parts.items():
         if name not in _INCIDENTAL:
             _add(found, name, keras.saving.serialize_keras_object(part))

@@ -3,21 +3,21 @@
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._errors import InputError
-from keras_capsules.classification.modalities import MODALITIES
+from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.batches import Batches, check_restarts, fingerprint, read_batches
 from keras_capsules.models.endpoints import named_outputs
+from keras_capsules.training.adapting import adapt_to_signals
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.logs import as_numbers
 from keras_capsules.training.passes import Passes
@@ -25,7 +25,7 @@ from keras_capsules.training.runs.folder import RunFolder
 from keras_capsules.training.runs.model_files import custom_objects, load_model
 from keras_capsules.training.runs.record import Record
 from keras_capsules.training.runs.stored import StoredRun
-from keras_capsules.training.settings import OWN_MODEL, Settings, check_arguments
+from keras_capsules.training.settings import OWN_MODEL, Checks, Settings, Stored
 from keras_capsules.training.statistics import SpreadSample, normalizations
 from keras_capsules.training.steps import Logs, overrides, step_of
 from keras_capsules.training.task import Stage, Task
@@ -45,7 +45,27 @@ _MODES = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class CustomSettings(Settings):
+    mode: Literal["", "max", "min"] = ""
+
+    elsewhere = "applies only to data from `kc.data.load`. Leave it out."
+    checks: ClassVar[Checks] = Settings.checks | {
+        "mode": partial(check_choice, choices=("max", "min"))
+    }
+
+    @property
+    def direction(self) -> str:
+        return self.mode
+
+
+@dataclass(kw_only=True)
+class CustomRecord(Record):
+    settings: Stored[CustomSettings]
+
+
 class CustomRun(StoredRun):
+    record_type = CustomRecord
     # The user's losses and metrics, where this process has trained the run.
     objects: Mapping[str, Any] = {}
 
@@ -61,8 +81,8 @@ class CustomRun(StoredRun):
             return load_model(self.folder.model_file, dict(self.objects))
 
     def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
-        if options:
-            raise InputError(f"`{min(options)}` does not apply to batches. Leave it out.")
+        if given := [name for name, value in options.items() if value is not None]:
+            raise InputError(f"`{min(given)}` does not apply to batches. Leave it out.")
         model, batches = check_compiled(self._compiled), read_batches(data)
         first_logs(model, next(iter(batches), None), batches.element_spec, "data")
         step = step_of(model, "test_step", batches.element_spec, tf.distribute.get_strategy())
@@ -124,7 +144,7 @@ class CustomStage(Stage):
 
 
 class Custom(Task):
-    name, run_type = "custom", CustomRun
+    name, run_type, settings_type = "custom", CustomRun, CustomSettings
     data: Batches
 
     @classmethod
@@ -136,7 +156,7 @@ class Custom(Task):
         return Passes(self.data)
 
     def default_settings(self, out: Path) -> Settings:
-        given = check_arguments(self.arguments)
+        given = CustomSettings.checked(self.arguments)
         if given.get("model") != OWN_MODEL:
             raise InputError(
                 "Batches train a model of your own, so pass a compiled Keras model as `model`. For "
@@ -144,28 +164,18 @@ class Custom(Task):
             )
         monitor = given.get("monitor", "loss")
         mode: Any = next((mode for mode, names in _MODES.items() if names.fullmatch(monitor)), "")
-        return Settings(model=OWN_MODEL, epochs=_DEFAULT_EPOCHS, monitor=monitor, mode=mode)
+        return CustomSettings(model=OWN_MODEL, epochs=_DEFAULT_EPOCHS, monitor=monitor, mode=mode)
 
     def describe_data(self) -> dict[str, Any]:
-        found = {"kind": None, "source": "batches", "data_fingerprint": fingerprint(self.data)}
+        found = {"source": "batches", "data_fingerprint": fingerprint(self.data)}
         return {**found, "loading": {}, "examples": {}}
 
     def prepare(self, model: keras.Model, record: Record) -> None:
         super().prepare(model, record)
-        losses = [
-            getattr(x, "__name__", type(x).__name__) if callable(x) else str(x)
-            for x in keras.tree.flatten(model.loss)
-        ]
-        if record.history and losses != record.settings.losses:
-            raise InputError(
-                f"Cannot resume: the loss was {', '.join(record.settings.losses)} and is "
-                f"{', '.join(losses)}. Compile the model as before, or train into another folder."
-            )
-        record.settings = replace(record.settings, losses=losses)
-        for modality in MODALITIES.values() if not record.history else ():
-            modality.adapt(model, self.data.train)
+        if not record.history:
+            adapt_to_signals(model, self.data.train)
 
-    def check(self, model: keras.Model, settings: Settings) -> None:
+    def check(self, model: keras.Model, settings: CustomSettings) -> None:
         """Tries the model on a batch of each split, so that no mistake waits for an epoch's end."""
         if not model.compiled or model.optimizer is None:
             raise InputError(
@@ -195,7 +205,7 @@ class Custom(Task):
         check_twin(model, first, is_needed=data.test is not None)
 
     def stages(
-        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+        self, model: keras.Model, record: Record, strategy: Strategy
     ) -> Generator[Stage, None, None]:
         yield CustomStage(model, self.data, self.passes, record.settings.epochs, strategy)
 
@@ -205,10 +215,7 @@ class Custom(Task):
         run.objects = custom_objects(self.own_model) if self.own_model else {}
         return run
 
-    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[CustomRun], None]]:
-        return [self._score]
-
-    def _score(self, run: CustomRun) -> None:
+    def finish(self, run: CustomRun) -> None:
         record, prefix = run.record, "validation_"
         validated = {
             k.removeprefix(prefix): v for k, v in record.metrics.items() if k.startswith(prefix)

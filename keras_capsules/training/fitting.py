@@ -25,7 +25,7 @@ from keras_capsules.training.task import Stage
 _ENDLESS = 2**60
 
 
-class _Feeder(keras.callbacks.Callback):
+class _TrainFunction(keras.callbacks.Callback):
     """Is the model's `train_function`, and gives each step its batch.
 
     Left alone, `fit` would cut every pass to the length of the first, and would log an unused
@@ -85,8 +85,8 @@ def fit(
         return
     if optimizer := users_optimizer(model):
         check_not_spent(optimizer)
-    feeder = _Feeder(stage, checkpoint, strategy)
-    own: list[keras.callbacks.Callback] = [feeder, checkpoint]
+    function = _TrainFunction(stage, checkpoint, strategy)
+    own: list[keras.callbacks.Callback] = [function, checkpoint]
     # `fit` needs data, which it never reads. Were its length unknown, the first pass would set it.
     ticks = tf.data.Dataset.from_tensors([0]).repeat(_ENDLESS)
     with ExitStack() as stack:
@@ -98,7 +98,7 @@ def fit(
             stack.enter_context(without_first_batch(model))
             ticks = strategy.distribute_datasets_from_function(lambda _, ticks=ticks: ticks)
         stack.enter_context(patched(model, "train_function", None))
-        stack.enter_context(patched(model, "make_train_function", feeder.make_train_function))
+        stack.enter_context(patched(model, "make_train_function", function.make_train_function))
         stack.enter_context(warnings.catch_warnings())
         # Keras says so at the end of a pass whose length it was not told.
         warnings.filterwarnings("ignore", "Your input ran out of data")

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,17 +16,17 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.callbacks import monitoring
-from keras_capsules.training import optimizers
 from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.checkpoint import Checkpoint
-from keras_capsules.training.configs import check_same_model, config_in_format_6, noting_changes
+from keras_capsules.training.configs import check_same_model, noting_changes
 from keras_capsules.training.distribute import strategies
-from keras_capsules.training.fitting import fit, precision_of
+from keras_capsules.training.fitting import fit
+from keras_capsules.training.old_checkpoints import config_in_format_6
 from keras_capsules.training.randomness import keeping_callers_generators
 from keras_capsules.training.runs.folder import RunFolder, TrainingState
 from keras_capsules.training.runs.record import Record, parse_record
 from keras_capsules.training.runs.stored import StoredRun
-from keras_capsules.training.settings import OWN_MODEL, Settings
+from keras_capsules.training.settings import Settings
 from keras_capsules.training.task import Task
 
 OTHER_DATA_ADVICE = (
@@ -43,14 +42,14 @@ class Job:
     Attributes:
         seed: `None` is the folder's when resuming, and otherwise 0.
         defaults: The settings of a search. Without them, the task's.
-        cache: The search's, if the run is a trial. Otherwise it has its own, until it ends.
+        home: The task's, if that is not the run's own folder.
     """
 
     task: Task
     folder: RunFolder
     seed: int | None
     defaults: Settings | None = None
-    cache: Path | None = None
+    home: Path | None = None
     strategy: tf.distribute.Strategy = field(default_factory=tf.distribute.get_strategy)
     callbacks: Sequence[keras.callbacks.Callback] = ()
 
@@ -58,27 +57,25 @@ class Job:
     def run(self, resume: bool, overwrite: bool = False) -> StoredRun:
         task = self.task
         with strategies.reporting_lost_workers(self.strategy), self._workplace() as folder:
-            state = (
-                folder.read_checkpoint() if _is_resuming(self.folder, resume, overwrite) else None
-            )
+            task.home = self.home or folder.path
+            is_resuming = _is_resuming(self.folder, resume, overwrite)
+            state = folder.read_checkpoint() if is_resuming else None
             record = self._new_record() if state is None else self._resumed_record(folder)
             self._check_workers_agree(record)
             task.introduce()
             keras.utils.set_random_seed(record.seed)
-            model = self._model(folder, record, is_new=state is None)
+            with self.strategy.scope():
+                model = task.model_for(record.settings, folder if state else None)
+            task.prepare(model, record)
             if state and task.own_model:
-                # Callbacks may have changed the rate or the loss that an older run's model holds.
-                is_known = not (state.notes or self.callbacks)
-                older = config_in_format_6(model, folder, record) if is_known else {}
-                check_same_model(model, state.notes.get("config", older), self.folder.path)
-            cache = self.cache or folder.cache
-            record.status = (
-                "finished" if self._fit(model, folder, record, state, cache) else "diverged"
-            )
-            run = finished(task, folder, record, cache)
+                if (then := state.notes.get("config")) is None:
+                    then = config_in_format_6(model, folder, record, bool(self.callbacks))
+                check_same_model(model, then, self.folder.path)
+            record.status = "finished" if self._fit(model, folder, record, state) else "diverged"
+            task.finish(run := task.opened(folder, record))
             with folder.updating() as staged:
                 run.write_results(staged)
-            shutil.rmtree(folder.cache, ignore_errors=True)
+            folder.clear_caches()
             chiefs = json.dumps(strategies.exchange(self.strategy, record.as_json())[0])
         if folder is self.folder:
             return run
@@ -94,7 +91,7 @@ class Job:
                 yield self.folder
         else:
             with tempfile.TemporaryDirectory() as scratch:
-                self.folder.copy_to(copy := RunFolder(Path(scratch)))
+                self.folder.copy_to(copy := self.folder.at(Path(scratch)))
                 yield copy
 
     def _new_record(self) -> Record:
@@ -105,15 +102,12 @@ class Job:
                 f"`{choosing[0]}` chooses an epoch on validation data, and there is none. Leave it "
                 "out, or hold some data out (--validation-split, or `validation=`)."
             )
-        defaults = self.defaults or task.default_settings(self.folder.path)
-        described = task.describe_data()
-        settings = defaults.with_arguments(task.arguments, described["kind"])
-        if optimizer := optimizers.users_optimizer(task.own_model):
-            settings = replace(settings, learning_rate=optimizers.constant_rate(optimizer))
+        settings = task.new_settings(self.defaults or task.default_settings(self.folder.path))
         versions = {"keras_capsules": __version__, "python": platform.python_version()}
         return task.run_type.record_type(
             task=task.name,
-            **described,
+            kind=task.kind,
+            **task.describe_data(),
             settings=settings,
             seed=self.seed or 0,
             versions=versions | {module.__name__: module.__version__ for module in (keras, tf, np)},
@@ -135,15 +129,10 @@ class Job:
         if (record := folder.record_to_resume(Record)) is None or record.task != task.name:
             raise other_data
         record = folder.record_to_resume(task.run_type.record_type) or record
-        if record.settings.model == OWN_MODEL and not (
-            record.settings.start_from or task.own_model
-        ):
-            raise InputError(f"{path} has a model of your own. Pass it as `model`.")
         settings = record.settings.with_arguments(task.arguments, record.kind)
         then = record.settings.as_json(record.kind) | {"seed": record.seed}
-        now = settings.as_json(record.kind) | {
-            "seed": record.seed if self.seed is None else self.seed
-        }
+        seed = record.seed if self.seed is None else self.seed
+        now = settings.as_json(record.kind) | {"seed": seed}
         then["epochs"] = max(then["epochs"], now["epochs"])
         if changes := [f"{k} was {then[k]!r} and is {now[k]!r}" for k in then if then[k] != now[k]]:
             raise InputError(
@@ -170,28 +159,13 @@ class Job:
                 "and data and, to resume, the chief's run folder or a copy of it."
             )
 
-    def _model(self, folder: RunFolder, record: Record, is_new: bool) -> keras.Model:
-        task, model = self.task, self.task.own_model
-        with self.strategy.scope(), precision_of(record.settings.precision):
-            if model is None and is_new:
-                model = task.build(record.settings)
-            elif model is None:
-                model = task.model_to_resume(folder, record.settings)
-        task.prepare(model, record)
-        return model
-
     def _fit(
-        self,
-        model: keras.Model,
-        folder: RunFolder,
-        record: Record,
-        state: TrainingState | None,
-        cache: Path,
+        self, model: keras.Model, folder: RunFolder, record: Record, state: TrainingState | None
     ) -> bool:
         """Runs the stages that are left, and returns whether the loss stayed finite."""
         with (
             noting_changes(self.task.own_model) as config,
-            closing(self.task.stages(model, record, self.strategy, cache)) as stages,
+            closing(self.task.stages(model, record, self.strategy)) as stages,
         ):
             for stage in stages:
                 states = CallbackStates(self.callbacks)
@@ -205,14 +179,6 @@ class Job:
                     _report_divergence(record, stage.fault())
                     return False
         return True
-
-
-def finished(task: Task, folder: RunFolder, record: Record, cache: Path) -> StoredRun:
-    """The run in `folder` after its task's last steps, whose results are not stored yet."""
-    run = task.opened(folder, record)
-    for step in task.after_fit(record.settings, cache):
-        step(run)
-    return run
 
 
 def _is_resuming(folder: RunFolder, resume: bool, overwrite: bool) -> bool:

@@ -1,16 +1,16 @@
 """What the core asks of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 
+from keras_capsules._errors import InputError
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.runs.folder import RunFolder
-from keras_capsules.training.runs.model_files import load_model
 from keras_capsules.training.runs.record import Record
 from keras_capsules.training.runs.stored import StoredRun
 from keras_capsules.training.settings import Arguments, Settings
@@ -25,12 +25,14 @@ class Stage(ABC):
         epochs: Their numbers in the whole run, from 0.
         steps: In an epoch, or `None` if only its end will tell.
         spec: The `element_spec` of the batches.
+        start_from_epoch: As in `EarlyStopping`, the epochs that patience does not count.
     """
 
     model: keras.Model
     epochs: range
     steps: int | None
     spec: Any
+    start_from_epoch = 0
 
     @abstractmethod
     def batches(self, epoch: int) -> Generator[Any, None, None]:
@@ -75,63 +77,72 @@ class Task(ABC):
     Attributes:
         arguments: The options that were given.
         rival: As in `kc.train`.
-        builder: Makes a new run's model in place of `build`, as a search's trial does.
-        memory: What the task computes from the data, and shares with its copies.
+        home: The folder that holds the task's caches: that of the run, or of its search.
     """
 
     # What the record stores, and the key in `TASKS`.
     name: ClassVar[str]
     run_type: ClassVar[type[StoredRun]]
+    settings_type: ClassVar[type[Settings]]
 
     data: Any
     arguments: Arguments
     verbose: bool = False
     rival: bool | None = False
-    builder: Callable[[], keras.Model] | None = None
-    memory: dict[Any, Any] = field(default_factory=dict)
+    home: Path = Path()
 
     @classmethod
     @abstractmethod
     def suits(cls, data: Any) -> bool: ...
 
     @property
+    def kind(self) -> str | None:
+        """Of the inputs. Batches have none."""
+        return getattr(self.data, "kind", None)
+
+    @property
     def own_model(self) -> keras.Model | None:
         model = self.arguments.get("model")
         return model if isinstance(model, keras.Model) else None
 
+    def as_trial(self) -> Self:
+        """A quiet copy that scores no test data and no baseline."""
+        return replace(self, data=replace(self.data, test=None), verbose=False, rival=False)
+
     @abstractmethod
     def default_settings(self, out: Path) -> Settings:
         """Those of a new run in `out`, in view of the data and the arguments."""
+
+    def new_settings(self, defaults: Any) -> Settings:
+        return defaults.with_arguments(self.arguments, self.kind)
 
     @abstractmethod
     def describe_data(self) -> dict[str, Any]:
         """The fields of a new record that follow from the data."""
 
     def match(self, folder: RunFolder, fingerprint: str) -> None:  # noqa: B027
-        """Brings the data to the form in which the run in `folder` was trained on it, if it can."""
+        """Splits the data as the run in `folder` did, if it can. That gives `fingerprint`."""
 
     def introduce(self) -> None:  # noqa: B027
         """Shows the user what is about to be trained on, if the task is verbose."""
 
-    def build(self, settings: Settings) -> keras.Model:
-        """The model of a new run, where the user gave none."""
-        raise NotImplementedError
-
-    def model_to_resume(self, folder: RunFolder, settings: Settings) -> keras.Model:
-        """The stored model that the checkpoint belongs to, where the user gave none."""
-        return load_model(folder.model_file)
+    def model_for(self, settings: Any, resumed: RunFolder | None = None) -> keras.Model:
+        """That of a new run, or the one that the checkpoint in `resumed` belongs to."""
+        if self.own_model is None:
+            raise InputError("The run has a model of your own. Pass it as `model`.")
+        return self.own_model
 
     @abstractmethod
-    def check(self, model: keras.Model, settings: Settings) -> None:
+    def check(self, model: keras.Model, settings: Any) -> None:
         """Refuses a model that does not suit the data or the settings."""
 
-    def prepare(self, model: keras.Model, record: Record) -> None:
+    def prepare(self, model: keras.Model, record: Any) -> None:
         """Readies the model for its first stage."""
         self.check(model, record.settings)
 
     @abstractmethod
     def stages(
-        self, model: keras.Model, record: Record, strategy: Strategy, cache: Path
+        self, model: keras.Model, record: Any, strategy: Strategy
     ) -> Generator[Stage, None, None]:
         """Those that are left, beginning with the one that wrote the checkpoint."""
 
@@ -139,8 +150,8 @@ class Task(ABC):
         return self.run_type(folder, record)
 
     @abstractmethod
-    def after_fit(self, settings: Settings, cache: Path) -> Sequence[Callable[[Any], None]]:
-        """The steps that add to the finished run, which each is given, before it is stored."""
+    def finish(self, run: Any) -> None:
+        """Adds scores and whatever else follows the fit to the run, which is then stored."""
 
     def review(self, run: Any) -> None:  # noqa: B027
         """Tells the user what they should know of the stored run."""

@@ -9,16 +9,22 @@ from keras_capsules.training.runs.folder import RESUME_ADVICE, RunFolder
 from keras_capsules.training.runs.record import Record, TrialRow
 from keras_capsules.training.runs.search_record import SEARCH_FILE, SearchRecord, read_search
 from keras_capsules.training.runs.stored import StoredRun
+from keras_capsules.training.settings import Settings
 
 _LEADERBOARD_FILE = "leaderboard.csv"
 
 
 class SearchFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.best = path, RunFolder(path)
+    def __init__(self, best: RunFolder, settings_type: type[Settings]) -> None:
+        self.path, self.best, self.settings_type = best.path, best, settings_type
 
     def trial(self, trial_id: str | int) -> RunFolder:
-        return RunFolder(self.path / "trials" / str(int(trial_id)))
+        return self.best.at(self.path / "trials" / str(int(trial_id)))
+
+    def any_run(self) -> RunFolder:
+        """One that has kept its files, if any has. All of a search's runs have the same split."""
+        kept = sorted(self.path.glob(f"trials/*/{self.best.checkpoint_file.name}"))
+        return self.best if self.best.can_resume or not kept else self.best.at(kept[0].parent)
 
     def error_file(self, trial_id: str | int) -> Path:
         return self.trial(trial_id).path / "error.txt"
@@ -40,7 +46,10 @@ class SearchFolder:
                 f"{self.path} already holds a search. Choose another folder, or pass --resume to "
                 "continue it (`resume=True`)."
             )
-        return read_search(self.path)
+        return self.read()
+
+    def read(self) -> SearchRecord | None:
+        return read_search(self.path, self.settings_type)
 
     def write(self, search: SearchRecord, kind: str | None, rows: list[TrialRow]) -> None:
         flat = [{k: v for k, v in row.items() if k != "values"} | row["values"] for row in rows]

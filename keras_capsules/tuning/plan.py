@@ -48,13 +48,12 @@ def plan_search(
         space = _resumed_space(stored, space)
     task.arguments = arguments
     if stored:
-        task.match(folder.trial(0), stored.data_fingerprint)
+        task.match(folder.any_run(), stored.data_fingerprint)
     described = task.describe_data()
-    # What a search keeps is the very model that won it.
-    defaults = (
-        stored.settings if stored else replace(task.default_settings(folder.path), refit=False)
-    )
-    settings = defaults.with_arguments(arguments, described["kind"])
+    defaults: Any = stored.settings if stored else task.default_settings(folder.path)
+    if isinstance(task, Classification) and not stored:
+        defaults = replace(defaults, refit=False)  # A search keeps the very model that won it.
+    settings = defaults.with_arguments(arguments, task.kind)
     if not is_own and isinstance(task, Classification):
         hypermodel = default_hypermodel(task, settings, space)
     vectors = arguments.get("vectors")
@@ -76,7 +75,7 @@ def plan_search(
     trials = Trials(task, hypermodel, settings, record.seed)
     if is_own:  # What would fail every trial is refused now.
         first = trials.task_of(_first_values(stored))
-        first.check(first.own_model or first.build(settings), settings)
+        first.check(first.model_for(settings), settings)
         # Or the new trials' scores could be of another loss than those that are finished.
         default = folder.trial(0)
         if stored and first.own_model and default.checkpoint_file.exists():

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import socket
 import tempfile
 import time
@@ -16,7 +15,7 @@ import keras_tuner
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.training.distribute.cluster import wait_for
-from keras_capsules.training.job import Job, finished
+from keras_capsules.training.job import Job
 from keras_capsules.training.progress import describe_score
 from keras_capsules.training.runs.search_record import SearchRecord
 from keras_capsules.training.runs.stored import StoredRun
@@ -31,7 +30,7 @@ _PARALLEL = ("KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_P
 class Search:
     def __init__(self, trials: Trials, record: SearchRecord, folder: SearchFolder) -> None:
         self.trials, self.record, self.folder = trials, record, folder
-        self.verbose, self.kind = trials.task.verbose, trials.task.describe_data()["kind"]
+        self.verbose, self.kind = trials.task.verbose, trials.task.kind
         self.monitor, self.epochs = record.settings.monitor, record.settings.epochs
         self.objective = keras_tuner.Objective(
             f"validation_{self.monitor}", record.settings.direction
@@ -109,9 +108,8 @@ class Search:
     def _score(self, trial: Any) -> float | None:
         folder = self.folder.trial(trial.trial_id)
         try:
-            task = self.trials.task_of(trial.hyperparameters)
-            task = replace(task, data=replace(task.data, test=None), verbose=False, rival=False)
-            job = Job(task, folder, self.trials.seed, self.trials.settings, self.folder.best.cache)
+            task = self.trials.task_of(trial.hyperparameters).as_trial()
+            job = Job(task, folder, self.trials.seed, self.trials.settings, self.folder.path)
             if not math.isfinite(score := job.run(resume=True).record.metrics[self.objective.name]):
                 raise InputError(f"Its validation {self.monitor} is not finite.")
         except OSError:
@@ -136,8 +134,9 @@ class Search:
         task, winner = self.trials.task_of(trial.hyperparameters), self.folder.trial(trial.trial_id)
         record = winner.read_record(task.run_type.record_type)
         record = replace(record, trials=rows, loading=self.record.loading)
-        self.folder.promote(finished(task, winner, record, self.folder.best.cache))
-        shutil.rmtree(self.folder.best.cache, ignore_errors=True)
+        task.finish(run := task.opened(winner, record))
+        self.folder.promote(run)
+        self.folder.best.clear_caches()
         if self.verbose:
             leaderboard.print_leaderboard(rows, self.monitor)
         task.review(run := task.opened(self.folder.best))

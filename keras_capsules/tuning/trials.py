@@ -8,6 +8,7 @@ import keras
 import keras_tuner
 
 from keras_capsules._errors import InputError
+from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.classification.task import Classification
 from keras_capsules.models.names import named_model
 from keras_capsules.training.fitting import precision_of
@@ -36,6 +37,7 @@ class Trials:
             if not isinstance(model := hypermodel.build(hp), keras.Model):
                 raise InputError(f"`hypermodel` must return a Keras model. It returned {model!r}.")
             return replace(self.task, arguments=arguments | {"model": model})
+        assert isinstance(self.task, Classification)
         values = hypermodel._space.declare(hp)
         arguments |= {
             "routing": hypermodel._space.routing(values),
@@ -54,9 +56,9 @@ def is_stock(hypermodel: Any, task: Task) -> bool:
 
 
 def default_hypermodel(
-    task: Classification, settings: Settings, space: Mapping[str, Any] | None
+    task: Classification, settings: ClassifierSettings, space: Mapping[str, Any] | None
 ) -> CapsuleHyperModel:
-    builder = task.plan(settings.backbone).builder(settings)
+    builder = task.trainer(settings.backbone).builder(settings)
     model = named_model(settings.model, task.data.kind)
     model = model._replace(learning_rate=settings.learning_rate or model.learning_rate)
     classes, multi_label = len(task.data.class_names), task.labelling.multi_label

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from keras_capsules._errors import InputError, check_integer, import_extra
-from keras_capsules.api.run import Run
 from keras_capsules.data.batches import Batches
 from keras_capsules.data.loaded import Data
-from keras_capsules.tasks import task_for
+from keras_capsules.run import Run
+from keras_capsules.tasks import run_folder, task_for
 from keras_capsules.training.randomness import keeping_callers_generators
-from keras_capsules.training.runs.search_record import read_search
 from keras_capsules_options import OPTIONS
 
 
@@ -90,7 +88,8 @@ def tune(
         )
     count = None if trials is None else check_integer("trials", trials)
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
-    folder = SearchFolder(Path(out).expanduser())
-    stored = read_search(folder.path) if resume else None
-    plan, record = plan_search(task, folder, stored, hypermodel, space, algorithm, count, seed)
-    return Run(Search(plan, record, folder).run(resume))
+    folder = SearchFolder(run_folder(out), task.settings_type)
+    task.home = folder.path
+    stored = folder.read() if resume else None
+    planned = plan_search(task, folder, stored, hypermodel, space, algorithm, count, seed)
+    return Run(Search(*planned, folder).run(resume))

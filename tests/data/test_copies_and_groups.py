@@ -1,11 +1,15 @@
 import csv
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 import keras_capsules as kc
+from keras_capsules.classification import old_splits
 from keras_capsules.data import loading, seen
 from keras_capsules.data.examples import fingerprint, input_hashes, joined
+from keras_capsules.data.loaded import Rows, divided, rows_of
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import validating_on_others
@@ -94,7 +98,7 @@ def test_people_stay_whole_and_are_no_input(tmp_path, capsys, name):
     assert people_in(data.train).isdisjoint(people_in(data.validation))
     assert "group_column=False" in capsys.readouterr().err
     assert len(set(read(file, ReadOptions(schema=data.train.schema)).train.groups)) == 20
-    by_row = loading.reloaded(data, group_column=False)
+    by_row = kc.data.load(file, group_column=False)
     assert people_in(by_row.train) & people_in(by_row.validation)
     assert data.train.inputs.shape[1] == by_row.train.inputs.shape[1] == 9
 
@@ -154,6 +158,58 @@ def test_a_copy_of_a_learnt_text_never_validates():
     assert numbers(data.validation).isdisjoint(numbers(old) | numbers(data.train))
 
 
+def in_groups(sizes, labels, **options):
+    """`labels` has a class for each group, or is `None` for both classes in each."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    labels = np.arange(len(groups)) % 2 if labels is None else np.repeat(labels, sizes)
+    return kc.data.load(([f"note {i}" for i in range(len(groups))], labels, groups), **options)
+
+
+@pytest.mark.parametrize("labels", [None, [0, 1] * 10])
+@pytest.mark.parametrize(
+    ("fraction", "held"), [(0.01, 2), (0.15, 6), (0.29, 12), (0.4, 16), (0.6, 24), (0.86, 34)]
+)
+def test_even_groups_give_the_nearest_share(labels, fraction, held):
+    data = in_groups([2] * 20, labels, validation_split=fraction)
+    assert (len(data.train), len(data.validation)) == (40 - held, held)
+    assert np.ptp(np.bincount(data.validation.labels, minlength=2)) <= 2
+    assert set(data.train.groups).isdisjoint(data.validation.groups)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_other_choice_of_uneven_groups_is_nearer(seed):
+    rng = np.random.default_rng(seed)
+    sizes, fraction = rng.integers(2, 60, 8), rng.uniform(0.05, 0.95)
+    sums = np.array([*product([0, 1], repeat=8)])[1:-1] @ sizes
+    found, wanted = in_groups(sizes, None, validation_split=fraction), fraction * sizes.sum()
+    assert abs(len(found.validation) - wanted) == np.abs(sums - wanted).min()
+
+
+def test_a_class_is_worth_a_few_rows_but_not_most_of_the_data():
+    assert len(in_groups([5, 50, 20, 25], [0, 0, 1, 1]).validation) == 25
+    texts, groups = [f"note {i}" for i in range(200)], [0] * 180 + [1] * 10 + [2] * 10
+    source = texts, [0, 1] * 90 + [0] * 10 + [1] * 10, groups
+    assert len(kc.data.load(source, validation_split=0.05).validation) == 10
+
+
+def test_many_groups_are_stratified_and_follow_the_seed():
+    sizes, labels = np.random.default_rng(0).integers(1, 6, 3000), np.arange(3000) % 100 == 0
+    first, second = (in_groups(sizes, labels * 1, validation_split=0.37, seed=n) for n in (0, 1))
+    assert len(first.validation) == len(second.validation) == round(0.37 * sizes.sum())
+    assert first.validation.labels.sum() / sizes[labels].sum() == pytest.approx(0.37, abs=0.1)
+    assert set(first.validation.groups) != set(second.validation.groups)
+
+
+def test_data_is_made_from_any_rows_of_its_pool():
+    data = kc.data.load((TEXTS, LABELS), fold=2)
+    splits = data.train, data.validation, data.test
+    assert [set(rows) for rows in rows_of(data)] == list(map(numbers, splits))
+    other = divided(loading.pool_of(data), Rows(np.array([7, 2]), np.array([5]), np.array([9])))
+    assert [*other.train.inputs, *other.validation.inputs, *other.test.inputs] == [
+        TEXTS[row] for row in (7, 2, 5, 9)
+    ]
+
+
 def calls(folder):
     groups = [i // 5 for i in range(200)]
     return {
@@ -164,11 +220,14 @@ def calls(folder):
         "copies in groups": ((*DOUBLED, groups), {}),
         "people": (visits(folder), {}),
         "splits": (with_splits(folder), {}),
+        "pairs": ((TEXTS[:40], LABELS[:40], np.arange(40) // 2), {"validation_split": 0.4}),
+        "uneven": ((TEXTS, LABELS, np.sqrt(range(100)).astype(int)), {"validation_split": 0.7}),
+        "given": ((TEXTS[:80], LABELS[:80]), {"validation": (TEXTS[80:], LABELS[80:])}),
     }
 
 
-# What 0.1.0 gives: the fingerprint of each split, and of that after every third input was learnt.
-RELEASED = {
+# What each release gave: the fingerprint of a split, also once every third input had been learnt.
+FIRST_RELEASE = {
     "plain": ["d8200f15", "cf4d8f91"],
     "plain fold": ["f26aa922", "1c162ca0"],
     "groups": ["7a08a89f", "4dd4cc06"],
@@ -177,15 +236,38 @@ RELEASED = {
     "people": ["35e5f609", "43bacb6f"],
     "splits": ["4c94cb2e", "a4e71a9d"],
 }
+SECOND_RELEASE = {
+    "plain": ["d8200f15", "cf4d8f91"],
+    "plain fold": ["f26aa922", "1c162ca0"],
+    "groups": ["7a08a89f", "dc4da22e"],
+    "copies": ["40abc46c", "9ce18722"],
+    "copies in groups": ["1eadba59", "3ac8c4a7"],
+    "people": ["76d97dec", "47087e3a"],
+    "splits": ["bc424c0d", "766a7e6f"],
+    "pairs": ["6b78a73c", "8a96efe0"],
+    "uneven": ["a76dd7c5", "24fc11c0"],
+    "given": ["f60be9f0", "8d2b53b8"],
+}
 
 
 @pytest.mark.filterwarnings("ignore:.*in the training data too")
-@pytest.mark.parametrize("case", RELEASED)
-def test_the_splits_of_stored_runs_can_be_drawn_again(tmp_path, case):
+@pytest.mark.parametrize(
+    ("release", "case"),
+    [*product(["0.1.0"], FIRST_RELEASE), *product(["0.2.0"], SECOND_RELEASE)],
+)
+def test_the_splits_of_stored_runs_can_be_drawn_again(tmp_path, release, case):
     source, options = calls(tmp_path)[case]
-    data = kc.data.load(source, **options)
-    old = loading.split_by_row(data)
-    started = validating_on_others(old, input_hashes(joined([old.validation, old.train]))[::3])
-    found = [fingerprint(each.train, each.validation)[:8] for each in (old, started, data)]
-    assert found[:2] == RELEASED[case]
-    assert (found[2] == found[0]) == (case in ("plain", "plain fold", "groups"))
+    schema = (data := kc.data.load(source, **options)).train.schema
+    split, released = old_splits.as_in_0_2_0, SECOND_RELEASE
+    if release == "0.1.0":  # It left a column of splits unused, and took people for a step.
+        split, released = old_splits.as_in_0_1_0, FIRST_RELEASE
+        inputs = (*filter(None, [schema.group_column]), *schema.input_columns)
+        schema = replace(schema, input_columns=inputs, group_column=None, unused_columns=("split",))
+    pool, nothing = loading.pool_of(data, schema=schema), np.empty(0, "u8")
+    old = split(pool, nothing)
+    learnt = input_hashes(joined([old.validation, old.train]))[::3]
+    for inherited, expected in zip([nothing, learnt], released[case], strict=True):
+        drawn = split(pool, inherited)
+        wanted = fingerprint(drawn.train, drawn.validation)
+        again = divided(pool, old_splits.old_rows(pool, inherited, wanted))
+        assert fingerprint(again.train, again.validation)[:8] == expected

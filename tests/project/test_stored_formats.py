@@ -18,6 +18,7 @@ from support import (
     STRIPE_NAMES,
     assert_close,
     hums,
+    normal,
     record_of,
     sentences,
     stripe_data,
@@ -33,6 +34,11 @@ RELEASE = FORMAT_2 / "release"
 FIRST_RELEASE = Path(__file__).parent / "release-0.1.0"
 SECOND_RELEASE = Path(__file__).parent / "release-0.2.0"
 TEXTS = ["a good film", "dull"]
+
+
+def pairs():
+    """Twenty groups of two signals."""
+    return normal(40, 20), np.arange(40) // 2 % 2, np.arange(40) // 2
 
 
 def stored_scores(name, folder=FORMAT_1):
@@ -274,6 +280,38 @@ def test_a_run_of_0_2_0_with_too_few_people_resumes_by_row(flag, tmp_path):
     data = kc.data.load(SECOND_RELEASE / "people.csv", **(flag or kc.data_options(tmp_path)))
     run = kc.train(data, tmp_path, model=stored.model, epochs=3, resume=True, rival=False)
     assert (run.history[:2], len(run.history)) == (stored.history, 3)
+
+
+def test_a_run_of_0_2_0_keeps_its_half_of_the_groups_and_then_stores_those_rows(tmp_path):
+    stored = answering_as_in_0_2_0("pairs", tmp_path, pairs()[0][:2])
+    data = kc.data.load(pairs(), validation_split=0.4)
+    assert (len(data.validation), stored.examples["validation"]) == (16, 20)
+    for epochs in (3, 4):
+        run = kc.train(data, tmp_path, model=stored.model, epochs=epochs, resume=True, rival=False)
+        assert (run.history[:2], len(run.history)) == (stored.history, epochs)
+        assert run.examples == stored.examples
+        with np.load(tmp_path / "split.npz") as rows:
+            assert rows["validation"].tolist() == stored_scores("held out", SECOND_RELEASE).tolist()
+
+
+def test_a_run_of_0_2_0_that_misread_its_file_answers_and_exports_but_does_not_resume(tmp_path):
+    stored = answering_as_in_0_2_0("misread", tmp_path / "run", pairs()[0][:2, :15])
+    assert kc.export(stored, tmp_path / "served").exists()
+    file, schema = SECOND_RELEASE / "wavelengths.csv", kc.data_options(stored.path)["schema"]
+    names = file.read_text().partition("\n")[0].split(",")[1:]
+    data = kc.data.load(file, schema=schema | {"input_columns": names, "unused_columns": []})
+    assert data.train.inputs.shape[1] == 20
+    with pytest.raises(kc.InputError, match=r"differ in '400', .*misread.*another folder"):
+        kc.train(data, stored.path, model=stored.model, epochs=3, resume=True)
+
+
+def test_a_classifier_of_format_7_resumes_on_rows_that_no_splitter_draws(tmp_path):
+    """It held out the first twelve signals."""
+    stored = kc.load_run(unpacked("classifier", tmp_path, FORMAT_7))
+    assert_close(stored.predict(pairs()[0][:2])["scores"], stored_scores("classifier", FORMAT_7))
+    run = kc.train(kc.data.load(pairs()), tmp_path, model=stored.model, epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+    assert run.examples == {"train": 28, "validation": 12, "test": 0}
 
 
 def test_a_run_of_format_7_resumes_with_its_optimisers_and_its_callbacks(tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.api.run import opened
 from keras_capsules.reports.subject import subject_of
+from keras_capsules.run import opened
 from support import sentences
 
 BLANKS = ["", " ", "\u200b", "\t"]

@@ -12,7 +12,7 @@ import keras
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.tasks import run_folder
 from support import (
     assert_close,
     contents,
@@ -46,7 +46,7 @@ def test_a_replacement_cut_short_at_any_move_leaves_one_whole_run(tmp_path, monk
             (path / name).write_bytes(content)
 
     def outcome(moves_allowed):
-        folder, moves = RunFolder(tmp_path / str(moves_allowed)), []
+        folder, moves = run_folder(tmp_path / str(moves_allowed)), []
         fill(folder.path, old)
 
         def move(source, target):

@@ -160,10 +160,13 @@ def test_only_a_classifier_gets_a_label(tmp_path):
         kc.export(model, tmp_path, thresholds=[0.5, 0.5])
 
 
-def test_a_run_without_class_names_is_no_classifier(image_run, tmp_path):
-    run = kc.load_run(image_run.path)
-    run.class_names, run.model = None, ending_in(layers.Softmax())
-    assert signature(kc.export(run, tmp_path)).structured_outputs.keys() == {"output"}
+def test_a_run_without_class_names_is_no_classifier(tmp_path):
+    (model := ending_in(layers.Softmax())).compile("sgd", "mse")
+    batch = np.ones((2, *model.input_shape[1:])), np.ones((2, *model.output_shape[1:]))
+    data = kc.data.from_batches(tf.data.Dataset.from_tensors(batch))
+    run = kc.train(data, tmp_path / "run", model=model, epochs=1, verbose=False)
+    assert is_classifier(model)
+    assert signature(kc.export(run, tmp_path / "to")).structured_outputs.keys() == {"output"}
 
 
 def test_class_names_make_a_classifier_of_two_inputs(tmp_path):

@@ -298,7 +298,7 @@ def test_resuming_refuses_another_loss_and_a_spent_schedule(tmp_path):
 
     data = kc.data.from_batches(rows(), rows())
     kc.train(data, tmp_path, model=decaying("mse"), epochs=1)
-    for loss, message in [("mae", "the loss was mse and is mae"), ("mse", "end of its schedule")]:
+    for loss, message in [("mae", "loss was 'mse' and is 'mae'"), ("mse", "end of its schedule")]:
         with pytest.raises(kc.InputError, match=message):
             kc.train(data, tmp_path, model=decaying(loss), epochs=2, resume=True)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager.context import LogicalDevice, PhysicalDevice
 
 import keras_capsules as kc
-from keras_capsules.api.run import opened
+from keras_capsules.run import opened
 from processes import python
 from support import assert_close, op_names
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from support import assert_close, hums, sentences, stripe_data, stripes
+from support import assert_close, hums, record_of, sentences, stripe_data, stripes
 
 LAYERS = {
     "attention": kc.layers.AttentionRouting,
@@ -47,9 +47,16 @@ def test_a_text_scores_the_same_beside_a_longer_one(name):
 
 def test_a_search_tries_them_by_name(tmp_path):
     space = {"routing": ["em", "inverted"], "iterations": 2}
-    options = {"trials": 1, "epochs": 1, "verbose": False}
+    options = {"trials": 2, "epochs": 1, "verbose": False, "rival": False}
     run = kc.tune(kc.data.load(sentences(40)), tmp_path, space=space, **options)
-    assert isinstance(run.model.get_layer("class_capsules"), kc.layers.EMRouting)
+    tried = {row["values"]["routing"]: row for row in run.trials}
+    assert tried.keys() == {"em", "inverted"}
+    for name, row in tried.items():
+        built = record_of(tmp_path / "trials" / str(row["trial"]))["settings"]["routing"]
+        assert (built["class_name"], built["iterations"]) == (LAYERS[name].__name__, 2)
+        assert row["score"] is not None
+    winner = run.trials[0]["values"]["routing"]
+    assert type(run.model.get_layer("class_capsules")) is LAYERS[winner]
 
 
 def test_self_routing_refuses_several_labels(tmp_path):

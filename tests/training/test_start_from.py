@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.api.run import opened
 from keras_capsules.data.examples import input_hashes
 from keras_capsules.data.splitting import validating_on_others
 from keras_capsules.layers.names import ROUTINGS
 from keras_capsules.models import growing
+from keras_capsules.run import opened
 from support import (
     STRIPE_NAMES,
     assert_close,

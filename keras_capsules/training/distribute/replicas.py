@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import seed_states, sublayers
 from keras_capsules.training.distribute.strategies import Strategy
+from keras_capsules.training.optimizers import leaves
 
 _SEEDS_APART = 104_729
 
@@ -68,11 +69,9 @@ def adding_up_first(optimizer: keras.Optimizer | None) -> AbstractContextManager
 
     So in a step traced in the block, the first replica gets the sum, and the others zeros.
     """
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
     options = ("clipnorm", "clipvalue", "global_clipnorm", "gradient_accumulation_steps")
-    if not any(getattr(x, k, None) for x in getattr(inner, "optimizers", [inner]) for k in options):
+    if not (optimizer and any(getattr(x, k, None) for x in leaves(optimizer) for k in options)):
         return nullcontext()
-    assert optimizer is not None
 
     def apply(grads: Any, *args: Any, own: Any = optimizer.apply, **kwargs: Any) -> Any:
         def summed(x: Any) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """The files of a run folder.
 
 `model.keras` is the best model so far, `run.json` the record, and `checkpoint.npz` the state after
-the last epoch, with a copy of the record. A task may add the files of `_TASK_FILES`.
+the last epoch, with a copy of the record. A task may add files of its own.
 
 Files are written aside, and moved in only when all are on the disk. The checkpoint moves first and
 the record last, so after a kill the checkpoint alone says where training stands.
@@ -11,7 +11,7 @@ import json
 import shutil
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,8 +31,6 @@ RESUME_ADVICE = (
     "--resume (`resume=True`)."
 )
 _REPLACE_ADVICE = "What was stored before is intact. Free some space or mend the cause, and repeat."
-# Listed, so that replacing a run touches no file of the user's.
-_TASK_FILES = ("seen.npz", "decoder.keras", "specimens.npz", "calibration.npz", "validated.keras")
 
 
 class TrainingState(NamedTuple):
@@ -44,23 +42,26 @@ class TrainingState(NamedTuple):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """`task_files` are listed by name, so that replacing a run touches no file of the user's.
+
+    A name that ends in a slash is a cache: a folder of what a task computes from the data.
+    """
+
+    def __init__(self, path: Path, task_files: Sequence[str]) -> None:
+        self.path, self.task_files = path, task_files
         self.checkpoint_file = path / "checkpoint.npz"
         self.model_file = path / "model.keras"
         self.history_file = path / "history.csv"
         self.record_file = path / "run.json"
-        self.weight_files = (
-            self.checkpoint_file,
-            *map(path.joinpath, _TASK_FILES),
-            self.model_file,
-        )
+        own = [path / name for name in task_files if not name.endswith("/")]
+        self.weight_files = (self.checkpoint_file, *own, self.model_file)
         self.files = (*self.weight_files, self.history_file, self.record_file)
-        # What a task computes from the data. It could give the data away, so it goes at the end.
-        self.cache = path / "backbone-features"
         self.lock_file = path / ".lock"
         # Where a replaced run waits: while its files leave, and once they all have.
         self._leaving, self._left = path / ".leaving", path / ".left"
+
+    def at(self, path: Path) -> "RunFolder":
+        return RunFolder(path, self.task_files)
 
     @property
     def can_resume(self) -> bool:
@@ -87,14 +88,14 @@ class RunFolder:
     def updating(self) -> Iterator["RunFolder"]:
         """Yields an empty folder, whose files then take the places of their namesakes here."""
         with naming_failure(self.path, RESUME_ADVICE), staging(self.path) as staged:
-            yield RunFolder(staged)
+            yield self.at(staged)
             move_in(staged, (file.name for file in self.files))
 
     @contextmanager
     def replacing(self) -> Iterator["RunFolder"]:
         """Yields an empty folder, whose run then replaces this one, wholly or not at all."""
         with naming_failure(self.path, _REPLACE_ADVICE), staging(self.path) as staged:
-            yield RunFolder(staged)
+            yield self.at(staged)
             try:
                 self._leaving.mkdir()
                 for file in filter(Path.exists, reversed(self.files)):
@@ -126,6 +127,12 @@ class RunFolder:
         if self._leaving.exists() or self._left.exists():
             with suppress(OSError), self.locked():  # It may be in use, or read-only.
                 pass
+
+    def clear_caches(self) -> None:
+        """They could give the data away, so they go when the run or its search ends."""
+        for name in self.task_files:
+            if name.endswith("/"):
+                shutil.rmtree(self.path / name, ignore_errors=True)
 
     def copy_to(self, other: "RunFolder") -> None:
         for file in filter(Path.exists, self.files):

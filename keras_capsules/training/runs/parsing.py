@@ -1,43 +1,20 @@
 """Reading a versioned JSON file into a checked record."""
 
-import inspect
 import json
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data.loading import load
-from keras_capsules.training.settings import Settings
+from keras_capsules._errors import InputError
 
 Json = dict[str, Any]
 # The first takes the content of format 1 to that of format 2, and so on.
 Migrations = Sequence[Callable[[Json], Json]]
 RecordType = TypeVar("RecordType")
 _MOST_FAULTS_NAMED = 3
-
-
-def _without_nulls(stored: Any) -> Any:
-    """A setting that is null or absent counts as its default."""
-    return {k: v for k, v in stored.items() if v is not None} if type(stored) is dict else stored
-
-
-def _check_ranges(settings: Settings) -> Settings:
-    check_integer("epochs", settings.epochs)
-    return settings
-
-
-def _check_loading(arguments: Json) -> Json:
-    if unknown := arguments.keys() - inspect.getfullargspec(load).kwonlyargs:
-        raise ValueError(f"`kc.data.load` takes no {min(unknown)!r}")
-    return arguments
-
-
-Loading = Annotated[Json, AfterValidator(_check_loading)]
-StoredSettings = Annotated[Settings, BeforeValidator(_without_nulls), AfterValidator(_check_ranges)]
 
 
 def parse(

@@ -16,6 +16,8 @@ from keras_capsules.training.runs.record import Record
 
 class StoredRun(ABC):
     record_type: ClassVar[type[Record]] = Record
+    # What the task adds to the folder, as `RunFolder` takes it.
+    files: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
         self.folder, self.record = folder, record or folder.read_record(self.record_type)
@@ -36,7 +38,7 @@ class StoredRun(ABC):
             return load_model(self.folder.model_file)
 
     def write_results(self, staged: RunFolder) -> None:
-        """Stores what the steps after the fit found."""
+        """Stores what the task's `finish` found."""
         staged.write_record(self.record)
 
     @abstractmethod

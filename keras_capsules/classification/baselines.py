@@ -1,4 +1,4 @@
-"""The ordinary models that a run is judged against: a linear probe, TF-IDF or a ridge."""
+"""The baselines that a run is judged against: a linear probe, TF-IDF or a ridge."""
 
 import hashlib
 import warnings
@@ -18,14 +18,14 @@ from keras_capsules._errors import InputError, check_choice
 from keras_capsules.classification.assessment import are_blank
 from keras_capsules.classification.features import FeatureStore
 from keras_capsules.classification.labelling import labelling_for
-from keras_capsules.classification.measures import MONITORS, RivalScore, measures
+from keras_capsules.classification.measures import MONITORS, BaselineScore, measures
 from keras_capsules.classification.modalities import MODALITIES
+from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.classification.weighting import ClassWeight, example_weights
 from keras_capsules.data.examples import Examples, subset
 from keras_capsules.data.labels import multi_hot
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.splitting import balanced_sample
-from keras_capsules.training.settings import Settings
 
 PROBE, TF_IDF, RIDGE = "linear probe", "TF-IDF", "ridge regression"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
@@ -47,7 +47,7 @@ class Linear(NamedTuple):
         return x @ self.kernel + self.bias
 
 
-def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
+def linear_probe(store: FeatureStore, data: Data, settings: ClassifierSettings) -> Linear:
     """Logistic regression on each example's mean feature. It is kept beside the features."""
     train, validation = data.train, data.validation
     features = store.features(train, "training")
@@ -79,21 +79,19 @@ def linear_probe(store: FeatureStore, data: Data, settings: Settings) -> Linear:
     return probe
 
 
-def quick_probe(store: FeatureStore, train: Examples, settings: Settings) -> Linear:
+def quick_probe(store: FeatureStore, train: Examples, settings: ClassifierSettings) -> Linear:
     """On a few examples of each class, which is enough to start the capsules of new ones."""
     rows = balanced_sample(train, _QUICK_EXAMPLES_A_CLASS * len(train.class_names))
     model = LogisticRegression(C=_USUAL_INVERSE_PENALTY, max_iter=300)
-    return _fitted(
-        model,
-        store.features(train, "training").pooled[rows],
-        subset(train, rows),
-        settings.class_weight,
-    )
+    features = store.features(train, "training").pooled[rows]
+    return _fitted(model, features, subset(train, rows), settings.class_weight)
 
 
-def probe_scores(store: FeatureStore, data: Data, settings: Settings) -> dict[str, RivalScore]:
+def probe_scores(
+    store: FeatureStore, data: Data, settings: ClassifierSettings
+) -> dict[str, BaselineScore]:
     probe = linear_probe(store, data, settings)
-    return rival_scores(
+    return baseline_scores(
         PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings.monitor
     )
 
@@ -119,8 +117,8 @@ def is_quick_for_tf_idf(train: Examples) -> bool:
 
 def tf_idf_scores(
     data: Data, *, class_weight: ClassWeight = "", monitor: str = "accuracy"
-) -> dict[str, RivalScore]:
-    """Scores the ordinary model that a run on texts is judged against, as `run.rivals` holds it.
+) -> dict[str, BaselineScore]:
+    """Scores the baseline that a run on texts is judged against, as `run.rivals` holds it.
 
     It is a linear SVM on the TF-IDF of words, pairs of words, and runs of 2 to 5 characters. Its
     penalty is the best of three on the validation data, if there is any.
@@ -150,7 +148,9 @@ def tf_idf_scores(
 
     def scores(c: float) -> dict[str, Any]:
         model = _fitted(LinearSVC(C=c, random_state=0), x, data.train, class_weight)
-        return rival_scores(TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor)
+        return baseline_scores(
+            TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor
+        )
 
     if not data.validation:
         return scores(_SVM_INVERSE_PENALTIES[0])
@@ -176,9 +176,9 @@ def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) 
     return Linear(kernel, bias)
 
 
-def rival_scores(
+def baseline_scores(
     name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, monitor: str
-) -> dict[str, RivalScore]:
+) -> dict[str, BaselineScore]:
     """With several labels a row, its thresholds are fitted as a run's are."""
     labelling, found = labelling_for(data.train.multi_label), {}
     thresholds = labelling.neutral_thresholds(len(data.class_names))
@@ -188,5 +188,5 @@ def rival_scores(
             if role == "validation":
                 thresholds = labelling.fit_thresholds(split.labels[~blank], scores[~blank], monitor)
             predicted = labelling.predicted(scores, thresholds, blank)
-            found[role] = RivalScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
+            found[role] = BaselineScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
     return found

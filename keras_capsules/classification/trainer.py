@@ -9,26 +9,27 @@ import keras
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
-from keras_capsules.classification import rivals
+from keras_capsules.classification import baselines
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.familiarity import References
-from keras_capsules.classification.measures import RivalScore
+from keras_capsules.classification.measures import BaselineScore
 from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.classification.modalities.base import Builder, Modality
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.record import ClassifierRecord
-from keras_capsules.classification.stage import Feed, Phase
+from keras_capsules.classification.settings import ClassifierSettings, augmentation_of
+from keras_capsules.classification.stage import StageConfig, Submodel
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.loaded import Data
 from keras_capsules.models import with_reconstruction
 from keras_capsules.models.names import BACKBONE_MODEL
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.models.pretrained.presets import RECOMMENDED
-from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings, augmentation_of
+from keras_capsules.training.settings import OWN_MODEL, Arguments
 
 
 @dataclass
-class Plan:
+class Trainer:
     """`cache` is a folder, and `memory` a dict, that last until the run or its search has ended."""
 
     data: Data
@@ -50,39 +51,43 @@ class Plan:
             )
         return {"model": model, **self.modality.defaults(self.data.train, given)}
 
-    def builder(self, settings: Settings) -> Builder:
+    def builder(self, settings: ClassifierSettings) -> Builder:
         """The builder that `settings.model` names, with all that the data decides filled in."""
         return self.modality.builder(self.data, settings, self.arguments)
 
-    def sized(self, classifier: keras.Model, settings: Settings, examples: Examples) -> Examples:
+    def sized(
+        self, classifier: keras.Model, settings: ClassifierSettings, examples: Examples
+    ) -> Examples:
         """The examples as a model that was not built for them takes them."""
         return self.modality.sized_for(classifier, examples) if settings.start_from else examples
 
-    def phases(
+    def stages(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
-    ) -> Iterator[Phase]:
+    ) -> Iterator[StageConfig]:
         """Those that are left. `kept` marks the classes that keep the capsules of another run."""
-        feed = self._raw_feed(model, record.settings)
-        yield Phase(range(record.settings.epochs), self._rate(record.settings), feed, feed)
+        submodel = self._on_raw_inputs(model, record.settings)
+        yield StageConfig(
+            range(record.settings.epochs), self._rate(record.settings), submodel, submodel
+        )
 
-    def _rate(self, settings: Settings) -> float:
+    def _rate(self, settings: ClassifierSettings) -> float:
         rate = settings.learning_rate
         return self.modality.learning_rate if rate is None else rate
 
-    def _raw_feed(self, model: keras.Model, settings: Settings) -> Feed:
+    def _on_raw_inputs(self, model: keras.Model, settings: ClassifierSettings) -> Submodel:
         classifier, augment = classifier_of(model), augmentation_of(settings, self.arguments)
         if settings.model != OWN_MODEL:
             # Compiling a twin keeps the optimiser out of the stored classifier.
             model = keras.Model(model.input, model.output)
-        trainer = self.modality.trainable_part(model)
+        trained = self.modality.trainable_part(model)
 
         def batcher(examples: Examples, training: bool) -> Any:
             examples, size = self.sized(classifier, settings, examples), settings.batch_size
             return self.modality.batcher(classifier, examples, size, training, augment * training)
 
         if settings.reconstruction:
-            trainer = with_reconstruction(trainer, pixel_range=(0, 255))
-        return Feed(trainer, batcher)
+            trained = with_reconstruction(trained, pixel_range=(0, 255))
+        return Submodel(trained, batcher)
 
     def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
         return run.outputs(examples.inputs)
@@ -90,25 +95,25 @@ class Plan:
     def references(self, run: Classifier) -> References:
         return run.references(self.data.train)
 
-    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
+    def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
         if not self.modality.has_terms:
             return {}
-        if is_asked_for or rivals.is_quick_for_tf_idf(self.data.train):
+        if is_asked_for or baselines.is_quick_for_tf_idf(self.data.train):
             settings = run.record.settings
-            return rivals.tf_idf_scores(
+            return baselines.tf_idf_scores(
                 self.data, class_weight=settings.class_weight, monitor=settings.monitor
             )
         if self.verbose:
             say("TF-IDF would take long on this data. To compare with it, add --resume --rival.")
         return {}
 
-    def remedy(self, settings: Settings, is_beaten: bool) -> str | None:
+    def remedy(self, settings: ClassifierSettings, baseline_wins: bool) -> str | None:
         """What may serve the user better than this run."""
         data = self.data
-        if not self.modality.wants_backbone(data.train, settings, is_beaten):
+        if not self.modality.wants_backbone(data.train, settings, baseline_wins):
             return None
         return (
-            f"A pretrained backbone {'may do' if is_beaten else 'usually does much'} better on "
+            f"A pretrained backbone {'may do' if baseline_wins else 'usually does much'} better on "
             f"{len(data.train):,} {data.kind}s{self.modality.backbone_proviso}. To try one, "
             "install the `pretrained` extra, and train again with "
             f"--backbone {RECOMMENDED[data.kind]} (`backbone=`)."

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.api.run import opened
-from keras_capsules.classification import rivals
+from keras_capsules.classification import baselines
 from keras_capsules.classification.task import Classification
+from keras_capsules.run import opened
 from support import sentences, stripe_data, stripes
 
 
@@ -22,7 +22,7 @@ def test_a_text_run_is_judged_against_tf_idf(text_run, image_run):
 
 
 def test_tf_idf_is_left_out_where_it_would_be_slow_unless_it_is_asked_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(rivals, "_MOST_CHARACTERS", 10)
+    monkeypatch.setattr(baselines, "_MOST_CHARACTERS", 10)
     data = kc.data.load(sentences(40))
     assert kc.train(data, tmp_path, epochs=1, verbose=False).rivals == {}
     assert "validation" in kc.train(data, tmp_path, resume=True, rival=True, verbose=False).rivals

@@ -1,24 +1,31 @@
-"""`kc.Run`."""
+"""`kc.train`, and the `kc.Run` that it returns: the way in to every task."""
 
 import os
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, TextIO
 
 import keras
+import tensorflow as tf
 
 from keras_capsules._console import say
-from keras_capsules._errors import InputError
+from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.classification.answering import checked_out
 from keras_capsules.classification.classifier import NOT_CALIBRATED, Classifier
 from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
-from keras_capsules.tasks import TASKS
-from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.data.augmentation import Augment
+from keras_capsules.data.batches import Batches
+from keras_capsules.data.loaded import Data
+from keras_capsules.tasks import TASKS, run_folder, task_for
+from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
+from keras_capsules.training.job import Job
+from keras_capsules.training.optimizers import users_optimizer
 from keras_capsules.training.runs.parsing import damaged
 from keras_capsules.training.runs.record import Record
 from keras_capsules.training.runs.search_record import read_search
 from keras_capsules.training.runs.stored import StoredRun
+from keras_capsules_options import OPTIONS
 
 
 class Run:
@@ -36,8 +43,8 @@ class Run:
         examples: The counts of `train`, `validation` and `test` examples.
         metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.
         reports: What `evaluate` gave for `validation` and `test` when training ended.
-        rivals: For those splits, the `name` and the measures of an ordinary model that learnt from
-            the same rows: a linear probe on a backbone's features, TF-IDF for texts, or ridge
+        rivals: For those splits, the `name` and the measures of a baseline that learnt from the
+            same rows: a linear probe on a backbone's features, TF-IDF for texts, or ridge
             regression on fixed kernels for signals.
         thresholds: For multi-label data, the score above which each class is present; or `None`.
         history: The loss and the metrics of each epoch.
@@ -71,14 +78,10 @@ class Run:
         """The best epoch's, or with `refit` the one that learnt from every row. Not compiled."""
         return self._stored.model
 
-    @model.setter
-    def model(self, model: keras.Model) -> None:
-        self._stored.model = model
-
     @property
     def calibrated(self) -> bool:
         """Whether its answers hold `confidence` and `unfamiliar`."""
-        return isinstance(run := opened(self), Classifier) and run.decision.calibration is not None
+        return isinstance(self._stored, Classifier) and self._stored.calibration is not None
 
     def predict(self, inputs: Any, *, min_confidence: float | None = None) -> dict[str, Any]:
         """Returns `scores`, `(n, classes)`, and `label`, the best class's name, as an export does.
@@ -109,7 +112,7 @@ class Run:
             ('HUM', (1, 6))
         """
         if min_confidence is None:
-            return opened(self).predict(inputs)
+            return self._stored.predict(inputs)
         return classifier_in(self, "`min_confidence`").predict(inputs, min_confidence)
 
     def predict_rows(
@@ -126,19 +129,15 @@ class Run:
                 binary stream of lines; or any iterable of texts, images' paths or opened pictures.
             min_confidence: As in `predict`.
             **options: `text_column`, `input_columns`, `header`, `delimiter`, `quotes`, `encoding`
-                or `data_dir`, as
-                in `kc.data.load`.
+                or `data_dir`, as in `kc.data.load`.
 
         Examples:
             >>> run = kc.load_run("saved_models/trec")
             >>> [row["label"] for row in run.predict_rows(["Who wrote Hamlet?", "Where is Lima?"])]
             ['HUM', 'LOC']
         """
-        return (
-            classifier_in(self, "Answering rows")
-            .answering(source, min_confidence, options)
-            .records()
-        )
+        classifier = classifier_in(self, "Answering rows")
+        return classifier.answering(source, min_confidence, options).records()
 
     def predict_table(
         self,
@@ -192,7 +191,7 @@ class Run:
             >>> run.calibrate(kc.data.load("sample").test)["examples"]
             1000
         """
-        return classifier_in(self, "Calibrating").calibrate(data, _given(options))
+        return classifier_in(self, "Calibrating").calibrate(data, options)
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
         """Returns a report on the model. Classes are matched by name.
@@ -220,11 +219,7 @@ class Run:
             >>> report["examples"], report["accuracy"] > 0.9
             (1000, True)
         """
-        return opened(self).evaluate(data, _given(options))
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+        return self._stored.evaluate(data, options)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -238,14 +233,10 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def opened(source: Run | StoredRun | str | os.PathLike[str]) -> StoredRun:
-    """What a run wraps, with any class names and thresholds that its caller has set."""
-    if isinstance(source, StoredRun):
-        return source
-    if isinstance(source, Run):
-        if isinstance(stored := source._stored, Classifier):
-            stored.class_names, stored.thresholds = source.class_names, source.thresholds
-        return stored
-    folder = RunFolder(Path(source).expanduser())
+    """What a run wraps."""
+    if isinstance(source, Run | StoredRun):
+        return source._stored if isinstance(source, Run) else source
+    folder = run_folder(source)
     if (task := folder.read_record(Record).task) not in TASKS:
         raise damaged(folder.record_file, f"its `task` is {task!r}")
     return TASKS[task].run_type(folder)
@@ -271,11 +262,101 @@ def data_options(path: str | os.PathLike[str]) -> dict[str, Any]:
         >>> kc.data_options("saved_models/fashion-mnist")["validation_split"]
         0.1
     """
-    folder = Path(path).expanduser()
-    stored = RunFolder(folder).record_to_resume(Record) or read_search(folder)
-    options = dict(stored.loading) if stored else {}
+    stored = (folder := run_folder(path)).record_to_resume(Record) or read_search(folder.path)
     if isinstance(stored, Record) and stored.task in LABELLINGS:
-        record = RunFolder(folder).record_to_resume(ClassifierRecord)
-        if record and record.reading.label_columns:
-            options["schema"] = asdict(record.reading)
-    return options
+        stored = folder.record_to_resume(ClassifierRecord)
+    if isinstance(stored, ClassifierRecord) and stored.reading.label_columns:
+        return stored.loading | {"schema": asdict(stored.reading)}
+    return dict(stored.loading) if stored else {}
+
+
+def train(
+    data: Data | Batches,
+    out: str | os.PathLike[str],
+    *,
+    model: str | keras.Model | None = None,
+    start_from: Run | str | os.PathLike[str] | None = None,
+    backbone: str | os.PathLike[str] | None = None,
+    fine_tune: bool | int | None = None,
+    prefix: str | None = None,
+    routing: str | keras.Layer | None = None,
+    coupling_gradient: bool | None = None,
+    share_weights: bool | None = None,
+    reconstruction: bool | None = None,
+    augment: Augment | None = None,
+    vectors: Any = None,
+    train_vectors: bool | None = None,
+    tokens: str | None = None,
+    max_length: int | None = None,
+    vocabulary_size: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    class_weight: str | Mapping[str, float] | None = None,
+    monitor: str | None = None,
+    mode: str | None = None,
+    patience: int | None = None,
+    refit: bool | None = None,
+    precision: str | None = None,
+    strategy: str | tf.distribute.Strategy | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    rival: bool | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    tensorboard: bool = False,
+    verbose: bool = True,
+) -> Run:
+    """Trains a model with `model.fit`, keeping its best epoch in the folder `out`.
+
+    The best epoch is chosen on validation data; without any, the last is kept. Test data is scored
+    once, at the end. Settings left at `None` are chosen to suit the data or, when resuming, taken
+    from the run.
+
+    Args:
+        data: What `kc.data.load` returned, for a classifier. Or what `kc.data.from_batches` did,
+            for any compiled `model`, with no other settings than `epochs`, `monitor`, `mode` and
+            `patience`.
+        out: The run folder.
+        {options}
+        strategy: `"mirrored"`, `"multi-worker"`, or what `kc.make_strategy` returned. Replicas
+            share each batch. Of several workers, only the chief writes to `out`.
+        seed: Fixes the batches, and the initial weights unless `model` is already built. The
+            global random generators have this seed during the call, and go on from where they were
+            after it. For a new run the default is 0.
+        resume: Go on from the last finished epoch in `out`, or start if there is none.
+        overwrite: Replace the run in `out`, once the new one has finished an epoch.
+        rival: Also score a baseline, for `run.rivals`: a linear probe on the backbone's features,
+            TF-IDF for texts, or ridge regression on fixed kernels for signals. By default this is
+            done unless it would take long.
+        callbacks: Further Keras callbacks. Their logs hold each validation measure as `val_NAME`.
+        tensorboard: Also log to `out/tensorboard`.
+        verbose: Report progress on standard error.
+
+    Examples:
+        >>> images, labels = np.random.uniform(0, 255, (40, 8, 8, 1)), ["cat", "dog"] * 20
+        >>> run = kc.train(kc.data.load((images, labels)), "runs/pets", epochs=2, verbose=False)
+        >>> run.class_names, len(run.history)
+        (['cat', 'dog'], 2)
+    """
+    arguments = {name: value for name, value in locals().items() if name in OPTIONS}
+    task = task_for(data, "kc.train")(data, arguments, verbose, rival)
+    task.settings_type.checked(arguments)  # Before any folder is made.
+    if users_optimizer(task.own_model) and learning_rate is not None:
+        raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
+    seed = None if seed is None else check_integer("seed", seed, minimum=0)
+    folder, strategy = run_folder(out), choose_strategy(strategy, task.own_model)
+    if tensorboard and is_chief(strategy):
+        import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
+        callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]
+    run = Job(task, folder, seed, strategy=strategy, callbacks=callbacks).run(resume, overwrite)
+    if is_chief(strategy):  # Other workers may not see the chief's folder.
+        task.review(run)
+    return Run(run)
+
+
+_HELP = "\n".join(
+    textwrap.fill(f"{name}: {option.help}", 100, initial_indent=" " * 8, subsequent_indent=" " * 12)
+    for name, option in OPTIONS.items()
+)
+train.__doc__ = (train.__doc__ or "").replace("{options}", _HELP.lstrip())
