@@ -1,13 +1,15 @@
 """The default optimiser, and what training needs to know of a user's."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._patching import patched
+from keras_capsules.training.distribute.replicas import replica
 
 # Each optimiser that a model trains with, and its weights. The one of `compile` comes first.
 Optimizers = dict[keras.Optimizer, list[keras.Variable]]
@@ -85,6 +87,25 @@ def restoring(variables: list[keras.Variable]) -> Iterator[None]:
     finally:
         for variable, value in zip(variables, before, strict=True):
             variable.assign(value)
+
+
+def adding_up_first(optimizer: keras.Optimizer | None) -> AbstractContextManager[None]:
+    """Keras clips and accumulates each replica's gradients apart, before it adds them up.
+
+    So in a step traced in the block, the first replica gets the sum, and the others zeros.
+    """
+    options = ("clipnorm", "clipvalue", "global_clipnorm", "gradient_accumulation_steps")
+    if not (optimizer and any(getattr(x, k, None) for x in leaves(optimizer) for k in options)):
+        return nullcontext()
+
+    def apply(grads: Any, *args: Any, own: Any = optimizer.apply, **kwargs: Any) -> Any:
+        def summed(x: Any) -> tf.Tensor:
+            total = tf.distribute.get_replica_context().all_reduce("SUM", tf.convert_to_tensor(x))
+            return total * tf.cast(replica() == 0, total.dtype)
+
+        return own([x if x is None else summed(x) for x in grads], *args, **kwargs)
+
+    return patched(optimizer, "apply", apply)
 
 
 @contextmanager

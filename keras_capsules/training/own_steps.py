@@ -18,7 +18,6 @@ from keras_capsules._errors import InputError
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import attributes, sublayers
 from keras_capsules.training.distribute.replicas import (
-    adding_up_first,
     count_rows,
     on_shares,
     replica,
@@ -26,7 +25,7 @@ from keras_capsules.training.distribute.replicas import (
     summed_variable,
 )
 from keras_capsules.training.distribute.strategies import Strategy
-from keras_capsules.training.optimizers import Optimizers
+from keras_capsules.training.optimizers import Optimizers, adding_up_first
 from keras_capsules.training.rehearsal import rehearsal, restoring_state
 from keras_capsules.training.steps import Logs, Step, logs_of, traced
 

@@ -11,6 +11,7 @@ from keras_capsules._sublayers import attributes
 from keras_capsules.training.distribute import replicas
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
 from keras_capsules.training.logs import Averages, flat_logs, tracked_results
+from keras_capsules.training.optimizers import adding_up_first
 
 Logs = dict[str, Any]
 
@@ -37,9 +38,12 @@ def shared(
     model: keras.Model, step: Callable[[Any], Any], strategy: Strategy
 ) -> Callable[[Any], Any]:
     """`step`, with its calls of the model shared among any replicas."""
-    if not is_distributed(strategy):
-        return step
-    return lambda batch: replicas.with_shared_calls(model, step, batch, strategy)
+
+    def run(batch: Any) -> Any:
+        with adding_up_first(getattr(model, "optimizer", None)):
+            return replicas.with_shared_calls(model, step, batch, strategy)
+
+    return run if is_distributed(strategy) else step
 
 
 class Step:

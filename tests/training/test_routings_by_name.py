@@ -46,7 +46,9 @@ def test_a_text_scores_the_same_beside_a_longer_one(name):
 
 
 def test_a_search_tries_them_by_name(tmp_path):
-    space = {"routing": ["em", "inverted"], "iterations": 2}
+    """All else is fixed, so the second trial must take the other routing."""
+    space = {"routing": ["em", "inverted"], "iterations": 2, "leaky": False, "learning_rate": 0.01}
+    space |= {"primary_capsules": 4, "primary_dim": 4, "capsule_dim": 8, "dropout": 0}
     options = {"trials": 2, "epochs": 1, "verbose": False, "rival": False}
     run = kc.tune(kc.data.load(sentences(40)), tmp_path, space=space, **options)
     tried = {row["values"]["routing"]: row for row in run.trials}

@@ -1,7 +1,7 @@
 """Sharing a step among replicas. Every process reads the same batches."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,6 @@ import tensorflow as tf
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import seed_states, sublayers
 from keras_capsules.training.distribute.strategies import Strategy
-from keras_capsules.training.optimizers import leaves
 
 _SEEDS_APART = 104_729
 
@@ -41,7 +40,6 @@ def with_shared_calls(
     replicas = strategy.num_replicas_in_sync
     with ExitStack() as stack:
         stack.enter_context(patched(model, "call", partial(_shared_call, model.call, replicas)))
-        stack.enter_context(adding_up_first(getattr(model, "optimizer", None)))
         for loss in {id(x): x for x in keras.tree.flatten(getattr(model, "loss", None))}.values():
             # The replicas' gradients are added up, and Keras divides only a mean by their number.
             if isinstance(loss, keras.Loss) and loss.reduction in ("sum", "none", None):
@@ -62,25 +60,6 @@ def on_shares(
 
     found = _run(model, on_replica, batch, strategy)
     return {name: strategy.reduce("MEAN", value, None) for name, value in found.items()}
-
-
-def adding_up_first(optimizer: keras.Optimizer | None) -> AbstractContextManager[None]:
-    """Keras clips and accumulates each replica's gradients apart, before it adds them up.
-
-    So in a step traced in the block, the first replica gets the sum, and the others zeros.
-    """
-    options = ("clipnorm", "clipvalue", "global_clipnorm", "gradient_accumulation_steps")
-    if not (optimizer and any(getattr(x, k, None) for x in leaves(optimizer) for k in options)):
-        return nullcontext()
-
-    def apply(grads: Any, *args: Any, own: Any = optimizer.apply, **kwargs: Any) -> Any:
-        def summed(x: Any) -> tf.Tensor:
-            total = tf.distribute.get_replica_context().all_reduce("SUM", tf.convert_to_tensor(x))
-            return total * tf.cast(replica() == 0, total.dtype)
-
-        return own([x if x is None else summed(x) for x in grads], *args, **kwargs)
-
-    return patched(optimizer, "apply", apply)
 
 
 @contextmanager
