@@ -14,8 +14,8 @@ from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.classification.answering import checked_out
 from keras_capsules.classification.classifier import NOT_CALIBRATED, Classifier
 from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
-from keras_capsules.data.augmentation import Augment
-from keras_capsules.data.batches import Batches
+from keras_capsules.data.batching.augmentation import Augment
+from keras_capsules.data.batching.batches import Batches
 from keras_capsules.data.loaded import Data
 from keras_capsules.tasks import TASKS, run_folder, task_for
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief

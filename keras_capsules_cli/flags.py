@@ -85,8 +85,14 @@ READING: Group = {
     ),
     "input_columns": _flag(
         list[str],
-        "The inputs in a table of numbers, by name, by number from 0, or by a pattern such as "
-        "'acc_*'. Repeat the flag for each.",
+        "The inputs in a table of numbers: a name, a number from 0, a pattern such as 'acc_*', or "
+        "a range such as t1..t50. The flag may be repeated.",
+        metavar="COLUMN",
+    ),
+    "time_column": _flag(
+        str,
+        "The column that orders the rows of a signal. The default is one named time, timestamp or "
+        "date. An empty name keeps the order of the file.",
         metavar="COLUMN",
     ),
     "label_column": _flag(
@@ -140,12 +146,6 @@ LOADING: Group = {
     ),
     "series_column": _flag(
         str, "Rows that share a value in this column are one signal.", metavar="COLUMN"
-    ),
-    "time_column": _flag(
-        str,
-        "The column that orders the rows of a signal. The default is one named time, timestamp or "
-        "date.",
-        metavar="COLUMN",
     ),
     "channels_first": _flag(
         bool,

@@ -5,7 +5,7 @@ import numpy as np
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.record import ClassifierRecord
 from keras_capsules.data.examples import Examples
-from keras_capsules.layers.health import first_fault, health_of
+from keras_capsules.models.health import first_fault, health_of
 
 # A model is near chance if it has covered no more than this share of the way from there to 100%.
 _LEAST_PROGRESS = 0.15

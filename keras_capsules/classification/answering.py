@@ -18,8 +18,8 @@ from keras_capsules._progress import counting
 from keras_capsules.classification.decision import Decision
 from keras_capsules.classification.modalities.text import CutTexts
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.image_files import faults_of
-from keras_capsules.data.readers.inputs import Block, InputStream
+from keras_capsules.data.images.files import faults_of
+from keras_capsules.data.readers.unlabelled import Block, InputStream
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.writers import check_format, distinct, labels_field, write_table
 

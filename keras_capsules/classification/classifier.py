@@ -30,7 +30,7 @@ from keras_capsules.classification.record import (
 from keras_capsules.data.examples import Examples, Splits, joined, subset
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.inputs import open_inputs
+from keras_capsules.data.readers.unlabelled import open_inputs
 from keras_capsules.data.seen import is_seen, without_copies
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import balanced_sample
@@ -47,7 +47,7 @@ NOT_CALIBRATED = (
 )
 # The arguments of `kc.data.load` that say how its own source was saved.
 _OF_ONE_SOURCE = ["header", "delimiter", "quotes", "encoding", "data_dir"]
-_ANSWERING_OPTIONS = ["text_column", "input_columns", *_OF_ONE_SOURCE]
+_ANSWERING_OPTIONS = ["text_column", "input_columns", "time_column", *_OF_ONE_SOURCE]
 
 
 class Classifier(StoredRun):

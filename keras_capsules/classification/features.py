@@ -17,10 +17,10 @@ from keras_capsules._console import say
 from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules._progress import counting
 from keras_capsules.classification.modalities import modality_of
+from keras_capsules.classification.modalities.batchers import FeatureBatcher
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.stage import Submodel
 from keras_capsules.data.examples import Examples, digests
-from keras_capsules.data.pipelines import FeatureBatcher
 from keras_capsules.models.pretrained.head import parts_of
 from keras_capsules.training.runs.folder import RESUME_ADVICE
 

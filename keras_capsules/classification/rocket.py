@@ -1,4 +1,4 @@
-"""The plan for signals: a head on stored primary capsules, which starts as a ridge regression."""
+"""For signals: a head on stored primary capsules, which starts as a ridge regression."""
 
 import hashlib
 import math
@@ -10,17 +10,18 @@ import keras
 import numpy as np
 
 from keras_capsules._console import say
-from keras_capsules.classification import rivals
+from keras_capsules.classification import baselines
+from keras_capsules.classification.baselines import Linear
 from keras_capsules.classification.classifier import Classifier
-from keras_capsules.classification.measures import RivalScore
+from keras_capsules.classification.measures import BaselineScore
 from keras_capsules.classification.modalities.base import Builder
 from keras_capsules.classification.outputs import Outputs
-from keras_capsules.classification.plan import Plan
 from keras_capsules.classification.record import ClassifierRecord
-from keras_capsules.classification.rivals import Linear
-from keras_capsules.classification.stage import Feed, Phase
+from keras_capsules.classification.settings import ClassifierSettings
+from keras_capsules.classification.stage import StageConfig, Submodel
+from keras_capsules.classification.trainer import Trainer
+from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples, subset
-from keras_capsules.data.pipelines import Batcher
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.models.rocket.builder import (
@@ -38,7 +39,7 @@ from keras_capsules.models.rocket.projection import (
     start_projection,
     with_projection,
 )
-from keras_capsules.training.settings import OWN_MODEL, Arguments, Settings
+from keras_capsules.training.settings import OWN_MODEL, Arguments
 
 # A signal's capsules take 24 kB, and the time of a ridge grows with the cube of the rows.
 _MOST_ROWS_BY_DEFAULT, _MOST_STORED_ROWS = 4000, 5000
@@ -47,7 +48,7 @@ AFTER_RIDGE = {"epochs": 3, "learning_rate": 1e-4}
 _MOST_STEPS_FOR_A_BASELINE = 10**7
 
 
-class RocketPlan(Plan):
+class RocketTrainer(Trainer):
     def defaults(self, given: Arguments) -> dict[str, Any]:
         train = self.data.train
         splits = filter(None, (train, self.data.validation))
@@ -64,7 +65,7 @@ class RocketPlan(Plan):
         refit = bool(is_ours and self.data.validation)
         return found | {"refit": refit}
 
-    def builder(self, settings: Settings) -> Builder:
+    def builder(self, settings: ClassifierSettings) -> Builder:
         named = super().builder(settings)
 
         def build(**options: Any) -> keras.Model:
@@ -74,11 +75,11 @@ class RocketPlan(Plan):
 
         return build
 
-    def phases(
+    def stages(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
-    ) -> Iterator[Phase]:
+    ) -> Iterator[StageConfig]:
         settings, rocket = record.settings, self._rocket(model, record.settings)
-        feed, rate = self._raw_feed(model, settings), self._rate(settings)
+        submodel, rate = self._on_raw_inputs(model, settings), self._rate(settings)
         if rocket and (share_of(model) or can_start_as_linear(model.get_layer("class_capsules"))):
             # Or the first steps would swamp the smaller weights.
             rate /= self._start(model, rocket, record, kept or [False])
@@ -88,8 +89,8 @@ class RocketPlan(Plan):
                 capsules = self._capsules(rocket, examples)
                 return Batcher(capsules, examples.labels, settings.batch_size, (), training)
 
-            feed = Feed(after_kernels(model), batcher)
-        yield Phase(range(settings.epochs), rate, feed, feed)
+            submodel = Submodel(after_kernels(model), batcher)
+        yield StageConfig(range(settings.epochs), rate, submodel, submodel)
 
     def _start(
         self, model: keras.Model, rocket: RocketCapsules, record: ClassifierRecord, kept: list[bool]
@@ -104,7 +105,7 @@ class RocketPlan(Plan):
             linear = linear_of(model) * kept if any(kept) else np.zeros((1, 1, 1))
             if any(kept):
                 known, flat = np.tensordot(capsules, linear, 2), capsules.reshape(len(rows), -1)
-                kernel, bias = rivals.ridge(flat, rows, settings.class_weight, known)
+                kernel, bias = baselines.ridge(flat, rows, settings.class_weight, known)
             linear = linear + kernel.reshape(*capsules.shape[1:], -1)
             linear[:, -1] += bias / len(linear)
             start_projection(model, linear, capsules, neutral**2 / (1 + neutral**2), record.seed)
@@ -125,7 +126,7 @@ class RocketPlan(Plan):
         scores = np.asarray(run.model.get_layer("scores")(capsules))
         return {"scores": scores, "capsules": capsules}
 
-    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, RivalScore]:
+    def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
         data, settings = self.data, run.record.settings
         splits = [x for x in (self._ridge_rows, data.validation, data.test) if x]
         rocket = self._rocket(run.model, settings)
@@ -149,9 +150,9 @@ class RocketPlan(Plan):
             linear[1].set_weights(ridge)
             return self.modality.scores(model, examples.inputs)
 
-        return rivals.rival_scores(rivals.RIDGE, logits, data, settings.monitor)
+        return baselines.baseline_scores(baselines.RIDGE, logits, data, settings.monitor)
 
-    def _rocket(self, model: keras.Model, settings: Settings) -> RocketCapsules | None:
+    def _rocket(self, model: keras.Model, settings: ClassifierSettings) -> RocketCapsules | None:
         return None if settings.model == OWN_MODEL else rocket_of(model)
 
     @cached_property
@@ -161,9 +162,9 @@ class RocketPlan(Plan):
             return train
         return subset(train, balanced_sample(train, _MOST_STORED_ROWS))
 
-    def _ridge(self, rocket: RocketCapsules, settings: Settings) -> Linear:
+    def _ridge(self, rocket: RocketCapsules, settings: ClassifierSettings) -> Linear:
         capsules = self._capsules(rocket, rows := self._ridge_rows)
-        return rivals.ridge(capsules.reshape(len(rows), -1), rows, settings.class_weight)
+        return baselines.ridge(capsules.reshape(len(rows), -1), rows, settings.class_weight)
 
     def _capsules(self, rocket: RocketCapsules, examples: Examples) -> np.ndarray:
         """They are computed once for these signals and these weights, in whichever model."""

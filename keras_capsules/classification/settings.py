@@ -12,8 +12,8 @@ import keras
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
 from keras_capsules._tokens import DEFAULT_MAX_LENGTH, check_tokens
-from keras_capsules.data.augmentation import check_augment
-from keras_capsules.data.vocabulary import DEFAULT_LIMIT
+from keras_capsules.data.batching.augmentation import check_augment
+from keras_capsules.data.words.vocabulary import DEFAULT_LIMIT
 from keras_capsules.training.settings import OWN_MODEL, Arguments, Checks, Settings, check_text
 from keras_capsules_options import OPTIONS
 

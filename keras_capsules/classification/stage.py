@@ -20,9 +20,9 @@ from keras_capsules.classification.record import (
     write_rows,
 )
 from keras_capsules.classification.weighting import weighted
+from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.loaded import Data, rows_of
-from keras_capsules.data.pipelines import Batcher
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
 from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.models.pretrained.head import has_feature_head

@@ -183,8 +183,12 @@ class Start:
         # A model for several devices must be loaded in their scope.
         is_plain = not tf.distribute.has_strategy()
         old = self.old.model if is_plain else load_model(self.old.folder.model_file)
-        successors = self.old.modality.successors(old, self.data.train, settings, self.arguments)
-        model = growing.with_successors(old, successors | growing.for_classes(old, self.origins))
+        replacements = self.old.modality.replacements(
+            old, self.data.train, settings, self.arguments
+        )
+        model = growing.with_replacements(
+            old, replacements | growing.for_classes(old, self.origins)
+        )
         model = keras.models.clone_model(model) if self.is_leaky else model
         model.revision = self.old.record.versions.get("backbone")
         return model

@@ -39,7 +39,7 @@ from keras_capsules.classification.trainer import Trainer
 from keras_capsules.data.examples import fingerprint, joined
 from keras_capsules.data.loaded import Data, describe_splits, splits_of
 from keras_capsules.data.seen import hashes_of, without_copies
-from keras_capsules.layers import CapsuleLength, Routing
+from keras_capsules.models.head import head_of
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.training.distribute.strategies import Strategy
@@ -187,9 +187,8 @@ class Classification(Task):
                 f"but its output has shape {classifier.output_shape}. End it with that many "
                 f"capsules and CapsuleLength. {other_way}"
             )
-        before, last = [None, *classifier.layers][-2:]
-        if isinstance(before, Routing) and isinstance(last, CapsuleLength):
-            before.check_as_class_layer(self.labelling.multi_label)
+        if routing := head_of(classifier).routing:
+            routing.check_as_class_layer(self.labelling.multi_label)
 
     def stages(
         self, model: keras.Model, record: ClassifierRecord, strategy: Strategy

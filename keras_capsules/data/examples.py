@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data import depth, pipelines
-from keras_capsules.data.augmentation import Augment
-from keras_capsules.data.image_files import images_in
+from keras_capsules.data.batching import batcher as pipelines
+from keras_capsules.data.batching.augmentation import Augment
+from keras_capsules.data.images import depth
+from keras_capsules.data.images.files import images_in
 from keras_capsules.data.inputs import ArrayInputs, Inputs, SignalInputs, TextInputs
 from keras_capsules.data.labels import example_number, multi_hot, positions_in
 from keras_capsules.data.schema import Schema

@@ -26,7 +26,8 @@ def plain(values: Any) -> Any:
             "as in `np.stack([x.real, x.imag], axis=-1)`, or pass `abs(x)`."
         )
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return np.where(values.mask, np.nan if values.dtype.kind in "buif" else None, values)[()]
+        missing: Any = np.nan if values.dtype.kind in "buif" else None
+        return np.where(values.mask, missing, values)[()]
     types = set(map(type, values)) if is_list(values) else set()
     if any(issubclass(x, (Sized, *_COMPLEX)) and not issubclass(x, str | bytes) for x in types):
         return list(map(plain, values))

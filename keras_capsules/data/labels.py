@@ -22,7 +22,7 @@ _MISSING = ("None", "nan", "<NA>", "NaT", "--")
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]{0,30}([eE][-+]?[0-9]{1,2})?)?")
 _MOST_PAIRS_NAMED = 5
 INDICATORS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
-Place = Callable[[int], str]
+Place = Callable[[Any], str]
 
 
 class Unlabelled(InputError):

@@ -14,17 +14,17 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.depth import choose_bits
 from keras_capsules.data.examples import Examples, Splits, abridged, at_scale, relabel
 from keras_capsules.data.frames import is_frame
-from keras_capsules.data.image_files import images_in
+from keras_capsules.data.images.depth import choose_bits
+from keras_capsules.data.images.files import images_in
+from keras_capsules.data.images.pixels import conformed
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pixels import conformed
 from keras_capsules.data.readers.array_files import machine_memory
-from keras_capsules.data.readers.datasets import read_dataset
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
 from keras_capsules.data.readers.memory import read_pair
+from keras_capsules.data.readers.tf_data import read_dataset
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.split_names import only_split, read_splits, role_of, with_label_numbers
 from keras_capsules.data.tables.examples import read_table

@@ -9,7 +9,7 @@ from typing import Any
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.image_files import readable_suffixes
+from keras_capsules.data.images.files import readable_suffixes
 from keras_capsules.data.labels import natural_order
 
 MAX_DEPTH = 50

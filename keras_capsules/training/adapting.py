@@ -12,7 +12,7 @@ from keras_capsules._rounding import as_float32
 from keras_capsules._sublayers import sublayers
 from keras_capsules.data.signals import padded
 from keras_capsules.models.rocket.kernels import RocketCapsules
-from keras_capsules.models.standardize import fit_moments
+from keras_capsules.models.signals import fit_moments
 
 
 def adapt_to_signals(model: keras.Model, inputs: Any) -> None:

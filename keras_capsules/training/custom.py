@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.data.batches import Batches, check_restarts, fingerprint, read_batches
+from keras_capsules.data.batching.batches import Batches, check_restarts, fingerprint, read_batches
 from keras_capsules.models.endpoints import named_outputs
 from keras_capsules.training.adapting import adapt_to_signals
 from keras_capsules.training.distribute.strategies import Strategy

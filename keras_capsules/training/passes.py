@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.batches import Batches, not_restarted
+from keras_capsules.data.batching.batches import Batches, not_restarted
 
 
 class Passes:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import seed_states
-from keras_capsules.data.batches import shapes_of
+from keras_capsules.data.batching.batches import shapes_of
 from keras_capsules.data.examples import abridged
 from keras_capsules.training.logs import as_numbers, flat_logs
 from keras_capsules.training.rehearsal import check_loss, rehearsal, restoring_state

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import keras_tuner
 
 from keras_capsules._errors import InputError, check_choice
+from keras_capsules.classification.record import ClassifierRecord
 from keras_capsules.classification.task import Classification
 from keras_capsules.training.configs import check_same_model
 from keras_capsules.training.job import OTHER_DATA_ADVICE
@@ -56,6 +58,8 @@ def plan_search(
     settings = defaults.with_arguments(arguments, task.kind)
     if not is_own and isinstance(task, Classification):
         hypermodel = default_hypermodel(task, settings, space)
+    if stored and settings.model != OWN_MODEL:
+        hypermodel._space.earlier_gradients = _gradients_of_trials(stored, folder)
     vectors = arguments.get("vectors")
     file = Path(vectors).expanduser().absolute() if isinstance(vectors, str | os.PathLike) else None
     if algorithm is None:
@@ -90,6 +94,18 @@ def _first_values(stored: SearchRecord | None) -> keras_tuner.HyperParameters:
     found = keras_tuner.HyperParameters()
     for trial in stored.state["trials"][:1] if stored else ():
         found = keras_tuner.HyperParameters.from_config(trial["hyperparameters"])
+    return found
+
+
+def _gradients_of_trials(stored: SearchRecord, folder: SearchFolder) -> dict[str, bool]:
+    """Later trials of a routing must train as its earlier ones did, whatever the default is now."""
+    found = {}
+    for trial in stored.state["trials"]:
+        with suppress(InputError, FileNotFoundError):  # A trial that failed may have no record.
+            record = folder.trial(trial["trial_id"]).read_record(ClassifierRecord)
+            routing: Any = record.settings.routing
+            name = trial["hyperparameters"]["values"]["routing"]
+            found[name] = routing.get("coupling_gradient", True)
     return found
 
 

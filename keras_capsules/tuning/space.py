@@ -101,6 +101,8 @@ class Space:
         self.defaults = {name: dimension.default for name, dimension in self.dimensions.items()}
         self.defaults |= own | {"learning_rate": model.learning_rate or modality.learning_rate}
         self.defaults["coupling_gradient"] = coupling_gradient
+        # By routing, the `coupling_gradient` of a resumed search's earlier trials.
+        self.earlier_gradients: dict[str, bool] = {}
         self.spans = {k: v.span for k, v in self.dimensions.items() if not v.is_optional}
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
@@ -160,7 +162,9 @@ class Space:
         if self.modality.is_sequence:
             searched = {"share_weights": True, "scale_by_count": True, **searched}
         if not (self.layers.get(name) or named_routing(name)).coupling_has_weights:
-            searched |= gradient_option(self.builder, name, values["coupling_gradient"])
+            given = values["coupling_gradient"]
+            given = self.earlier_gradients.get(name) if given is None else given
+            searched |= gradient_option(self.builder, self.layers.get(name) or name, given)
         if name in self.layers:
             return copy_of(self.layers[name], **searched)
         own: dict[str, Values] = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_capsules._errors import InputError, check_integer, import_extra
-from keras_capsules.data.batches import Batches
+from keras_capsules.data.batching.batches import Batches
 from keras_capsules.data.loaded import Data
 from keras_capsules.run import Run
 from keras_capsules.tasks import run_folder, task_for

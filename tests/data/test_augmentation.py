@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data.pipelines import Batcher
+from keras_capsules.data.batching.batcher import Batcher
 
 pytestmark = pytest.mark.quick
 

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.data import vectors
 from keras_capsules.data.readers import array_files
 from keras_capsules.data.tables import table
+from keras_capsules.data.words import vectors
 from support import normal
 
 RECORDS = [{"words": f"some words no {n}", "label": n % 2} for n in range(8)]

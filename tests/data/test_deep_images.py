@@ -8,9 +8,9 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data.depth import UNRECORDED, scaled
 from keras_capsules.data.examples import fingerprint
-from keras_capsules.data.image_files import ImageFiles
+from keras_capsules.data.images.depth import UNRECORDED, scaled
+from keras_capsules.data.images.files import ImageFiles
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.sources import read

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data import pictures, pipelines
+from keras_capsules.data.batching import batcher as pipelines
+from keras_capsules.data.images import pictures
 from support import normal, stripes
 
 pytestmark = pytest.mark.quick

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data.pictures import read_picture
+from keras_capsules.data.images.pictures import read_picture
 from support import ROOT, stripes, write_idx
 
 pytestmark = pytest.mark.quick

@@ -9,7 +9,7 @@ import pytest
 import keras_capsules as kc
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers import delimited
-from keras_capsules.data.readers.inputs import open_inputs
+from keras_capsules.data.readers.unlabelled import open_inputs
 
 WORDS = ["tea", "was", "cold", "naïve", "£4", "NA", "12", "it's", "=A1", "text", "yes", "\\"]
 MARKS = [",", ", ", ";", "|", "\t", '"', ' "', '""', "\n", "\n\n", ",yes\n", "\nno\t"]

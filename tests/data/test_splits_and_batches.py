@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from keras_capsules.data.pipelines import SequenceBatcher
+from keras_capsules.classification.modalities.batchers import SequenceBatcher
 from support import stripes
 
 pytestmark = pytest.mark.quick

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
-from keras_capsules.api.run import opened
+from keras_capsules.run import opened
 from support import assert_close, stripes, tiny_image_model
 
 SHAPE = (8, 11, 3)

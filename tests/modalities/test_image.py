@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.api.run import opened
+from keras_capsules.run import opened
 from support import ROOT, assert_close, record_of, stripes, tiny_image_model
 
 SHAPE = (8, 11, 1)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_capsules.classification.modalities.image_decoding import decode_files
-from keras_capsules.data.pictures import read_picture
+from keras_capsules.data.images.pictures import read_picture
 
 SHAPE = (8, 8, 3)
 PIXELS = np.random.default_rng(0).integers(0, 256, SHAPE, "uint8")

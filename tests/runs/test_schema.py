@@ -17,7 +17,7 @@ from PIL import Image
 
 import keras_capsules as kc
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.inputs import open_inputs
+from keras_capsules.data.readers.unlabelled import open_inputs
 from keras_capsules.data.schema import Schema
 from support import assert_close, normal, record_of, stripes
 

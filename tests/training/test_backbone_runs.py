@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import keras_capsules as kc
 from keras_capsules.classification.features import FeatureStore
-from keras_capsules.data.pipelines import FeatureBatcher
+from keras_capsules.classification.modalities.batchers import FeatureBatcher
 from keras_capsules.layers.names import ROUTINGS
 from support import (
     assert_close,

@@ -40,7 +40,7 @@ def test_every_weight_of_a_class_follows_it(name):
     layers = [keras.Input((5, 4)), ROUTINGS[name](3, 4, batch_norm=name == "dynamic")]
     old, x = keras.Sequential([*layers, kc.layers.CapsuleLength()]), normal(2, 5, 4)
     old.set_weights([np.abs(normal(*w.shape, seed=n)) / 2 for n, w in enumerate(old.weights)])
-    turned = growing.with_successors(old, growing.for_classes(old, [2, 0, 1]))
+    turned = growing.with_replacements(old, growing.for_classes(old, [2, 0, 1]))
     assert_close(turned(x), old(x).numpy()[:, [2, 0, 1]])
     [(larger, _)] = growing.for_classes(old, [-1, 1, -1, -1]).values()
     assert larger.num_capsules == 4

@@ -21,6 +21,7 @@ from support import (
     free_ports,
     interrupt,
     normal,
+    record_of,
     sentences,
     stripe_data,
     stripes,
@@ -351,7 +352,10 @@ def test_a_full_disk_keeps_a_search_s_winner(tmp_path, monkeypatch):
     [
         ("dynamic", {}, False),
         ("em", {}, False),
-        ("inverted", {}, True),
+        ("inverted", {}, False),
+        ("attention", {}, True),
+        (kc.layers.DynamicRouting(3, 8), {}, False),
+        (kc.layers.DynamicRouting(3, 8, coupling_gradient=True), {}, True),
         ("dynamic", {"coupling_gradient": True}, True),
         ("inverted", {"coupling_gradient": False}, False),
         ("attention", {"coupling_gradient": False}, True),
@@ -370,3 +374,12 @@ def test_a_search_with_shared_matrices_starts_from_that_default_model(tmp_path):
     best = kc.tune(stripe_data(), tmp_path, trials=1, epochs=1, share_weights=True, verbose=False)
     classes = best.model.output_shape[-1]
     assert best.model.get_layer("class_capsules").kernel.shape == (classes, 16, 16)
+
+
+def test_a_resumed_search_keeps_the_gradient_that_a_routing_had_in_it(tmp_path, monkeypatch):
+    options = {"space": {"routing": "inverted"}, "epochs": 1, "resume": True, "verbose": False}
+    with monkeypatch.context() as another_default:
+        another_default.setattr("keras_capsules.models.head._WITH_CONSTANT_COUPLING", ())
+        kc.tune(stripe_data(), tmp_path, trials=1, **options)
+    kc.tune(stripe_data(), tmp_path, trials=2, **options)
+    assert record_of(tmp_path / "trials" / "1")["settings"]["routing"]["coupling_gradient"] is True

@@ -12,19 +12,20 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.classification.modalities.views import View
-from keras_capsules.data.augmentation import Augment
+from keras_capsules.classification.settings import ClassifierSettings
+from keras_capsules.data.batching.augmentation import Augment
+from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.frames import is_frame
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pipelines import Batcher
-from keras_capsules.data.readers.inputs import whole_inputs
 from keras_capsules.data.readers.memory import plain_inputs
+from keras_capsules.data.readers.unlabelled import whole_inputs
 from keras_capsules.data.schema import Schema
-from keras_capsules.models.growing import Successors
+from keras_capsules.models.growing import Replacements
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import input_shape
-from keras_capsules.training.settings import Arguments, Settings
+from keras_capsules.training.settings import Arguments
 
 # Takes `routing=` and the sizes of the capsules.
 Builder = Callable[..., keras.Model]
@@ -67,22 +68,28 @@ class Modality(ABC):
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         """`epochs`, `batch_size`, and any other setting that this data should decide."""
 
-    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+    def builder(self, data: Data, settings: ClassifierSettings, arguments: Arguments) -> Builder:
         """The builder that `settings.model` names, with all that the data decides filled in."""
         build = named_model(settings.model, self.kind).build
         return partial(build, data.train.inputs.shape[1:], len(data.class_names))
 
-    def successors(
-        self, classifier: keras.Model, train: Examples, settings: Settings, arguments: Arguments
-    ) -> Successors:
+    def replacements(
+        self,
+        classifier: keras.Model,
+        train: Examples,
+        settings: ClassifierSettings,
+        arguments: Arguments,
+    ) -> Replacements:
         """The layers of a trained classifier that must grow for it to read new inputs."""
         return {}
 
-    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+    def backbone_arguments(self, data: Data, settings: ClassifierSettings) -> dict[str, Any]:
         """What `backbone_capsnet` needs to know of this data."""
         raise InputError(f"Backbones take texts or images, not {self.kind}s. Train without one.")
 
-    def wants_backbone(self, train: Examples, settings: Settings, baseline_wins: bool) -> bool:
+    def wants_backbone(
+        self, train: Examples, settings: ClassifierSettings, baseline_wins: bool
+    ) -> bool:
         """Whether a pretrained model is likely to do much better than one trained from nothing."""
         return False
 

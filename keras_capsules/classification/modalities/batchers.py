@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._tokens import padded
-from keras_capsules.data.pipelines import Batcher
+from keras_capsules.data.batching.batcher import Batcher
 
 
 class SequenceBatcher(Batcher):

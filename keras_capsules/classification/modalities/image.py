@@ -23,15 +23,16 @@ from keras_capsules.classification.modalities.base import (
 )
 from keras_capsules.classification.modalities.image_decoding import decode_files
 from keras_capsules.classification.modalities.views import ImageView
-from keras_capsules.data.depth import is_deep, scaled
+from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.data.examples import Examples, at_scale
-from keras_capsules.data.image_files import ImageFiles, images_in
+from keras_capsules.data.images.depth import is_deep, scaled
+from keras_capsules.data.images.files import ImageFiles, images_in
+from keras_capsules.data.images.pictures import HeldPicture, as_picture
+from keras_capsules.data.images.pixels import check_pixels, conformed
 from keras_capsules.data.loaded import Data
-from keras_capsules.data.pictures import HeldPicture, as_picture
-from keras_capsules.data.pixels import check_pixels, conformed
 from keras_capsules.data.readers.formats import FORMATS
 from keras_capsules.models.parts import input_shape
-from keras_capsules.training.settings import Arguments, Settings
+from keras_capsules.training.settings import Arguments
 
 _Picture = str | os.PathLike | Image.Image | HeldPicture
 _PREDICT_VALUES = 2**18
@@ -49,17 +50,19 @@ class Images(Modality):
         batch_size = int(np.clip(len(train) // 8, 8, 64))
         return default_schedule(train, given, batch_size, 9, fewest_steps=300, most_steps=20_000)
 
-    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+    def builder(self, data: Data, settings: ClassifierSettings, arguments: Arguments) -> Builder:
         build = super().builder(data, settings, arguments)
         return partial(build, share_weights=settings.share_weights)
 
-    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+    def backbone_arguments(self, data: Data, settings: ClassifierSettings) -> dict[str, Any]:
         """Files are read at the backbone's own size, unless the user chose one."""
         are_files = images_in(data.train.inputs).paths is not None
         is_open = are_files and "image_size" not in data.arguments
         return {"input_shape": None if is_open else data.train.inputs.shape[1:]}
 
-    def wants_backbone(self, train: Examples, settings: Settings, baseline_wins: bool) -> bool:
+    def wants_backbone(
+        self, train: Examples, settings: ClassifierSettings, baseline_wins: bool
+    ) -> bool:
         *size, channels = train.inputs.shape[1:]
         is_photograph = channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
         return is_photograph and len(train) < _FEW_PHOTOGRAPHS

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_capsules.data.depth import FULL_DEPTH, off_the_scale, white_level
-from keras_capsules.data.pictures import MIRRORED, TRANSPOSED, UPSIDE_DOWN
-from keras_capsules.data.pixels import conform
+from keras_capsules.data.images.depth import FULL_DEPTH, off_the_scale, white_level
+from keras_capsules.data.images.pictures import MIRRORED, TRANSPOSED, UPSIDE_DOWN
+from keras_capsules.data.images.pixels import conform
 
 _REFUSAL = (
     "image_bytes must be JPEG or PNG files, with any transparency in a palette or an alpha "

@@ -11,8 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules._rounding import as_float32
-from keras_capsules._sublayers import sublayers
 from keras_capsules.classification.modalities.base import (
     Encoding,
     Modality,
@@ -26,7 +24,8 @@ from keras_capsules.data.frames import as_array
 from keras_capsules.data.signals import are_ragged, check_signals, lengths_of, padded, unpadded
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.rocket.kernels import STEPS_AT_ONCE, RocketCapsules
-from keras_capsules.models.standardize import Standardize, deviation_of, fit_moments
+from keras_capsules.models.signals import Standardize, deviation_of
+from keras_capsules.training.adapting import adapt_to_signals, first_layers
 from keras_capsules.training.settings import Arguments
 
 _PREDICT_BATCH = 128
@@ -45,18 +44,7 @@ class Signals(Modality):
         return default_schedule(train, given, batch_size, 20, fewest_steps=600, most_steps=20_000)
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:
-        first = list(_first_layers(classifier))
-        for layer in first:
-            if isinstance(layer, RocketCapsules) and not layer.is_adapted:
-                layer.adapt(_in_memory(inputs))
-        for layer in filter(_awaits_adapting, first):
-            fit_moments(layer, inputs)
-        if any(_awaits_adapting(layer) for layer in sublayers(classifier) if layer not in first):
-            warnings.warn(
-                "The model's `standardize` layer has never been adapted, and does not take the "
-                "model's only input. Call its `adapt` on what it is given in training.",
-                stacklevel=2,
-            )
+        adapt_to_signals(classifier, inputs)
 
     def check_fit(self, classifier: keras.Model, inputs: Any) -> None:
         takes, holds = input_shape(classifier), inputs.shape[1:]
@@ -141,7 +129,7 @@ def _with_lengths(signals: tf.Tensor) -> list[tf.Tensor]:
 
 
 def _takes_padding(classifier: keras.Model) -> bool:
-    first = list(_first_layers(classifier))
+    first = list(first_layers(classifier))
     return bool(first) and all(isinstance(layer, RocketCapsules) for layer in first)
 
 
@@ -165,37 +153,11 @@ def _traced(model: keras.Model) -> Any:
     return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
 
 
-def _in_memory(signals: Any) -> np.ndarray:
-    if not isinstance(signals, tf.data.Dataset):
-        return signals
-    batches = (as_float32(np.asarray(keras.tree.flatten(batch)[0])) for batch in signals)
-    return padded([x for batch in batches for x in batch])
-
-
 def _units_of(classifier: keras.Model) -> tuple[Any, Any] | None:
     """Each channel's mean and deviation in training, if the model is one of ours."""
-    first = next(_first_layers(classifier), None)
+    first = next(first_layers(classifier), None)
     if isinstance(first, RocketCapsules):
         return tuple(first.signal_moments.numpy())
     if isinstance(first, Standardize):
         return np.ravel(first.mean), np.ravel(deviation_of(first))
     return None
-
-
-def _first_layers(model: keras.Model) -> Iterator[keras.Layer]:
-    """The layer that takes the raw signals or, in an ensemble, that of each member."""
-    for layer in model.layers if len(getattr(model, "inputs", None) or ()) < 2 else ():
-        if isinstance(layer, keras.layers.InputLayer):
-            continue
-        yield from _first_layers(layer) if isinstance(layer, keras.Model) else [layer]
-        if isinstance(model, keras.Sequential) or not isinstance(layer, keras.Model):
-            return
-
-
-def _awaits_adapting(layer: keras.Layer) -> bool:
-    """Whether this is `signal_capsnet`'s standardisation, still at the values it starts with."""
-    is_ours = isinstance(layer, keras.layers.Normalization) and layer.name == "standardize"
-    if not (is_ours and layer.weights):
-        return False
-    mean, variance, _ = layer.get_weights()
-    return bool((mean == 0).all() and (variance == 1).all())

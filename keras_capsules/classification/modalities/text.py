@@ -24,17 +24,18 @@ from keras_capsules.classification.modalities.base import (
 )
 from keras_capsules.classification.modalities.batchers import SequenceBatcher
 from keras_capsules.classification.modalities.views import TextView
-from keras_capsules.data.augmentation import Augment
+from keras_capsules.classification.settings import ClassifierSettings
+from keras_capsules.data.batching.augmentation import Augment
+from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples, class_counts
 from keras_capsules.data.loaded import Data
-from keras_capsules.data.pipelines import Batcher
 from keras_capsules.data.texts import check_texts
-from keras_capsules.data.vectors import load_vectors
-from keras_capsules.data.vocabulary import choose_vocabulary, count_tokens
-from keras_capsules.models.growing import Successors, for_words
+from keras_capsules.data.words.vectors import load_vectors
+from keras_capsules.data.words.vocabulary import choose_vocabulary, count_tokens
+from keras_capsules.models.growing import Replacements, for_words
 from keras_capsules.models.names import named_model
 from keras_capsules.models.text_layers import TokenIds, Tokenizer
-from keras_capsules.training.settings import Arguments, Settings
+from keras_capsules.training.settings import Arguments
 
 _TOKENISE_BATCH = 1024
 _PREDICT_BATCH, _BACKBONE_BATCH = 128, 64
@@ -80,7 +81,7 @@ class Texts(Modality):
             found["class_weight"] = "balanced"
         return found
 
-    def builder(self, data: Data, settings: Settings, arguments: Arguments) -> Builder:
+    def builder(self, data: Data, settings: ClassifierSettings, arguments: Arguments) -> Builder:
         build, vectors = named_model(settings.model, self.kind).build, _vectors_in(arguments)
         found = count_tokens(data.train.inputs, settings.tokens)
         if vectors is not None:
@@ -95,9 +96,13 @@ class Texts(Modality):
             max_length=settings.max_length,
         )
 
-    def successors(
-        self, classifier: keras.Model, train: Examples, settings: Settings, arguments: Arguments
-    ) -> Successors:
+    def replacements(
+        self,
+        classifier: keras.Model,
+        train: Examples,
+        settings: ClassifierSettings,
+        arguments: Arguments,
+    ) -> Replacements:
         if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
             return {}
         found = count_tokens(train.inputs, tokenizer.tokens, tokenizer.compose)
@@ -107,10 +112,12 @@ class Texts(Modality):
         words = choose_vocabulary(found, tokenizer.tokens, vectors, settings.vocabulary_size)
         return for_words(classifier, tokenizer, words, vectors)
 
-    def backbone_arguments(self, data: Data, settings: Settings) -> dict[str, Any]:
+    def backbone_arguments(self, data: Data, settings: ClassifierSettings) -> dict[str, Any]:
         return {"max_length": settings.max_length or None, "prefix": settings.prefix}
 
-    def wants_backbone(self, train: Examples, settings: Settings, baseline_wins: bool) -> bool:
+    def wants_backbone(
+        self, train: Examples, settings: ClassifierSettings, baseline_wins: bool
+    ) -> bool:
         return (baseline_wins or len(train) < _FEW_TEXTS) and settings.tokens == "words"
 
     def backbone_batches(

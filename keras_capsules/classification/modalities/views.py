@@ -117,7 +117,7 @@ class SignalView(View):
         [signal] = batch = unpadded(batch)
         credit = attributor.credit(tf.constant(batch), classes)
         if rocket := rocket_of(attributor.model):
-            shares = rocket.step_shares(signal, credit.pulls[0])
+            shares = rocket.step_shares(signal, credit.gradients[0])
             # The votes' biases speak for the whole signal.
             return signal, shares + (credit.scores - shares.sum(axis=1))[:, None] / len(signal)
         return signal, np.sum([_stretched(each, len(signal)) for each in credit.shares], axis=0)

@@ -12,7 +12,7 @@ import numpy as np
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged
-from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files
+from keras_capsules.data.images.files import IMAGE_SUFFIXES, check_image_files
 from keras_capsules.data.labels import Unlabelled, encode_labels
 from keras_capsules.data.options import OR_CLASSES, ReadOptions
 from keras_capsules.data.readers.formats import FASTA_SUFFIXES, FORMATS

@@ -13,7 +13,7 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import texts_of
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.image_files import IMAGE_SUFFIXES
+from keras_capsules.data.images.files import IMAGE_SUFFIXES
 from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions, as_list
 from keras_capsules.data.tables import forms

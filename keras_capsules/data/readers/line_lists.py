@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from keras_capsules.data.image_files import IMAGE_SUFFIXES
+from keras_capsules.data.images.files import IMAGE_SUFFIXES
 from keras_capsules.data.readers.records import stream_records
 from keras_capsules.data.tables.forms import is_number
 from keras_capsules.data.tables.table import TableStream

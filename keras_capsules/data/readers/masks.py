@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
+from keras_capsules.data.images.pictures import read_picture
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK
-from keras_capsules.data.pictures import read_picture
 
 _MASK_WORD = r"(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truth)"
 _MOST_COLOURS_OF_A_MASK = 16

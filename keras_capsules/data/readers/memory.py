@@ -13,15 +13,15 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.frames import as_array, column_names, is_frame, is_list, plain
-from keras_capsules.data.image_files import ImageFiles, check_image_files
+from keras_capsules.data.images.files import ImageFiles, check_image_files
+from keras_capsules.data.images.pictures import as_picture
+from keras_capsules.data.images.pixels import check_pixels
 from keras_capsules.data.labels import check_class_names, encode_labels, example_number, text_of
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pictures import as_picture
-from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.signals import are_ragged, check_signals
 from keras_capsules.data.tables.examples import read_frame
-from keras_capsules.data.tables.strings import read_strings
+from keras_capsules.data.tables.string_cells import read_strings
 from keras_capsules.data.texts import check_texts
 
 _MOST_SIGNAL_CHANNELS = 16

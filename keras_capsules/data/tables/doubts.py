@@ -8,7 +8,7 @@ import numpy as np
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
 from keras_capsules.data.tables import forms, names
-from keras_capsules.data.tables.numbers import numbers_of
+from keras_capsules.data.tables.number_cells import numbers_of
 from keras_capsules.data.tables.table import Table
 
 # In fewer rows, a measurement may well rise by chance.

@@ -16,10 +16,10 @@ from keras_capsules.data.schema import Schema
 from keras_capsules.data.split_names import read_splits, role_of
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.columns import Columns, input_columns, labelled_columns, without
-from keras_capsules.data.tables.inputs import holds_numbers, read_inputs, strings_in
-from keras_capsules.data.tables.labels import read_labels, refuse_tags_of_words, refuse_totals
+from keras_capsules.data.tables.input_cells import holds_numbers, read_inputs, strings_in
+from keras_capsules.data.tables.label_cells import read_labels, refuse_tags_of_words, refuse_totals
 from keras_capsules.data.tables.series import refuse_unjoined_series, with_series_joined
-from keras_capsules.data.tables.strings import holds_pictures
+from keras_capsules.data.tables.string_cells import holds_pictures
 from keras_capsules.data.tables.table import Table, TableStream, stream_of
 
 

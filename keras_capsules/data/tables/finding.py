@@ -10,7 +10,7 @@ from keras_capsules.data.examples import abridged
 from keras_capsules.data.labels import INDICATORS, Unlabelled
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.tables import forms, names
-from keras_capsules.data.tables.strings import ImageFinder, holds_pictures
+from keras_capsules.data.tables.string_cells import ImageFinder, holds_pictures
 from keras_capsules.data.tables.table import Table
 
 

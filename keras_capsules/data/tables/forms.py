@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from keras_capsules.data.image_files import IMAGE_SUFFIXES
+from keras_capsules.data.images.files import IMAGE_SUFFIXES
 from keras_capsules.data.tables.names import FEWEST_STEPS
 
 NUMBERS = "numbers or dates"

@@ -15,7 +15,7 @@ from keras_capsules.data.schema import Series
 from keras_capsules.data.tables import columns, finding, forms, names
 from keras_capsules.data.tables.columns import without
 from keras_capsules.data.tables.doubts import refuse_doubts
-from keras_capsules.data.tables.numbers import numbers_in
+from keras_capsules.data.tables.number_cells import numbers_in
 from keras_capsules.data.tables.signal_cells import signal_stream, signal_table
 from keras_capsules.data.tables.table import Table, TableStream
 from keras_capsules.data.tables.times import in_time_order

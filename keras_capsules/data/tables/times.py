@@ -10,7 +10,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.cells import strings_of
 from keras_capsules.data.schema import Series
 from keras_capsules.data.tables import forms
-from keras_capsules.data.tables.numbers import numbers_of
+from keras_capsules.data.tables.number_cells import numbers_of
 from keras_capsules.data.tables.table import Table
 
 _OR_KEEP = "or pass --time-column '' (`time_column=\"\"`) to keep the order of the rows"

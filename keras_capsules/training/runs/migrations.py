@@ -5,6 +5,7 @@ Up to format 5 every run was a classifier, so these name keys that the core does
 
 import re
 
+from keras_capsules.data.images.depth import UNRECORDED
 from keras_capsules.training.runs.parsing import Json
 from keras_capsules.training.settings import OWN_MODEL
 
@@ -22,6 +23,8 @@ def _from_format_2(record: Json) -> Json:
     # Numbers may stand for a table without a header, and mean other columns in another split.
     if inputs and labels and not all(name.isdecimal() for name in inputs + labels):
         loading |= {"text_column": inputs[0], "label_column": labels}
+    if record.get("kind") == "image":  # It had no scale for 16-bit pixels, and refused none.
+        record = {**record, "reading": {**reading, "pixel_bits": UNRECORDED}}
     return {**record, "loading": {k: v for k, v in loading.items() if v is not None}}
 
 

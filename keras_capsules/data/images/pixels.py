@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data import depth
-from keras_capsules.data.depth import is_deep
+from keras_capsules.data.images import depth
+from keras_capsules.data.images.depth import is_deep
 from keras_capsules.data.inputs import ArrayInputs
 
 

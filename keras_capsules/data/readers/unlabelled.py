@@ -15,9 +15,9 @@ from keras_capsules._errors import InputError
 from keras_capsules.data import walking
 from keras_capsules.data.cells import column_of
 from keras_capsules.data.frames import BLOCK_ROWS, is_frame
-from keras_capsules.data.image_files import readable_suffixes
+from keras_capsules.data.images.files import readable_suffixes
+from keras_capsules.data.images.pictures import as_picture
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pictures import as_picture
 from keras_capsules.data.readers import line_lists
 from keras_capsules.data.readers.array_files import Arrays
 from keras_capsules.data.readers.arrays import inputs_in
@@ -28,10 +28,10 @@ from keras_capsules.data.readers.memory import plain_inputs
 from keras_capsules.data.signals import are_ragged
 from keras_capsules.data.tables.columns import input_columns
 from keras_capsules.data.tables.examples import is_matrix
-from keras_capsules.data.tables.inputs import holds_numbers, read_inputs, strings_in
+from keras_capsules.data.tables.input_cells import holds_numbers, read_inputs, strings_in
 from keras_capsules.data.tables.names import key
 from keras_capsules.data.tables.series import with_series_joined
-from keras_capsules.data.tables.strings import ImageFinder
+from keras_capsules.data.tables.string_cells import ImageFinder
 from keras_capsules.data.tables.table import Table, TableStream, stream_of
 from keras_capsules.data.texts import TextFile
 

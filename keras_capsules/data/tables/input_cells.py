@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import MIXED, values_of
-from keras_capsules.data.image_files import check_image_files
+from keras_capsules.data.images.files import check_image_files
 from keras_capsules.data.options import OTHER_TASK, ReadOptions
 from keras_capsules.data.tables import forms
-from keras_capsules.data.tables.numbers import read_numbers
+from keras_capsules.data.tables.number_cells import read_numbers
 from keras_capsules.data.tables.signal_cells import holds_signals, signals_in
-from keras_capsules.data.tables.strings import (
+from keras_capsules.data.tables.string_cells import (
     ImageFinder,
     holds_pictures,
     pictures_in,

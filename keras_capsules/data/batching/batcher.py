@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.augmentation import Augment, augmentation, check_augment
+from keras_capsules.data.batching.augmentation import Augment, augmentation, check_augment
 
 # Inputs that are no array, such as files, are read once if they fit in 64 MB, else for each batch.
 _MOST_CACHED_FILE_VALUES = 2**24

@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.depth import FULL_DEPTH, FULL_WHITE, scaled, white_level
+from keras_capsules.data.images.depth import FULL_DEPTH, FULL_WHITE, scaled, white_level
 
 MAX_PIXELS = 120_000_000
 # The EXIF orientations that swap rows with columns, and then reverse the rows, and the columns.

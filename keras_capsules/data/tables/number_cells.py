@@ -16,8 +16,8 @@ from keras_capsules._errors import InputError
 from keras_capsules._rounding import as_float32
 from keras_capsules.data.cells import is_list, is_numeric, strings_of, texts_of
 from keras_capsules.data.examples import abridged
+from keras_capsules.data.images.pixels import check_pixels
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pixels import check_pixels
 from keras_capsules.data.signals import are_faults, lengths_of, padded, unpadded
 from keras_capsules.data.tables.forms import BLANKS
 from keras_capsules.data.tables.names import FEWEST_STEPS, PIXEL

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data.py_datasets import as_pipeline
+from keras_capsules.data.batching.py_datasets import as_pipeline
 
 Pipeline: TypeAlias = tf.data.Dataset | keras.utils.PyDataset
 

@@ -15,10 +15,10 @@ from PIL import Image
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.image_files import IMAGE_SUFFIXES, check_image_files, readable_suffixes
+from keras_capsules.data.images.files import IMAGE_SUFFIXES, check_image_files, readable_suffixes
+from keras_capsules.data.images.pictures import HeldPicture
 from keras_capsules.data.labels import Place
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.pictures import HeldPicture
 from keras_capsules.data.split_names import split_in
 from keras_capsules.data.tables.forms import are_image_names, usual_form
 from keras_capsules.data.tables.table import Table

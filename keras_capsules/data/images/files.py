@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.depth import FULL_DEPTH
-from keras_capsules.data.pictures import HeldPicture, PictureSource, as_picture, read_picture
-from keras_capsules.data.pixels import ImageArray, conformed
+from keras_capsules.data.images.depth import FULL_DEPTH
+from keras_capsules.data.images.pictures import HeldPicture, PictureSource, as_picture, read_picture
+from keras_capsules.data.images.pixels import ImageArray, conformed
 
 IMAGE_SUFFIXES = (
     ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".pgm", ".ppm",

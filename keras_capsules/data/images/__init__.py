@@ -1,0 +1,1 @@
+"""Image files and arrays to pixels in 0..255."""

@@ -1,0 +1,1 @@
+"""Word vectors, and the vocabulary of a text model."""
