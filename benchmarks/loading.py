@@ -20,13 +20,33 @@ def write_pixels(file: Path, count: int) -> None:
     np.savetxt(file, rows, "%d", ",", header=header, comments="")
 
 
-def write_texts(file: Path, count: int) -> None:
+def write_decimals(file: Path, count: int) -> None:
+    rng = np.random.default_rng(0)
+    header = ",".join(["label", *(f"t{number}" for number in range(500))])
+    rows = np.column_stack([rng.integers(0, 10, count), rng.normal(size=(count, 500))])
+    np.savetxt(file, rows, "%.6g", ",", header=header, comments="")
+
+
+def write_texts(file: Path, count: int, quote: str = "") -> None:
     rng = np.random.default_rng(0)
     words = ["".join(rng.choice(list("etaoinshrdlu"), rng.integers(2, 8))) for _ in range(5000)]
     with file.open("w", encoding="utf-8") as opened:
         opened.write("id,text,label\n")
         for number, row in enumerate(rng.integers(0, len(words), (count, 13))):
-            opened.write(f"{number},{' '.join(words[i] for i in row)},class {number % 7}\n")
+            text = " ".join(words[i] for i in row)
+            opened.write(f"{number},{quote}{text}{quote},class {number % 7}\n")
+
+
+def write_quoted_texts(file: Path, count: int) -> None:
+    write_texts(file, count, '"')
+
+
+SIZES = {
+    write_texts: 10**6,
+    write_quoted_texts: 10**6,
+    write_pixels: 42_000,
+    write_decimals: 20_000,
+}
 
 
 def measure(file: Path, is_ours: bool) -> tuple[float, float]:
@@ -49,12 +69,12 @@ def main() -> None:
     processes = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
     with tempfile.TemporaryDirectory() as folder, processes:
         file = Path(folder) / "table.csv"
-        for write, count in ((write_texts, 1_000_000), (write_pixels, 42_000)):
+        for write, count in SIZES.items():
             processes.apply(write, (file, count))
             for name, is_ours in (("kc.data.load", True), ("pyarrow.csv.read_csv", False)):
                 found = [processes.apply(measure, (file, is_ours)) for _ in range(args.repeats)]
                 seconds, memory = map(statistics.median, zip(*found, strict=True))
-                what = write.__name__.removeprefix("write_")
+                what = write.__name__.removeprefix("write_").replace("_", " ")
                 print(f"{count:,} rows of {what}, {name}: {seconds:.2f} s, {memory:,.0f} MB")
 
 

@@ -20,7 +20,7 @@ Group = dict[str, Any]
 Command = Callable[..., None]
 
 SOURCE_HELP = (
-    "The labelled data: a folder, a table or a file of arrays. It may also be a benchmark's name "
+    "The labelled data: a folder, a table or a file of arrays. It may also be a named data set "
     "(sample, fashion-mnist, mnist, trec, sst2, sst5, mr or subj), or tfds:NAME."
 )
 Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
@@ -74,7 +74,7 @@ def _flag(kind: Any, help: str, *names: str, metavar: str | None = None) -> Any:
 READING: Group = {
     "data_dir": _flag(
         Path,
-        "The folder that holds a benchmark's files, or the images that a table lists.",
+        "The folder that holds a named data set's files, or the images that a table lists.",
         metavar="DIR",
     ),
     "text_column": _flag(

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.data.batching import batcher as pipelines
 from keras_capsules.data.batching.augmentation import Augment
+from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.images import depth
 from keras_capsules.data.images.files import images_in
 from keras_capsules.data.inputs import ArrayInputs, Inputs, SignalInputs, TextInputs
@@ -32,7 +32,8 @@ class Examples:
             shorter signals end in NaN.
         labels: `(n,)` indices into `class_names`, or multi-hot rows if `multi_label`.
         class_names: In the order of a model's scores.
-        groups: `(n,)` names of what must stay in one split, or `None`. `""` is in no group.
+        groups: `(n,)` names, such as patients, or `None`. A group stays in one split, and `""`
+            means no group.
         multi_label: Whether an example can have several labels.
 
     Examples:
@@ -83,7 +84,7 @@ class Examples:
                 are drawn anew on each pass.
             seed: Fixes the order and the augmentation.
         """
-        batcher = pipelines.Batcher(
+        batcher = Batcher(
             self.inputs, self.labels, check_integer("batch_size", batch_size), augment
         )
         return batcher.passes(shuffle, seed)

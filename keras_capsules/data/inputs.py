@@ -65,4 +65,4 @@ class SignalInputs(ArrayInputs):
         return padded([signal for signals in (self.values, *others) for signal in signals])
 
     def _content(self, x: np.ndarray) -> bytes:
-        return unpadded(x[None]).tobytes()
+        return (unpadded(x[None]) if np.isnan(x[-1, 0]) else x).tobytes()

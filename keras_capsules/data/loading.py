@@ -62,39 +62,40 @@ def load(
     """Reads and checks labelled examples, and splits them.
 
     Args:
-        source: A folder, a table or a file of arrays; `"sample"`, a benchmark's name or
+        source: A folder, a table or a file of arrays; a named data set such as `"sample"`, or
             `"tfds:NAME"`; a data frame; `(inputs, labels)` or `(inputs, labels, groups)` in memory;
             or a `tf.data.Dataset` of `(input, label)`.
         test: Another source to test on, in place of any test split of `source`.
         validation: Another source to validate on, in place of a share of `source`.
-        validation_split: The share of each class to hold out, where there is no validation data;
-            with groups, as near to that share as whole groups come. The default is 0.2. With 0,
-            `kc.train` trains on it all, and keeps the last epoch.
+        validation_split: The share of each class to hold out if there is no validation data. Groups
+            stay whole, so with them it is approximate. The default is 0.2. With 0, `kc.train` uses
+            every example and keeps the last epoch.
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
         kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
         task: `"classification"`, where the labels look like ratings, tags of words or masks.
-        data_dir: The folder of a benchmark's own files, in place of a download; TFDS's folder; or
+        data_dir: The folder of a named data set's files, in place of a download; TFDS's folder; or
             the folder of the images that a table or a list names.
-        class_names: The names that numeric labels index, or the order of named ones.
+        class_names: The names that numeric labels index, or the order of named classes.
         image_size: Resize images to this side, or to (height, width).
-        text_column: A table's column of inputs, by name or by number from 0. A list of columns of
-            texts is joined, in order, by line breaks.
-        input_columns: The inputs in a table of numbers: names, numbers from 0, or patterns such as
-            `"acc_*"`. The default is every column that has no other role.
-        label_column: A table's column of labels, or a list of columns of 0 and 1, one a class.
-        label_separator: What parts several labels in a cell. `""` says that there is one.
-        group_column: Rows with one value here, such as a patient, stay in one split. The default
-            is a column named patient, subject or speaker, if it repeats. `False` keeps no groups.
-        series_column: Rows with one value here are the steps of one signal.
+        text_column: A table's column of texts or images, by name or by number from 0. Several
+            columns of texts are joined, in order, by line breaks.
+        input_columns: The inputs in a table of numbers: names, numbers from 0, patterns such as
+            `"acc_*"`, or ranges such as `"t1..t50"`. The default is every column of numbers that
+            has no other role.
+        label_column: A table's column of labels, or a list with a column of 0 and 1 per class.
+        label_separator: The separator between the labels in a cell. `""` means one label per cell.
+        group_column: Rows that share a value here, such as a patient, stay in one split. The
+            default is a column named patient, subject or speaker. `False` splits by row.
+        series_column: Rows that share a value here are the steps of one signal.
         time_column: The column that orders those rows. The default is one named time, timestamp
-            or date.
+            or date. `""` keeps the order of the table.
         channels_first: Whether an array of signals is `(n, channels, steps)`, or the rows of a
             series are its channels. By default, signals with more channels than steps are refused.
-        header: Whether a table has one. The default is to find out.
-        delimiter: The character that parts its cells, or `"tab"`. The default is to find out.
-        quotes: Whether its quotes enclose cells, or are part of the texts. By default they enclose
-            cells, and a table in which that is in doubt is refused.
-        encoding: Of text files. The default is to find out.
+        header: Whether a table has a header. By default this is detected.
+        delimiter: The character between a table's cells, or `"tab"`. By default it is detected.
+        quotes: Whether quotes enclose a table's cells, or are part of the texts. By default they
+            enclose cells, and the table is refused if that is in doubt.
+        encoding: The encoding of text files. By default it is detected.
         pixel_bits: How many bits of 16-bit images are in use, from 8 to 16. The default is the
             fewest of 8, 10, 12, 14 and 16 that hold every pixel.
         schema: How a run read its training table, as `kc.data_options` gives it. The source is then

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import keras_capsules as kc
-from keras_capsules.data.batching import batcher as pipelines
+from keras_capsules.data.batching import batcher
 from keras_capsules.data.images import pictures
 from support import normal, stripes
 
@@ -74,7 +74,7 @@ def test_streamed_batches_equal_cached_ones(tmp_path, monkeypatch):
     write_classes(tmp_path)
     train = kc.data.load(tmp_path).train
     cached = list(train.batches(4, shuffle=True, augment=["shift"]).as_numpy_iterator())
-    monkeypatch.setattr(pipelines, "_MOST_CACHED_FILE_VALUES", 0)
+    monkeypatch.setattr(batcher, "_MOST_CACHED_FILE_VALUES", 0)
     streamed = train.batches(4, shuffle=True, augment=["shift"])
     np.testing.assert_equal(list(streamed.as_numpy_iterator()), cached)
 

@@ -54,6 +54,7 @@ def saved(tmp_path):
         [f"{n / 8:g}" for n in range(12)],
         [f"{1600 - n / 2:g} cm-1" for n in range(12)],
         [f"X{n / 4:g}".replace(".", "_") for n in range(12)],
+        [f"{1.5**-n:.2E}" for n in range(12)],
         [f"{n - 4}ms" for n in range(12)],
         [f"month{(n + 8) % 12 + 1}" for n in range(12)],
         ["a", "b", "c"] * 4,
@@ -117,6 +118,25 @@ def test_the_summary_shows_values_and_not_a_blank_margin():
 def test_no_column_is_dropped_for_its_values(saved, cells, cause):
     with pytest.raises(kc.InputError, match=f"{cause}.*--input-columns"):
         load(saved(wide("abcdefghijkl", e=cells)))
+
+
+def test_a_row_of_totals_is_no_signal():
+    frame = wide()
+    frame.loc[12] = [*STEPS.sum(axis=0).round(3), "Summe"]
+    with pytest.raises(kc.InputError, match=r"Row 13 .* total of the rows above"):
+        load(frame)
+
+
+def test_decimal_commas_in_the_header_too_leave_the_delimiter_clear(saved):
+    frame = wide(f"{n},5" for n in range(12))
+    assert_holds(load(saved(frame, sep=";", decimal=",", float_format="%.3f")).train, STEPS)
+
+
+def test_a_table_without_columns_is_refused(tmp_path):
+    (tmp_path / "empty.arff").touch()
+    for source in (pd.DataFrame(), tmp_path / "empty.arff"):
+        with pytest.raises(kc.InputError, match="no columns"):
+            load(source)
 
 
 def test_a_step_that_is_blank_in_every_row_is_a_gap(saved):

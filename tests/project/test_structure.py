@@ -6,30 +6,38 @@ import sys
 
 import pytest
 
+import keras_capsules as kc
 from processes import python
 from support import ROOT
 
 pytestmark = pytest.mark.quick
 
-# A part may import those before it.
-ORDER = [
-    *("ops", "regularizers", "layers", "losses", "callbacks", "models", "data"),
-    *("settings", "modalities", "runs", "training", "tasks", "api", "tuning"),
-]
-ALLOWED = {part: ORDER[:position] for position, part in enumerate(ORDER)}
-ALLOWED |= {"data": [], "serving": ALLOWED["tuning"], "reports": ALLOWED["tuning"]}
 PACKAGE = ROOT / "keras_capsules"
-
-
-# The same holds inside `data/` and inside the command line.
-DATA_ORDER = [
-    *("py_datasets", "batches", "passes"),
-    *("schema", "options", "labels", "texts", "signals", "cells", "writers", "vectors"),
-    *("vocabulary", "augmentation", "pixels", "pictures", "image_files", "pipelines", "examples"),
-    *("seen", "splitting", "summary", "depth", "walking", "split_names", "tables", "readers"),
-    *("benchmarks", "sources", "loading", "__init__"),
-]
-CLI_ORDER = ["flags", "process", "inputs", "printing", "predictions", "commands", "__init__"]
+# In each package, a part may import those before it.
+ORDERS = {
+    "keras_capsules": [
+        *("ops", "regularizers", "layers", "losses", "models", "callbacks", "datasets", "data"),
+        *("training", "classification", "tasks", "run", "tuning", "serving", "reports"),
+    ],
+    "keras_capsules.data": [
+        *("batching", "schema", "frames", "options", "signals", "texts", "labels", "inputs"),
+        *("cells", "writers", "words", "images", "examples", "seen", "summary", "loaded"),
+        *("splitting", "walking", "split_names", "tables", "readers", "sources", "loading"),
+    ],
+    "keras_capsules.data.tables": [
+        *("names", "forms", "table", "signal_cells", "label_cells", "number_cells"),
+        *("string_cells", "input_cells", "times", "doubts", "finding", "columns", "series"),
+        "examples",
+    ],
+    "keras_capsules.data.readers": [
+        *("records", "line_lists", "header", "quotes", "delimited", "spreadsheets", "parquet"),
+        *("ts", "arff", "memory", "tf_data", "array_files", "arrays", "formats", "masks"),
+        *("class_folders", "folders", "unlabelled"),
+    ],
+    "keras_capsules_cli": ["flags", "process", "inputs", "printing", "predictions", "commands"],
+}
+# These know of fewer parts than the order would allow.
+ONLY = {"datasets": set(), "data": {"datasets"}}
 
 
 def imported_names(file):
@@ -52,20 +60,14 @@ def files_by_part():
         yield file.relative_to(PACKAGE).parts[0].removesuffix(".py"), file
 
 
-def test_imports_run_one_way():
-    for part, file in files_by_part():
-        allowed = [] if part.startswith("_") else [*ALLOWED[part], part]
-        assert {p for p in imported_parts(file) if p[0] != "_"} <= set(allowed), file
-
-
-@pytest.mark.parametrize(
-    ("package", "order"), [("keras_capsules.data", DATA_ORDER), ("keras_capsules_cli", CLI_ORDER)]
-)
-def test_imports_run_one_way_in_the_data_and_in_the_command_line(package, order):
-    folder = ROOT.joinpath(*package.split("."))
-    for file in set(folder.rglob("*.py")) - {folder / "__main__.py"}:
+@pytest.mark.parametrize("package", ORDERS)
+def test_imports_run_one_way(package):
+    folder, order = ROOT.joinpath(*package.split(".")), ORDERS[package]
+    for file in set(folder.rglob("*.py")) - {folder / "__init__.py", folder / "__main__.py"}:
         part = file.relative_to(folder).parts[0].removesuffix(".py")
-        assert set(imported_parts(file, package)) <= set(order[: order.index(part) + 1]), file
+        imported = {x for x in imported_parts(file, package) if x[0] != "_"} - {part}
+        before = set() if part[0] == "_" else set(order[: order.index(part)])
+        assert imported <= (ONLY.get(part, before) if folder == PACKAGE else before), file
 
 
 def test_no_two_modules_import_each_other_even_through_others():
@@ -78,11 +80,47 @@ def test_no_two_modules_import_each_other_even_through_others():
 
 
 def test_the_core_knows_nothing_of_classes():
-    knowing = r"class_names|thresholds|multi_label|calibrat|\blabels?\b|Classifier"
-    allowed = {"record.py", "folder.py", "classifier.py", "export.py"}  # Formats, and the way in.
+    knowing = r"class_names|thresholds|multi_label|calibrat|\blabels?\b|Classifier|head_epochs"
+    allowed = {"migrations.py", "classifier.py", "export.py"}  # Old formats, and the way in.
     for part, file in files_by_part():
-        if part in ("runs", "training", "serving") and file.name not in allowed:
-            assert not re.search(knowing, file.read_text(encoding="utf-8")), file
+        if part in ("training", "serving") and file.name not in allowed:
+            assert not re.search(knowing, code_of(file)), file
+
+
+def code_of(file):
+    """Without the messages, which may speak of a user's labels."""
+    return re.sub(r"InputError\(.*", "", ast.unparse(ast.parse(file.read_text("utf-8"))))
+
+
+@pytest.mark.parametrize(
+    ("what", "owners"),
+    [
+        (r"pyarrow\.csv|csv\.reader", {"delimited.py"}),
+        (r"chardet", {"texts.py"}),
+        (r"isinstance\([^)]*ImageFiles", {"files.py", "memory.py", "image.py"}),
+        (r"2(\.0)? \*\* \(?bits", {"depth.py"}),
+        (r"FORMATS\[file", {"formats.py"}),
+    ],
+)
+def test_each_way_of_reading_has_one_home(what, owners):
+    found = {file.name for _, file in files_by_part() if re.search(what, code_of(file))}
+    assert found == owners
+
+
+def test_the_rules_for_tables_know_no_format():
+    for file in (PACKAGE / "data" / "tables").glob("*.py"):
+        assert not re.search(r"\.(csv|tsv|jsonl?|xlsx|parquet)\b", code_of(file)), file
+
+
+def test_the_layers_package_holds_only_what_it_shows():
+    registered = [
+        node.name
+        for file in (PACKAGE / "layers").glob("*.py")
+        for node in ast.parse(file.read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef)
+        and "register" in str([*map(ast.dump, node.decorator_list)])
+    ]
+    assert set(registered) == set(kc.layers.__all__) - {"Routing"}
 
 
 def test_the_table_of_options_imports_no_keras():
@@ -95,17 +133,18 @@ def test_distribution_lies_beneath_the_rest_of_training():
         assert not re.search(r"keras_capsules\.training(?!\.distribute)", file.read_text()), file
 
 
-def test_above_the_data_only_modalities_and_tasks_ask_what_kind_it_is():
+def test_above_the_data_only_classification_asks_what_kind_it_is():
     asking = r"""[=!]= "(image|signal|text)"|\b(if|not|and|or) [\w.]*multi_label|labels\.ndim"""
     for part, file in files_by_part():
         # A routing may answer the question that `check_as_class_layer` puts to it.
-        if part not in ("data", "modalities", "tasks") and file.name != "self_routing.py":
+        is_exempt = file.name in ("self_routing.py", "migrations.py")
+        if part not in ("data", "datasets", "classification") and not is_exempt:
             assert not re.search(asking, file.read_text(encoding="utf-8")), file
 
 
 def test_scripts_use_public_names_only():
     for folder in ("keras_capsules_cli", "recipes", "tuning", "benchmarks", "docs/tutorials"):
-        for file in (ROOT / folder).glob("*.py"):
+        for file in (ROOT / folder).rglob("*.py"):
             assert not list(imported_parts(file)), file
             assert not re.search(r"\b(run|kc|data|opened)\._[a-z]", file.read_text("utf-8")), file
 

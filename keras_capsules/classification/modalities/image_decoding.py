@@ -1,4 +1,4 @@
-"""Encoded image files to a model's pixels, in stock ops, as `data/pictures.py` reads them."""
+"""Encoded image files to a model's pixels, in stock ops, as `data/images/` reads them."""
 
 from collections.abc import Callable
 

@@ -1,8 +1,9 @@
 """CSV and TSV files, and other lines of cells."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -24,7 +25,7 @@ from keras_capsules.data.tables.table import Table, TableStream, check_density
 from keras_capsules.data.texts import TextFile
 
 DELIMITERS = "\t,;|"
-_BLOCK_CHARACTERS = 2**23
+_BLOCK_CHARACTERS, _THREADS = 2**23, 2
 # The first rows decide the delimiter and the header.
 _LINES_TO_JUDGE, _CHARACTERS_TO_JUDGE = 200, 2**18
 Rows = list[tuple[int, str]]
@@ -90,38 +91,22 @@ def _blocks(
         return Table(cells, numbers, file, has_header, delimiter, overflow, encoding)
 
     yield table(block)
-    while block := _take(rows, BLOCK_ROWS, _BLOCK_CHARACTERS):
-        yield table(block)
+    waiting: deque[Future[Table]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:  # Arrow parses while further lines are read.
+        while block := _take(rows, BLOCK_ROWS, _BLOCK_CHARACTERS):
+            waiting.append(pool.submit(table, block))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
 
 
 def _parse(
     dialect: Dialect, block: Rows, width: int, is_padded: bool = False
 ) -> tuple[Any, dict[int, str]]:
     """Returns (the cells, the `Table.overflow`). Rows that are too short get empty cells."""
-    names, mark = list(map(str, range(width))), dialect.delimiter
-
-    def is_spaced(row: str) -> bool:
-        return '"' in row and (f'{mark} "' in row or '  "' in row or row[0] == " ")
-
-    def parsed(rows: Iterable[str]) -> Any:
-        if dialect.is_quoted:  # Arrow sees no quote after a space.
-            rows = (dialect.quoted.sub(r"\1", x) if is_spaced(x) else x for x in rows)
-        return pyarrow.csv.read_csv(
-            pa.py_buffer(content := "\n".join([mark.join(names), *rows, ""]).encode()),
-            pyarrow.csv.ReadOptions(block_size=len(content) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=mark,
-                quote_char=dialect.is_quoted and '"',
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.string())
-            ),
-        )
-
     with suppress(pa.ArrowInvalid):  # Some row has more cells or fewer.
-        return parsed(row for _, row in block), {}
+        return _read_csv(dialect, [row for _, row in block], width), {}
+    mark = dialect.delimiter
     widths = [dialect.width(row) for _, row in block]
     check_density(dialect.file, len(block), width, sum(widths))
     cell, rows, overflow = dialect.cell, [], {}
@@ -133,7 +118,26 @@ def _parse(
                 overflow[number] = _as_one_text(dialect, row[found.start(1) :], is_cut)
             row = found[0]
         rows.append(row + mark * (width - own))
-    return parsed(rows), overflow
+    return _read_csv(dialect, rows, width), overflow
+
+
+def _read_csv(dialect: Dialect, rows: list[str], width: int) -> Any:
+    names, mark = list(map(str, range(width))), dialect.delimiter
+    rows = [mark.join(names), *map(dialect.without_spaces_before_quotes, rows), ""]
+    content = "\n".join(rows).encode()
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(content),
+        pyarrow.csv.ReadOptions(block_size=len(content) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=mark,
+            quote_char=dialect.is_quoted and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+        ),
+    )
 
 
 def _as_one_text(dialect: Dialect, cells: str, is_cut: bool) -> str:
@@ -174,5 +178,5 @@ def _fit(start: str, dialect: Dialect) -> tuple[float, ...]:
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return (0,)
-    are_numbers = all(map(is_number, islice(chain.from_iterable(rows), 2000)))
+    are_numbers = np.mean([*map(is_number, islice(chain.from_iterable(rows), 2000))]) > 0.75
     return max(widths.values()) / len(rows), -outside.count('"'), are_numbers

@@ -64,7 +64,7 @@ def find_layout(
 def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:
     """Returns (the index of the table's first row, whether it is a header, and a lone column)."""
     trained = options.trained
-    seen = {key(cell) for row in rows[: _MOST_TITLE_ROWS + 3] for cell in row.filled}
+    seen = set(map(key, {cell for row in rows[: _MOST_TITLE_ROWS + 3] for cell in row.filled}))
     inputs = _keys(*as_list(options.text_column), *options.input_patterns, *trained.input_columns)
     labels = _keys(*as_list(options.label_column), *trained.label_columns)
     inputs |= set(filter(INPUT.fullmatch, seen))

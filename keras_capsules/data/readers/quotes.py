@@ -56,6 +56,11 @@ class Dialect:
             f'quoted cell is written "". {_FLAG}'
         )
 
+    def without_spaces_before_quotes(self, row: str) -> str:
+        """After a space, Arrow takes a quote for part of the text."""
+        is_spaced = '"' in row and (f'{self.delimiter} "' in row or '  "' in row or row[0] == " ")
+        return self.quoted.sub(r"\1", row) if is_spaced and self.is_quoted else row
+
     def width(self, row: str) -> int:
         outside = self.quoted.sub("", row) if '"' in row and self.is_quoted else row
         return outside.count(self.delimiter) + 1

@@ -30,7 +30,7 @@ PIXEL = re.compile(r"pix|^px|^\d+x\d+$|^im(g|age)", re.I)
 
 FEWEST_STEPS = 8
 _NAMELESS = re.compile(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__")
-_NUMBER = re.compile(r"-?\d+([.,_]\d+)?(e[-+]?\d+)?")
+_NUMBER = re.compile(r"-?\d+([.,_]\d+)?([eE][-+]?\d+)?")
 
 
 def key(name: object) -> str:

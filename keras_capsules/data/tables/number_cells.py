@@ -37,8 +37,10 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
         values = numbers_in(table, columns, may_be_padded=kind != "image")
     else:
         values = _from_cells(table, columns[0], kind)
+    if not options.schema:
+        _refuse_sums(table, values)
     count, side = values.shape[1], math.isqrt(values.shape[1])
-    are_whole = whole_columns(values)
+    are_whole = _whole_columns(values)
     are_bytes = are_whole.all() and values.min() >= 0 and values.max() <= 255
     may_be_image = are_bytes and side**2 == count and side >= FEWEST_STEPS
     # A cell of whole numbers may also be a text of token ids.
@@ -63,7 +65,13 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
     return "image", check_pixels(images, f"The pixels in {where}")
 
 
-def whole_columns(values: np.ndarray) -> np.ndarray:
+def _refuse_sums(table: Table, values: np.ndarray) -> None:
+    sums = values[:-1].sum(axis=0, dtype="float64")
+    if len(values) > 4 and np.abs(values[-1] - sums).max() < 1e-3 * np.abs(sums).max():
+        raise InputError(f"{table.place(-1)} is the total of the rows above. Remove it.")
+
+
+def _whole_columns(values: np.ndarray) -> np.ndarray:
     """Whether each column has only whole numbers. The first row rules most of the others out."""
     found = values[0] == values[0].round()
     if values.dtype.kind == "f":

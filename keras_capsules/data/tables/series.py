@@ -30,10 +30,7 @@ def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream
     table = stream.whole().with_overflow([])
     if table.input_column is not None or not len(table):
         return stream._replace(blocks=iter([table]))
-    series, ids = table.distinct(column := table.index(name))
-    if "" in (written := texts_of(ids)):
-        place = table.place(np.argmax(series == written.index("")))
-        raise InputError(f"{place} has no {table.names[column]!r}. Fill it in.")
+    series, _ = _filled(table, column := table.index(name))
     alike = [index for index in table.named if not _differs(table, index, series).any()]
     layout = _layout(table, series, column, alike, options)
     layout, channels = _numbered_channels(table, layout)
@@ -77,6 +74,15 @@ def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
                 "and if they are its channels, add --channels-first. If each row is a signal, pass "
                 f"--group-column {name}."
             )
+
+
+def _filled(table: Table, column: int) -> tuple[np.ndarray, list[str]]:
+    """Returns (the number of each row's value, the values)."""
+    codes, values = table.distinct(column)
+    if "" in (written := texts_of(values)):
+        place = table.place(np.argmax(codes == written.index("")))
+        raise InputError(f"{place} has no {table.names[column]!r}. Fill it in, or remove the row.")
+    return codes, written
 
 
 def _differs(table: Table, column: int, series: np.ndarray) -> np.ndarray:
@@ -156,8 +162,7 @@ def _numbered_channels(table: Table, layout: Series) -> tuple[Series, np.ndarray
     """Returns (the layout with the channels' names, the number of each row's channel)."""
     if layout.channel_column is None:
         return replace(layout, channels=()), np.zeros(len(table), int)
-    codes, values = table.distinct(table.index(layout.channel_column))
-    written = texts_of(values)
+    codes, written = _filled(table, table.index(layout.channel_column))
     known = layout.channels or tuple(sorted(set(written), key=natural_order))
     if new := [name for name in written if name not in known]:
         raise InputError(

@@ -110,10 +110,14 @@ class Table:
         return blank
 
     @cached_property
+    def _keys(self) -> list[str]:
+        return list(map(key, self.names))
+
+    @cached_property
     def _by_key(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = defaultdict(list)
         for index in self.named:
-            columns[key(self.names[index])].append(index)
+            columns[self._keys[index]].append(index)
         return columns
 
     def matches(self, name: str | int) -> list[int]:
@@ -137,7 +141,7 @@ class Table:
         return found[0]
 
     def called(self, names: re.Pattern[str], among: Iterable[int]) -> list[int]:
-        return [index for index in among if names.fullmatch(key(self.names[index]))]
+        return [index for index in among if names.fullmatch(self._keys[index])]
 
     @property
     def listing(self) -> str:
@@ -196,6 +200,8 @@ def stream_of(frame: Any, file: Path | None = None) -> TableStream:
     def blocks() -> Iterator[Table]:
         done = 0
         for part in arrow_parts(frame, file):
+            if not part.num_columns:
+                raise InputError(f"{file or 'The table'} has no columns and no rows. Check it.")
             names = [name for name in part.column_names if name_in(name)]
             has_header = names != list(map(str, range(len(names))))
             columns = [retyped(column, without_views) for column in part.columns]
