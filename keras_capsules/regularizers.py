@@ -18,7 +18,7 @@ class HyperplaneOrthogonality(keras.Regularizer):
         factor · (‖X Xᵀ − I‖² − max(0, J²/d − J))
 
     The `J` rows of `X` are the normals, of width `d`, at unit length. More than `d` normals cannot
-    be orthogonal; the second term is the least that the first can be, so they can reach 0 too.
+    be orthogonal, so the second term subtracts the minimum of the first.
 
     Args:
         factor: The penalty's weight in the loss.

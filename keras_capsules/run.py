@@ -31,8 +31,8 @@ from keras_capsules_options import OPTIONS
 class Run:
     """A run folder, opened. `kc.train`, `kc.tune` and `kc.load_run` return one.
 
-    It reads its files when it first needs them. If the folder holds another model by then, it
-    raises an error, and you open it again. Of a run on batches, only `predict` and `evaluate` work.
+    Files are read on first use. If the folder's model has been replaced by then, you get an error
+    and must load the run again. A run trained on `from_batches` only has `predict` and `evaluate`.
 
     Attributes:
         path: The folder.
@@ -61,8 +61,6 @@ class Run:
         self._stored = stored = opened(source)
         record = stored.record
         self.path, self.task, self.kind = stored.folder.path, record.task, record.kind
-        self.class_names: list[str] = getattr(record, "class_names", None)  # type: ignore[assignment]
-        self.thresholds: list[float] | None = getattr(record, "thresholds", None)
         self.examples: dict[str, int] = record.examples
         self.metrics: dict[str, Any] = record.metrics
         self.history: list[dict[str, float]] = record.history
@@ -75,8 +73,16 @@ class Run:
 
     @property
     def model(self) -> keras.Model:
-        """The best epoch's, or with `refit` the one that learnt from every row. Not compiled."""
+        """The best epoch's model, not compiled. With `refit`, the one retrained on every row."""
         return self._stored.model
+
+    @property
+    def class_names(self) -> list[str]:
+        return getattr(self._stored.record, "class_names", None)  # type: ignore[return-value]
+
+    @property
+    def thresholds(self) -> list[float] | None:
+        return getattr(self._stored.record, "thresholds", None)
 
     @property
     def calibrated(self) -> bool:
@@ -101,9 +107,9 @@ class Run:
                 pixels in 0..255, which are resized, and converted between grey and RGB, to suit it.
                 For a signal model, an array, a list of arrays, or the path of a file. Any model
                 takes a data frame with the columns that it was trained on.
-            min_confidence: An input that is less sure than this gets `""` as its label. With
-                several labels, it gets none unless the decision on every class is this sure.
-                A further field, `doubtful`, is true for those inputs.
+            min_confidence: An input that is less sure than this gets `""` as its label. A
+                multi-label input gets no labels unless the decision on every class is this sure.
+                An extra field, `doubtful`, is true for those inputs.
 
         Examples:
             >>> run = kc.load_run("saved_models/trec")
@@ -128,8 +134,8 @@ class Run:
             source: The path of a table, a folder, a file of lines or an array; a data frame; a
                 binary stream of lines; or any iterable of texts, images' paths or opened pictures.
             min_confidence: As in `predict`.
-            **options: `text_column`, `input_columns`, `header`, `delimiter`, `quotes`, `encoding`
-                or `data_dir`, as in `kc.data.load`.
+            **options: `text_column`, `input_columns`, `time_column`, `header`, `delimiter`,
+                `quotes`, `encoding` or `data_dir`, as in `kc.data.load`.
 
         Examples:
             >>> run = kc.load_run("saved_models/trec")
@@ -199,12 +205,12 @@ class Run:
         It holds `examples`, `accuracy`, `balanced_accuracy`, `macro_f1`, `micro_f1`,
         `majority_baseline`, `by_class` and `confusion_matrix`. The rows of that matrix are the true
         classes, and it is `None` for multi-label data. `trained_on` counts the examples that the
-        run has learnt, and a warning says if there are any. A blank text counts as wrong, and is in
-        no column of the matrix.
+        run was trained on, and a warning says if there are any. A blank text counts as wrong, and
+        is in no column of the matrix.
 
-        A calibrated run adds `calibration_error`, `reliability` and `coverage`. The second has the
-        `confidence`, `accuracy` and `examples` of each range of confidence. The third has the share
-        of rows `answered`, and their `accuracy`, at each `min_confidence`.
+        A calibrated run adds `calibration_error`, `reliability` and `coverage`. `reliability` has
+        the `confidence`, `accuracy` and `examples` of each range of confidence. `coverage` has the
+        share of rows `answered`, and their `accuracy`, at each `min_confidence`.
 
         A run on batches takes a `tf.data.Dataset`, the folder of a saved one, or `Batches`. It
         returns the model's loss and metrics, by name.
@@ -314,9 +320,8 @@ def train(
     from the run.
 
     Args:
-        data: What `kc.data.load` returned, for a classifier. Or what `kc.data.from_batches` did,
-            for any compiled `model`, with no other settings than `epochs`, `monitor`, `mode` and
-            `patience`.
+        data: The result of `kc.data.load` or `kc.data.from_batches`. With batches, pass a compiled
+            `model`; the only other settings are `epochs`, `monitor`, `mode` and `patience`.
         out: The run folder.
         {options}
         strategy: `"mirrored"`, `"multi-worker"`, or what `kc.make_strategy` returned. Replicas

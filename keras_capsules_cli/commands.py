@@ -272,7 +272,7 @@ def explain(
     modules: flags.Modules = None,
     **reading: Any,
 ) -> None:
-    """Write a web page on what the model learnt, and on what fed its scores for each INPUT."""
+    """Write a web page on what the model learnt, and on what led to its scores for each INPUT."""
     with library(modules):
         import keras_capsules as kc
 

@@ -140,7 +140,7 @@ OPTIONS = {
     "mode": Option(
         None,
         "For a run on batches, whether the best epoch has the max or the min of the monitor. "
-        "Losses, errors and the usual scores need none.",
+        "It is inferred for losses, errors and common metrics.",
     ),
     "patience": Option(int, "Stop after this many epochs without a better one."),
     "refit": Option(

@@ -25,9 +25,9 @@ class AttentionRouting(Routing):
     mask. `bias` is `(num_inputs, num_capsules)`, without the first axis if the weights are shared.
 
     Args:
-        num_capsules: Number of outputs. For a classifier, one a class.
+        num_capsules: Number of outputs. For a classifier, one per class.
         capsule_dim: Width of an output.
-        share_weights: Use one matrix and one bias an output for all inputs.
+        share_weights: Use the same matrices and biases for every input.
         iterations: Has no effect, since there is only one pass.
         **kwargs: `leaky`, `scale_by_count`, `batch_norm`, `return_coupling` and the kernel's
             initialiser, regulariser and constraint, as in `Routing`.

@@ -219,8 +219,8 @@ class ConvCapsule2D(ConvCapsule):
             cannot, such as `return_coupling`, are refused.
         window: `"summed"` adds up each type's votes over the window and routes those sums, as
             SegCaps does. `"routed"` routes every capsule of the window, which is much slower.
-        batch_norm: Normalise the last pass's sums. A stack needs it. Turn it off here, and not in
-            `routing`, where the lengths are scores.
+        batch_norm: Normalise the last pass's sums. A stack needs it. If the lengths are class
+            scores, turn it off with this argument, not on the routing.
         coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.

@@ -19,15 +19,15 @@ class DynamicRouting(Routing):
     `layer(x)` or `layer(x, mask=m)`, where `m` is `(batch, num_inputs)` and false at padding.
 
     Args:
-        num_capsules: Number of outputs. For a classifier, one a class.
+        num_capsules: Number of outputs. For a classifier, one per class.
         capsule_dim: Width of an output. 8 to 32 is usual.
-        share_weights: Use one matrix an output for all inputs, whose number may then vary.
+        share_weights: Use the same matrices for every input, so that their number may vary.
         iterations: Routing passes. More than 3 seldom helps.
         leaky: Add a logit fixed at 0, so that an input can withhold part of its vote.
         scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
             that long sequences do not drive every length to 1.
         batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
-        coupling_gradient: With `False`, the backward pass takes the coupling for a constant. The
+        coupling_gradient: With `False`, the backward pass treats the coupling as a constant. The
             outputs are the same, and training is quicker and needs less memory. By default it is
             `True`, or the default of the builder that is given the routing.
         return_coupling: Also return the last pass's `c`, `(batch, num_inputs, num_capsules)`.

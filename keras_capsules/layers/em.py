@@ -38,9 +38,9 @@ class EMRouting(ActivatedRouting):
     `μ_j`, rescaled to the length `a_j`. It stores every vote, so it is slow with many inputs.
 
     Args:
-        num_capsules: Number of outputs. For a classifier, one a class.
+        num_capsules: Number of outputs. For a classifier, one per class.
         capsule_dim: Width of an output.
-        share_weights: Use one matrix an output for all inputs, whose number may then vary.
+        share_weights: Use the same matrices for every input, so that their number may vary.
         iterations: Routing passes.
         matrix_pose: Read capsules as square matrices, and multiply each by a matrix of that size.
             Inputs and outputs must have the same width, such as 16.

@@ -26,8 +26,10 @@ class FeatureCapsules(CapsuleLayer):
 
         x_i = dropout(f_i / |mean of f|);   u_i = [x_i, 1, relu(x_i K)]
 
-    Nothing is squeezed out, and the mean of `x` is what a linear probe reads. The 1 gives each vote
-    a bias. Maps `(batch, ..., width)` to `(batch, positions, width + 1 + learnt_dim)`, and keeps
+    A capsule keeps the whole feature, so the mean of `x` is what a linear probe reads. The 1 gives
+    each vote a bias.
+
+    Maps `(batch, ..., width)` to `(batch, positions, width + 1 + learnt_dim)`, and keeps
     the mask of a sequence. The capsules are not squashed, so follow the layer with a routing that
     has `share_weights=True` and `scale_by_count=True`.
 

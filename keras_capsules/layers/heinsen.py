@@ -17,7 +17,7 @@ _VOTE_SCALE = 2.5
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
 class HeinsenRouting(Routing):
-    """The routing of Heinsen 2022, for very many inputs. It needs memory for pairs, but no votes.
+    """The routing of Heinsen 2022, for very many inputs. It never computes the votes.
 
     Each output predicts the inputs, and uses those that it predicts best. With `z = x / √n` for `n`
     unmasked inputs, `∘` elementwise and a uniform first coupling, each pass computes

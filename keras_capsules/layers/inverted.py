@@ -29,9 +29,9 @@ class InvertedAttentionRouting(Routing):
     the builders set.
 
     Args:
-        num_capsules: Number of outputs. For a classifier, one a class.
+        num_capsules: Number of outputs. For a classifier, one per class.
         capsule_dim: Width of an output.
-        share_weights: Use one matrix an output for all inputs, whose number may then vary.
+        share_weights: Use the same matrices for every input, so that their number may vary.
         iterations: Routing passes. One pass does not route.
         matrix_pose: Read capsules as square matrices, and multiply each by a matrix of that size.
             Inputs and outputs must have the same width, such as 16.

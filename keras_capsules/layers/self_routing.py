@@ -26,9 +26,9 @@ class SelfRouting(ActivatedRouting):
     `R` is `gate_kernel`, and `b` is `gate_bias`.
 
     Args:
-        num_capsules: Number of outputs. For a classifier, one a class.
+        num_capsules: Number of outputs. For a classifier, one per class.
         capsule_dim: Width of an output.
-        share_weights: Use one matrix and one gate an output for all inputs.
+        share_weights: Use the same matrices and gates for every input.
         iterations: Has no effect, since there is only one pass.
         gate_scale: Lets gates learn quickly from capsules shorter than 1. The paper's is 1.
         return_activations: Return `(v, a)`, with `v` at its own length.

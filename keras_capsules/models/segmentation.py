@@ -54,7 +54,7 @@ def segmentation_capsnet(
             own size. The hidden ones always have `batch_norm`.
         coupling_gradient: As in `kc.layers.Routing`. The default is `False`, which is quicker,
             unless the routing states a value or needs that gradient.
-        levels: How many times the grid is halved. Each doubles the area's side that a pixel sees.
+        levels: How many times the grid is halved. Each doubles the receptive field's width.
         name: The model's name.
 
     Examples:

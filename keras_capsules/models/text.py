@@ -46,8 +46,8 @@ def hcapsnet(
 
     Args:
         vocabulary: Distinct tokens, as `kc.data.build_vocabulary` returns, whose case is ignored.
-            Any other is read as its first four characters, which are hashed unless they are a
-            token. With `embeddings`, all others share one row instead.
+            An unknown token is cut to four characters, and hashed if it is still unknown. With
+            `embeddings`, all unknown tokens share one row instead.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
         coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.

@@ -1,4 +1,4 @@
-"""Which pixels, steps or words fed a class."""
+"""Which pixels, steps or words contributed to a class."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,14 +11,14 @@ _CLASSES_SHOWN = 3
 
 
 class Highlights(NamedTuple):
-    """How much each part of an input fed each of some classes.
+    """How much each part of an input contributed to each of some classes.
 
     Attributes:
         parts: The image or the signal as the model took it, or the text's tokens.
         labels: The classes' names.
         scores: Their scores.
         shares: For each class, a share for each pixel, step or token. They add up to about its
-            score, and a part that spoke against the class has a negative one.
+            score, and a part that counted against the class has a negative one.
 
     Examples:
         >>> found = kc.reports.highlights("saved_models/trec", "Who wrote Hamlet?")
@@ -39,7 +39,7 @@ def highlights(
     labels: Sequence[str | int] | None = None,
     class_names: Sequence[str] | None = None,
 ) -> Highlights:
-    """Works out from the coupling and the votes what in one input fed each class.
+    """Uses the coupling and the votes to find what in one input contributed to each class.
 
     Args:
         source: A run, its folder, or a model with a primary capsule layer, any capsule layers

@@ -20,7 +20,7 @@ _NUDGES = np.linspace(-0.25, 0.25, 7)
 
 
 def plot_reconstructions(source: Any, images: Any) -> Figure:
-    """Images above what the decoder draws from each one's longest class capsule.
+    """Shows each image above its reconstruction from the longest class capsule.
 
     Args:
         source: A run trained with `reconstruction=True`, or what `with_reconstruction` returned.

@@ -39,7 +39,7 @@ def plot_highlights(
     labels: Sequence[str | int] | None = None,
     class_names: Sequence[str] | None = None,
 ) -> Figure:
-    """Draws `highlights` for these arguments. Red fed the class, and blue spoke against it.
+    """Draws `highlights` for these arguments. Red counts for the class, and blue against it.
 
     Examples:
         >>> kc.reports.plot_highlights("saved_models/trec", "Where is Lima?").savefig("words.png")

@@ -49,8 +49,8 @@ def tune(
             setting that is not given is then taken from the folder.
         rival: As in `kc.train`.
         verbose: Report each trial on standard error, and print the leaderboard.
-        **options: Any setting of `kc.train` but `start_from`, and `routing` and `learning_rate`,
-            which are searched. `monitor` is the objective, and `model` the builder to search.
+        **options: Any setting of `kc.train` except `start_from`, `routing` and `learning_rate`. Set
+            the last two in `space`. `monitor` is the objective, and `model` the builder to search.
 
     Examples:
         >>> images, labels = np.random.uniform(0, 255, (40, 8, 8, 1)), ["cat", "dog"] * 20

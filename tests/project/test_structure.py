@@ -89,7 +89,11 @@ def test_the_core_knows_nothing_of_classes():
 
 def code_of(file):
     """Without the messages, which may speak of a user's labels."""
-    return re.sub(r"InputError\(.*", "", ast.unparse(ast.parse(file.read_text("utf-8"))))
+    tree = ast.parse(file.read_text("utf-8"))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.JoinedStr):
+            node.values = [part for part in node.values if not isinstance(part, ast.Constant)]
+    return ast.unparse(tree)
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,8 @@ def build_vocabulary(
 ) -> list[str]:
     """Returns the tokens for `kc.models.hcapsnet`, commonest first.
 
-    A model's files hold its vocabulary, so that must give no text away. A token that only one text
-    has is left out, unless it has a vector, and tokens that are equally common are sorted.
+    The vocabulary is saved with the model. For privacy, it omits a token that occurs in only one
+    text, unless that token has a vector. Equally common tokens are sorted alphabetically.
 
     Args:
         texts: The training texts, and no others.
