@@ -219,6 +219,9 @@ def test_a_long_table_s_measurement_neither_goes_nor_sorts_the_rows(name, cells,
         {"time": [f"2023-10-29T02:5{n}:00+02:00" for n in range(5)]
          + [f"2023-10-29T02:0{n}:00+01:00" for n in range(5)]},
         {"Timestamp": pd.date_range("2023-01-01", periods=10, freq="ms", tz="Asia/Tokyo")},
+        {"time": [1_700_000_000_000_000_000 + n for n in range(10)]},
+        {"time": pd.to_timedelta(range(0, 100, 10), "h")},
+        {"date": [f"2024/{n + 3}/1 8:00" for n in range(10)]},
         {"time_ms": [n**2 for n in range(10)]},
         {"time": ["23:00", "23:30", *(f"0{n}:00" for n in range(8))],
          "date": ["2023-05-01"] * 2 + ["2023-05-02"] * 8},
@@ -228,6 +231,11 @@ def test_times_order_the_rows(saved, times):
     frame = backwards(long(**times))
     for source in (frame, saved(frame)):
         assert_holds(load(source, series_column="take").train, CHANNELS)
+
+
+def test_a_coarse_clock_may_repeat():
+    frame = long(time=np.arange(10) // 4).assign(row_id=range(120))
+    assert_holds(load(frame, series_column="take").train, CHANNELS)
 
 
 def test_a_stated_time_column_is_kept_for_later_tables():
@@ -263,7 +271,9 @@ def test_a_column_of_channels_says_where_each_value_belongs():
     for changed, cause in [
         (frame[:-1], "too few or too many rows of the 'channel' 'right'"),
         (frame.assign(time=frame["time"] + (frame["channel"] == "left") / 2), "same times"),
-        (by_time.rename(columns={"channel": "side"}), "name a column of channels 'channel'"),
+        (by_time.rename(columns={"channel": "side"}), "'side' may say which channel"),
+        (frame.drop(columns="time").rename(columns={"channel": "side"}), "name it 'channel'"),
+        (frame.rename(columns={"channel": "side"}), "repeats the 'time' 0"),
     ]:
         with pytest.raises(kc.InputError, match=cause):
             load(changed, series_column="take")

@@ -45,6 +45,7 @@ def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream
     _check_channels(table, firsts, signals, bool(trained) or options.channels_first is not None)
     if options.input_columns is None and not trained:
         refuse_doubts(table, finding.with_nameless(table, inputs), [*chain.from_iterable(grids)])
+        _refuse_unnamed_channels(table, layout, series)
     others = table.cells.select(without(alike, inputs)).take(firsts)
     known = {"file": table.file, "encoding": table.encoding, "series": layout}
     return signal_stream(signal_table(signals, others, table.rows[firsts], **known))
@@ -74,6 +75,26 @@ def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
                 "and if they are its channels, add --channels-first. If each row is a signal, pass "
                 f"--group-column {name}."
             )
+
+
+def _refuse_unnamed_channels(table: Table, layout: Series, series: np.ndarray) -> None:
+    """Beside one column of values, a column that divides every signal equally may name channels."""
+    if layout.channels or len(layout.inputs) > 2:
+        return
+    times = [table.distinct(table.index(name))[0] for name in layout.times]
+    if np.unique([series, *times], axis=1).shape[1] == len(table):  # Each row has its own time.
+        return
+    for name in (*layout.unused, *layout.inputs):
+        codes, values = table.distinct(table.index(name))
+        if len({*layout.inputs} - {name}) == 1 and 1 < len(values) < np.bincount(series).min():
+            counts = np.zeros((series.max() + 1, len(values)))
+            np.add.at(counts, (series, codes), 1)
+            if (counts == counts[:, :1]).all():
+                raise InputError(
+                    f"In {table.origin}, the column {name!r} may say which channel a row holds. If "
+                    "it does, name it 'channel'. Otherwise choose the inputs with --input-columns "
+                    "(`input_columns=`)."
+                )
 
 
 def _filled(table: Table, column: int) -> tuple[np.ndarray, list[str]]:

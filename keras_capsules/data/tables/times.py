@@ -1,18 +1,20 @@
 """Putting the rows of a long table in the order of their times."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.cells import strings_of
+from keras_capsules.data.cells import strings_of, texts_of
 from keras_capsules.data.schema import Series
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.number_cells import numbers_of
 from keras_capsules.data.tables.table import Table
 
+# As in `2024/03/01 08:00`, `8:00:05` or `0 days 00:00:05`, whose order no convention changes.
+_LARGEST_UNIT_FIRST = re.compile(r"(\d{4}[-/]|\d+:|\d+ days )[\d/:. -]*\d( UTC)?")
 _OR_KEEP = "or pass --time-column '' (`time_column=\"\"`) to keep the order of the rows"
 
 
@@ -26,11 +28,11 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
     keys = [_times(table, column) for column in columns]
     moments = keys[0] if len(keys) == 1 else np.unique(keys, axis=1, return_inverse=True)[1]
     order = np.lexsort((moments, lines))
+    # A coarse clock may repeat, unless it also goes back.
     is_moved = np.isin(lines[order], lines[order[order != as_written]])
-    repeats = order[1:][(np.diff(lines[order]) == 0) & (np.diff(moments[order]) == 0)]
-    # A coarse clock may repeat, unless it also goes back, or another column tells its rows apart.
-    if not layout.unused:
-        repeats = repeats[np.isin(repeats, order[is_moved])]
+    repeats = order[1:][
+        is_moved[1:] & (np.diff(lines[order]) == 0) & (np.diff(moments[order]) == 0)
+    ]
     name = layout.times[0]
     if len(repeats):
         raise InputError(
@@ -47,21 +49,24 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
 
 
 def _times(table: Table, column: int) -> np.ndarray:
-    """From numbers, from ISO dates and times, or from times of day."""
-    cells = table.cells.column(column)
-    if forms.is_number(table.text(column, 0)):
-        [times] = numbers_of([cells])
-        if np.isfinite(times).all():
-            return times.astype("float64")
-        row = np.isfinite(times).argmin()
+    """The rank of each row's time."""
+    codes, values = table.distinct(column)
+    cells = values if pa.types.is_duration(values.type) else strings_of(values)
+    for kind in (pa.int64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return np.unique(cells.cast(kind).cast(pa.int64()), return_inverse=True)[1][codes]
+    written = texts_of(values)
+    if forms.is_number(written[0]):
+        times = numbers_of([values])[0].tolist()
+        are_read = np.isfinite(times)
     else:
-        cells = pc.replace_substring_regex(strings_of(cells), r"^(\d\d:)", r"1970-01-01T\1")
-        for zone in (None, "UTC"):
-            with suppress(pa.ArrowInvalid):
-                return cells.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy()
-        row = np.argmin(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d").to_numpy())
-    raise InputError(
-        f"{table.place(row)} has {table.text(column, row)!r:.40} in {table.names[column]!r}, which "
-        "orders the rows. Write all its times as numbers, or all in one ISO form such as "
-        f"2024-03-01T08:00:00Z, {_OR_KEEP}."
-    )
+        times = [tuple(map(float, re.findall(r"\d+(?:\.\d+)?", cell))) for cell in written]
+        are_read = np.array([bool(_LARGEST_UNIT_FIRST.fullmatch(cell)) for cell in written])
+    if not are_read.all():
+        raise InputError(
+            f"{table.place(np.argmin(are_read[codes]))} has {written[are_read.argmin()]!r:.40} in "
+            f"{table.names[column]!r}, which orders the rows. Write all its times as numbers, or "
+            f"all in one ISO form such as 2024-03-01T08:00:00Z, {_OR_KEEP}."
+        )
+    ranks = {time: rank for rank, time in enumerate(sorted(set(times)))}
+    return np.array([ranks[time] for time in times])[codes]
