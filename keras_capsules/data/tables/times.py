@@ -15,7 +15,10 @@ from keras_capsules.data.tables.table import Table
 
 # As in `2024/03/01 08:00`, `8:00:05` or `0 days 00:00:05`, whose order no convention changes.
 _LARGEST_UNIT_FIRST = re.compile(r"(\d{4}[-/]|\d+:|\d+ days )[\d/:. -]*\d( UTC)?")
-_OR_KEEP = "or pass --time-column '' (`time_column=\"\"`) to keep the order of the rows"
+_OR_KEEP = (
+    "To keep the order of the rows, remove that column, or pass --time-column '' "
+    '(`time_column=""`).'
+)
 
 
 def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.ndarray, np.ndarray]:
@@ -37,13 +40,13 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
     if len(repeats):
         raise InputError(
             f"{table.place(repeats[0])} repeats the {name!r} {table.text(columns[0], repeats[0])} "
-            "of an earlier row of its signal. Give each signal an id of its own, name a column of "
-            f"channels 'channel', {_OR_KEEP}."
+            "of an earlier row of its signal. Give each signal an id of its own, and name a column "
+            f"of channels 'channel'. {_OR_KEEP}"
         )
     if is_moved.any() and len(columns) == 1 and ":" in table.text(columns[0], 0)[:3]:
         raise InputError(
-            f"The {name!r} goes back in {table.origin}, perhaps at midnight. Add the date, "
-            f"{_OR_KEEP}."
+            f"The {name!r} goes back in {table.origin}, perhaps at midnight. Add the date. "
+            f"{_OR_KEEP}"
         )
     return order, moments
 
@@ -66,7 +69,7 @@ def _times(table: Table, column: int) -> np.ndarray:
         raise InputError(
             f"{table.place(np.argmin(are_read[codes]))} has {written[are_read.argmin()]!r:.40} in "
             f"{table.names[column]!r}, which orders the rows. Write all its times as numbers, or "
-            f"all in one ISO form such as 2024-03-01T08:00:00Z, {_OR_KEEP}."
+            f"all in one ISO form such as 2024-03-01T08:00:00Z. {_OR_KEEP}"
         )
     ranks = {time: rank for rank, time in enumerate(sorted(set(times)))}
     return np.array([ranks[time] for time in times])[codes]
