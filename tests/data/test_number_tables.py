@@ -252,6 +252,8 @@ def test_a_stated_time_column_is_kept_for_later_tables():
     ("times", "cause"),
     [
         ([f"{n + 1:02}/03/2024" for n in range(10)], "Row 1 .*'01/03/2024'"),
+        ([f"2024-03-01T08:00:0{n}Z" for n in range(9)] + ["late"], "Row 10 .*'late'"),
+        (pd.to_timedelta([0, None, *range(2, 10)], "s"), "Row 2 .* in 'time'"),
         ([0, 1, 2, None, *range(4, 10)], "Row 4 .* in 'time'"),
         ([f"{(n + 20) % 24:02}:00:00" for n in range(10)], "goes back .* midnight"),
     ],

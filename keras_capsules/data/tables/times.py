@@ -14,7 +14,9 @@ from keras_capsules.data.tables.number_cells import numbers_of
 from keras_capsules.data.tables.table import Table
 
 # As in `2024/03/01 08:00`, `8:00:05` or `0 days 00:00:05`, whose order no convention changes.
-_LARGEST_UNIT_FIRST = re.compile(r"(\d{4}[-/]|\d+:|\d+ days )[\d/:. -]*\d( UTC)?")
+_LARGEST_UNIT_FIRST = re.compile(
+    r"(\d{4}[-/][\d/-]*\d|\d+ days|(?=\d+:))([ T]?\d+:[\d:.]*\d)?(Z| UTC)?"
+)
 _OR_KEEP = (
     "To keep the order of the rows, remove that column, or pass --time-column '' "
     '(`time_column=""`).'
@@ -33,9 +35,8 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
     order = np.lexsort((moments, lines))
     # A coarse clock may repeat, unless it also goes back.
     is_moved = np.isin(lines[order], lines[order[order != as_written]])
-    repeats = order[1:][
-        is_moved[1:] & (np.diff(lines[order]) == 0) & (np.diff(moments[order]) == 0)
-    ]
+    is_repeat = (np.diff(lines[order]) == 0) & (np.diff(moments[order]) == 0)
+    repeats = order[1:][is_moved[1:] & is_repeat]
     name = layout.times[0]
     if len(repeats):
         raise InputError(
@@ -54,7 +55,8 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
 def _times(table: Table, column: int) -> np.ndarray:
     """The rank of each row's time."""
     codes, values = table.distinct(column)
-    cells = values if pa.types.is_duration(values.type) else strings_of(values)
+    are_durations = pa.types.is_duration(values.type) and not values.null_count
+    cells = values if are_durations else strings_of(values)
     for kind in (pa.int64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return np.unique(cells.cast(kind).cast(pa.int64()), return_inverse=True)[1][codes]
