@@ -1,12 +1,10 @@
-"""The arguments and flags that several commands share.
+"""The commands' arguments, and their flags in groups.
 
-A flag in a group has the name of the library's argument that it sets. Each defaults to `None`,
-which leaves the choice to the library or, when resuming, to the run.
+A flag has the name of any argument of the library that it sets. Each defaults to `None`, which
+leaves the choice to the library or, when resuming, to the run.
 """
 
-import inspect
 import re
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,7 +15,6 @@ from typer.core import TyperCommand
 from keras_capsules_options import OPTIONS
 
 Group = dict[str, Any]
-Command = Callable[..., None]
 
 SOURCE_HELP = (
     "The labelled data: a folder, a table or a file of arrays. It may also be a named data set "
@@ -35,35 +32,7 @@ Inputs = Annotated[
         "each line. A lone - reads standard input.",
     ),
 ]
-Literal = Annotated[
-    bool, Option("--text", help="Take every INPUT as a text, even if a file has that name.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON, with one object on each line.")]
-Resume = Annotated[
-    bool,
-    Option(
-        "--resume",
-        help="Go on from the last finished epoch in RUN. Any flag that you leave out keeps the "
-        "value that RUN was started with.",
-    ),
-]
-Rival = Annotated[
-    bool | None,
-    Option(
-        "--rival/--no-rival",
-        help="Also score a baseline: a linear probe on the backbone's features, TF-IDF for texts, "
-        "or ridge regression for signals. By default this is done unless it would take long.",
-    ),
-]
-Modules = Annotated[
-    list[str] | None,
-    Option(
-        "--import",
-        metavar="MODULE",
-        help="Import this Python module or .py file first, so that the layers which it registers "
-        "can be loaded. It may be repeated.",
-    ),
-]
+_LAYERS = re.compile(r"-?[0-9.]*[0-9]|all")
 
 
 def _flag(kind: Any, help: str, *names: str, metavar: str | None = None) -> Any:
@@ -171,8 +140,98 @@ TRAIN_ONLY: Group = {k: v for k, v in _SETTINGS.items() if OPTIONS[k].searched o
 # Those that `kc.train` and `kc.tune` both take.
 TRAINING: Group = {name: flag for name, flag in _SETTINGS.items() if name not in TRAIN_ONLY}
 
-ALL_LAYERS = "all"
-_LAYERS = re.compile(rf"-?[0-9.]*[0-9]|{ALL_LAYERS}")
+COMMON: Group = {
+    "modules": _flag(
+        list[str],
+        "Import this Python module or .py file first, so that the layers which it registers can be "
+        "loaded. It may be repeated.",
+        "--import",
+        metavar="MODULE",
+    )
+}
+JSON: Group = {"as_json": _flag(bool, "Print JSON, with one object on each line.", "--json")}
+_RESUME_AND_RIVAL: Group = {
+    "resume": _flag(
+        bool,
+        "Go on from the last finished epoch in RUN. Any flag that you leave out keeps the value "
+        "that RUN was started with.",
+        "--resume",
+    ),
+    "rival": _flag(
+        bool,
+        "Also score a baseline: a linear probe on the backbone's features, TF-IDF for texts, or "
+        "ridge regression for signals. By default this is done unless it would take long.",
+    ),
+}
+TRAIN: Group = {
+    **_RESUME_AND_RIVAL,
+    "overwrite": _flag(
+        bool, "Replace the run in RUN, once the new one has stored an epoch.", "--overwrite"
+    ),
+    "strategy": _flag(
+        str,
+        "Train on several devices: mirrored for this machine's, or multi-worker for the machines "
+        "that TF_CONFIG lists.",
+    ),
+    "tensorboard": _flag(bool, "Also write TensorBoard logs to RUN/tensorboard.", "--tensorboard"),
+    **TRAINING,
+    **TRAIN_ONLY,
+}
+TUNE: Group = {
+    "trials": _flag(
+        int, "How many models to train, by default 20. The first is the default model."
+    ),
+    "algorithm": _flag(
+        str, "How trials are proposed: random (the default), hyperband or bayesian."
+    ),
+    "space": _flag(
+        list[str],
+        "Change what is searched. Give one value (routing=dynamic), choices (iterations=1,3,5) or "
+        "a range (dropout=0:0.6). Repeat the flag for each setting.",
+        metavar="NAME=VALUES",
+    ),
+    **_RESUME_AND_RIVAL,
+    **TRAINING,
+}
+_TEXT_AND_OVERWRITE: Group = {
+    "literal": _flag(bool, "Take every INPUT as a text, even if a file has that name.", "--text"),
+    "overwrite": _flag(bool, "Replace the file that --out names.", "--overwrite"),
+}
+PREDICT: Group = {
+    "out": _flag(
+        Path,
+        "Write the table's columns and the answers to a .csv, .jsonl or .parquet file.",
+        metavar="FILE",
+    ),
+    "min_confidence": _flag(
+        float, "Mark a row that is less sure as doubtful, and give it no label.", metavar="P"
+    ),
+    "as_csv": _flag(bool, "Print the table that --out FILE.csv would write.", "--csv"),
+    **JSON,
+    **_TEXT_AND_OVERWRITE,
+}
+EXPLAIN: Group = {
+    "data": _flag(
+        str,
+        "Show the mistakes on this data, in place of those on the validation data.",
+        metavar="SOURCE",
+    ),
+    **_TEXT_AND_OVERWRITE,
+}
+EXPORT: Group = {
+    "version": _flag(int, "The version's number. The default is one above the highest."),
+    "format": _flag(str, "The format to write: saved_model (the default), litert or onnx."),
+    "model_list": _flag(Path, "Also add the model to this TF Serving model list.", metavar="FILE"),
+    "example": _flag(
+        Path,
+        "A batch of inputs to check the export on, where none can be made up: an .npz file of "
+        "arrays by name, or an .npy file for one input. It is not stored.",
+        metavar="FILE",
+    ),
+    "warmup": _flag(
+        Path, "Inputs to store for TF Serving's warm-up, as for --example.", metavar="FILE"
+    ),
+}
 
 
 class WithBareFineTune(TyperCommand):
@@ -180,26 +239,10 @@ class WithBareFineTune(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         filled = [
-            f"{arg}={ALL_LAYERS}" if arg == "--fine-tune" and not _LAYERS.fullmatch(after) else arg
+            f"{arg}=all" if arg == "--fine-tune" and not _LAYERS.fullmatch(after) else arg
             for arg, after in pairwise([*args, ""])
         ]
         return super().parse_args(ctx, filled)
-
-
-def taking(*groups: Group) -> Callable[[Command], Command]:
-    """Shows Typer the groups' flags in place of the command's `**options`, which receives them."""
-
-    def decorate(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
-        shared = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
-            for group in groups
-            for name, flag in group.items()
-        ]
-        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        return command
-
-    return decorate
 
 
 def given(options: dict[str, Any], group: Group) -> dict[str, Any]:

@@ -9,17 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
+import keras_capsules as kc
+
 _FOLDER = re.compile(r"[^\s:]+/")
 # A path or a stream to read, or the inputs themselves.
 Source = str | BinaryIO | list[str]
 
 
 def gather_sources(
-    arguments: list[str], kind: str | None, literal: bool, folders: bool
+    arguments: list[str], kind: str | None, literal: bool | None, folders: bool
 ) -> list[Source]:
     """Standard input gives one input a line. `folders` lets a folder's name stand for its texts."""
-    import keras_capsules as kc
-
     if kind is None:  # Such a run classifies nothing, and will say so itself.
         return [arguments]
     if not arguments and sys.stdin.isatty():
@@ -63,10 +65,6 @@ def _names_texts(argument: str, folders: bool) -> bool:
 
 def read_example(file: Path) -> Any:
     """An .npz file's arrays by name, or an .npy file's array."""
-    import numpy as np
-
-    import keras_capsules as kc
-
     with file.expanduser().open("rb") as opened:
         try:
             loaded = np.load(opened, allow_pickle=False)
@@ -78,10 +76,19 @@ def read_example(file: Path) -> Any:
             ) from None
 
 
-def parse_class_weight(text: str | None) -> str | dict[str, float] | None:
-    import keras_capsules as kc
+def parse_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags of `train` or `tune`, as the library takes them."""
+    parsers: dict[str, Any] = {
+        "augment": lambda text: text.replace(",", " ").split(),
+        "class_weight": _parse_class_weight,
+        "fine_tune": lambda text: int(text) if text.isdecimal() else text == "all" or text,
+        "space": parse_space,
+    }
+    return {name: parsers[name](x) if name in parsers else x for name, x in given.items()}
 
-    if text is None or "=" not in text:
+
+def _parse_class_weight(text: str) -> str | dict[str, float]:
+    if "=" not in text:
         return text
     try:
         pairs = (pair.rsplit("=", 1) for pair in text.split(","))
@@ -93,8 +100,6 @@ def parse_class_weight(text: str | None) -> str | dict[str, float] | None:
 
 
 def parse_space(entries: list[str]) -> dict[str, Any]:
-    import keras_capsules as kc
-
     space: dict[str, Any] = {}
     for entry in entries:
         name, _, text = (part.strip() for part in entry.partition("="))

@@ -1,31 +1,25 @@
 """A run's answers for the sources on a command line."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import keras_capsules as kc
 from keras_capsules_cli.inputs import Source
-from keras_capsules_cli.printing import Record
-
-if TYPE_CHECKING:
-    import keras_capsules as kc
+from keras_capsules_cli.printing import Record, print_json, print_table
 
 # One more than a report takes, so that it can refuse them.
 _MOST_TO_EXPLAIN = 101
 
 
 def write_answers(
-    run: "kc.Run", sources: list[Source], out: Path | None, overwrite: bool, options: dict[str, Any]
+    run: kc.Run, sources: list[Source], out: Path | None, overwrite: bool, options: dict[str, Any]
 ) -> int:
     """Without a file, it prints CSV. Returns the number of images that could not be read."""
-    import keras_capsules as kc
-
     if len(sources) != 1:
-        raise kc.InputError(
-            "--out and --csv write one table. Give one table, folder or file at a time."
-        )
+        raise kc.InputError("--out and --csv write one table. Give one file or folder at a time.")
     verbose = bool(out) or not sys.stdout.isatty()  # A progress bar would overwrite the rows.
     counts = run.predict_table(
         sources[0], out or sys.stdout, overwrite=overwrite, verbose=verbose, **options
@@ -42,14 +36,9 @@ def write_answers(
 
 
 def print_answers(
-    run: "kc.Run",
-    sources: list[Source],
-    show: Callable[[Iterable[Record]], None],
-    options: dict[str, Any],
+    run: kc.Run, sources: list[Source], as_json: bool, options: dict[str, Any]
 ) -> int:
     """Returns the number of images that could not be read."""
-    import keras_capsules as kc
-
     rows = chain.from_iterable(run.predict_rows(source, **options) for source in sources)
     first, failed = [], 0
     for record in rows:  # Nothing is printed before something has been answered.
@@ -67,11 +56,15 @@ def print_answers(
                 print(f"Error: {record['error']}", file=sys.stderr)
             yield record
 
-    show(reporting())
+    if as_json:
+        for record in reporting():
+            print_json(record)
+    else:
+        print_table(reporting())
     return failed
 
 
-def inputs_to_explain(run: "kc.Run", sources: list[Source], options: dict[str, Any]) -> list[str]:
+def inputs_to_explain(run: kc.Run, sources: list[Source], options: dict[str, Any]) -> list[str]:
     """A file of texts gives its rows. Other paths go to the report as they are."""
     found: list[str] = []
     for source in sources:

@@ -4,17 +4,16 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import count, islice
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    import keras_capsules as kc
+import keras_capsules as kc
 
 Record = dict[str, Any]
 _MOST_CLASSES_IN_A_MATRIX = 12
@@ -49,13 +48,11 @@ def _absolute(path: Path) -> Path:
 
 
 def print_metrics(metrics: Record) -> None:
-    _print_grid(
-        ["Metric", "Value"],
-        ([name, f"{x:.6g}" if isinstance(x, float) else str(x)] for name, x in metrics.items()),
-    )
+    rows = [[name, f"{x:.6g}" if isinstance(x, float) else str(x)] for name, x in metrics.items()]
+    _print_grid(["Metric", "Value"], rows)
 
 
-def print_run(run: "kc.Run", in_full: bool = False) -> None:
+def print_run(run: kc.Run, in_full: bool = False) -> None:
     if run.kind is None:
         return print_metrics(run.metrics)
     if not run.reports and "validation_accuracy" in run.metrics:
@@ -88,84 +85,56 @@ def _print_details(report: Record, title: str, in_full: bool) -> None:
         present = [item for item in classes if item[1]["examples"]]
         classes = sorted(present, key=lambda item: item[1]["recall"])[:_MOST_CLASSES_AFTER_TRAINING]
         title += ", lowest recall"
+    rows = [
+        [name, *(f"{x[k]:.3f}" for k in ("precision", "recall", "f1")), f"{x['examples']:,}"]
+        for name, x in classes
+    ]
     print()
-    _print_grid(
-        [title, "Precision", "Recall", "F1", "Examples"],
-        (
-            [
-                name,
-                *(f"{row[k]:.3f}" for k in ("precision", "recall", "f1")),
-                f"{row['examples']:,}",
-            ]
-            for name, row in classes
-        ),
-    )
+    _print_grid([title, "Precision", "Recall", "F1", "Examples"], rows)
     matrix = report["confusion_matrix"]
     if in_full and matrix and len(matrix) <= _MOST_CLASSES_IN_A_MATRIX:
-        print()
         numbered = enumerate(zip(report["by_class"], matrix, strict=True), start=1)
-        _print_grid(
-            ["True, by predicted", *(f"({n + 1})" for n in range(len(matrix)))],
-            ([f"({n}) {name}", *map(str, counts)] for n, (name, counts) in numbered),
-        )
+        rows = [[f"({n}) {name}", *map(str, counts)] for n, (name, counts) in numbered]
+        print()
+        _print_grid(["True, by predicted", *(f"({n + 1})" for n in range(len(rows)))], rows)
     if in_full and "coverage" in report:
         print(f"\nCalibration error: {report['calibration_error']:.3f}")
-        _print_coverage(report)
+        print_coverage(report)
 
 
-def print_calibration(report: Record) -> None:
-    print(f"Calibrated on {report['examples']:,} examples.")
-    _print_coverage(report)
-
-
-def _print_coverage(report: Record) -> None:
-    _print_grid(
-        ["--min-confidence", "Rows answered", "Accuracy"],
-        (
-            [f"{point['min_confidence']:g}", f"{point['answered']:.1%}", f"{point['accuracy']:.2%}"]
-            for rank, point in enumerate(reversed(report["coverage"]))
-            if rank < 4 or rank % 2 == 0
-        ),
-    )
-
-
-def print_json_lines(records: Iterable[Record]) -> None:
-    for record in records:
-        print_json(record)
+def print_coverage(report: Record) -> None:
+    rows = [
+        [f"{point['min_confidence']:g}", f"{point['answered']:.1%}", f"{point['accuracy']:.2%}"]
+        for rank, point in enumerate(reversed(report["coverage"]))
+        if rank < 4 or rank % 2 == 0
+    ]
+    _print_grid(["--min-confidence", "Rows answered", "Accuracy"], rows)
 
 
 def print_table(records: Iterable[Record]) -> None:
-    def cells(record: Record) -> list[str]:
-        if "scores" not in record:
-            return [record["input"], "(unreadable)" * ("error" in record)]
-        name, score = sorted(record["scores"].items(), key=lambda item: -item[1])[1]
-        found = [
-            record["input"],
-            _labels(record),
-            f"{record['score']:.3f}",
-            f"{name} ({score:.3f})",
-        ]
-        if isinstance(sure := record.get("confidence"), dict):
-            found.append(", ".join(f"{sure[label]:.3f}" for label in record["labels"]))
-        elif sure is not None:
-            found.append(f"{sure:.3f}")
-        return found if sure is None else [*found, f"{record['unfamiliar']:.3f}"]
-
-    rest = iter(records)
-    for page in count():
-        if not (rows := list(map(cells, islice(rest, _ROWS_AT_ONCE)))):
-            return
-        header = ["Input", "Label", "Score", "Runner-up", "Confidence", "Unfamiliar"]
-        _print_grid(header[: max(map(len, rows))], rows, numeric=False, titled=not page)
+    header = ["Input", "Label", "Score", "Runner-up", "Confidence", "Unfamiliar"]
+    rest, is_first = map(_cells, records), True
+    while rows := list(islice(rest, _ROWS_AT_ONCE)):
+        _print_grid(header[: max(map(len, rows))], rows, numeric=False, titled=is_first)
+        is_first = False
 
 
-def _labels(record: Record) -> str:
-    names = record.get("labels", [record["label"]])
-    return "(doubtful)" if record.get("doubtful") else ", ".join(names)
+def _cells(record: Record) -> list[str]:
+    if "scores" not in record:
+        return [record["input"], "(unreadable)" * ("error" in record)]
+    labels = record.get("labels", [record["label"]])
+    answer = "(doubtful)" if record.get("doubtful") else ", ".join(labels)
+    second, score = sorted(record["scores"].items(), key=lambda item: -item[1])[1]
+    cells = [record["input"], answer, f"{record['score']:.3f}", f"{second} ({score:.3f})"]
+    if "confidence" in record:
+        sure = record["confidence"]
+        numbers = [sure[label] for label in labels] if isinstance(sure, dict) else [sure]
+        cells += [", ".join(f"{x:.3f}" for x in numbers), f"{record['unfamiliar']:.3f}"]
+    return cells
 
 
 def _print_grid(
-    header: list[str], rows: Iterable[Sequence[str]], numeric: bool = True, titled: bool = True
+    header: list[str], rows: list[list[str]], numeric: bool = True, titled: bool = True
 ) -> None:
     table = Table(*header, show_header=titled, box=None, pad_edge=False)
     for position, column in enumerate(table.columns):

@@ -23,14 +23,16 @@ _OUT_OF_MEMORY = (
 
 
 @contextmanager
-def library(
-    modules: list[str] | None = None, training: bool = False, strategy: str | None = None
-) -> Iterator[None]:
+def library(command: str, modules: list[str] | None, strategy: str | None) -> Iterator[None]:
     """Imports `keras_capsules` quietly, and reports a user's mistake in a line or two."""
+    training = command in ("train", "tune")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # TensorFlow would reserve nearly all of every GPU, and leave none for another process.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    is_chief = "chief" in os.environ.get("KERASTUNER_TUNER_ID", "")
+    if command == "tune" and is_chief and os.environ.get("KERASTUNER_ORACLE_IP"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # A parallel search's chief trains nothing.
     if training and platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on processors without AVX-512. It trains faster there, but
         # convolves a lone image a hundred times slower.
@@ -68,14 +70,6 @@ def library(
         if training:
             print("Interrupted. Finished epochs are kept, and --resume goes on.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
-
-
-def keep_a_chief_off_the_gpu() -> None:
-    """A parallel search's chief trains nothing. Call this before TensorFlow is imported."""
-    if os.environ.get("KERASTUNER_ORACLE_IP") and "chief" in os.environ.get(
-        "KERASTUNER_TUNER_ID", ""
-    ):
-        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 def _import_users(module: str) -> None:
