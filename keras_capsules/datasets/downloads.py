@@ -1,10 +1,8 @@
 """Fetching a publisher's files into a cache."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from tarfile import TarError
-from typing import NamedTuple
 from zipfile import BadZipFile
 
 import pooch
@@ -14,22 +12,14 @@ from keras_capsules._files import staging
 _UNPACKERS = {".zip": pooch.Unzip, ".gz": pooch.Untar}
 
 
-class Download(NamedTuple):
-    url: str
-    sha256: str | None
-
-
-def cache_folder(name: str) -> Path:
+def fetch(data_set: str, checksums: dict[str, str | None]) -> Path:
+    """Returns the folder of these URLs' unpacked files, which appears whole or not at all."""
     keras_home = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
-    return keras_home / "datasets" / "keras-capsules" / name
-
-
-def fetch(downloads: Sequence[Download], folder: Path) -> Path:
-    """Fills `folder` with the downloads, unpacked, unless it exists. It appears whole."""
+    folder = keras_home / "datasets" / "keras-capsules" / data_set
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with staging(folder.parent) as scratch:
-            for url, sha256 in downloads:
+            for url, sha256 in checksums.items():
                 name, unpacker = Path(url).name, _UNPACKERS.get(Path(url).suffix)
                 try:
                     processor = unpacker and unpacker(extract_dir=".")

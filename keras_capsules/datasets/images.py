@@ -1,7 +1,6 @@
 """The bundled sample, and MNIST and Fashion-MNIST from their IDX files or through TFDS."""
 
 import gzip
-import math
 import struct
 import zlib
 from importlib import resources
@@ -59,20 +58,14 @@ def _find(folder: Path, prefix: str, content: str, rank: int) -> Path:
 
 
 def _read_idx(path: Path, rank: int) -> np.ndarray:
-    def damaged(cause: object) -> InputError:
-        return InputError(f"{path} is truncated or damaged ({cause}). Download it again.")
-
     content = path.read_bytes()
     try:
         # By content, since browsers unpack a download and keep its name.
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)
         magic, *shape = struct.unpack_from(f">{rank + 1}I", content)
-    except (OSError, EOFError, zlib.error, struct.error) as error:
-        raise damaged(error) from None
-    if magic != _UNSIGNED_BYTES << 8 | rank:
-        raise damaged(f"it does not start like an IDX file of rank {rank}")
-    values = np.frombuffer(content, np.uint8, offset=4 * (rank + 1))
-    if len(values) != math.prod(shape):
-        raise damaged(f"it holds {len(values):,} values of {math.prod(shape):,}")
-    return values.reshape(shape)
+        if magic != _UNSIGNED_BYTES << 8 | rank:
+            raise ValueError(f"it does not start like an IDX file of rank {rank}")
+        return np.frombuffer(content, np.uint8, offset=4 * (rank + 1)).reshape(shape)
+    except (OSError, EOFError, ValueError, zlib.error, struct.error) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}). Download it again.") from None

@@ -40,7 +40,8 @@ def read_tfds(name: str, folder: Path | None, image_size: tuple[int, int] | None
         pairs = rows.map(lambda row: (row[input_key], row[label_key]))
         try:
             if is_text:
-                inputs, labels = _read_texts(pairs)
+                batches = pairs.batch(4096).as_numpy_iterator()
+                inputs, labels = map(np.concatenate, zip(*batches, strict=True))
             else:
                 inputs, labels = _read_images(pairs, splits[split].num_examples, image_size)
         except tf.errors.OpError as error:
@@ -72,10 +73,8 @@ def _supervised_keys(tfds: ModuleType, info: Any) -> tuple[str, str]:
         keys = [key for key, value in info.features.items() if isinstance(value, feature_type)]
         return [key for key in keys if key in (info.supervised_keys or ())] or keys
 
-    inputs, labels = (
-        keys_of(tfds.features.Image | tfds.features.Text),
-        keys_of(tfds.features.ClassLabel),
-    )
+    inputs = keys_of(tfds.features.Image | tfds.features.Text)
+    labels = keys_of(tfds.features.ClassLabel)
     if len(inputs) != 1 or len(labels) != 1:
         raise InputError(
             f"tfds:{info.name} must have one input and one class label, but its features are "
@@ -86,7 +85,11 @@ def _supervised_keys(tfds: ModuleType, info: Any) -> tuple[str, str]:
 
 def _prepare(builder: Any, name: str) -> None:
     try:
-        _check_reachable(next(iter(builder.url_infos or ()), None))
+        # This fails at once without a network, where TFDS would retry in silence for minutes.
+        if (url := next(iter(builder.url_infos or ()), "")).startswith("http"):
+            request = urllib.request.Request(url, method="HEAD")
+            with contextlib.suppress(urllib.error.HTTPError):  # Any answer shows a network.
+                urllib.request.urlopen(request, timeout=20).close()
         # TFDS reports on standard output, which is kept for results.
         with contextlib.redirect_stdout(sys.stderr):
             builder.download_and_prepare()
@@ -96,18 +99,6 @@ def _prepare(builder: Any, name: str) -> None:
             f"Could not download {name!r} ({type(error).__name__}: {cause}). Check the network, or "
             "copy the data to this machine and give its folder with --data-dir (`data_dir=`)."
         ) from error
-
-
-def _check_reachable(url: str | None) -> None:
-    """Fails at once without a network, where TFDS would retry in silence for three minutes."""
-    if url is not None and url.startswith("http"):
-        with contextlib.suppress(urllib.error.HTTPError):  # Any answer shows a network.
-            urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=20).close()
-
-
-def _read_texts(pairs: tf.data.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    texts, labels = zip(*pairs.batch(4096).as_numpy_iterator(), strict=True)
-    return np.concatenate(texts), np.concatenate(labels)
 
 
 def _read_images(

@@ -12,7 +12,6 @@ import pytest
 
 import keras_capsules as kc
 from keras_capsules.datasets import texts as named_texts
-from keras_capsules.datasets.downloads import Download
 
 pytestmark = pytest.mark.quick
 
@@ -96,8 +95,7 @@ def server(tmp_path, monkeypatch):
 @pytest.mark.parametrize("packing", ["zip", "gztar"])
 def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypatch, capsys):
     def publish(sha256):
-        download = Download(f"{server}/{archive.name}", sha256)
-        monkeypatch.setitem(named_texts.DOWNLOADS, "mr", [download])
+        monkeypatch.setitem(named_texts.DOWNLOADS, "mr", {f"{server}/{archive.name}": sha256})
 
     archive = Path(shutil.make_archive(files.parent / "archive", packing, files.parent, "files"))
     publish("0" * 64)
@@ -113,8 +111,7 @@ def test_a_download_is_checked_and_then_cached(files, server, packing, monkeypat
 
 def test_a_page_in_place_of_an_archive_is_not_cached(tmp_path, server, monkeypatch):
     (tmp_path / "moved.tar.gz").write_text("<html>This page has moved.</html>")
-    download = Download(f"{server}/moved.tar.gz", None)
-    monkeypatch.setitem(named_texts.DOWNLOADS, "subj", [download])
+    monkeypatch.setitem(named_texts.DOWNLOADS, "subj", {f"{server}/moved.tar.gz": None})
     with pytest.raises(OSError, match="Could not download"):
         kc.data.load("subj")
     assert not list((tmp_path / "home" / "datasets" / "keras-capsules").iterdir())
@@ -125,8 +122,7 @@ def test_a_download_that_breaks_off_is_not_cached(files, server, monkeypatch):
         destination.write(source.read(100))
 
     monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", send_half)
-    download = Download(f"{server}/files/train_5500.label", None)
-    monkeypatch.setitem(named_texts.DOWNLOADS, "trec", [download])
+    monkeypatch.setitem(named_texts.DOWNLOADS, "trec", {f"{server}/files/train_5500.label": None})
     with pytest.raises(OSError, match=r"Could not download .*IncompleteRead"):
         kc.data.load("trec")
     assert not list((files.parent / "home" / "datasets" / "keras-capsules").iterdir())
@@ -134,7 +130,7 @@ def test_a_download_that_breaks_off_is_not_cached(files, server, monkeypatch):
 
 def test_a_failed_download_leaves_no_cache(files, server, monkeypatch):
     names = ["train_5500.label", "TREC_10.label"]
-    downloads = [Download(f"{server}/files/{name}", None) for name in names]
+    downloads = {f"{server}/files/{name}": None for name in names}
     monkeypatch.setitem(named_texts.DOWNLOADS, "trec", downloads)
     (files / names[1]).rename(files / "away")
     with pytest.raises(OSError, match=r"Could not download .*404"):
