@@ -70,5 +70,5 @@ def leading_classes(scores: np.ndarray) -> list[int]:
 def highlights_of(
     subject: Subject, batch: np.ndarray, scores: np.ndarray, classes: list[int]
 ) -> Highlights:
-    parts, shares = subject.view.spread(subject.attributor, batch, classes)
+    parts, shares = subject.modality.view.spread(subject.attributor, batch, classes)
     return Highlights(parts, [subject.class_names[j] for j in classes], scores[classes], shares)

@@ -54,7 +54,7 @@ def highlights_figure(subject: Subject, found: Highlights) -> Figure:
         f"{plain(name, 18)} {score:.2f}"
         for name, score in zip(found.labels, found.scores, strict=True)
     ]
-    return subject.view.highlights_figure(found.parts, found.shares, titles, limit)
+    return subject.modality.view.highlights_figure(found.parts, found.shares, titles, limit)
 
 
 def plot_mistakes(
@@ -71,16 +71,15 @@ def plot_mistakes(
     if shown is None:
         raise InputError(NO_EXAMPLES)
     count, names = shown.mistakes, np.array(subject.class_names, object)
-    inputs = subject.fitted(shown.inputs)
-    columns = subject.view.columns
-    rows = max(1, math.ceil(count / columns))
-    figure = new_figure(7.5, rows * subject.view.row_height)
+    inputs, view = subject.fitted(shown.inputs), subject.modality.view
+    rows = max(1, math.ceil(count / view.columns))
+    figure = new_figure(7.5, rows * view.row_height)
     if not count:
         figure.suptitle("No mistakes")
     truths = multi_hot(shown.labels, len(names)).astype(bool)
     for row, scores in enumerate(subject.scores(inputs)[:count]):
-        axes = figure.add_subplot(rows, columns, row + 1)
+        axes = figure.add_subplot(rows, view.columns, row + 1)
         truth, found = plain(", ".join(names[truths[row]]), 18), plain(names[scores.argmax()], 18)
-        subject.view.draw(axes, inputs[row])
+        view.draw(axes, inputs[row])
         axes.set_title(f"True: {truth}\nTop: {found} {scores.max():.2f}", fontsize=9, loc="left")
     return figure

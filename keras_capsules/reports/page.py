@@ -61,9 +61,7 @@ def explain(
     matplotlib = import_extra("matplotlib", "reports", "Writing a report")
     file = Path(out).expanduser()
     if file.suffix.lower() not in (".html", ".htm"):
-        raise InputError(
-            f"The report is a web page, so its name must end in .html. Received: {out}"
-        )
+        raise InputError(f"A report is a web page, so its name must end in .html. Received: {out}")
     overwrite = overwrite or (file.is_file() and _END_OF_TITLE in file.read_bytes())
     check_replaceable(file, overwrite)
     if data is None and (given := [name for name, value in options.items() if value is not None]):
@@ -87,7 +85,7 @@ def explain(
 
 
 def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:
-    inputs, names = (None, None) if inputs is None else subject.view.listed(inputs)
+    inputs, names = (None, None) if inputs is None else subject.modality.view.listed(inputs)
     shown = None if inputs is None else subject.read(inputs, _MOST_INPUTS)
     if data is None:
         report, labelled = subject.report(None), subject.validation_examples()
@@ -132,7 +130,7 @@ def _cards(
     decisions = multi_hot(subject.decision.labels(all_scores), len(names))
     if (blank := subject.modality.is_blank(inputs)) is not None:
         decisions[blank.numpy()] = 0
-    captions = captions or subject.view.captions(inputs)
+    captions = captions or subject.modality.view.captions(inputs)
     cards = []
     for row, scores in enumerate(all_scores):
         true = [] if truths is None else np.flatnonzero(truths[row]).tolist()
@@ -152,7 +150,7 @@ def _cards(
 
 
 def _shown(subject: Subject, found: Highlights) -> dict[str, Any]:
-    if not subject.view.parts_are_words:
+    if not subject.modality.view.parts_are_words:
         return {"figure": _address(highlights_figure(subject, found))}
     strengths = found.shares / np.abs(found.shares).max(initial=1e-12)
     words = (list(zip(found.parts, row.tolist(), strict=True)) for row in strengths)

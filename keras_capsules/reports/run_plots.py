@@ -21,9 +21,8 @@ def plot_history(source: Any) -> Figure:
     Examples:
         >>> kc.reports.plot_history("saved_models/trec").savefig("history.png")
     """
-    history = getattr(
-        Run(source) if isinstance(source, str | os.PathLike) else source, "history", 0
-    )
+    run = Run(source) if isinstance(source, str | os.PathLike) else source
+    history = getattr(run, "history", None)
     if not history or not isinstance(history, list | dict):
         raise InputError(f"Give a run, or what `model.fit` returned. Received: {source!r}")
     if isinstance(history, list):
@@ -34,9 +33,8 @@ def plot_history(source: Any) -> Figure:
     measures += ["micro_f1"] * ("val_micro_f1" in history and len(measures) == 1)
     measures = measures[:_MOST_CURVES]
     figure = new_figure(4.8, 2.3 * len(measures))
-    for axes, name in zip(
-        figure.subplots(len(measures), squeeze=False).flat, measures, strict=True
-    ):
+    for row, name in enumerate(measures, start=1):
+        axes = figure.add_subplot(len(measures), 1, row)
         for key, label, colour in ((name, "training", BLUE), (f"val_{name}", "validation", ORANGE)):
             if values := history.get(key):
                 axes.plot(range(1, len(values) + 1), values, ".-", color=colour, label=label)

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,19 +11,13 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.classification.assessment import (
-    Assessment,
-    ShownExamples,
-    held_out,
-    matched,
-)
+from keras_capsules.classification.assessment import Assessment, ShownExamples, held_out, matched
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.decision import Decision, decision_for
 from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.classification.measures import Report
 from keras_capsules.classification.modalities import modality_of
 from keras_capsules.classification.modalities.attributor import Attributor
-from keras_capsules.classification.modalities.views import View
 from keras_capsules.classification.own_split import with_own_split
 from keras_capsules.classification.record import EXAMPLES_FILE
 from keras_capsules.data.examples import Examples, abridged
@@ -40,23 +33,14 @@ NO_EXAMPLES = (
 )
 
 
-@dataclass
 class Subject:
-    model: keras.Model
-    decision: Decision
-    decoder: keras.Model | None
-    run: Classifier | None
-
-    def __post_init__(self) -> None:
-        self.modality = self.run.modality if self.run else modality_of(self.model)
-
-    @property
-    def class_names(self) -> list[str]:
-        return self.decision.class_names
-
-    @property
-    def view(self) -> View:
-        return self.modality.view
+    def __init__(self, source: Classifier | keras.Model, names: Sequence[str] | None = None):
+        self.run = run = source if isinstance(source, Classifier) else None
+        self.model = run.model if run else classifier_of(source)
+        self.decoder = run.decoder if run else decoder_of(source)
+        self.modality = run.modality if run else modality_of(self.model)
+        self.decision = run.decision if run else decision_for(self.model, names)
+        self.class_names = self.decision.class_names
 
     @cached_property
     def attributor(self) -> Attributor:
@@ -107,7 +91,7 @@ class Subject:
         """With the model that never saw the validation data."""
         if not self.run or self.run.validated is self.run:
             return self
-        return Subject(self.run.validated.model, self.decision, self.decoder, self.run.validated)
+        return Subject(self.run.validated)
 
     def validation_examples(self) -> ShownExamples | None:
         """Some of a run's own, from its source, if that still holds what it was trained on."""
@@ -126,6 +110,10 @@ class Subject:
         return self.validated.assess(data.validation).shown() if data else None
 
 
+# A loop over inputs then builds its attributor once.
+_subject_of_run = lru_cache(maxsize=1)(Subject)
+
+
 def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any = None) -> Subject:
     if isinstance(source, Subject):
         return source
@@ -139,13 +127,6 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
         return subject
     if not isinstance(source, keras.Model):
         raise InputError(f"Give a run, its folder or a Keras model. Received: {source!r}")
-    model = classifier_of(source)
-    modality_of(model)  # Refuses a model that has no one input.
     if class_names is None:
         class_names = getattr(data, "class_names", None)
-    return Subject(model, decision_for(model, class_names), decoder_of(source), None)
-
-
-@lru_cache(maxsize=1)  # A loop over inputs then builds its attributor once.
-def _subject_of_run(run: Classifier) -> Subject:
-    return Subject(run.model, run.decision, run.decoder, run)
+    return Subject(source, class_names)
