@@ -15,8 +15,7 @@ from keras_capsules.classification.outputs import with_capsules
 from keras_capsules.layers import CapsuleLength
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
-from keras_capsules.serving.servable import Servable, Signature, call, input_specs
-from keras_capsules.serving.trials import Given, Tensors, Trial, trials_of
+from keras_capsules.serving.servable import Servable, Signature, Tensors, call, input_specs
 
 
 def is_classifier(model: keras.Model) -> bool:
@@ -28,7 +27,6 @@ def is_classifier(model: keras.Model) -> bool:
 
 def servable_classifier(
     model: keras.Model,
-    example: Given | None,
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
     stored: Classifier | None = None,
@@ -56,25 +54,16 @@ def servable_classifier(
     def classify(*inputs: tf.Tensor) -> Tensors:
         return {name: value for name, value in run(*inputs).items() if name != "capsules"}
 
-    draw = partial(modality.trial_inputs, model) if modality else None
-    trials = trials_of(model, scores, specs, example, draw)
+    def decoding(encoding: Encoding) -> Signature:
+        return Signature(lambda *x: classify(encoding.decode(*x)), encoding.specs, encoding.encode)
 
-    def taking(encoding: Encoding) -> Signature:
-        # An encoding may round a user's example, but it holds the made-up inputs exactly.
-        exact = trials if example is None else trials_of(model, scores, specs, None, draw)
-        names = [spec.name for spec in encoding.specs]
-        encoded = [
-            Trial(dict(zip(names, encoding.encode(*inputs.values()), strict=True)), outputs)
-            for inputs, outputs in exact
-        ]
-        return Signature(lambda *x: classify(encoding.decode(*x)), encoding.specs, encoded)
-
-    signatures = {"serving_default": Signature(classify, specs, trials)}
+    signatures = {"serving_default": Signature(classify, specs)}
     if described and "capsules" in described.output:
-        signatures["capsules"] = Signature(lambda x: run(x), specs, trials)
+        signatures["capsules"] = Signature(lambda x: run(x), specs)
     if modality:
-        signatures |= {name: taking(each) for name, each in modality.encodings(model).items()}
-    return Servable(model, Signature(scores, specs, trials), signatures, decision.write)
+        signatures |= {name: decoding(each) for name, each in modality.encodings(model).items()}
+    draw = partial(modality.trial_inputs, model) if modality else None
+    return Servable(model, Signature(scores, specs), signatures, decision.write, draw)
 
 
 def _modality_if_any(model: keras.Model) -> Modality | None:

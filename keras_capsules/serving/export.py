@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +15,16 @@ from keras_capsules.classification.classifier import Classifier
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.run import Run, opened
-from keras_capsules.serving.batching import batching_advice
 from keras_capsules.serving.classifier import is_classifier, servable_classifier
-from keras_capsules.serving.converted import write_litert, write_onnx
+from keras_capsules.serving.converted import write_converted
 from keras_capsules.serving.model_list import list_model, with_model
 from keras_capsules.serving.portable import for_any_cpu, plain_convolutions
-from keras_capsules.serving.saved_model import write_saved_model
+from keras_capsules.serving.saved_model import batching_advice, write_saved_model
 from keras_capsules.serving.servable import Servable, servable_model
-from keras_capsules.serving.trials import Given
-from keras_capsules.serving.warmup import with_warmup
+from keras_capsules.serving.trials import checks_and_warmup
 
-# Each format's writer, and the file by which a version in that format is known.
-_FORMATS = {
-    "saved_model": (write_saved_model, "saved_model.pb"),
-    "litert": (write_litert, "model.tflite"),
-    "onnx": (write_onnx, "model.onnx"),
-}
+# The file by which a version in each format is known.
+_FILES = {"saved_model": "saved_model.pb", "litert": "model.tflite", "onnx": "model.onnx"}
 _ADVICE = "Earlier versions are intact. Free some space or mend the cause, and export again."
 
 
@@ -80,7 +73,7 @@ def export(
     """
     if keras.config.backend() != "tensorflow":
         raise InputError("kc.export needs the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
-    write, _ = _FORMATS[check_choice("format", format, _FORMATS)]
+    is_for_server = check_choice("format", format, _FILES) == "saved_model"
     source = Run(run_or_model) if isinstance(run_or_model, str | os.PathLike) else run_or_model
     model = classifier_of(source.model if isinstance(source, Run) else source)
     if not is_functional(model):
@@ -93,7 +86,6 @@ def export(
     listing = Path(model_list).expanduser() if model_list else None
     # These refuse before the slow part.
     _version_folder(base, version, format)
-    is_for_server = write is write_saved_model
     if not is_for_server and (listing or warmup is not None):
         argument = "model_list" if listing else "warmup"
         raise InputError(f"TF Serving does not read the {format} format. Leave out `{argument}`.")
@@ -101,17 +93,22 @@ def export(
         with_model(listing, base)
 
     with for_any_cpu(model), ExitStack() as stack:
-        make = partial(_servable, source, model, class_names, thresholds)
-        servable = with_warmup(make, example, warmup)
+        servable = _servable(source, model, class_names, thresholds)
+        checks, stored = checks_and_warmup(servable, example, warmup)
+        trials = checks["serving_default"]
         with naming_failure(base, _ADVICE), plain_convolutions(model):
             base.mkdir(parents=True, exist_ok=True)
             # The server loads any folder with an integer name at once, so it gets that name last.
-            write(servable, staged := stack.enter_context(staging(base)) / "model")
+            staged = stack.enter_context(staging(base)) / "model"
+            if is_for_server:
+                write_saved_model(servable, checks, stored, staged)
+            else:
+                write_converted(servable, trials, format, staged / _FILES[format])
         # Another export may have taken a number meanwhile. Renaming never replaces a full folder.
         folder = staged.rename(_version_folder(base, version, format))
     if listing:
         list_model(listing, base)
-    if is_for_server and (advice := batching_advice(servable)):
+    if is_for_server and (advice := batching_advice(servable, trials)):
         say(advice)
     return folder
 
@@ -121,23 +118,21 @@ def _servable(
     model: keras.Model,
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
-    example: Given | None,
 ) -> Servable:
-    given = model, example, class_names, thresholds
     if isinstance(source, Run) and isinstance(stored := opened(source), Classifier):
-        return servable_classifier(*given, stored)
+        return servable_classifier(model, class_names, thresholds, stored)
     if class_names is not None or (not isinstance(source, Run) and is_classifier(model)):
-        return servable_classifier(*given)
+        return servable_classifier(model, class_names, thresholds)
     if thresholds is not None:
         raise InputError("`thresholds` are for a classifier. If this is one, pass `class_names`.")
-    return servable_model(model, example)
+    return servable_model(model)
 
 
 def _version_folder(base: Path, version: int | None, format: str) -> Path:
     if base.is_file():
         raise FileExistsError(f"{base} is a file, but exports go in a folder. Choose another.")
     folders = {int(entry.name): entry for entry in base.glob("*") if entry.name.isdecimal()}
-    for other, (_, file) in _FORMATS.items():
+    for other, file in _FILES.items():
         if other != format and any((folder / file).exists() for folder in folders.values()):
             raise FileExistsError(
                 f"{base} holds versions in the {other} format, and a server would fail on a "

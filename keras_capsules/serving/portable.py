@@ -7,16 +7,41 @@ Serving has that switched off, and would not start.
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_capsules._errors import InputError
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import sublayers
 from keras_capsules._types import Tensor
 
 _CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
+_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+
+
+def check_portable(function: Any) -> None:
+    """Refuses a graph that a server without a GPU, Python or XLA could not run."""
+    graph = function.graph.as_graph_def()
+    for node in chain(graph.node, *(body.node_def for body in graph.library.function)):
+        if node.op.startswith("Cudnn"):
+            raise InputError(
+                f"The model's RNN traces to {node.op}, which a server without a GPU cannot run. "
+                "Export it from a process that sees no GPU: CUDA_VISIBLE_DEVICES=-1."
+            )
+        if node.op in _PYTHON_OPS:
+            raise InputError(
+                f"The model calls back into Python ({node.op}), which an export cannot hold. "
+                "Write that step with `keras.ops`."
+            )
+        if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:
+            raise InputError(
+                f"The step {node.name} demands XLA, which TF Serving has switched off. Write it "
+                "without `jit_compile`, in float32, and with Keras's own layers for any grouped "
+                "or channels-first convolution."
+            )
 
 
 @contextmanager

@@ -2,51 +2,45 @@
 
 import keyword
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.models.endpoints import input_names, named_outputs, nested_inputs
-from keras_capsules.serving.trials import Given, Specs, Tensors, Trial, fitted, trials_of
 
+Tensors = dict[str, tf.Tensor]
 HALF_PRECISION = ("float16", "bfloat16")
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     # Takes a tensor for each of `specs`.
     function: Callable[..., Tensors]
-    specs: Specs
-    trials: list[Trial]
+    specs: list[tf.TensorSpec]
+    # Turns the model's input into those tensors, where the two differ.
+    encode: Callable[[tf.Tensor], list[tf.Tensor]] | None = None
 
 
-@dataclass(frozen=True)
-class Servable:
+class Servable(NamedTuple):
     model: keras.Model
     # The model and nothing more, which is all that LiteRT and ONNX hold.
     plain: Signature
     # A SavedModel's, by name.
     signatures: dict[str, Signature]
     write_assets: Callable[[Path], None] = lambda folder: None
-    # Those whose trials a SavedModel stores, for a server to replay.
-    warmup: dict[str, Signature] = field(default_factory=dict)
+    # Makes up this many rows of a lone input whose kind is known.
+    draw: Callable[[int], tf.Tensor] | None = None
 
 
-def servable_model(model: keras.Model, example: Given | None) -> Servable:
-    def function(*inputs: tf.Tensor) -> Tensors:
-        return named_outputs(model, call(model, *inputs))
-
-    specs = input_specs(model)
-    plain = Signature(function, specs, trials_of(model, function, specs, example))
+def servable_model(model: keras.Model) -> Servable:
+    plain = Signature(lambda *x: named_outputs(model, call(model, *x)), input_specs(model))
     return Servable(model, plain, {"serving_default": plain})
 
 
-def input_specs(model: keras.Model) -> Specs:
+def input_specs(model: keras.Model) -> list[tf.TensorSpec]:
     names = input_names(model)
     for name in names:
         # TensorFlow makes a graph's node and a Python argument of each.
@@ -67,6 +61,13 @@ def call(model: keras.Model, *inputs: tf.Tensor) -> Any:
     flat = [fitted(x, own.shape) for x, own in zip(inputs, model.inputs, strict=True)]
     outputs = model(keras.tree.pack_sequence_as(nested_inputs(model), flat), training=False)
     return keras.tree.map_structure(lambda y: tf.cast(y, _served_dtype(y)), outputs)
+
+
+def fitted(x: tf.Tensor, shape: Sequence[int | None]) -> tf.Tensor:
+    """Adds or drops a last axis of size 1, as Keras does in training."""
+    if len(x.shape) == len(shape) - 1 and shape[-1] == 1:
+        return x[..., None]
+    return x[..., 0] if len(x.shape) == len(shape) + 1 and x.shape[-1] == 1 else x
 
 
 def _served_dtype(x: Any) -> tf.DType:
