@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,14 +13,13 @@ from keras_capsules._sublayers import sublayers
 from keras_capsules.training.callback_states import CallbackStates
 from keras_capsules.training.configs import Config
 from keras_capsules.training.distribute.strategies import Strategy
-from keras_capsules.training.logs import as_numbers
-from keras_capsules.training.old_checkpoints import variables_in_format_6
 from keras_capsules.training.optimizers import averaged_weights
 from keras_capsules.training.randomness import generator_states, set_generator_states
 from keras_capsules.training.rehearsal import optimizers_of, plain_variables
 from keras_capsules.training.runs.folder import RunFolder, TrainingState
 from keras_capsules.training.runs.record import Epoch, Record
 from keras_capsules.training.statistics import FreshStatistics
+from keras_capsules.training.steps import as_numbers
 from keras_capsules.training.task import Stage
 
 
@@ -35,12 +35,12 @@ class Checkpoint(keras.callbacks.Callback):
         record: Record,
         stage: Stage,
         strategy: Strategy,
-        states: CallbackStates,
+        callbacks: Sequence[keras.callbacks.Callback],
         config: Config,
     ) -> None:
         super().__init__()
-        self.folder, self.record, self.stage = folder, record, stage
-        self.states, self.config, self.diverged = states, config, False
+        self.folder, self.record, self.stage, self.strategy = folder, record, stage, strategy
+        self.states, self.config, self.diverged = CallbackStates(callbacks), config, False
         self.optimizers = optimizers_of(stage, strategy)
         self.statistics = FreshStatistics(stage, strategy)
 
@@ -58,7 +58,9 @@ class Checkpoint(keras.callbacks.Callback):
     def restore(self, state: TrainingState) -> None:
         """Returns to a checkpoint, and completes whatever a kill cut short."""
         record, model, notes = self.record, self.stage.model, state.notes
-        groups = self.variables if notes else {"arr": variables_in_format_6(self.variables["arr"])}
+        groups = self.variables
+        if not notes:  # Up to format 6, there was one optimiser, and a decoder lacked this weight.
+            groups = {"arr": [v for v in groups["arr"] if v.name != "pixel_range"]}
         for name, variables in groups.items():
             values = state.arrays.get(name, [])
             if [tuple(v.shape) for v in variables] != [value.shape for value in values]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ import keras
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import attributes
 from keras_capsules.training.optimizers import leaves, users_optimizer
+from keras_capsules.training.runs.folder import RunFolder
+from keras_capsules.training.runs.model_files import custom_objects, load_model
+from keras_capsules.training.runs.record import Record
 
 # From a place, such as `loss.delta`, to its value.
 Config = dict[str, Any]
@@ -44,14 +48,29 @@ def noting_changes(model: keras.Model | None) -> Iterator[Config]:
             _CHANGED[model] = {k: (v, after[k]) for k, v in before.items() if after.get(k, v) != v}
 
 
-def check_same_model(model: keras.Model, then: Config, path: Path) -> None:
+def in_format_6(
+    model: keras.Model, folder: RunFolder, record: Record, has_callbacks: bool
+) -> Config:
+    """What is known of a model whose run stored no config. Callbacks may have changed numbers."""
+    if record.kind:  # Its stored model is not compiled.
+        rate = record.settings.as_json(record.kind)["learning_rate"]
+        return {"optimizer.learning_rate": rate} if rate and not has_callbacks else {}
+    with warnings.catch_warnings(action="ignore"):  # About a `compile` of the user's own.
+        stored = load_model(folder.model_file, custom_objects(model))
+    return {
+        place: value
+        for place, value in (config_of(stored) if stored.compiled else {}).items()
+        if place.startswith(("loss", "optimizer")) and (type(value) is str or not has_callbacks)
+    }
+
+
+def check_unchanged(then: Config, now: Config, path: Path) -> None:
     """A place that only one config has is no difference, since Keras's configs gain keys."""
-    now = config_of(model)
     changes = [f"{k} was {v!r} and is {now[k]!r}" for k, v in then.items() if now.get(k, v) != v]
     if changes:
         raise InputError(
-            f"Cannot resume {path}: {'; '.join(changes[:_MOST_NAMED])}. Build and compile the "
-            "model as before, or train into another folder."
+            f"Cannot resume {path}: {'; '.join(changes[:_MOST_NAMED])}. Resume with the original "
+            "settings and model, or train into another folder."
         )
 
 

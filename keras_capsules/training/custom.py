@@ -19,7 +19,6 @@ from keras_capsules.data.batching.batches import Batches, check_restarts, finger
 from keras_capsules.models.endpoints import named_outputs
 from keras_capsules.training.adapting import adapt_to_signals
 from keras_capsules.training.distribute.strategies import Strategy
-from keras_capsules.training.logs import as_numbers
 from keras_capsules.training.passes import Passes
 from keras_capsules.training.runs.folder import RunFolder
 from keras_capsules.training.runs.model_files import custom_objects, load_model
@@ -27,7 +26,7 @@ from keras_capsules.training.runs.record import Record
 from keras_capsules.training.runs.stored import StoredRun
 from keras_capsules.training.settings import OWN_MODEL, Checks, Settings, Stored
 from keras_capsules.training.statistics import SpreadSample, normalizations
-from keras_capsules.training.steps import Logs, overrides, step_of
+from keras_capsules.training.steps import Logs, as_numbers, overrides, step_of
 from keras_capsules.training.task import Stage, Task
 from keras_capsules.training.trying import (
     build,
@@ -132,8 +131,8 @@ class CustomStage(Stage):
 
     def fault(self) -> str | None:
         held_out = () if self.data.validation is None else self.data.validation
-        splits = {"train": self.latest, "validation": held_out}
-        return next(filter(None, (target_fault(self.model, x, k) for k, x in splits.items())), None)
+        fault = target_fault(self.model, self.latest, "train")
+        return fault or target_fault(self.model, held_out, "validation")
 
     def describe(self, first_epoch: int, devices: str) -> str:
         return (
@@ -216,11 +215,10 @@ class Custom(Task):
         return run
 
     def finish(self, run: CustomRun) -> None:
-        record, prefix = run.record, "validation_"
-        validated = {
-            k.removeprefix(prefix): v for k, v in record.metrics.items() if k.startswith(prefix)
-        }
-        record.reports |= {"validation": validated} if validated else {}
+        record = run.record
+        validated = {k: v for k, v in record.metrics.items() if k.startswith("validation_")}
+        if validated:
+            record.reports["validation"] = {k.partition("_")[2]: v for k, v in validated.items()}
         if self.data.test is not None:
             record.reports["test"] = run.evaluate(self.data.test, {})
             record.metrics |= {f"test_{k}": v for k, v in record.reports["test"].items()}

@@ -1,7 +1,7 @@
 """Running `model.fit` for a stage's remaining epochs."""
 
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
@@ -15,12 +15,11 @@ from keras_capsules._errors import InputError
 from keras_capsules._patching import patched
 from keras_capsules.training.checkpoint import Checkpoint
 from keras_capsules.training.distribute.replicas import without_first_batch
-from keras_capsules.training.distribute.strategies import Strategy, is_distributed
+from keras_capsules.training.distribute.strategies import is_distributed
 from keras_capsules.training.optimizers import check_not_spent, users_optimizer
 from keras_capsules.training.own_steps import SharedOwnStep
 from keras_capsules.training.progress import ProgressReport, describe_devices
 from keras_capsules.training.steps import Logs, Step, overrides, step_of
-from keras_capsules.training.task import Stage
 
 _ENDLESS = 2**60
 
@@ -32,15 +31,15 @@ class _TrainFunction(keras.callbacks.Callback):
     metric in place of the loss that a model's own step returns.
     """
 
-    def __init__(self, stage: Stage, checkpoint: Checkpoint, strategy: Strategy) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.stage, self.checkpoint, self.strategy = stage, checkpoint, strategy
+        self.stage, self.checkpoint = checkpoint.stage, checkpoint
         self.step: Step
         self.batches: Generator[Any, None, None]
 
     def make_train_function(self, force: bool = False) -> None:
         """A callback that changes the model calls this, to have the step traced again."""
-        stage, model, strategy = self.stage, self.stage.model, self.strategy
+        stage, model, strategy = self.stage, self.stage.model, self.checkpoint.strategy
         if model.train_function is not None and not force:
             return
         model.train_function = self._train
@@ -72,20 +71,15 @@ class _TrainFunction(keras.callbacks.Callback):
         logs.update({name: np.asarray(x).tolist() for name, x in self.step.result().items()})
 
 
-def fit(
-    stage: Stage,
-    checkpoint: Checkpoint,
-    strategy: Strategy,
-    callbacks: Sequence[keras.callbacks.Callback],
-    verbose: bool,
-) -> None:
-    record, model = checkpoint.record, stage.model
+def fit(checkpoint: Checkpoint, verbose: bool) -> None:
+    stage, record, strategy = checkpoint.stage, checkpoint.record, checkpoint.strategy
+    model, callbacks = stage.model, checkpoint.states.callbacks.values()
     epochs = range(len(record.history), stage.epochs.stop)
     if not epochs or checkpoint.out_of_patience or checkpoint.states.have_stopped:
         return
     if optimizer := users_optimizer(model):
         check_not_spent(optimizer)
-    function = _TrainFunction(stage, checkpoint, strategy)
+    function = _TrainFunction(checkpoint)
     own: list[keras.callbacks.Callback] = [function, checkpoint]
     # `fit` needs data, which it never reads. Were its length unknown, the first pass would set it.
     ticks = tf.data.Dataset.from_tensors([0]).repeat(_ENDLESS)
@@ -93,7 +87,9 @@ def fit(
         if verbose:
             say(stage.describe(epochs.start, describe_devices(strategy.num_replicas_in_sync)))
             report = ProgressReport(epochs, stage.steps or 0, record.settings.monitor)
-            own.append(stack.enter_context(report))
+            own.append(report)
+            if not report.bar.disable:
+                stack.enter_context(report.bar)
         if is_distributed(strategy):
             stack.enter_context(without_first_batch(model))
             ticks = strategy.distribute_datasets_from_function(lambda _, ticks=ticks: ticks)

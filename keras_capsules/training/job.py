@@ -16,12 +16,10 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._version import __version__
 from keras_capsules.callbacks import monitoring
-from keras_capsules.training.callback_states import CallbackStates
+from keras_capsules.training import configs
 from keras_capsules.training.checkpoint import Checkpoint
-from keras_capsules.training.configs import check_same_model, noting_changes
 from keras_capsules.training.distribute import strategies
 from keras_capsules.training.fitting import fit
-from keras_capsules.training.old_checkpoints import config_in_format_6
 from keras_capsules.training.randomness import keeping_callers_generators
 from keras_capsules.training.runs.folder import RunFolder, TrainingState
 from keras_capsules.training.runs.record import Record, parse_record
@@ -69,8 +67,8 @@ class Job:
             task.prepare(model, record)
             if state and task.own_model:
                 if (then := state.notes.get("config")) is None:
-                    then = config_in_format_6(model, folder, record, bool(self.callbacks))
-                check_same_model(model, then, self.folder.path)
+                    then = configs.in_format_6(model, folder, record, bool(self.callbacks))
+                configs.check_unchanged(then, configs.config_of(model), self.folder.path)
             record.status = "finished" if self._fit(model, folder, record, state) else "diverged"
             task.finish(run := task.opened(folder, record))
             with folder.updating() as staged:
@@ -134,11 +132,7 @@ class Job:
         seed = record.seed if self.seed is None else self.seed
         now = settings.as_json(record.kind) | {"seed": seed}
         then["epochs"] = max(then["epochs"], now["epochs"])
-        if changes := [f"{k} was {then[k]!r} and is {now[k]!r}" for k in then if then[k] != now[k]]:
-            raise InputError(
-                f"Cannot resume {path}: {'; '.join(changes)}. Resume with the original data and "
-                "settings, or train into another folder."
-            )
+        configs.check_unchanged(then, now, path)
         task.match(folder, record.data_fingerprint)
         described = task.describe_data()
         if described["data_fingerprint"] != record.data_fingerprint:
@@ -164,17 +158,18 @@ class Job:
     ) -> bool:
         """Runs the stages that are left, and returns whether the loss stayed finite."""
         with (
-            noting_changes(self.task.own_model) as config,
+            configs.noting_changes(self.task.own_model) as config,
             closing(self.task.stages(model, record, self.strategy)) as stages,
         ):
             for stage in stages:
-                states = CallbackStates(self.callbacks)
-                checkpoint = Checkpoint(folder, record, stage, self.strategy, states, config)
+                checkpoint = Checkpoint(
+                    folder, record, stage, self.strategy, self.callbacks, config
+                )
                 if state is not None:
                     checkpoint.restore(state)
                     state = None
                 with monitoring(model, self.callbacks):
-                    fit(stage, checkpoint, self.strategy, self.callbacks, self.task.verbose)
+                    fit(checkpoint, self.task.verbose)
                 if checkpoint.diverged:
                     _report_divergence(record, stage.fault())
                     return False

@@ -1,7 +1,7 @@
 """The default optimiser, and what training needs to know of a user's."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -106,22 +106,3 @@ def adding_up_first(optimizer: keras.Optimizer | None) -> AbstractContextManager
         return own([x if x is None else summed(x) for x in grads], *args, **kwargs)
 
     return patched(optimizer, "apply", apply)
-
-
-@contextmanager
-def intercepting(apply: Callable[[keras.Optimizer, list[Any], list[Any]], None]) -> Iterator[None]:
-    """A step traced in the block gives `apply` its gradients and weights, and no optimiser acts.
-
-    It changes the classes, because a step may keep its optimisers anywhere.
-    """
-
-    def instead(self: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
-        apply(self, list(grads), list(trainable_variables or ()))
-
-    with ExitStack() as stack:
-        waiting = [keras.Optimizer]
-        while waiting:
-            waiting += (kind := waiting.pop()).__subclasses__()
-            if kind is keras.Optimizer or "apply" in vars(kind):
-                stack.enter_context(patched(kind, "apply", instead))
-        yield

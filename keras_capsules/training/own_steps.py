@@ -5,10 +5,11 @@ tried on one device and on all, and its gradients and losses are then scaled to 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,28 +18,13 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import attributes, sublayers
-from keras_capsules.training.distribute.replicas import (
-    count_rows,
-    on_shares,
-    replica,
-    rows_of,
-    summed_variable,
-)
+from keras_capsules.training.distribute import replicas
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.optimizers import Optimizers, adding_up_first
-from keras_capsules.training.rehearsal import rehearsal, restoring_state
+from keras_capsules.training.rehearsal import rehearse, restoring_state
 from keras_capsules.training.steps import Logs, Step, logs_of, traced
 
 _DRAWS, _TOLERANCE, _MOST_VALUES = 4, 0.01, 10_007
-_IS_SPLIT = tf.TensorSpec((), tf.bool)
-
-
-class _Draws(NamedTuple):
-    """What a step gave for one batch, with a row for each time that it was tried."""
-
-    # Each optimiser's, added up over the replicas.
-    gradients: dict[keras.Optimizer, np.ndarray]
-    losses: dict[str, np.ndarray]
 
 
 class SharedOwnStep(Step):
@@ -47,32 +33,32 @@ class SharedOwnStep(Step):
     def __init__(
         self, model: keras.Model, batch: Any, spec: Any, strategy: Strategy, optimizers: Optimizers
     ) -> None:
-        replicas = strategy.num_replicas_in_sync
-        if (count := int(count_rows(batch))) < replicas:
+        devices = strategy.num_replicas_in_sync
+        if (count := int(replicas.count_rows(batch))) < devices:
             raise InputError(
-                f"A batch of {count} cannot be shared among {replicas} devices. Make the batches "
+                f"A batch of {count} cannot be shared among {devices} devices. Make the batches "
                 "larger, or train on fewer devices."
             )
-        batch = rows_of(batch, 0, count - count % replicas)
+        batch = replicas.rows_of(batch, 0, count - count % devices)
         alone = _trial(model, batch, spec, tf.distribute.get_strategy(), optimizers)(False)
         whole, split = map(_trial(model, batch, spec, strategy, optimizers), (False, True))
         scales = {
             optimizer: [
-                _gradient_scale(own, x.gradients[optimizer], replicas) for x in (split, whole)
+                _gradient_scale(alone[optimizer], x[optimizer], devices) for x in (split, whole)
             ]
-            for optimizer, own in alone.gradients.items()
+            for optimizer in optimizers
         }
-        self.scales = {k: _scale(v, split.losses[k], replicas) for k, v in alone.losses.items()}
+        self.scales = {k: _scale(alone[k], split[k], devices) for k in alone if k not in optimizers}
 
         def run(batch: Any) -> Logs:
-            is_split = count_rows(batch) % replicas == 0
+            is_split = replicas.count_rows(batch) % devices == 0
             with ExitStack() as stack:
                 for optimizer, either in scales.items():
                     stack.enter_context(adding_up_first(optimizer))
                     apply = partial(_scaled, optimizer.apply, tf.where(is_split, *either))
                     stack.enter_context(patched(optimizer, "apply", apply))
                 step = partial(_counted_once, model, is_split)
-                return on_shares(model, step, batch, is_split, strategy)
+                return replicas.on_shares(model, step, batch, is_split, strategy)
 
         super().__init__(model, traced(model, run, spec), is_own=True)
 
@@ -96,21 +82,22 @@ def _counted_once(model: keras.Model, is_split: Any, batch: Any) -> Logs:
     before = [tf.identity(variable) for variable in variables]
     logs = logs_of(model, "train_step", batch)
     for variable, value in zip(variables, before, strict=True):
-        variable.assign(tf.where(is_split | (replica() == 0), variable, value))
+        variable.assign(tf.where(is_split | (replicas.replica() == 0), variable, value))
     return logs
 
 
 def _trial(
     model: keras.Model, batch: Any, spec: Any, strategy: Strategy, optimizers: Optimizers
-) -> Callable[[bool], _Draws]:
-    """Returns a function from whether the batch is split to what the step then gives."""
+) -> Callable[[bool], dict[Any, np.ndarray]]:
+    """Returns a function from whether the batch is split to what the step gives, a row a draw.
+
+    That is each loss by its name and, by optimiser, the gradients added up over the replicas.
+    """
+    sums: dict[keras.Optimizer, dict[int, tf.Variable]] = {}
     with strategy.scope():
-        sums = {
-            optimizer: {
-                _key(x): summed_variable(_sampled(x, x.shape).shape, tf.float32) for x in weights
-            }
-            for optimizer, weights in optimizers.items()
-        }
+        for optimizer, weights in optimizers.items():
+            shapes = {_key(x): _sampled(x, x.shape).shape for x in weights}
+            sums[optimizer] = {k: replicas.summed_variable(v, "float32") for k, v in shapes.items()}
 
     def add(optimizer: keras.Optimizer, gradients: list[Any], weights: list[Any]) -> None:
         for gradient, weight in zip(gradients, weights or optimizers[optimizer], strict=True):
@@ -123,25 +110,21 @@ def _trial(
             for layer in sublayers(model):
                 if isinstance(layer, keras.layers.Dropout):
                     stack.enter_context(patched(layer, "rate", 0.0))
-            return rehearsal(model, strategy, add)(batch, is_split)
+            return rehearse(model, strategy, batch, is_split, add)
 
-    step = traced(model, without_dropout, spec, _IS_SPLIT)
+    step = traced(model, without_dropout, spec, tf.TensorSpec((), tf.bool))
 
-    def draw(is_split: bool) -> tuple[dict[Any, np.ndarray], Logs]:
-        model.reset_metrics()
-        logs, found = step(batch, tf.constant(is_split)), {}
-        for optimizer, parts in sums.items():
-            found[optimizer] = np.concatenate([x.numpy().ravel() for x in parts.values()] or [[]])
-            for part in parts.values():
-                part.assign(tf.zeros(part.shape, part.dtype))
-        return found, {name: np.ravel(value) for name, value in logs.items() if "loss" in name}
-
-    def draws(is_split: bool) -> _Draws:
+    def draws(is_split: bool) -> dict[Any, np.ndarray]:
+        found = defaultdict(list)
         with restoring_state(model):
-            found = [draw(is_split) for _ in range(_DRAWS)]
-        return _Draws(
-            *({k: np.array([x[k] for x in xs]) for k in xs[0]} for xs in zip(*found, strict=True))
-        )
+            for _ in range(_DRAWS):
+                model.reset_metrics()
+                for name, value in step(batch, tf.constant(is_split)).items():
+                    if "loss" in name:
+                        found[name].append(np.ravel(value))
+                for optimizer, parts in sums.items():
+                    found[optimizer].append(np.hstack([[], *map(replicas.drained, parts.values())]))
+        return {key: np.array(rows) for key, rows in found.items()}
 
     return draws
 
@@ -156,23 +139,23 @@ def _key(weight: Any) -> int:
     return id(weight.value if isinstance(weight, keras.Variable) else weight)
 
 
-def _scale(alone: np.ndarray, shared: np.ndarray, replicas: int) -> float:
-    """The power of `replicas` that best takes the size of `shared` to that of `alone`."""
+def _scale(alone: np.ndarray, shared: np.ndarray, devices: int) -> float:
+    """The power of `devices` that best takes the size of `shared` to that of `alone`."""
     ratio = np.linalg.norm(alone) / (np.linalg.norm(shared) or np.inf)
     if not 0 < ratio < np.inf:
         return 1.0
-    return min((1.0, 1 / replicas, float(replicas)), key=lambda x: abs(np.log(x / ratio)))
+    return min((1.0, 1 / devices, float(devices)), key=lambda x: abs(np.log(x / ratio)))
 
 
-def _gradient_scale(alone: np.ndarray, shared: np.ndarray, replicas: int) -> float:
+def _gradient_scale(alone: np.ndarray, shared: np.ndarray, devices: int) -> float:
     # A scaled loss may overflow in half precision.
     is_finite = np.isfinite(alone).all(axis=0) & np.isfinite(shared).all(axis=0)
     alone, shared = alone[:, is_finite], shared[:, is_finite]
-    scale, size = _scale(alone, shared, replicas), np.linalg.norm(alone[0])
+    scale, size = _scale(alone, shared, devices), np.linalg.norm(alone[0])
     is_random = np.linalg.norm(alone[0] - alone[1]) > _TOLERANCE * size / 10
     if not is_random and np.linalg.norm(scale * shared[0] - alone[0]) > _TOLERANCE * size:
         raise InputError(
-            f"The model's own step gives other gradients on {replicas} devices than on one. Its "
+            f"The model's own step gives other gradients on {devices} devices than on one. Its "
             "loss may compare the rows of a batch, average over a mask, or add a plain mean to one "
             "of Keras's losses. Compile the model with that loss and leave out the step, or train "
             "on one device."

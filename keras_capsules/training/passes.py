@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
+from itertools import chain, count, islice
 from typing import Any
 
 from keras_capsules._errors import InputError
@@ -14,23 +14,23 @@ class Passes:
     """Opens just the passes that `model.fit` would, since each one moves a shuffle on."""
 
     def __init__(self, data: Batches) -> None:
-        self._data, self._stream = data, self._pass_after_pass()
-        self._begun: tuple[list[Any], Generator[Any, None, None]] | None = None
-        self._is_new = True
+        self._data, self._is_new = data, True
+        self._stream = chain.from_iterable(self._one_pass() for _ in count())
+        self._begun: Generator[Any, None, None] | None = None
 
     @cached_property
     def first_batch(self) -> Any:
         """The first epoch still begins with it."""
-        batches = self._epoch()
-        self._begun = [first := next(batches)], batches
-        return first
+        self._begun = self._epoch()
+        return next(self._begun)
 
     def next_epoch(self) -> Generator[Any, None, None]:
         """Close it when the epoch ends."""
-        (taken, rest), self._begun = self._begun or ([], self._epoch()), None
-        with closing(rest):
-            yield from taken
-            yield from rest
+        begun, self._begun = self._begun, None
+        with closing(begun or self._epoch()) as batches:
+            if begun:
+                yield self.first_batch
+            yield from batches
 
     def skip(self, epochs: int) -> None:
         """A pass draws its order as it opens, so only a stream has to be read through."""
@@ -49,10 +49,6 @@ class Passes:
         finally:
             if data._source is not None:
                 data._source.on_epoch_end()
-
-    def _pass_after_pass(self) -> Iterator[Any]:
-        while True:
-            yield from self._one_pass()
 
     def _one_pass(self) -> Iterator[Any]:
         train = self._data.train

@@ -35,14 +35,6 @@ class ProgressReport(keras.callbacks.Callback):
         self.bar = new_bar(TextColumn("{task.fields[status]}"))
         self.task = self.bar.add_task("Starting", total=steps or None, status="")
 
-    def __enter__(self) -> "ProgressReport":
-        self.bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self.bar.disable:
-            self.bar.stop()
-
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.title = f"Epoch {epoch + 1}/{self.epochs.stop}"
         self.epoch_began = self.last_line = time.monotonic()

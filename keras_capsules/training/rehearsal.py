@@ -1,7 +1,7 @@
 """A `train_step` of the user's own: trying it without training, to see what it does."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
+from keras_capsules._patching import patched
 from keras_capsules._sublayers import attributes
 from keras_capsules.training.distribute.replicas import count_rows, on_shares
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
-from keras_capsules.training.optimizers import Optimizers, intercepting, restoring
+from keras_capsules.training.optimizers import Optimizers, restoring
 from keras_capsules.training.steps import Logs, logs_of, overrides, traced
 from keras_capsules.training.task import Stage
 
@@ -21,22 +22,29 @@ from keras_capsules.training.task import Stage
 _MARK = -1234.5
 
 
-def rehearsal(
+def rehearse(
     model: keras.Model,
     strategy: Strategy,
+    batch: Any,
+    is_split: Any = True,
     apply: Callable[[keras.Optimizer, list[Any], list[Any]], None] = lambda *_: None,
-) -> Callable[..., Logs]:
-    """The model's `train_step`, whose gradients go to `apply` in place of its optimisers."""
-    step = partial(logs_of, model, "train_step")
+) -> Logs:
+    """Runs `train_step`, whose gradients and weights go to `apply` in place of its optimisers."""
 
-    def rehearse(batch: Any, is_split: Any = True) -> Logs:
-        with intercepting(apply):
-            if not is_distributed(strategy):
-                return step(batch)
-            is_split &= count_rows(batch) >= strategy.num_replicas_in_sync
-            return on_shares(model, step, batch, is_split, strategy)
+    def instead(self: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
+        apply(self, list(grads), list(trainable_variables or ()))
 
-    return rehearse
+    step, waiting = partial(logs_of, model, "train_step"), [keras.Optimizer]
+    with ExitStack() as stack:
+        # The classes are changed, because a step may keep its optimisers anywhere.
+        while waiting:
+            waiting += (kind := waiting.pop()).__subclasses__()
+            if kind is keras.Optimizer or "apply" in vars(kind):
+                stack.enter_context(patched(kind, "apply", instead))
+        if not is_distributed(strategy):
+            return step(batch)
+        is_split &= count_rows(batch) >= strategy.num_replicas_in_sync
+        return on_shares(model, step, batch, is_split, strategy)
 
 
 def plain_variables(model: keras.Model) -> list[tf.Variable]:
@@ -57,7 +65,7 @@ def optimizers_of(stage: Stage, strategy: Strategy) -> Optimizers:
         used.setdefault(optimizer, {}).update({id(weight): weight for weight in weights})
 
     if overrides(model, "train_step"):
-        step = traced(model, lambda batch: rehearsal(model, strategy, note)(batch), stage.spec)
+        step = traced(model, lambda batch: rehearse(model, strategy, batch, apply=note), stage.spec)
         with restoring_state(model):
             check_loss(model, "train_step", lambda: step(stage.first_batch()))
     # One that this step did not use may yet be used by a later one.

@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from keras_capsules._patching import patched
 from keras_capsules._sublayers import sublayers
-from keras_capsules.training.distribute.replicas import count_rows, summed_variable
+from keras_capsules.training.distribute.replicas import count_rows, drained, summed_variable
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.optimizers import restoring
-from keras_capsules.training.rehearsal import rehearsal, restoring_state
+from keras_capsules.training.rehearsal import rehearse, restoring_state
 from keras_capsules.training.steps import Logs, overrides, shared, traced
 from keras_capsules.training.task import Stage
 
@@ -72,9 +72,7 @@ class FreshStatistics:
         self.moving: list[np.ndarray] = []
         with strategy.scope():
             # For each channel: the calls, the count of values, their sum, and their squares' sum.
-            self.sums = [
-                summed_variable((4, *x.moving_mean.shape), tf.float64) for x in self.layers
-            ]
+            self.sums = [summed_variable((4, *x.moving_mean.shape), "float64") for x in self.layers]
         self._observe = traced(stage.model, self._observed, stage.spec)
 
     def validate(self) -> Logs:
@@ -110,8 +108,7 @@ class FreshStatistics:
                 self._observe(batch)
                 steps += self.strategy.num_replicas_in_sync
         for layer, sums in zip(self.layers, self.sums, strict=True):
-            calls, count, total, squares = sums.numpy()
-            sums.assign(tf.zeros(sums.shape, sums.dtype))
+            calls, count, total, squares = drained(sums)
             if count.all() and layer.trainable:
                 found += [mean := total / count, np.maximum(squares / count - mean**2, 0)]
             else:
@@ -123,13 +120,13 @@ class FreshStatistics:
         """It returns nothing, so a graph computes only what the statistics need."""
         model, replicas = self.stage.model, self.strategy.num_replicas_in_sync
         # With too few rows to go round, every replica has them all.
-        weight = tf.where(count_rows(batch) < replicas, 1 / replicas, 1.0)
+        weight = tf.cast(tf.where(count_rows(batch) < replicas, 1 / replicas, 1.0), tf.float64)
         with ExitStack() as stack:
             for layer, sums in zip(self.layers, self.sums, strict=True):
                 call = partial(_counted, layer.call, layer.axis, sums, weight)
                 stack.enter_context(patched(layer, "call", call))
             if overrides(model, "train_step"):  # Only it knows what the layers are given.
-                rehearsal(model, self.strategy)(batch)
+                rehearse(model, self.strategy, batch)
             else:
                 shared(model, lambda x: model(x, training=True), self.strategy)(batch[0])
 
@@ -143,9 +140,7 @@ def _counted(
         if given.get("mask") is not None:
             x = tf.boolean_mask(x, tf.broadcast_to(tf.cast(given["mask"], bool), tf.shape(x)[:-1]))
         x = tf.reshape(x, (-1, sums.shape[1]))
-        count = tf.fill(
-            sums.shape[1:], tf.cast(tf.shape(x)[0], tf.float64) * tf.cast(weight, tf.float64)
-        )
+        count = tf.fill(sums.shape[1:], tf.cast(tf.shape(x)[0], tf.float64) * weight)
         mean, variance = (tf.cast(each, tf.float64) for each in tf.nn.moments(x, [0]))
         weighted = (tf.math.multiply_no_nan(each, count) for each in (mean, variance + mean**2))
         sums.assign_add(tf.stack([tf.ones_like(count), count, *weighted]))

@@ -1,19 +1,38 @@
-"""The steps of any model, on one device or shared among replicas."""
+"""The steps of any model, on one device or shared among replicas, and what they log."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_capsules._sublayers import attributes
 from keras_capsules.training.distribute import replicas
 from keras_capsules.training.distribute.strategies import Strategy, is_distributed
-from keras_capsules.training.logs import Averages, flat_logs, tracked_results
 from keras_capsules.training.optimizers import adding_up_first
 
 Logs = dict[str, Any]
+
+
+def flat_logs(logs: Any) -> Logs:
+    """A step may return the result of the compiled metrics as a dict within its own."""
+    found: Logs = {}
+    for name, value in logs.items() if isinstance(logs, Mapping) else ():
+        found |= flat_logs(value) if isinstance(value, Mapping) else {name: value}
+    return found
+
+
+def as_numbers(logs: Logs) -> dict[str, float]:
+    """The loss first. A metric with a value for each class becomes `NAME_0`, `NAME_1` and so on."""
+    found: dict[str, float] = {}
+    for name in sorted(logs, key=lambda name: name != "loss"):
+        values = np.asarray(logs[name], "float64")
+        names = [f"{name}_{index}" for index in range(values.size)] if values.ndim else [name]
+        found |= dict(zip(names, values.ravel().tolist(), strict=True))
+    return found
 
 
 def overrides(model: keras.Model, *methods: str) -> bool:
@@ -50,22 +69,39 @@ class Step:
     """Trains or scores a model on a batch, and keeps the logs of its calls since `reset`."""
 
     def __init__(self, model: keras.Model, run: Callable[[Any], Logs], is_own: bool) -> None:
-        self.model, self.run, self.is_own, self.averages = model, run, is_own, Averages()
+        self.model, self.run, self.is_own = model, run, is_own
+        self.last: Logs = {}
+        self.sums, self.rows = defaultdict[str, Any](int), defaultdict[str, int](int)
 
     def reset(self) -> None:
         self.model.reset_metrics()
-        self.averages = Averages()
+        self.last, self.sums, self.rows = {}, defaultdict(int), defaultdict(int)
 
     def __call__(self, batch: Any) -> Logs:
-        self.averages.last = logs = self.run(batch)
+        self.last = self.run(batch)
         if self.is_own:
-            self.averages.add(logs, int(replicas.count_rows(batch)))
-        return logs
+            rows = int(replicas.count_rows(batch))
+            for name, value in self.last.items():
+                self.sums[name] += rows * np.asarray(value, "float64")
+                self.rows[name] += rows
+        return self.last
 
     def result(self) -> Logs:
-        """Keras's own steps return the results so far."""
-        averages = self.averages
-        return averages.result(tracked_results(self.model)) if self.is_own else dict(averages.last)
+        """What a step of the user's returns is averaged over the rows, unless a metric has it."""
+        if not self.is_own:
+            return dict(self.last)
+        # Only Keras's steps update its `loss` metric.
+        updated = (m for m in self.model.metrics if any(np.any(v.numpy()) for v in m.variables))
+        tracked = flat_logs({metric.name: metric.result() for metric in updated})
+
+        def mean(name: str) -> Any:
+            # A step may return a metric's result under another name.
+            last = self.last.get(name, np.nan)
+            alike = (x for x in tracked.values() if np.shape(x) == np.shape(last))
+            is_result = any(np.allclose(last, result, 1e-6, 0) for result in alike)
+            return last if is_result else self.sums[name] / self.rows[name]
+
+        return {name: tracked[name] if name in tracked else mean(name) for name in self.sums}
 
     def over(self, batches: Iterable[Any]) -> Logs:
         self.reset()

@@ -14,10 +14,9 @@ from keras_capsules._errors import InputError
 from keras_capsules._sublayers import seed_states
 from keras_capsules.data.batching.batches import shapes_of
 from keras_capsules.data.examples import abridged
-from keras_capsules.training.logs import as_numbers, flat_logs
-from keras_capsules.training.rehearsal import check_loss, rehearsal, restoring_state
+from keras_capsules.training.rehearsal import check_loss, rehearse, restoring_state
 from keras_capsules.training.runs.model_files import custom_objects, reloaded
-from keras_capsules.training.steps import overrides, traced
+from keras_capsules.training.steps import as_numbers, flat_logs, overrides, traced
 
 _MISFITS = (ValueError, TypeError, KeyError, NotImplementedError, tf.errors.InvalidArgumentError)
 
@@ -27,7 +26,7 @@ def build(model: keras.Model, batch: Any, spec: Any) -> None:
     if not model.built and not overrides(model, "call") and overrides(model, "train_step"):
         # Only its step can call its layers, as in a GAN.
         with restoring_state(model):
-            traced(model, lambda x: rehearsal(model, strategy)(x), spec)(batch)
+            traced(model, lambda x: rehearse(model, strategy, x), spec)(batch)
         model.built = True
     with strategy.scope():
         if not model.built and isinstance(model, keras.Sequential) and spec[0].dtype != tf.string:
@@ -50,16 +49,14 @@ def first_logs(model: keras.Model, batch: Any, spec: Any, role: str) -> dict[str
                 logs = _logs(model, batch)
     except (*_MISFITS, UserWarning) as error:
         advice = ", and give it a `test_step`" * overrides(model, "train_step")
-        cause = " ".join(
-            re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0].split()
-        )
+        cause = re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0]
         raise InputError(
             f"The batches of `{role}` do not fit the model. They hold {shapes_of(spec)}"
             f"{_describe(model)}. Yield `(x, y)` in the model's structure{advice}. "
-            f"Keras says: {cause[:400]}"
+            f"Keras says: {' '.join(cause.split())[:400]}"
         ) from error
     if overrides(model, "train_step", "test_step"):
-        with keras.StatelessScope(_weights(model), collect_losses=True):
+        with _changing_nothing(model):
             check_loss(model, "test_step", lambda: flat_logs(model.test_step(batch)))
     if not np.isfinite(logs.get("loss", 0)) and (fault := target_fault(model, [batch], role)):
         raise InputError(fault)
@@ -115,14 +112,15 @@ def check_compiled(loaded: keras.Model) -> keras.Model:
     return loaded
 
 
-def _weights(model: keras.Model) -> list[tuple[Any, Any]]:
-    """In a stateless scope, a regulariser sees only the weights that it is given."""
-    return [(weight, weight) for weight in model.trainable_variables]
+def _changing_nothing(model: keras.Model, values: Iterable[Any] = ()) -> keras.StatelessScope:
+    # In a stateless scope, a regulariser sees only the weights that it is given.
+    weights = [(weight, weight) for weight in model.trainable_variables]
+    return keras.StatelessScope([*weights, *values], collect_losses=True)
 
 
 def _logs(model: keras.Model, batch: Any, values: Iterable[Any] = ()) -> dict[str, float]:
-    """One batch's loss and metrics, with other `values` for some variables. None change."""
-    with keras.StatelessScope([*_weights(model), *values], collect_losses=True):
+    """One batch's loss and metrics, with other `values` for some variables."""
+    with _changing_nothing(model, values):
         model.reset_metrics()
         return as_numbers(flat_logs(model.test_step(batch)))
 
@@ -130,9 +128,6 @@ def _logs(model: keras.Model, batch: Any, values: Iterable[Any] = ()) -> dict[st
 def _describe(model: keras.Model) -> str:
     if not getattr(model, "inputs", None):
         return ""
-    ends = (
-        (model.inputs, model.outputs)
-        if isinstance(model, keras.Sequential)
-        else (model.input, model.output)
-    )
-    return ", and it takes {} and returns {}".format(*map(shapes_of, ends))
+    is_flat = isinstance(model, keras.Sequential)
+    inputs, outputs = (model.inputs, model.outputs) if is_flat else (model.input, model.output)
+    return f", and it takes {shapes_of(inputs)} and returns {shapes_of(outputs)}"

@@ -10,7 +10,6 @@ import keras_tuner
 from keras_capsules import models
 from keras_capsules._errors import InputError
 from keras_capsules.classification.labelling import labelling_for
-from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.classification.modalities.base import Builder
 from keras_capsules.models.head import for_scores
 from keras_capsules.models.names import MODELS, NamedModel
@@ -19,26 +18,13 @@ from keras_capsules.tuning.space import SIZES, Space, Values
 
 
 class CapsuleHyperModel(keras_tuner.HyperModel):
-    """The named `model`, made by `builder`, which knows the data's sizes."""
+    """The models of `space`, made by `builder`, which knows the data's sizes."""
 
-    def __init__(
-        self,
-        model: NamedModel,
-        builder: Builder,
-        num_classes: int,
-        space: Mapping[str, Any] | None,
-        multi_label: bool,
-        default_sizes: Values | None = None,
-        coupling_gradient: bool | None = None,
-    ) -> None:
+    def __init__(self, builder: Builder, space: Space, multi_label: bool) -> None:
         super().__init__()
-        self._modality, self._labelling = MODALITIES[model.kind], labelling_for(multi_label)
-        self._space = Space(
-            model, self._modality, num_classes, space, default_sizes or {}, coupling_gradient
-        )
-        self._builder = builder
-        for name in self._space.spans["routing"]:
-            routing = self._space.routing(self._space.defaults | {"routing": name})
+        self._builder, self._space, self._labelling = builder, space, labelling_for(multi_label)
+        for name in space.spans["routing"]:
+            routing = space.routing(space.defaults | {"routing": name})
             for_scores(routing).check_as_class_layer(multi_label)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
@@ -57,11 +43,26 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         return self._builder(routing=self._space.routing(values), **self._space.sizes(values))
 
     def fit(self, hp: Any, model: keras.Model, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self._modality.adapt(model, x)
+        self._space.modality.adapt(model, x)
         return model.fit(x, *args, **kwargs)
 
 
-class ImageHyperModel(CapsuleHyperModel):
+class _ArrayHyperModel(CapsuleHyperModel):
+    _model: NamedModel
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        *,
+        space: Mapping[str, Any] | None = None,
+        multi_label: bool = False,
+    ) -> None:
+        builder = partial(self._model.build, input_shape, num_classes)
+        super().__init__(builder, Space(self._model, num_classes, space), multi_label)
+
+
+class ImageHyperModel(_ArrayHyperModel):
     """`compact_capsnet` with its routing, capsule sizes, dropout and learning rate left open.
 
     It suits any KerasTuner tuner, and `kc.tune`. Its models are compiled with AdamW and the margin
@@ -85,19 +86,10 @@ class ImageHyperModel(CapsuleHyperModel):
         (None, 10)
     """
 
-    def __init__(
-        self,
-        input_shape: Sequence[int],
-        num_classes: int,
-        *,
-        space: Mapping[str, Any] | None = None,
-        multi_label: bool = False,
-    ) -> None:
-        builder = partial(models.compact_capsnet, input_shape, num_classes)
-        super().__init__(MODELS["compact_capsnet"], builder, num_classes, space, multi_label)
+    _model = MODELS["compact_capsnet"]
 
 
-class SignalHyperModel(CapsuleHyperModel):
+class SignalHyperModel(_ArrayHyperModel):
     """As `ImageHyperModel`, for `signal_capsnet`. Each trial standardises on its training data.
 
     Examples:
@@ -107,16 +99,7 @@ class SignalHyperModel(CapsuleHyperModel):
         (None, 4)
     """
 
-    def __init__(
-        self,
-        input_shape: Sequence[int],
-        num_classes: int,
-        *,
-        space: Mapping[str, Any] | None = None,
-        multi_label: bool = False,
-    ) -> None:
-        builder = partial(models.signal_capsnet, input_shape, num_classes)
-        super().__init__(MODELS["signal_capsnet"], builder, num_classes, space, multi_label)
+    _model = MODELS["signal_capsnet"]
 
 
 class TextHyperModel(CapsuleHyperModel):
@@ -141,4 +124,4 @@ class TextHyperModel(CapsuleHyperModel):
         if searched := sorted({"routing", "coupling_gradient", *SIZES} & options.keys()):
             raise InputError(f"`{searched[0]}` is searched. To fix it, give it in `space`.")
         builder = partial(models.hcapsnet, vocabulary, num_classes, **options)
-        super().__init__(MODELS["hcapsnet"], builder, num_classes, space, multi_label)
+        super().__init__(builder, Space(MODELS["hcapsnet"], num_classes, space), multi_label)

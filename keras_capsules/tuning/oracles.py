@@ -6,7 +6,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner import oracles
 
-from keras_capsules.training.runs.search_record import OracleState
+from keras_capsules.training.runs.search_record import OracleState, SearchRecord
 
 ALGORITHMS = {
     "random": oracles.RandomSearchOracle,
@@ -15,17 +15,11 @@ ALGORITHMS = {
 }
 
 
-def make_oracle(
-    algorithm: str,
-    objective: keras_tuner.Objective,
-    trials: int,
-    epochs: int,
-    seed: int,
-    on_change: Callable[[Any], None],
-) -> keras_tuner.Oracle:
-    """`on_change(oracle)` takes the place of KerasTuner's own saving, which a kill can corrupt."""
+def make_oracle(search: SearchRecord, on_change: Callable[[], None]) -> keras_tuner.Oracle:
+    """`on_change` takes the place of KerasTuner's own saving, which a kill can corrupt."""
+    stock: Any = ALGORITHMS[search.algorithm]
 
-    class DefaultFirst(ALGORITHMS[algorithm]):  # type: ignore[valid-type, misc]
+    class DefaultFirst(stock):
         def populate_space(self, trial_id: str) -> dict[str, Any]:
             if self.trials:
                 return super().populate_space(trial_id)
@@ -34,16 +28,17 @@ def make_oracle(
             return {"status": "RUNNING", "values": defaults.values}
 
         def save(self) -> None:
-            on_change(self)
+            on_change()
 
+    settings, trials = search.settings, search.trials
+    objective = keras_tuner.Objective(f"validation_{settings.monitor}", settings.direction)
     own: dict[str, Any] = {
-        "random": {},
-        "hyperband": {"max_epochs": epochs, "hyperband_iterations": 2**31},
+        "hyperband": {"max_epochs": settings.epochs, "hyperband_iterations": 2**31},
         # KerasTuner would draw three at random for each dimension first: a whole usual search.
         "bayesian": {"num_initial_points": max(3, trials // 4)},
-    }[algorithm]
-    # KerasTuner takes a seed of 0 for none.
-    oracle = DefaultFirst(objective, seed=seed + 1, max_consecutive_failed_trials=2**31, **own)
+    }.get(search.algorithm, {})
+    seed = search.seed + 1  # KerasTuner takes a seed of 0 for none.
+    oracle = DefaultFirst(objective, seed=seed, max_consecutive_failed_trials=2**31, **own)
     oracle.max_trials, oracle.verbose = trials, 0
     return oracle
 

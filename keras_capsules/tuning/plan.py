@@ -1,6 +1,5 @@
 """Settling what a search is: from its arguments and, when it is resumed, from its folder."""
 
-import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,38 +7,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import keras
 import keras_tuner
 
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules.classification.record import ClassifierRecord
 from keras_capsules.classification.task import Classification
-from keras_capsules.training.configs import check_same_model
-from keras_capsules.training.job import OTHER_DATA_ADVICE
-from keras_capsules.training.runs.search_record import DEFAULT_TRIALS, SearchRecord
+from keras_capsules.models.names import named_model
+from keras_capsules.training.configs import check_unchanged, config_of
+from keras_capsules.training.runs.search_record import SearchRecord
 from keras_capsules.training.settings import OWN_MODEL, Arguments
 from keras_capsules.training.task import Task
 from keras_capsules.tuning.folder import SearchFolder
+from keras_capsules.tuning.hypermodels import CapsuleHyperModel
 from keras_capsules.tuning.oracles import ALGORITHMS
-from keras_capsules.tuning.space import stored_spans
-from keras_capsules.tuning.trials import Trials, checked_hypermodel, default_hypermodel, is_stock
+from keras_capsules.tuning.search import Search
+from keras_capsules.tuning.space import Space, stored_spans
+from keras_capsules_options import OPTIONS
+
+_DEFAULTS = {"algorithm": "random", "trials": 20, "seed": 0}
 
 
 def plan_search(
-    task: Task,
-    folder: SearchFolder,
-    stored: SearchRecord | None,
-    hypermodel: Any,
-    space: Mapping[str, Any] | None,
-    algorithm: str | None,
-    count: int | None,
-    seed: int | None,
-) -> tuple[Trials, SearchRecord]:
-    """The record's space and state are left empty, for the oracle to fill in."""
+    task: Task, folder: SearchFolder, resume: bool, hypermodel: Any, space: Any, chosen: Arguments
+) -> Search:
+    """`chosen` has the keys of `_DEFAULTS`, with `None` for what was not given."""
+    stored = folder.read() if resume else None
     arguments = {name: value for name, value in task.arguments.items() if value is not None}
-    is_own, stock = hypermodel is not None, is_stock(hypermodel, task)
-    if is_own:
-        hypermodel = checked_hypermodel(hypermodel, arguments, space, stock)
-        arguments |= {"model": hypermodel._space.builder if stock else OWN_MODEL}
+    if is_own := hypermodel is not None:
+        hypermodel, model = _checked_hypermodel(hypermodel, task, arguments, space)
+        arguments |= {"model": model}
     elif not isinstance(task, Classification):
         raise InputError(
             "A search on batches needs a `hypermodel`: a function from `hp` to a compiled model, "
@@ -48,7 +45,7 @@ def plan_search(
     elif stored:
         arguments = _what_trials_need(stored, arguments) | arguments
         space = _resumed_space(stored, space)
-    task.arguments = arguments
+    task.arguments, task.home = arguments, folder.path
     if stored:
         task.match(folder.any_run(), stored.data_fingerprint)
     described = task.describe_data()
@@ -57,44 +54,79 @@ def plan_search(
         defaults = replace(defaults, refit=False)  # A search keeps the very model that won it.
     settings = defaults.with_arguments(arguments, task.kind)
     if not is_own and isinstance(task, Classification):
-        hypermodel = default_hypermodel(task, settings, space)
+        hypermodel = _default_hypermodel(task, settings, space)
     if stored and settings.model != OWN_MODEL:
         hypermodel._space.earlier_gradients = _gradients_of_trials(stored, folder)
     vectors = arguments.get("vectors")
     file = Path(vectors).expanduser().absolute() if isinstance(vectors, str | os.PathLike) else None
-    if algorithm is None:
-        algorithm = stored.algorithm if stored else "random"
+    earlier = {name: getattr(stored, name) for name in _DEFAULTS} if stored else _DEFAULTS
+    chosen = {**earlier, **{name: value for name, value in chosen.items() if value is not None}}
+    check_choice("algorithm", chosen["algorithm"], ALGORITHMS)
     record = SearchRecord(
         data_fingerprint=described["data_fingerprint"],
         loading=described["loading"],
-        space=[],
-        algorithm=check_choice("algorithm", algorithm, ALGORITHMS),
-        seed=seed if seed is not None else stored.seed if stored else 0,
         settings=settings,
-        trials=count or (stored.trials if stored else DEFAULT_TRIALS),
         vectors_file=str(file) if file else None,
         has_own_hypermodel=is_own,
+        space=[],  # The oracle fills in this and the state.
         state={"oracle": {}, "trials": []},
+        **chosen,
     )
-    trials = Trials(task, hypermodel, settings, record.seed)
-    if is_own:  # What would fail every trial is refused now.
-        first = trials.task_of(_first_values(stored))
-        first.check(first.model_for(settings), settings)
-        # Or the new trials' scores could be of another loss than those that are finished.
-        default = folder.trial(0)
-        if stored and first.own_model and default.checkpoint_file.exists():
-            check_same_model(
-                first.own_model, default.read_checkpoint().notes.get("config", {}), folder.path
+    search = Search(task, hypermodel, record, folder)
+    if is_own:
+        _check_first_trial(search, stored)
+    return search
+
+
+def _default_hypermodel(task: Classification, settings: Any, given: Any) -> CapsuleHyperModel:
+    builder = task.trainer(settings.backbone).builder(settings)
+    if settings.backbone:
+        builder()  # A backbone that cannot be loaded would fail every trial.
+    model = named_model(settings.model, task.data.kind)
+    model = model._replace(learning_rate=settings.learning_rate or model.learning_rate)
+    sizes = model.sizes(settings.share_weights) | settings.sizes
+    space = Space(model, len(task.data.class_names), given, sizes, settings.given_gradient)
+    return CapsuleHyperModel(builder, space, task.labelling.multi_label)
+
+
+def _checked_hypermodel(
+    hypermodel: Any, task: Task, arguments: Arguments, space: Any
+) -> tuple[keras_tuner.HyperModel, str]:
+    """A user's hypermodel, checked for all that would be ignored, and the name of its model."""
+    build = getattr(type(hypermodel), "build", None)
+    is_stock = isinstance(task, Classification) and build is CapsuleHyperModel.build
+    moot = ["space"] if space else []
+    moot += [name for name in arguments if name == "model" or OPTIONS[name].builds]
+    if moot := [name for name in moot if not (name == "precision" and is_stock)]:
+        raise InputError(
+            f"`{moot[0]}` applies only to the default hypermodel. Set it in your `hypermodel`."
+        )
+    if not isinstance(hypermodel, keras_tuner.HyperModel):
+        if not callable(hypermodel) or isinstance(hypermodel, keras.Model | type):
+            raise InputError(
+                "`hypermodel` must be a KerasTuner HyperModel, or a function from `hp` to a model. "
+                f"Received: {hypermodel!r}"
             )
-    return trials, record
+        build, hypermodel = hypermodel, keras_tuner.HyperModel()
+        hypermodel.build = build
+    if type(hypermodel).fit not in (keras_tuner.HyperModel.fit, CapsuleHyperModel.fit):
+        raise InputError(
+            "kc.tune trains each trial itself, and would skip your hypermodel's `fit`. "
+            "Give it to one of KerasTuner's own tuners."
+        )
+    return hypermodel, hypermodel._space.builder if is_stock else OWN_MODEL
 
 
-def _first_values(stored: SearchRecord | None) -> keras_tuner.HyperParameters:
-    """Those of the first trial, which are the defaults when a search begins."""
-    found = keras_tuner.HyperParameters()
-    for trial in stored.state["trials"][:1] if stored else ():
-        found = keras_tuner.HyperParameters.from_config(trial["hyperparameters"])
-    return found
+def _check_first_trial(search: Search, stored: SearchRecord | None) -> None:
+    """Refuses what would fail every trial, or would score new ones by another loss than the old."""
+    hp, settings, folder = keras_tuner.HyperParameters(), search.record.settings, search.folder
+    if stored and stored.state["trials"]:
+        hp = hp.from_config(stored.state["trials"][0]["hyperparameters"])
+    task = search.task_of(hp)
+    task.check(task.model_for(settings), settings)
+    if stored and task.own_model and folder.trial(0).checkpoint_file.exists():
+        then = folder.trial(0).read_checkpoint().notes.get("config", {})
+        check_unchanged(then, config_of(task.own_model), folder.path)
 
 
 def _gradients_of_trials(stored: SearchRecord, folder: SearchFolder) -> dict[str, bool]:
@@ -132,21 +164,3 @@ def _resumed_space(stored: SearchRecord, given: Any) -> Any:
             "the same `space` again."
         )
     return spans | dict(given or {}) if isinstance(given, Mapping | None) else given
-
-
-def check_same_search(
-    stored: SearchRecord, planned: SearchRecord, kind: str | None, path: Path
-) -> None:
-    def identity(search: SearchRecord) -> dict[str, Any]:
-        # A hyperparameter's default decides only the first trial, which the state holds.
-        space = [{**entry["config"], "default": None} for entry in search.space]
-        found = {"data": search.data_fingerprint, "space": space, "algorithm": search.algorithm}
-        return json.loads(json.dumps(found | {"seed": search.seed} | search.settings.as_json(kind)))
-
-    then, now = identity(stored), identity(planned)
-    if differing := [name for name in then if now[name] != then[name]]:
-        advice = "Resume with the original ones, which search.json lists, or use another folder."
-        raise InputError(
-            f"Cannot resume {path}: this search differs in its {', '.join(differing)}. "
-            f"{OTHER_DATA_ADVICE if differing == ['data'] else advice}"
-        )

@@ -1,12 +1,12 @@
 """The search space of the default models, and the layers that a point in it stands for."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
-from keras_capsules.classification.modalities.base import Modality
+from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.layers.configs import copy_of, label_of
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
@@ -26,27 +26,16 @@ def _check_flag(name: str, value: Any) -> bool:
     return value
 
 
-@dataclass(frozen=True)
-class _Dimension:
-    # A list of choices, or a (low, high) range.
+class _Dimension(NamedTuple):
+    # A list of choices, or a (low, high) range. Without any, only `space` has it searched.
     span: list[Any] | tuple[Any, Any]
     check: Callable[[str, Any], Any]
     default: Any = None
     routing: str | None = None
-    # Whether it is searched only where `space` names it.
-    is_optional: bool = False
 
 
-def _one_of(*choices: str) -> Callable[[str, Any], str]:
-    return lambda name, value: check_choice(name, value, choices)
-
-
-def _check_width(name: str, value: Any) -> int:
-    return check_integer(name, value, 2)  # In one dimension a hyperplane is a point.
-
-
-def _check_positive(name: str, value: Any) -> float:
-    return check_number(name, value, 1e-12)
+def _one_of(choices: list[str], routing: str) -> _Dimension:
+    return _Dimension(choices, partial(check_choice, choices=choices), choices[0], routing)
 
 
 def _check_routing(_: str, routing: Any) -> str:
@@ -57,24 +46,22 @@ def _check_routing(_: str, routing: Any) -> str:
     return routing
 
 
+_check_width = partial(check_integer, minimum=2)  # In one dimension a hyperplane is a point.
+_check_positive = partial(check_number, low=1e-12)
 _DIMENSIONS = {
     # Spelt out, so that a new routing is searched only where a user asks for it.
     "routing": _Dimension(["dynamic", "consistency", "hyperplane"], _check_routing),
     "iterations": _Dimension([1, 2, 3, 4], check_integer, 3),
     "leaky": _Dimension([False, True], _check_flag, False),
-    "coupling_gradient": _Dimension([False, True], _check_flag, is_optional=True),
-    "logits": _Dimension(
-        ["length", "component"], _one_of("length", "component"), "length", "consistency"
-    ),
+    "coupling_gradient": _Dimension([], _check_flag),
+    "logits": _one_of(["length", "component"], "consistency"),
     "clip": _Dimension([0.5, 1.0, 2.0], _check_positive, 1.0, "consistency"),
-    "project": _Dimension(["input", "vote"], _one_of("input", "vote"), "input", "hyperplane"),
+    "project": _one_of(["input", "vote"], "hyperplane"),
     "orthogonality": _Dimension([0.0, 0.001, 0.01, 0.1], check_number, 0.01, "hyperplane"),
     "primary_capsules": _Dimension([4, 8, 16], check_integer),
     "primary_dim": _Dimension([4, 8, 16], _check_width),
     "capsule_dim": _Dimension([8, 16, 32], _check_width, CLASS_CAPSULE_DIM),
-    "dropout": _Dimension(
-        [0.0, 0.1, 0.2, 0.3, 0.4, 0.5], lambda name, rate: check_number(name, rate, 0, 0.99)
-    ),
+    "dropout": _Dimension([0.0, 0.1, 0.2, 0.3, 0.4, 0.5], partial(check_number, high=0.99)),
     "learning_rate": _Dimension((1e-3, 2e-2), _check_positive),
 }
 
@@ -85,25 +72,24 @@ class Space:
     def __init__(
         self,
         model: NamedModel,
-        modality: Modality,
         num_classes: int,
         given: Mapping[str, Any] | None,
-        default_sizes: Values,
-        coupling_gradient: bool | None,
+        default_sizes: Values | None = None,
+        coupling_gradient: bool | None = None,
     ) -> None:
-        self.modality, self.num_classes = modality, check_integer("num_classes", num_classes, 2)
-        own = {name: value for name, value in model.defaults.items() if name in ("routing", *SIZES)}
+        self.modality = modality = MODALITIES[model.kind]
+        self.num_classes = check_integer("num_classes", num_classes, 2)
         self.builder, self.routing_arguments = model.build.__name__, model.routing_arguments
-        own |= default_sizes | {
-            k: v for k, v in model.routing_arguments.items() if k in _DIMENSIONS
-        }
+        own = {name: value for name, value in model.defaults.items() if name in ("routing", *SIZES)}
+        own |= default_sizes or {}
+        own |= {k: v for k, v in model.routing_arguments.items() if k in _DIMENSIONS}
         self.dimensions = {k: v for k, v in _DIMENSIONS.items() if k in own or k not in SIZES}
         self.defaults = {name: dimension.default for name, dimension in self.dimensions.items()}
         self.defaults |= own | {"learning_rate": model.learning_rate or modality.learning_rate}
         self.defaults["coupling_gradient"] = coupling_gradient
         # By routing, the `coupling_gradient` of a resumed search's earlier trials.
         self.earlier_gradients: dict[str, bool] = {}
-        self.spans = {k: v.span for k, v in self.dimensions.items() if not v.is_optional}
+        self.spans = {k: v.span for k, v in self.dimensions.items() if v.span}
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
         low, high = self.spans["learning_rate"]

@@ -62,34 +62,25 @@ def tune(
     import_extra("keras_tuner", "tuning", "Searching")
     from keras_capsules.tuning.folder import SearchFolder
     from keras_capsules.tuning.plan import plan_search
-    from keras_capsules.tuning.search import Search
 
-    if options.pop("start_from", None) is not None:
+    if options.get("start_from") is not None or not isinstance(options.get("model"), str | None):
         raise InputError(
-            "A search builds each model anew. Give `start_from` to `kc.train` instead."
+            "A search builds each model anew, so it takes no `start_from`, and `model` must be a "
+            "builder's name. For your own, pass a function from `hp` to a model as `hypermodel`."
         )
-    taken = [
-        name for name, option in OPTIONS.items() if not option.searched and name != "start_from"
-    ]
+    taken = [name for name, option in OPTIONS.items() if not option.searched]
     if unknown := sorted(options.keys() - set(taken)):
         raise InputError(
             f"kc.tune takes no `{unknown[0]}`. Fix a searched setting in `space`; the other "
-            f"options are {', '.join(taken)}."
-        )
-    if not isinstance(options.get("model"), str | None):
-        raise InputError(
-            "A search builds a new model for each trial, so `model` must be a builder's name. For "
-            "your own, pass a function from `hp` to a model as `hypermodel`."
+            f"options are {', '.join(name for name in taken if name != 'start_from')}."
         )
     if data.validation is None:
         raise InputError(
             "A search chooses its best trial on validation data, and there is none. Hold some out "
             "(--validation-split, or `validation=`)."
         )
-    count = None if trials is None else check_integer("trials", trials)
+    trials = None if trials is None else check_integer("trials", trials)
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
-    folder = SearchFolder(run_folder(out), task.settings_type)
-    task.home = folder.path
-    stored = folder.read() if resume else None
-    planned = plan_search(task, folder, stored, hypermodel, space, algorithm, count, seed)
-    return Run(Search(*planned, folder).run(resume))
+    chosen = {"algorithm": algorithm, "trials": trials, "seed": seed}
+    folder = SearchFolder(run_folder(out), task.settings_type, task.kind)
+    return Run(plan_search(task, folder, resume, hypermodel, space, chosen).run(resume))

@@ -20,16 +20,19 @@ _EXAMPLE = (
 def meet_workers() -> None:
     """Returns once every process that `TF_CONFIG` lists has started."""
     own, addresses = read_tf_config()
+    # It answers the others until TensorFlow takes the port over.
+    with listening(own):
+        wait_for(address for address in addresses if address != own)
+
+
+def listening(address: str, interface: str = "") -> socket.socket:
     try:
-        # It answers the others until TensorFlow takes the port over.
-        placeholder = socket.create_server(("", _split(own)[1]), backlog=len(addresses))
+        return socket.create_server((interface, _split(address)[1]), backlog=socket.SOMAXCONN)
     except OSError as error:
         raise OSError(
-            f"TF_CONFIG gives this process {own}, but it cannot listen there ({error.strerror}). "
-            "Give each process its own task index, and a free port."
+            f"This process is given {address}, but cannot listen there ({error.strerror}). Give "
+            "each process a free port of its own, at an IPv4 address of its machine."
         ) from None
-    with placeholder:
-        wait_for(address for address in addresses if address != own)
 
 
 def read_tf_config() -> tuple[str, list[str]]:

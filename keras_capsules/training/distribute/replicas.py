@@ -20,13 +20,16 @@ def count_rows(batch: Any) -> tf.Tensor:
     return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
 
 
-def summed_variable(shape: Any, dtype: tf.DType) -> tf.Variable:
+def summed_variable(shape: Any, dtype: str) -> tf.Variable:
     """Made in a strategy's scope, it is read as the sum of what the replicas have added to it."""
-    how = {
-        "synchronization": tf.VariableSynchronization.ON_READ,
-        "aggregation": tf.VariableAggregation.SUM,
-    }
-    return tf.Variable(tf.zeros(shape, dtype), trainable=False, **how)
+    on_read, summed = tf.VariableSynchronization.ON_READ, tf.VariableAggregation.SUM
+    return tf.Variable(tf.zeros(shape, dtype), False, synchronization=on_read, aggregation=summed)
+
+
+def drained(sums: tf.Variable) -> Any:
+    found = sums.numpy()
+    sums.assign(tf.zeros(sums.shape, sums.dtype))
+    return found
 
 
 def with_shared_calls(

@@ -14,6 +14,10 @@ from keras_capsules._errors import InputError, import_keras_hub
 from keras_capsules.training.runs.parsing import damaged
 
 _REGISTER = "@keras.saving.register_keras_serializable()"
+_SERIALIZING_ADVICE = (
+    f"Give each class of your own a `get_config` and `{_REGISTER}`, and use such a class, or a "
+    "function with a name, in place of a Python lambda."
+)
 # What Keras raises for a config that it cannot write or follow.
 _CONFIG_ERRORS = (TypeError, ValueError, NotImplementedError)
 _COMPILED_TYPES = (
@@ -26,8 +30,6 @@ def load_model(file: Path, compiled_with: dict[str, Any] | None = None) -> keras
     """It is compiled only if `compiled_with` is given: any objects that are not registered."""
     if not file.is_file():
         raise FileNotFoundError(f"{file} is missing. Restore it, or train again.")
-    if not zipfile.is_zipfile(file):
-        raise damaged(file, "it is not a whole zip file")
     try:
         with zipfile.ZipFile(file) as archive:
             if b'"module": "keras_hub.' in archive.read("config.json"):
@@ -41,13 +43,8 @@ def load_model(file: Path, compiled_with: dict[str, Any] | None = None) -> keras
     except (zipfile.BadZipFile, KeyError) as error:
         raise damaged(file, error) from None
     except _CONFIG_ERRORS as error:
-        if name := _unknown_name(error):
-            raise InputError(
-                f"{file} holds {name}, which is not part of Keras or of this package. Import the "
-                f"module that defines it first, with `{_REGISTER}` above it. On the command line, "
-                "pass --import MODULE, with its name or the path of its file."
-            ) from None
-        raise InputError(f"{file} cannot be loaded ({_cause(error)}).") from error
+        cause = _explained(error, "Restore it from a copy, or train again.")
+        raise InputError(f"{file} cannot be loaded. {cause}") from error
 
 
 def reloaded(model: keras.Model, compiled_with: dict[str, Any] | None = None) -> keras.Model:
@@ -59,16 +56,8 @@ def reloaded(model: keras.Model, compiled_with: dict[str, Any] | None = None) ->
             model.save(file := Path(scratch) / "model.keras")
             return keras.saving.load_model(file, compiled_with, compile=compiled_with is not None)
         except _CONFIG_ERRORS as error:
-            if name := _unknown_name(error):
-                raise InputError(
-                    f"The model holds {name}, which is not registered, so the run could not be "
-                    f"loaded. Put `{_REGISTER}` above its definition."
-                ) from None
-            raise InputError(
-                f"The model does not survive saving and loading ({_cause(error)}). Give each class "
-                f"of your own a `get_config` and `{_REGISTER}`, and use such a class, or a "
-                "function with a name, in place of a Python lambda."
-            ) from error
+            cause = _explained(error, _SERIALIZING_ADVICE)
+            raise InputError(f"The model does not survive saving and loading. {cause}") from error
 
 
 def compiled_objects(model: keras.Model) -> list[Any]:
@@ -90,12 +79,14 @@ def custom_objects(model: keras.Model) -> dict[str, Any]:
     return {each.__name__: each for each in found if not each.__module__.startswith("keras.")}
 
 
-def _unknown_name(error: Exception) -> str | None:
-    found = re.search(r"Could not locate (class|function) '([^']+)'", str(error))
-    return found and f"the {found[1]} {found[2]}"
-
-
-def _cause(error: Exception) -> str:
-    """Keras wraps the first error in one for each enclosing layer, with its whole config."""
+def _explained(error: Exception, remedy: str) -> str:
+    if unknown := re.search(r"Could not locate (class|function) '([^']+)'", str(error)):
+        return (
+            f"It holds the {unknown[1]} {unknown[2]}, which is not registered. Put `{_REGISTER}` "
+            "above its definition, and import its module first. On the command line, pass "
+            "--import MODULE, with its name or the path of its file."
+        )
+    # Keras wraps the first error in one for each enclosing layer, with its whole config.
     innermost = str(error).rpartition("Exception encountered:")[2]
-    return " ".join(innermost.split()).partition(". ")[0][:300]
+    cause = " ".join(innermost.split()).partition(". ")[0][:300]
+    return f"Keras says: {cause}. {remedy}"

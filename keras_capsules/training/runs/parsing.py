@@ -15,6 +15,7 @@ Json = dict[str, Any]
 Migrations = Sequence[Callable[[Json], Json]]
 RecordType = TypeVar("RecordType")
 _MOST_FAULTS_NAMED = 3
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def parse(
@@ -37,24 +38,15 @@ def parse(
             content = migrate(content)
         return _adapter(record_type).validate_python(content)
     except ValidationError as error:
-        raise damaged(file, _faults(error)) from None
+        faults = map(_describe, error.errors()[:_MOST_FAULTS_NAMED])
+        raise damaged(file, "; ".join(faults)) from None
     except (KeyError, TypeError, AttributeError) as error:  # From a migration.
         raise damaged(file, f"it is not of format {version}: {error!r}") from None
 
 
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-def _faults(error: ValidationError) -> str:
-    missing, wrong = [], []
-    for fault in error.errors():
-        place = f"`{'.'.join(map(str, fault['loc'][:2]))}`" if fault["loc"] else "its content"
-        if fault["type"] == "missing" and len(fault["loc"]) <= 2:
-            missing.append(place)
-        else:
-            wrong.append(f"{place} is wrong: {fault['msg'].removeprefix('Value error, ')}")
-    lacks = [f"it lacks {', '.join(missing)}"] if missing else []
-    return "; ".join(wrong[:_MOST_FAULTS_NAMED] + lacks)
+def _describe(fault: Any) -> str:
+    place = f"`{'.'.join(map(str, fault['loc'][:2]))}`" if fault["loc"] else "its content"
+    return f"{place}: {fault['msg'].removeprefix('Value error, ')}"
 
 
 def damaged(file: Path, cause: object) -> InputError:

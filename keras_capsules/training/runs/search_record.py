@@ -13,7 +13,6 @@ from keras_capsules.training.runs.parsing import Json, parse
 from keras_capsules.training.settings import S, Settings, Stored
 
 SEARCH_FILE = "search.json"
-DEFAULT_TRIALS = 20
 
 
 class OracleState(TypedDict):
