@@ -1,7 +1,7 @@
 """Labelled examples, and the splits that a source provides."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,12 +13,11 @@ from keras_capsules.data.batching.augmentation import Augment
 from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.images import depth
 from keras_capsules.data.images.files import images_in
-from keras_capsules.data.inputs import ArrayInputs, Inputs, SignalInputs, TextInputs
+from keras_capsules.data.inputs import ArrayInputs, Inputs
 from keras_capsules.data.labels import example_number, multi_hot, positions_in
 from keras_capsules.data.schema import Schema
 
 _BY_ROW = ("inputs", "labels", "groups", "rows", "copies")
-_WRAPPERS = {"signal": SignalInputs, "text": TextInputs}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,12 +67,7 @@ class Examples:
         return f"<{len(self):,} {self.kind} examples of {len(self.class_names)} classes>"
 
     def batches(
-        self,
-        batch_size: int = 64,
-        *,
-        shuffle: bool = False,
-        augment: Augment = (),
-        seed: int = 0,
+        self, batch_size: int = 64, *, shuffle: bool = False, augment: Augment = (), seed: int = 0
     ) -> tf.data.Dataset:
         """Returns `(inputs, labels)` batches for `model.fit`, `evaluate` or `predict`.
 
@@ -84,10 +78,8 @@ class Examples:
                 are drawn anew on each pass.
             seed: Fixes the order and the augmentation.
         """
-        batcher = Batcher(
-            self.inputs, self.labels, check_integer("batch_size", batch_size), augment
-        )
-        return batcher.passes(shuffle, seed)
+        batch_size = check_integer("batch_size", batch_size)
+        return Batcher(self.inputs, self.labels, batch_size, augment).passes(shuffle, seed)
 
 
 class Splits(NamedTuple):
@@ -97,15 +89,10 @@ class Splits(NamedTuple):
     validation: Examples | None = None
     test: Examples | None = None
 
-    def map(self, change: Callable[[Examples], Examples]) -> "Splits":
-        others = (split and change(split) for split in (self.validation, self.test))
-        return Splits(change(self.train), *others)
-
 
 def inputs_of(examples: Examples) -> Inputs:
-    if not isinstance(examples.inputs, np.ndarray):
-        return examples.inputs
-    return _WRAPPERS.get(examples.kind, ArrayInputs)(examples.inputs)
+    inputs = examples.inputs
+    return ArrayInputs(inputs) if isinstance(inputs, np.ndarray) else inputs
 
 
 def at_scale(examples: Examples, bits: int | None) -> Examples:

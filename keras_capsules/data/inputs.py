@@ -40,29 +40,20 @@ class ArrayInputs:
 
     @property
     def digests(self) -> Iterable[bytes]:
-        return (hashlib.sha256(self._content(x)).digest() for x in self.values)
+        return (hashlib.sha256(_content(x)).digest() for x in self.values)
 
     @property
     def extent(self) -> tuple[float, float]:
         return np.nanmin(self.values), np.nanmax(self.values)
 
     def joined(self, others: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([self.values, *others])
-
-    def _content(self, x: Any) -> bytes:
-        return x.tobytes()
-
-
-class TextInputs(ArrayInputs):
-    def _content(self, x: str) -> bytes:
-        return x.encode()
+        parts = [self.values, *others]
+        are_signals = self.values.ndim == 3
+        return padded([x for part in parts for x in part]) if are_signals else np.concatenate(parts)
 
 
-class SignalInputs(ArrayInputs):
+def _content(x: Any) -> bytes:
     """The NaN that pads a shorter signal is no part of it."""
-
-    def joined(self, others: Sequence[np.ndarray]) -> np.ndarray:
-        return padded([signal for signals in (self.values, *others) for signal in signals])
-
-    def _content(self, x: np.ndarray) -> bytes:
-        return (unpadded(x[None]) if np.isnan(x[-1, 0]) else x).tobytes()
+    if isinstance(x, str):
+        return x.encode()
+    return (unpadded(x[None]) if x.ndim == 2 and np.isnan(x[-1, 0]) else x).tobytes()

@@ -133,10 +133,7 @@ def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
     check_integer("seed", arguments.get("seed", 0), 0)
     fraction, fold = given.get("validation_split", 0), given.get("fold")
     if check_number("validation_split", fraction, 0, 1) == 1 and "validation" not in given:
-        raise InputError(
-            "`validation_split` must be below 1, or nothing is left to train on. "
-            f"Received: validation_split={fraction!r}"
-        )
+        raise InputError("`validation_split` must be below 1, or nothing is left to train on.")
     reading = {f.name: given[f.name] for f in fields(ReadOptions) if f.name in given}
     reading["schema"] = check_schema(given.get("schema"))
     options = ReadOptions(**reading)
@@ -146,8 +143,12 @@ def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
     _check_training_data(train, options)
     alike = replace(options, kind=train.kind, schema=options.schema or train.schema)
 
-    def held_out(role: str, own: Examples | None) -> Examples | None:
-        found = _read_split(given[role], alike, role) if role in given else own
+    def held_out(role: str, found: Examples | None) -> Examples | None:
+        if role in given:
+            splits = read(given[role], alike)
+            found = getattr(splits, chosen := role if getattr(splits, role) else "train")
+            if splits.validation or splits.test:
+                say(f"Of the source given as `{role}`, only the {chosen} split is used.")
         return like(train, found, role) if found else None
 
     validation, test = map(held_out, ("validation", "test"), others)
@@ -185,15 +186,6 @@ def _check_stored(arguments: dict[str, Any]) -> dict[str, Any]:
 StoredArguments = Annotated[dict[str, Any], AfterValidator(_check_stored)]
 
 
-def _read_split(source: Any, options: ReadOptions, role: str) -> Examples:
-    """The split of this role, or else the source's first."""
-    found = read(source, options)
-    chosen = role if getattr(found, role) else "train"
-    if found.validation or found.test:
-        say(f"Of the source given as `{role}`, only the {chosen} split is used.")
-    return getattr(found, chosen)
-
-
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
     """As JSON holds them, without the schema and the sources that are in memory."""
     sources = ("test", "validation", "schema")
@@ -213,9 +205,8 @@ def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _check_training_data(train: Examples, options: ReadOptions) -> None:
     counts = class_counts(train)
-    present = counts > 0
-    if present.sum() < 2:
-        found = repr(train.class_names[present.argmax()]) if present.any() else "none"
+    if np.count_nonzero(counts) < 2:
+        found = repr(train.class_names[counts.argmax()]) if counts.any() else "none"
         raise InputError(
             f"The only label in {train.origin or 'the training data'} is {found}, but a classifier "
             "needs two classes or more. Check the labels."

@@ -25,8 +25,7 @@ from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
 from keras_capsules.data.readers.memory import read_pair
 from keras_capsules.data.readers.tf_data import read_dataset
-from keras_capsules.data.signals import lengths_of
-from keras_capsules.data.split_names import only_split, read_splits, role_of, with_label_numbers
+from keras_capsules.data.split_names import only_split, read_splits, role_of, with_full_schema
 from keras_capsules.data.tables.examples import read_table
 from keras_capsules.data.tables.table import stream_of
 from keras_capsules.datasets.data_set import DataSet
@@ -37,20 +36,14 @@ from keras_capsules.datasets.tfds import read_tfds
 def read(source: Any, options: ReadOptions) -> Splits:
     size = options.size
     splits = _resolve(source, options)
-    splits = splits._replace(train=with_label_numbers(splits.train))
-    if splits.train.kind == "signal":
-        steps = lengths_of(splits.train.inputs)
-        schema = replace(splits.train.schema, steps=(int(steps.min()), int(steps.max())))
-        splits = splits._replace(train=replace(splits.train, schema=schema))
+    splits = splits._replace(train=with_full_schema(splits.train))
     if splits.train.kind != "image":
         for name in ("image_size", "pixel_bits"):
             if getattr(options, name) is not None:
                 raise InputError(f"`{name}` does not apply to {splits.train.kind}s. Leave it out.")
         return splits
-    peaks = [images_in(split.inputs).peak for split in splits if split]
-    bits = choose_bits(max((peak for peak in peaks if peak is not None), default=None), options)
-    splits = splits.map(partial(at_scale, bits=bits))
-    return splits.map(partial(_resized, size=size)) if size else splits
+    bits = choose_bits([images_in(split.inputs).peak for split in splits if split], options)
+    return Splits._make(split and _resized(at_scale(split, bits), size) for split in splits)
 
 
 def _resolve(source: Any, options: ReadOptions) -> Splits:
@@ -105,8 +98,8 @@ def _read_named_splits(frames: Mapping[str, Any], options: ReadOptions) -> Split
     return read_splits(readers, options, "The test split")
 
 
-def _resized(examples: Examples, size: tuple[int, int]) -> Examples:
-    shape = (*size, examples.inputs.shape[3])
+def _resized(examples: Examples, size: tuple[int, int] | None) -> Examples:
+    shape = (*(size or examples.inputs.shape[1:3]), examples.inputs.shape[3])
     inputs = images_in(examples.inputs).read_at(shape)
     if inputs.shape[1:] == shape:
         return replace(examples, inputs=inputs)

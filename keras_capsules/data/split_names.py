@@ -11,6 +11,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, class_counts
 from keras_capsules.data.labels import Unlabelled, positions_in
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.signals import lengths_of
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -39,16 +40,20 @@ def read_splits(
     readers: Mapping[str, Callable[[ReadOptions], Examples]], options: ReadOptions, test_name: str
 ) -> Splits:
     """Calls the reader of each role. A test split without labels is left out, with a warning."""
-    train = with_label_numbers(readers["train"](options))
+    train = with_full_schema(readers["train"](options))
     alike = replace(options, kind=train.kind, schema=options.schema or train.schema)
     validation = readers["validation"](alike) if "validation" in readers else None
+    if "test" not in readers:
+        return Splits(train, validation)
     try:
-        test = _labelled(readers["test"](alike), train) if "test" in readers else None
+        test = readers["test"](alike)
+        # One label for all, which training never saw, is a placeholder such as `unknown` or -1.
+        names = [test.class_names[index] for index in np.flatnonzero(class_counts(test))]
+        if positions_in(train.class_names, names) == [-1]:
+            raise Unlabelled(f"Every example has {names[0]!r}, which is no class in training.")
     except Unlabelled as error:
-        warnings.warn(
-            f"{test_name}: not used for testing, for want of labels. {error}", stacklevel=2
-        )
-        test = None
+        warnings.warn(f"{test_name}: not used for testing, as unlabelled. {error}", stacklevel=2)
+        return Splits(train, validation)
     return Splits(train, validation, test)
 
 
@@ -58,15 +63,10 @@ def only_split(splits: Splits, name: str) -> Examples:
     return splits.train
 
 
-def with_label_numbers(train: Examples) -> Examples:
-    """Notes in the schema whether the classes have numbers for names."""
-    are_numbers = all(map(str.isdecimal, train.class_names))
-    return replace(train, schema=replace(train.schema, numbered_labels=are_numbers))
-
-
-def _labelled(test: Examples, train: Examples) -> Examples:
-    """One label for all, which training never saw, is a placeholder such as `unknown` or -1."""
-    names = [test.class_names[index] for index in np.flatnonzero(class_counts(test))]
-    if positions_in(train.class_names, names) == [-1]:
-        raise Unlabelled(f"Every example is marked {names[0]!r}, which is no class in training.")
-    return test
+def with_full_schema(train: Examples) -> Examples:
+    """Adds what the examples themselves show, whichever reader made them."""
+    schema = replace(train.schema, numbered_labels=all(map(str.isdecimal, train.class_names)))
+    if train.kind == "signal":
+        steps = lengths_of(train.inputs)
+        schema = replace(schema, steps=(int(steps.min()), int(steps.max())))
+    return replace(train, schema=schema)

@@ -13,13 +13,16 @@ _MOST_CLASSES, _MOST_CHARACTERS, _MOST_NAMES = 20, 70, 12
 
 def summarize(source: str, splits: Mapping[str, Examples]) -> str:
     train = splits["train"]
+    origins = {role: x.origin for role, x in splits.items() if x.origin not in (None, source)}
+    # The first example is shown, and the first that is labelled otherwise.
+    differs = (train.labels != train.labels[0]).reshape(len(train), -1).any(axis=1)
     lines = [
         f"Source: {source}",
         f"Inputs: {_inputs(list(splits.values()))}",
         *_columns(train),
-        *_origins(source, splits),
+        *(f"{role.capitalize()}: from {origin}" for role, origin in origins.items()),
         *_counts(splits),
-        *(_example(train, row) for row in _rows_to_show(train)),
+        *(_example(train, row) for row in sorted({0, int(differs.argmax())})),
     ]
     return "\n".join(map(_escaped, lines))
 
@@ -74,13 +77,6 @@ def _listed(names: Sequence[Any]) -> str:
     return f"{abridged(names[:3])} … {abridged(names[-3:])} ({len(names):,} columns)"
 
 
-def _origins(source: str, splits: Mapping[str, Examples]) -> Iterator[str]:
-    for origin in dict.fromkeys(split.origin for split in splits.values()):
-        if origin not in (None, source):
-            roles = " and ".join(role for role, split in splits.items() if split.origin == origin)
-            yield f"{roles.capitalize()}: from {origin}"
-
-
 def _counts(splits: Mapping[str, Examples]) -> Iterator[str]:
     train = splits["train"]
     counts = np.array([class_counts(split) for split in splits.values()]).T
@@ -99,12 +95,6 @@ def _counts(splits: Mapping[str, Examples]) -> Iterator[str]:
     yield f"Labels: {title}"
     for name, *numbers in rows:
         yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
-
-
-def _rows_to_show(train: Examples) -> list[int]:
-    """The first example, and the first that is labelled otherwise."""
-    differs = (train.labels != train.labels[0]).reshape(len(train), -1).any(axis=1)
-    return sorted({0, int(differs.argmax())})
 
 
 def _example(train: Examples, row: int) -> str:

@@ -31,56 +31,45 @@ def _names_in(folder: Path) -> Iterator[str]:
         yield from (entry.name for entry in found if not _LEFT_BY_PROGRAMS.fullmatch(entry.name))
 
 
-def is_hidden(path: Path) -> bool:
-    return path.name.startswith(".")
-
-
 def visible_entries(folder: Path) -> list[Path]:
-    return [entry for entry in entries(folder) if not is_hidden(entry)]
+    return [entry for entry in entries(folder) if not entry.name.startswith(".")]
 
 
 def subfolders(folder: Path) -> list[Path]:
     return [entry for entry in visible_entries(folder) if entry.is_dir()] if folder.is_dir() else []
 
 
-def files_below(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Returns (the files, what was passed over as hidden or as a link to a folder seen before)."""
-    found = list(_walk(folder, natural_order))
-    return [path for path, is_read in found if is_read], [p for p, is_read in found if not is_read]
+def walk(folder: Path, order: Callable[[str], Any] | None = None) -> Iterator[tuple[Path, bool]]:
+    """Each path, and whether it is a file to read: not hidden, nor a link to a folder seen before.
 
-
-def _walk(folder: Path, order: Callable[[str], Any] | None) -> Iterator[tuple[Path, bool]]:
-    """Each path, and whether it is a file to read. Only the open folders' names are in memory."""
+    Only the open folders' names are in memory.
+    """
     real = folder.resolve()
     seen = {real, *real.parents, folder.parent.resolve()}
 
-    def walk(here: Path, depth: int) -> Iterator[tuple[Path, bool]]:
+    def below(here: Path, depth: int) -> Iterator[tuple[Path, bool]]:
         if depth > MAX_DEPTH:
-            raise InputError(
-                f"{folder} has folders nested deeper than the limit of {MAX_DEPTH}. Flatten them."
-            )
+            raise InputError(f"{folder} nests beyond the limit of {MAX_DEPTH} levels. Flatten it.")
         for entry in map(here.joinpath, sorted(_names_in(here), key=order)):
-            is_folder = entry.is_dir()
-            if is_hidden(entry) or (is_folder and entry.resolve() in seen):
-                yield entry, False
-            elif is_folder:
+            is_folder, is_hidden = entry.is_dir(), entry.name.startswith(".")
+            if is_folder and not is_hidden and entry.resolve() not in seen:
                 seen.add(entry.resolve())
-                yield from walk(entry, depth + 1)
+                yield from below(entry, depth + 1)
             else:
-                yield entry, True
+                yield entry, not (is_folder or is_hidden)
 
-    return walk(folder, 0)
+    return below(folder, 0)
 
 
 def files_ending_in(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
     """At any depth, sorted by path."""
-    return (p for p, is_read in _walk(folder, None) if is_read and p.suffix.lower() in suffixes)
+    return (p for p, is_read in walk(folder) if is_read and p.suffix.lower() in suffixes)
 
 
 def count_files(folder: Path, suffixes: Collection[str], kind: str) -> int:
     """How many `files_ending_in` finds. Says what it leaves out, and refuses a folder of none."""
     count, skipped = 0, []
-    for path, is_read in _walk(folder, None):
+    for path, is_read in walk(folder):
         if is_read and path.suffix.lower() in suffixes:
             count += 1
         else:

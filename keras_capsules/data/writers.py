@@ -111,10 +111,8 @@ def _as_json(value: Any) -> str:
 def _write_json(file: Path, blocks: Iterator[pa.Table]) -> None:
     with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as opened:
         for block in blocks:
-            keys, rows = (
-                distinct(block.column_names),
-                zip(*map(values_of, block.columns), strict=True),
-            )
+            keys = distinct(block.column_names)
+            rows = zip(*map(values_of, block.columns), strict=True)
             opened.writelines(_as_json(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
 
 

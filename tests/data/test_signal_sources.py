@@ -255,3 +255,11 @@ def test_a_run_reads_new_signals_as_it_read_its_own(tmp_path):
     for source in ([x.T for x in RAGGED], RAGGED):
         np.testing.assert_allclose(run.predict(source)["scores"], scores, atol=1e-5)
     np.testing.assert_allclose(run.predict(RAGGED[0].T)["scores"], scores[:1], atol=1e-5)
+
+
+def test_a_test_table_may_have_more_steps_where_the_lengths_differ(tmp_path):
+    for name, signals in {"train": RAGGED[:4], "test": RAGGED[4:]}.items():
+        frame = pd.DataFrame([x[:, 0] for x in signals]).add_prefix("t")
+        frame.assign(label=LABELS[: len(frame)]).to_csv(tmp_path / f"{name}.csv", index=False)
+    for data in (load(tmp_path), load(tmp_path / "train.csv", test=tmp_path / "test.csv")):
+        assert lengths_of(data.test.inputs).tolist() == list(range(13, 21))

@@ -26,13 +26,13 @@ ORDERS = {
     ],
     "keras_capsules.data.tables": [
         *("names", "forms", "table", "signal_cells", "label_cells", "number_cells"),
-        *("string_cells", "input_cells", "times", "doubts", "finding", "columns", "series"),
+        *("string_cells", "input_cells", "times", "finding", "doubts", "columns", "series"),
         "examples",
     ],
     "keras_capsules.data.readers": [
         *("records", "line_lists", "header", "quotes", "delimited", "spreadsheets", "parquet"),
-        *("ts", "arff", "memory", "tf_data", "array_files", "arrays", "formats", "masks"),
-        *("class_folders", "folders", "unlabelled"),
+        *("ts", "arff", "memory", "tf_data", "array_files", "formats", "class_folders"),
+        *("folders", "unlabelled"),
     ],
     "keras_capsules_cli": ["flags", "process", "inputs", "printing", "predictions", "commands"],
 }

@@ -63,17 +63,11 @@ def _own_copy(layer: keras.Layer, image_shape: tuple[int, ...]) -> keras.Layer:
         )
     try:
         copy = type(layer).from_config(layer.get_config())
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(
-            f"The augmentation {layer.name!r} cannot be rebuilt from its config. Write it as a "
-            "layer whose `get_config` returns its arguments."
-        ) from error
-    try:
         shape = tuple(copy(tf.zeros((2, *image_shape)), training=True).shape[1:])
-    except (ValueError, tf.errors.OpError) as error:
+    except (TypeError, ValueError, NotImplementedError, tf.errors.OpError) as error:
         raise InputError(
-            f"The augmentation {layer.name!r} fails on images of shape {image_shape}. If it "
-            "changes colours, it needs RGB images."
+            f"A copy of the augmentation {layer.name!r} fails on images of shape {image_shape}. "
+            "Its `get_config` must return its arguments. If it changes colours, it needs RGB."
         ) from error
     if shape != image_shape:
         raise InputError(

@@ -65,30 +65,18 @@ def from_batches(
         (2, 1)
     """
     steps = None if steps_per_epoch is None else check_integer("steps_per_epoch", steps_per_epoch)
-    source = train if isinstance(train, keras.utils.PyDataset) else None
-    train = _checked(train if source is None else as_pipeline(source, with_hooks=False), "train")
-    if steps is None and train.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise InputError(
-            "`train` never ends, so neither would an epoch. Say how many batches make one, with "
-            "`steps_per_epoch=`."
-        )
-    held_out = {"validation": validation, "test": test}
-    validation, test = (None if x is None else _held_out(x, name) for name, x in held_out.items())
-    return Batches(train, validation, test, steps, source)
+    return Batches(
+        _checked(train, "train", must_end=steps is None),
+        None if validation is None else _checked(validation, "validation"),
+        None if test is None else _checked(test, "test"),
+        steps,
+        train if isinstance(train, keras.utils.PyDataset) else None,
+    )
 
 
-def _held_out(batches: Any, name: str) -> tf.data.Dataset:
+def _checked(batches: Any, name: str, must_end: bool = True) -> tf.data.Dataset:
     if isinstance(batches, keras.utils.PyDataset):
-        batches = as_pipeline(batches, with_hooks=True)
-    if _checked(batches, name).cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise InputError(
-            f"`{name}` never ends, so it cannot be scored. Remove its `.repeat()`, or end it with "
-            "`.take(STEPS)`."
-        )
-    return batches
-
-
-def _checked(batches: Any, name: str) -> tf.data.Dataset:
+        batches = as_pipeline(batches, with_hooks=name != "train")
     if not isinstance(batches, tf.data.Dataset):
         raise InputError(
             f"`{name}` must be a tf.data.Dataset or a keras.utils.PyDataset of batches. For "
@@ -105,6 +93,9 @@ def _checked(batches: Any, name: str) -> tf.data.Dataset:
         raise InputError(f"`{name}` yields single examples. End it with `.batch(32)`.")
     if batches.cardinality() == 0:
         raise InputError(f"`{name}` has no batches. Check its source and its batch size.")
+    if must_end and batches.cardinality() == tf.data.INFINITE_CARDINALITY:
+        remedy = "give `steps_per_epoch=`" if name == "train" else "end it with `.take(STEPS)`"
+        raise InputError(f"`{name}` never ends. Remove its `.repeat()`, or {remedy}.")
     return batches
 
 
@@ -134,13 +125,12 @@ def read_batches(source: Any) -> tf.data.Dataset:
                 f"wrote, which {source} is not."
             )
         source = tf.data.Dataset.load(str(folder))
-    return _held_out(source, "data")
+    return _checked(source, "data")
 
 
 def shapes_of(structure: Any) -> str:
-    return str(keras.tree.map_structure(lambda x: str(getattr(x, "shape", x)), structure)).replace(
-        "'", ""
-    )
+    shapes = keras.tree.map_structure(lambda x: str(getattr(x, "shape", x)), structure)
+    return str(shapes).replace("'", "")
 
 
 def fingerprint(data: Batches) -> str:

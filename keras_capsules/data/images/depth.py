@@ -20,8 +20,9 @@ def is_deep(pixels: np.ndarray) -> bool:
     return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2
 
 
-def choose_bits(peak: int | None, options: ReadOptions) -> int | None:
-    """The scale of a source, whose brightest 16-bit pixel is `peak`. Training data settles it."""
+def choose_bits(peaks: list[int | None], options: ReadOptions) -> int | None:
+    """The scale of a source, from each split's brightest 16-bit pixel. Training data settles it."""
+    peak = max((peak for peak in peaks if peak is not None), default=None)
     if options.pixel_bits is not None:
         if check_integer("pixel_bits", options.pixel_bits, 8) > FULL_DEPTH:
             raise InputError(f"`pixel_bits` must be from 8 to 16. Received: {options.pixel_bits}")

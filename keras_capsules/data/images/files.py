@@ -91,8 +91,7 @@ def readable_suffixes() -> frozenset[str]:
 
 def check_image_files(paths: Sequence[PictureSource], bits: int | None = FULL_DEPTH) -> ImageFiles:
     """Decodes every file, and chooses a shape: the median's, shrunk if it is large."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        found = list(pool.map(lambda path: _inspect(path, bits), paths))
+    found = _inspect(paths, bits)
     if faults := [result for result in found if isinstance(result, str)]:
         more = len(faults) - _MOST_FAULTS_NAMED
         rest = [f"{more:,} more files cannot be read either."] if more > 0 else []
@@ -114,20 +113,21 @@ def check_image_files(paths: Sequence[PictureSource], bits: int | None = FULL_DE
 
 def faults_of(paths: Sequence[PictureSource | Exception], bits: int | None) -> list[str | None]:
     """Why each file cannot be read, or `None`. An error may stand in the place of a path."""
+    return [x if isinstance(x, str) else None for x in _inspect(paths, bits)]
 
-    def fault(path: PictureSource | Exception) -> str | None:
-        found = str(path) if isinstance(path, Exception) else _inspect(path, bits)
-        return found if isinstance(found, str) else None
+
+def _inspect(paths: Sequence[PictureSource | Exception], bits: int | None) -> list[Any]:
+    """For each, (shape, digest, lowest pixel, highest pixel, peak), or what is wrong."""
+
+    def inspect(path: PictureSource | Exception) -> Any:
+        if isinstance(path, Exception):
+            return str(path)
+        try:
+            pixels, peak = read_picture(path, bits, top_bytes=True)  # As stored digests are.
+        except (InputError, FileNotFoundError) as error:
+            return str(error)
+        pixels = np.ascontiguousarray(pixels)
+        return pixels.shape, hashlib.sha256(pixels.data).digest(), pixels.min(), pixels.max(), peak
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(fault, paths))
-
-
-def _inspect(path: PictureSource, bits: int | None) -> Any:
-    """(shape, digest, lowest pixel, highest pixel, peak), or what is wrong."""
-    try:
-        pixels, peak = read_picture(path, bits, top_bytes=True)  # As stored digests are.
-    except (InputError, FileNotFoundError) as error:
-        return str(error)
-    pixels = np.ascontiguousarray(pixels)
-    return pixels.shape, hashlib.sha256(pixels.data).digest(), pixels.min(), pixels.max(), peak
+        return list(pool.map(inspect, paths))

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.images import depth
-from keras_capsules.data.images.depth import is_deep
 from keras_capsules.data.inputs import ArrayInputs
 
 
@@ -16,7 +15,7 @@ class ImageArray(ArrayInputs):
 
     @property
     def peak(self) -> int | None:
-        return int(self.values.max()) if is_deep(self.values) else None
+        return int(self.values.max()) if depth.is_deep(self.values) else None
 
     def scaled(self, bits: int | None) -> np.ndarray:
         pixels, peak = depth.scaled(self.values, bits), self.peak
@@ -29,11 +28,6 @@ class ImageArray(ArrayInputs):
 
 def check_pixels(images: Any, what: str = "The images") -> np.ndarray:
     """Returns `(n, height, width, channels)` in 0..255, or as uint16, which is yet to be scaled."""
-    images = check_image_shape(images, what)
-    return images if images.dtype == np.uint8 or is_deep(images) else _in_byte_range(images, what)
-
-
-def check_image_shape(images: Any, what: str = "The images") -> np.ndarray:
     images = np.asarray(images)
     if images.ndim == 3:
         images = images[..., None]
@@ -47,10 +41,8 @@ def check_image_shape(images: Any, what: str = "The images") -> np.ndarray:
             f"{what} have shape {images.shape}, which looks channels-first. "
             "Move the channels last: `x.transpose(0, 2, 3, 1)`."
         )
-    return images
-
-
-def _in_byte_range(images: np.ndarray, what: str) -> np.ndarray:
+    if images.dtype == np.uint8 or depth.is_deep(images):
+        return images
     low, high = images.min(), images.max()
     if not np.isfinite([low, high]).all():
         row = np.argmin(np.isfinite(images).all(axis=(1, 2, 3)))

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.tables.signal_cells import signal_stream, signal_table
+from keras_capsules.data.tables.signal_cells import signal_stream
 from keras_capsules.data.tables.table import check_density
 from keras_capsules.data.texts import TextFile
 
@@ -61,14 +61,10 @@ def read_arff(file: Path, options: ReadOptions) -> Any:
     names, kinds = [x.name for x in attributes], [x.kind for x in attributes]
     if "relational" not in kinds or not rows:
         return pa.table(columns, names)
+    if kinds.count("relational") > 1:
+        raise InputError(f"{file} has several relational attributes. Keep that of the signals.")
     signals, _ = columns.pop(at := kinds.index("relational")), names.pop(at)
-    channels = {np.shape(signal)[1:] for signal in signals}
-    if kinds.count("relational") > 1 or len(channels) > 1 or () in channels:
-        raise InputError(
-            f"The signals of {file} cannot be read. Give each row one, with as many channels."
-        )
-    numbers = range(1, len(signals) + 1)
-    return signal_stream(signal_table(signals, pa.table(columns, names), numbers, file=file))
+    return signal_stream(signals, pa.table(columns, names), range(1, len(rows) + 1), file)
 
 
 def _attributes(lines: Iterator[tuple[int, str]], file: Path) -> list[_Attribute]:

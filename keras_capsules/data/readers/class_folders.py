@@ -4,7 +4,8 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +14,21 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.images.files import IMAGE_SUFFIXES, check_image_files
-from keras_capsules.data.labels import Unlabelled, encode_labels
-from keras_capsules.data.options import OR_CLASSES, ReadOptions
+from keras_capsules.data.images.pictures import read_picture
+from keras_capsules.data.labels import Unlabelled, encode_labels, natural_order
+from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
 from keras_capsules.data.readers.formats import FASTA_SUFFIXES, FORMATS
-from keras_capsules.data.readers.masks import refuse_masks
 from keras_capsules.data.readers.records import read_fasta
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.split_names import split_in
 from keras_capsules.data.texts import TextFile, check_texts
-from keras_capsules.data.walking import entries, files_below, is_hidden, subfolders, visible_entries
+from keras_capsules.data.walking import entries, subfolders, visible_entries, walk
 
 TEXT_SUFFIXES = (".txt", ".md", "")
 _SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".au")
 _NO_CLASS = re.compile(r"unsup|un-?labell?ed", re.I)
+_MASK_WORD = r"(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truth)"
+_MOST_COLOURS_OF_A_MASK = 16
 # Each type of file, with its suffixes and its weight. Texts often lie beside images, one for each.
 _TYPES = {
     "image": (IMAGE_SUFFIXES, 2),
@@ -40,17 +43,17 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
     if visible_entries(folder) == [inner := folder / folder.name] and subfolders(inner):
         folder = inner  # Unpacking an archive often doubles its folder.
     classes = _class_folders(folder, known, options)
-    class_of, skipped = {}, [entry for entry in entries(folder) if not entry.is_dir()]
+    class_of, everything = {}, {entry for entry in entries(folder) if not entry.is_dir()}
     if not classes:
         fasta = (x for x in visible_entries(folder) if x.suffix.lower() in FASTA_SUFFIXES)
         class_of = {file: file.stem for file in fasta}
     for entry in classes:
-        files, passed = files_below(entry)
-        class_of |= dict.fromkeys(files, entry.name)
-        skipped += passed
+        found = dict(walk(entry, natural_order))
+        class_of |= {path: entry.name for path, is_read in found.items() if is_read}
+        everything.update(found)
     file_type, paths = _commonest_type(folder, class_of, options.kind)
     labels = [class_of[path] for path in paths]
-    if unused := [os.path.relpath(x, folder) for x in sorted({*skipped, *class_of} - {*paths})]:
+    if unused := [os.path.relpath(x, folder) for x in sorted(everything - set(paths))]:
         warnings.warn(
             f"Skipped {len(unused):,} files of {folder} that are hidden, or are not {file_type} "
             f"files of a class: {abridged(unused, 5)}.",
@@ -62,7 +65,7 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
     if file_type == "FASTA":
         return _read_sequences(folder, paths, labels, options)
     if file_type == "image" and not options.are_classes:
-        refuse_masks(folder, zip(paths, labels, strict=True))
+        _refuse_masks(folder, zip(paths, labels, strict=True))
     encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
     is_text = file_type == "text"
     inputs, encoding = read_texts(paths, options) if is_text else (check_image_files(paths), None)
@@ -111,7 +114,7 @@ def _class_folders(folder: Path, known: Sequence[str], options: ReadOptions) -> 
     named = list(options.class_names or ())
     wanted = [*named, *known, *options.trained.kept_folders]
     found = [entry for entry in entries(folder) if entry.is_dir()]
-    doubtful = [e for e in found if is_hidden(e) or _NO_CLASS.fullmatch(e.name)]
+    doubtful = [e for e in found if e.name.startswith(".") or _NO_CLASS.fullmatch(e.name)]
     if left_out := [entry.name for entry in doubtful if entry.name not in wanted]:
         warnings.warn(
             f"{folder}: {abridged(left_out)} is not read, as its name marks it as hidden or "
@@ -146,6 +149,39 @@ def _refuse_splits(folder: Path, names: list[str]) -> None:
             f"classes. Put a folder for each class inside them, or give {table} as the source, "
             "with the folder of its images as --data-dir (`data_dir=`). If they are classes, "
             "rename them or list them in `class_names`."
+        )
+
+
+def _refuse_masks(folder: Path, images: Iterable[tuple[Path, str]]) -> None:
+    """Two folders with the same file names, of which just one is named or looks like masks."""
+    files: dict[str, dict[str, Path]] = {}
+    for file, name in images:
+        stem = re.sub(rf"[ _.-]{_MASK_WORD}$", "", file.stem, flags=re.I)
+        files.setdefault(name, {})[stem] = file
+
+    def are_masks(name: str) -> bool:
+        def colours(file: Path) -> int:
+            pixels = read_picture(file).pixels
+            step = max(pixels.shape) // 256 + 1
+            return len(np.unique(pixels[::step, ::step].reshape(-1, pixels.shape[2]), axis=0))
+
+        some = list(files[name].values())[:5]
+        return max(map(colours, some)) <= _MOST_COLOURS_OF_A_MASK
+
+    largest = max(files.values(), key=len)
+    paired = [
+        name for name, own in files.items() if 10 * len(own.keys() & largest) > 9 * len(largest)
+    ]
+    if not 2 <= len(paired) <= 3 or len(paired) < len(files) - 1 or len(largest) < 3:
+        return
+    are_images = any(re.fullmatch(r"im(ages?|gs?)", name, re.I) for name in paired)
+    masks = [name for name in paired if are_images and re.fullmatch(_MASK_WORD, name, re.I)]
+    with suppress(InputError):  # Reading every file reports them all.
+        masks = masks or list(filter(are_masks, paired))
+    if 0 < len(masks) < len(paired):
+        raise InputError(
+            f"{abridged(paired)} in {folder} have the same file names, and {masks[0]!r} looks like "
+            f"the masks of the others, as for segmentation. {OTHER_TASK} {OR_CLASSES}"
         )
 
 

@@ -179,4 +179,4 @@ def _fit(start: str, dialect: Dialect) -> tuple[float, ...]:
     if not widths:
         return (0,)
     are_numbers = np.mean([*map(is_number, islice(chain.from_iterable(rows), 2000))]) > 0.75
-    return max(widths.values()) / len(rows), -outside.count('"'), are_numbers
+    return max(widths.values()) / len(rows), -outside.count('"'), bool(are_numbers)

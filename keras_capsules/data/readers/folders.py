@@ -23,18 +23,14 @@ def read_folder(folder: Path, options: ReadOptions) -> Splits:
         say(f"The splits are read from {(folder := inner[0])}.")
     if not parts:
         return Splits(read_class_folders(folder, options))
-    known = _shared_classes(parts)
+    # A folder that another split has too, among several, is a class whatever its name.
+    names = {role: {entry.name for entry in subfolders(part)} for role, part in parts.items()}
+    trained = names.pop("train")
+    known = [name for own in names.values() if len(own) > 1 for name in own & trained]
     readers = {role: partial(_read_part, part, known) for role, part in parts.items()}
     splits = read_splits(readers, options, str(parts.get("test")))
     _name_unused(folder, parts, splits)
     return splits
-
-
-def _shared_classes(parts: dict[str, Path]) -> list[str]:
-    """The training split's folders that another split has too, as one class of several."""
-    names = {role: {entry.name for entry in subfolders(part)} for role, part in parts.items()}
-    trained = names.pop("train")
-    return [name for own in names.values() if len(own) > 1 for name in own & trained]
 
 
 def _read_part(path: Path, known: list[str], options: ReadOptions) -> Examples:
@@ -53,8 +49,7 @@ def _shards_of(file: Path) -> list[Path]:
     found = [x for x in visible_entries(file.parent) if SHARD.sub("", x.stem) == name != x.stem]
     if len(found) != int(shard[1]):
         raise InputError(
-            f"{file} is one of {int(shard[1])} files, but there are {len(found)}. Download them "
-            "again."
+            f"{file} is one of {int(shard[1])} files, but there are {len(found)}. Fetch them again."
         )
     return found
 

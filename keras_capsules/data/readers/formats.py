@@ -7,9 +7,9 @@ from typing import Any
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Splits
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.readers import array_files
 from keras_capsules.data.readers.arff import read_arff
-from keras_capsules.data.readers.array_files import Arrays, read_hdf5, read_matlab, read_numpy
-from keras_capsules.data.readers.arrays import read_arrays
+from keras_capsules.data.readers.array_files import Arrays, read_arrays
 from keras_capsules.data.readers.delimited import read_delimited
 from keras_capsules.data.readers.parquet import read_parquet
 from keras_capsules.data.readers.records import read_fasta, read_json
@@ -27,9 +27,9 @@ FORMATS: dict[str, Callable[[Path, ReadOptions], Any]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_spreadsheet),
     ".parquet": read_parquet,
     **dict.fromkeys(FASTA_SUFFIXES, read_fasta),
-    **dict.fromkeys((".npz", ".npy"), read_numpy),
-    **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
-    ".mat": read_matlab,
+    **dict.fromkeys((".npz", ".npy"), array_files.read_numpy),
+    **dict.fromkeys((".h5", ".hdf5"), array_files.read_hdf5),
+    ".mat": array_files.read_matlab,
     ".ts": read_ts,
     ".arff": read_arff,
 }

@@ -33,17 +33,10 @@ class Row(NamedTuple):
         return [cell for cell in map(str.strip, self.cells) if cell]
 
 
-class Layout(NamedTuple):
-    """`names` are as they are written, or else numbers. `start` is the number of the first row."""
-
-    names: list[str]
-    has_header: bool
-    start: int
-
-
 def find_layout(
     file: Path, first_rows: Sequence[Row], options: ReadOptions, delimiter: str | None = None
-) -> Layout:
+) -> tuple[list[str], bool, int]:
+    """Returns (the names or else numbers, whether there is a header, the first row's number)."""
     rows = [row for row in first_rows if any(map(str.strip, row.cells))]
     if not rows:
         raise InputError(f"{file} is empty, so it holds no table. Check the path.")
@@ -56,9 +49,9 @@ def find_layout(
         names = list(rows[first].cells)
         while len(names) > 1 and not (name_in(names[-1]) or INDEX.fullmatch(names[-1])):
             names.pop()
-        return Layout(names, True, rows[first].number + 1)
+        return names, True, rows[first].number + 1
     width = 1 if is_column else _usual_width(rows[first:], delimiter)
-    return Layout(list(map(str, range(width))), False, 1 if is_column else rows[first].number)
+    return list(map(str, range(width))), False, 1 if is_column else rows[first].number
 
 
 def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:
@@ -190,9 +183,8 @@ def _usual_width(rows: list[Row], delimiter: str | None) -> int:
     usual = ends[int(0.9 * (len(rows) - 1))]
     # The longest signals fill the cells that pad the others.
     if shortest >= ends[-1] > usual >= FEWEST_STEPS:
-        return (
-            ends[-1] if forms.are_numbers([x for row in rows for x in row.cells[usual:]]) else usual
-        )
+        beyond = [cell for row in rows for cell in row.cells[usual:]]
+        return ends[-1] if forms.are_numbers(beyond) else usual
     if delimiter is None or shortest >= usual:
         return usual
     last_cells = {row.cells[-1].strip() for row in rows if len(row.cells) == shortest} - {""}

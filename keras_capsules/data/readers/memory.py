@@ -128,8 +128,14 @@ def _read_inputs(inputs: Any, options: ReadOptions, file: Path | None) -> tuple[
             "The inputs differ in shape. Bring them to one size or, if they are signals, pass "
             '`kind="signal"`.'
         ) from None
-    if options.kind != "image" and _kind_of(inputs) == "signal":
+    is_narrow = inputs.ndim < 3 or (inputs.ndim == 3 and inputs.shape[2] <= _MOST_SIGNAL_CHANNELS)
+    if options.kind != "image" and is_narrow:
         return "signal", check_signals(inputs, options.channels_first)
+    if options.kind != "image" and inputs.ndim == 3 and inputs.dtype != np.uint8:
+        raise InputError(
+            f"An array of shape {inputs.shape} and type {inputs.dtype} may hold grey images or "
+            'signals. Pass --kind image or --kind signal (`kind="image"` or `kind="signal"`).'
+        )
     return "image", check_pixels(inputs)
 
 
@@ -139,15 +145,3 @@ def _may_be_signals(arrays: Any) -> bool:
     except ValueError:  # One of them is uneven itself.
         return False
     return all(len(x) == 1 or (len(x) == 2 and min(x) <= _MOST_SIGNAL_CHANNELS) for x in shapes)
-
-
-def _kind_of(inputs: np.ndarray) -> str:
-    if inputs.ndim < 3 or (inputs.ndim == 3 and inputs.shape[2] <= _MOST_SIGNAL_CHANNELS):
-        return "signal"
-    if inputs.ndim > 3 or inputs.dtype == np.uint8:
-        return "image"
-    raise InputError(
-        f"An array of shape {inputs.shape} and type {inputs.dtype} may hold grey images or "
-        "signals. Pass --kind image or --kind signal "
-        '(`kind="image"` or `kind="signal"`).'
-    )

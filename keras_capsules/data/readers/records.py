@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,22 @@ MAX_NESTING = 100
 Records = Iterator[tuple[int, dict[str, Any]]]
 
 
+def in_blocks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """The first may be empty."""
+    rest = iter(items)
+    yield list(islice(rest, size))
+    while block := list(islice(rest, size)):
+        yield block
+
+
 def stream_records(
     file: Path, records: Records, types: Mapping[str, Any], **known: Any
 ) -> Iterator[Table]:
     """`known` are further fields of each `Table`."""
     names = [SURROGATE.sub("\ufffd", name) for name in types]
-    while True:
-        block = list(islice(records, BLOCK_ROWS))
+    for block in in_blocks(records, BLOCK_ROWS):
         columns = [column_of([x.get(name) for _, x in block], types[name]) for name in types]
         yield Table(pa.table(columns, names), np.array([n for n, _ in block], int), file, **known)
-        if len(block) < BLOCK_ROWS:
-            return
 
 
 def read_json(file: Path, options: ReadOptions) -> TableStream:
@@ -95,7 +100,8 @@ def read_fasta(file: Path, options: ReadOptions) -> TableStream:
     def records() -> Records:
         start, name = 0, ""
         parts: list[str] = []
-        for number, line in enumerate(map(str.strip, TextFile(file, options, quietly=True)), 1):
+        lines = map(str.strip, TextFile(file, options, quietly=True))
+        for number, line in enumerate(chain(lines, [">"]), 1):  # The mark ends the last sequence.
             if line.startswith(">"):
                 if start:
                     yield start, {"id": name, "sequence": "".join(parts)}
@@ -107,8 +113,6 @@ def read_fasta(file: Path, options: ReadOptions) -> TableStream:
                         "in a FASTA file. Add that line."
                     )
                 parts += line.split()
-        if start:
-            yield start, {"id": name, "sequence": "".join(parts)}
 
     types = dict.fromkeys(("id", "sequence"), pa.string())
     return TableStream(stream_records(file, records(), types, input_column=1, tokens="3-mers"))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.tables.signal_cells import signal_stream, signal_table
+from keras_capsules.data.tables.signal_cells import signal_stream
 from keras_capsules.data.tables.table import TableStream
 from keras_capsules.data.texts import TextFile
 
@@ -33,17 +33,11 @@ def read_ts(file: Path, options: ReadOptions) -> TableStream:
     for number, line in filled:
         channels = line.split(":")
         labels += [channels.pop().strip()] if is_labelled else []
-        signals.append(signal := _ts_signal(channels, f"Row {number} of {file}"))
+        signals.append(_ts_signal(channels, f"Row {number} of {file}"))
         rows.append(number)
-        if signal.shape[1] != signals[0].shape[1]:
-            raise InputError(
-                f"Row {number} of {file} has {signal.shape[1]} channels, but the first has "
-                f"{signals[0].shape[1]}. Look for a channel or a label that is missing."
-            )
     if not rows:
         raise InputError(f"{file} has no signals after @data. Check the file.")
-    others = pa.table({"label": labels} if is_labelled else {})
-    return signal_stream(signal_table(signals, others, rows, file=file))
+    return signal_stream(signals, pa.table({"label": labels} if is_labelled else {}), rows, file)
 
 
 def _ts_signal(channels: list[str], place: str) -> np.ndarray:

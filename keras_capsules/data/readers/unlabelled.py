@@ -19,12 +19,12 @@ from keras_capsules.data.images.files import readable_suffixes
 from keras_capsules.data.images.pictures import as_picture
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers import line_lists
-from keras_capsules.data.readers.array_files import Arrays
-from keras_capsules.data.readers.arrays import inputs_in
+from keras_capsules.data.readers.array_files import Arrays, inputs_in
 from keras_capsules.data.readers.class_folders import TEXT_SUFFIXES, read_texts
 from keras_capsules.data.readers.delimited import DELIMITERS
 from keras_capsules.data.readers.formats import FORMATS, open_file
 from keras_capsules.data.readers.memory import plain_inputs
+from keras_capsules.data.readers.records import in_blocks
 from keras_capsules.data.signals import are_ragged
 from keras_capsules.data.tables.columns import input_columns
 from keras_capsules.data.tables.examples import is_matrix
@@ -133,14 +133,6 @@ def _is_table(file: Path, options: ReadOptions) -> bool:
     return any(len(cells) > 1 and trained & set(map(key, cells)) for cells in cuts)
 
 
-def _blocks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    """The first may be empty."""
-    rest = iter(items)
-    yield list(islice(rest, size))
-    while block := list(islice(rest, size)):
-        yield block
-
-
 def _named(names: list[str], inputs: Any, column: str = "input", cells: Any = None) -> Block:
     written = [x.encode(errors="backslashreplace").decode() for x in cells or names]
     table = pa.table({column: column_of(written, pa.string())})
@@ -155,7 +147,7 @@ def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
     if options.kind == "image" and size and all(isinstance(x, np.ndarray) for x in inputs):
         return _in_array(list(inputs), "")
     if options.kind != "image":
-        blocks = (_named(list(map(str, block)), block) for block in _blocks(inputs, BLOCK_ROWS))
+        blocks = (_named(list(map(str, block)), block) for block in in_blocks(inputs, BLOCK_ROWS))
         return InputStream(blocks, size)
 
     def block(given: list[tuple[int, Any]]) -> Block:
@@ -165,7 +157,7 @@ def _listed(inputs: Iterable[Any], options: ReadOptions) -> InputStream:
             [str(y if isinstance(x, Image.Image) else x) for (_, x), y in pairs], pictures
         )
 
-    return InputStream(map(block, _blocks(enumerate(inputs), _FILES_BLOCK)), size, True)
+    return InputStream(map(block, in_blocks(enumerate(inputs), _FILES_BLOCK)), size, True)
 
 
 def _in_array(inputs: Any, name: str) -> InputStream:
@@ -188,7 +180,7 @@ def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
         paths = [file.relative_to(folder).as_posix() for file in files]
         return _named(list(map(str, files)), inputs, "path", paths)
 
-    files = _blocks(walking.files_ending_in(folder, suffixes), _FILES_BLOCK)
+    files = in_blocks(walking.files_ending_in(folder, suffixes), _FILES_BLOCK)
     return InputStream(map(block, files), count, are_images)
 
 

@@ -90,7 +90,7 @@ def input_columns(table: Table, options: ReadOptions) -> list[int]:
 
 def _settled(table: Table, numbers: list[int]) -> list[int]:
     """The columns of numbers that no argument chose, unless one of them is in doubt."""
-    refuse_doubts(table, finding.with_nameless(table, numbers))
+    refuse_doubts(table, numbers)
     return in_order(table, numbers)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.tables import forms, names
+from keras_capsules.data.tables import finding, forms, names
 from keras_capsules.data.tables.number_cells import numbers_of
 from keras_capsules.data.tables.table import Table
 
@@ -20,8 +20,11 @@ _MOST_RANGES_SHOWN = 6
 
 def refuse_doubts(table: Table, inputs: list[int], series: list[np.ndarray] | None = None) -> None:
     """`series` has the rows of each signal, if a signal takes several."""
-    doubts = dict(_doubts(table, inputs, series))
-    if not doubts:
+    # A column of numbers without a name is a doubt too, unless it is pandas's index.
+    nameless = [i for i, name in enumerate(table.names) if i > table.named[0] and not name]
+    nameless = [i for i in nameless if not names.INDEX.fullmatch(table.cells.column_names[i])]
+    inputs = sorted([*inputs, *(i for i in nameless if finding.has_number(table, i))])
+    if not (doubts := dict(_doubts(table, inputs, series))):
         return
     columns: dict[str, list[int]] = {}
     for column, reason in doubts.items():

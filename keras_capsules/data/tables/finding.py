@@ -18,21 +18,13 @@ def measurements(table: Table, free: list[int]) -> list[int]:
     """The columns that hold a number, or are numbered as those are, and have no role by name."""
     people = table.called(names.PERSON, free)
     free = [i for i in free if i not in people and not names.ID.fullmatch(table.names[i])]
-    found = {index for index in free if _has_number(table, index)}
+    found = {index for index in free if has_number(table, index)}
     stems = {names.stem(table.names[index]) for index in found if table.has_header}
     blank = [i for i in free if i not in found and {*table.sample.texts(i)} <= {*forms.BLANKS}]
     return sorted([*found, *(i for i in blank if names.stem(table.names[i]) in stems)])
 
 
-def with_nameless(table: Table, numbers: list[int]) -> list[int]:
-    """With the columns of numbers that have no name, bar pandas's index."""
-    written = enumerate(table.cells.column_names)
-    nameless = [i for i, name in written if i > table.named[0] and not names.name_in(name)]
-    nameless = [i for i in nameless if not names.INDEX.fullmatch(table.cells.column_names[i])]
-    return sorted([*numbers, *(index for index in nameless if _has_number(table, index))])
-
-
-def _has_number(table: Table, column: int) -> bool:
+def has_number(table: Table, column: int) -> bool:
     if forms.is_quantity(table.text(column, 0)):
         return True
     return any(map(forms.is_quantity, texts_of(table.distinct(column)[1])))

@@ -16,7 +16,7 @@ from keras_capsules.data.tables import columns, finding, forms, names
 from keras_capsules.data.tables.columns import without
 from keras_capsules.data.tables.doubts import refuse_doubts
 from keras_capsules.data.tables.number_cells import numbers_in
-from keras_capsules.data.tables.signal_cells import signal_stream, signal_table
+from keras_capsules.data.tables.signal_cells import signal_stream
 from keras_capsules.data.tables.table import Table, TableStream
 from keras_capsules.data.tables.times import in_time_order
 
@@ -41,14 +41,19 @@ def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream
     values = numbers_in(table, inputs, may_be_padded=layout.rows_are_channels)
     signals = [np.hstack(values[grid]) for grid in grids]
     signals = [signal.T for signal in signals] if layout.rows_are_channels else signals
-    firsts = [grid.min() for grid in grids]
-    _check_channels(table, firsts, signals, bool(trained) or options.channels_first is not None)
+    is_order_known = trained or options.channels_first is not None
+    if not is_order_known and max(map(len, signals)) < signals[0].shape[1]:
+        raise InputError(
+            f"The signals of {table.origin} would have more channels than steps. If each row is a "
+            "channel, pass --channels-first (`channels_first=True`), and if it is a step, pass "
+            "--no-channels-first."
+        )
     if options.input_columns is None and not trained:
-        refuse_doubts(table, finding.with_nameless(table, inputs), [*chain.from_iterable(grids)])
+        refuse_doubts(table, inputs, [*chain.from_iterable(grids)])
         _refuse_unnamed_channels(table, layout, series)
-    others = table.cells.select(without(alike, inputs)).take(firsts)
-    known = {"file": table.file, "encoding": table.encoding, "series": layout}
-    return signal_stream(signal_table(signals, others, table.rows[firsts], **known))
+    firsts = [grid.min() for grid in grids]
+    others, rows = table.cells.select(without(alike, inputs)).take(firsts), table.rows[firsts]
+    return signal_stream(signals, others, rows, table.file, encoding=table.encoding, series=layout)
 
 
 def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
@@ -217,21 +222,3 @@ def _row_grids(
                 "lack. Resample the channels to the same times."
             )
     return grids
-
-
-def _check_channels(
-    table: Table, firsts: list[int], signals: list[np.ndarray], is_order_known: bool
-) -> None:
-    count = signals[0].shape[1]
-    for first, signal in zip(firsts, signals, strict=True):
-        if signal.shape[1] != count:
-            raise InputError(
-                f"{table.place(first)} starts a signal of {signal.shape[1]} channels, but the "
-                f"first has {count}. Give each the same channels."
-            )
-    if not is_order_known and max(map(len, signals)) < count:
-        raise InputError(
-            f"The signals of {table.origin} would have more channels than steps. If each row is a "
-            "channel, pass --channels-first (`channels_first=True`), and if it is a step, pass "
-            "--no-channels-first."
-        )

@@ -62,11 +62,8 @@ def load_vectors(
                 vectors = _read_binary(gensim, plain, limit)
             else:
                 vectors = _read_text(gensim, plain, found == "word2vec-text", limit)
-        finite = np.isfinite(vectors.vectors.sum(axis=1))
-        if not finite.all():
-            raise ValueError(
-                f"the vector of {vectors.index_to_key[finite.argmin()]!r} is not finite"
-            )
+        if len(bad := np.flatnonzero(~np.isfinite(vectors.vectors.sum(axis=1)))):
+            raise ValueError(f"the vector of {vectors.index_to_key[bad[0]]!r} is not finite")
     except NotImplementedError as error:  # A fastText model that gensim does not read.
         raise InputError(f"{file}: {error}. Give its .vec file instead.") from None
     # gensim reports a short fastText file through `struct` or a failed assertion.
@@ -169,10 +166,9 @@ def _read_text(gensim: ModuleType, file: Path, has_header: bool, limit: int | No
         limit=count,
         no_header=not has_header,
     )
-    # A repeated word leaves an empty row.
-    return (
-        vectors.vectors_for_all(vectors.key_to_index) if None in vectors.index_to_key else vectors
-    )
+    if None in vectors.index_to_key:  # A repeated word leaves an empty row.
+        return vectors.vectors_for_all(vectors.key_to_index)
+    return vectors
 
 
 def _first_line(stream: IO[bytes]) -> bytes:

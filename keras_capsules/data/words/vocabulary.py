@@ -57,7 +57,16 @@ def count_tokens(texts: Sequence[str], tokens: str, compose: bool = True) -> Tok
     for pieces in _split_each(list(distinct.values()), check_tokens(tokens), compose):
         shared.update(token for token in pieces if token in counts)
         counts.update(pieces)
-    _warn_if_mostly_unique(counts, tokens)
+    # Weighed by length, so that the commas between unbroken Chinese clauses do not hide them.
+    once = sum(len(token) for token, count in counts.items() if count == 1)
+    share = once / max(1, sum(len(token) * count for token, count in counts.items()))
+    if counts.total() >= _FEWEST_TOKENS_TO_JUDGE and share > _MOSTLY_UNIQUE:
+        warnings.warn(
+            f"{share:.0%} of the text is in {tokens} that occur only once, which teach a model "
+            "little. For text without spaces, use --tokens characters; for DNA, short k-mers such "
+            "as --tokens 4-mers (`tokens=`).",
+            stacklevel=3,
+        )
     return TokenCounts(counts, shared)
 
 
@@ -80,16 +89,3 @@ def _split_each(texts: list[str], tokens: str, compose: bool = True) -> Iterator
         pieces = split(tf.constant(texts[start : start + _CHUNK], tf.string), tokens, compose)
         flat = [token.decode() for token in pieces.flat_values.numpy()]
         yield from (flat[begin:end] for begin, end in pairwise(pieces.row_splits.numpy()))
-
-
-def _warn_if_mostly_unique(counts: Counter[str], tokens: str) -> None:
-    # Weighed by length, so that the commas between unbroken Chinese clauses do not hide them.
-    once = sum(len(token) for token, count in counts.items() if count == 1)
-    share = once / max(1, sum(len(token) * count for token, count in counts.items()))
-    if counts.total() >= _FEWEST_TOKENS_TO_JUDGE and share > _MOSTLY_UNIQUE:
-        warnings.warn(
-            f"{share:.0%} of the text is in {tokens} that occur only once, which teach a model "
-            "little. For text without spaces, use --tokens characters; for DNA, short k-mers such "
-            "as --tokens 4-mers (`tokens=`).",
-            stacklevel=4,
-        )
