@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._types import Tensor
+from keras_capsules.layers.configs import arguments
 from keras_capsules.ops.shapes import fits
 
 __all__ = ["LengthCrossentropy", "MarginLoss", "SparseMarginLoss", "SpreadLoss"]
@@ -142,13 +143,7 @@ class MarginLoss(_LossByPosition):
         return _within_0_and_1(y_true)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "positive_margin": self.positive_margin,
-            "negative_margin": self.negative_margin,
-            "negative_weight": self.negative_weight,
-            "class_weights": self.class_weights,
-        }
+        return super().get_config() | arguments(self, MarginLoss)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

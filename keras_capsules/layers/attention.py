@@ -8,8 +8,8 @@ from keras import ops
 
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.votes import Votes
 from keras_capsules.ops.numerics import exponential_squash
-from keras_capsules.ops.votes import Votes
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

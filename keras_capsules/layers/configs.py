@@ -1,4 +1,4 @@
-"""Saving, copying and naming a routing layer, whose class may be a user's."""
+"""Saving, copying and naming layers, whose classes may be a user's."""
 
 import inspect
 import json
@@ -21,15 +21,28 @@ def is_ours(layer_class: type) -> bool:
     return layer_class.__module__.startswith("keras_capsules.")
 
 
+def _argument_names(owner_class: Any) -> list[str]:
+    _, *parameters = inspect.signature(owner_class.__init__).parameters.values()
+    return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+
+def arguments(owner: Any, owner_class: type, **given: Any) -> dict[str, Any]:
+    """A config of that class's own arguments: those `given`, or else the attributes so named."""
+    names = _argument_names(owner_class)
+    found = {name: given[name] if name in given else getattr(owner, name) for name in names}
+    # Initialisers, regularisers, constraints and layers are all callable.
+    return {
+        k: keras.saving.serialize_keras_object(v) if callable(v) else v for k, v in found.items()
+    }
+
+
 def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any]:
     """The arguments beyond `config`: of our subclasses, and of a user's without `get_config`."""
     classes, names = type(layer).__mro__, []
     unsaved = list(takewhile(lambda each: "get_config" not in vars(each), classes))
     for subclass in classes:
         if "__init__" in vars(subclass) and (is_ours(subclass) or subclass in unsaved):
-            _, *parameters = inspect.signature(vars(subclass)["__init__"]).parameters.values()
-            names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    names = [name for name in names if name not in config]
+            names += [name for name in _argument_names(subclass) if name not in config]
     if lost := [name for name in names if not hasattr(layer, name)]:
         raise InputError(
             f"{type(layer).__name__} cannot be saved or copied without its argument `{lost[0]}`. "

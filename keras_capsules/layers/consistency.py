@@ -8,9 +8,9 @@ import keras
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.votes import Votes
 from keras_capsules.ops.consistency import ByComponent, consistency_logits
 from keras_capsules.ops.numerics import length, squash
-from keras_capsules.ops.votes import Votes
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

@@ -10,7 +10,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_choice, check_number
 from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
-from keras_capsules.layers.configs import copy_of
+from keras_capsules.layers.configs import arguments, copy_of
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import KernelWindow, Routing
 from keras_capsules.layers.sliding import SlidingLayer
@@ -107,7 +107,7 @@ class ConvCapsule(SlidingLayer):
         votes = self._fan_in_of_a_type() if self.window == "routed" else 1
         return votes * self.num_capsules * self.capsule_dim
 
-    def _check_shape(self, shape: Shape) -> None:
+    def _check_shape(self, shape: tuple[Any, ...]) -> None:
         if len(shape) != len(self._axes) + 3 or None in shape[-2:]:
             raise InputError(
                 f"{type(self).__name__} takes a grid of capsules, (batch, {', '.join(self._axes)}, "
@@ -116,14 +116,10 @@ class ConvCapsule(SlidingLayer):
                 f"routing layers only after it. {self._for_another_rank(len(shape) - 3, 'a grid')}"
                 f"Received: input_shape={tuple(shape)}"
             )
-        self._check_fit(shape[1:-2], "grid")
-        self._check_votes(shape[0], self._output_sides(shape[1:-2]), shape[-2] or 0, shape[-1] or 0)
-
-    def _check_votes(
-        self, batch: int | None, sides: list[int | None], types: int, width: int
-    ) -> None:
+        batch, *sides, types, width = shape
+        self._check_fit(sides, "grid")
         rows = batch if isinstance(batch, int) else _SMALL_BATCH
-        positions = math.prod(side if isinstance(side, int) else 1 for side in sides)
+        positions = math.prod(x if isinstance(x, int) else 1 for x in self._output_sides(sides))
         values = types * self._values_of_a_type(width)
         size = 4e-9 * rows * positions * values
         if self.max_vote_gb is not None and size > self.max_vote_gb:
@@ -178,14 +174,8 @@ class ConvCapsule(SlidingLayer):
         return input_shape[0], *sides, self.num_capsules, self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "routing": self._routing_name or keras.saving.serialize_keras_object(self.routing),
-            "window": self.window,
-            "batch_norm": self.batch_norm,
-            "coupling_gradient": self.coupling_gradient,
-            "max_vote_gb": self.max_vote_gb,
-        }
+        routing = self._routing_name or self.routing
+        return super().get_config() | arguments(self, ConvCapsule, routing=routing)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ConvCapsule":

@@ -4,7 +4,7 @@ import keras
 
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.votes import Votes
+from keras_capsules.layers.votes import Votes
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

@@ -10,11 +10,11 @@ from keras_capsules._errors import InputError, check_number
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.activated import ActivatedRouting
 from keras_capsules.layers.routing import TYPICAL_LENGTH
-from keras_capsules.ops import em, poses
+from keras_capsules.layers.votes import Votes
+from keras_capsules.ops import poses
 from keras_capsules.ops.holding import held
-from keras_capsules.ops.numerics import dtype_of, sigmoid
+from keras_capsules.ops.numerics import EMPTY_MASS, dtype_of, sigmoid
 from keras_capsules.ops.vote_layouts import BatchLastVotes
-from keras_capsules.ops.votes import Votes
 
 # `β_a` matters only in the thousands, which steps of the learning rate would never reach.
 _BETA_A_UNIT = 1000.0
@@ -127,16 +127,24 @@ class EMRouting(ActivatedRouting):
         if self.coordinate_addition:
             offsets = poses.coordinates(self._grid, self.capsule_dim)
             values = values + ops.convert_to_tensor(offsets, dtype_of(values))
+        # The batch is innermost from here on: votes (i, e, j, b), and pairs (i, j, b).
         stored = BatchLastVotes(ops.transpose(values, (2, 3, 1, 0)), votes.training)
         a_i = ops.transpose(votes.activations)[:, None]
         kappa = 100 * self.num_capsules / ops.maximum(ops.sum(votes.mask, axis=1), 1)
         c = votes.softmax(votes.zeros())
         for t in range(1, self.iterations + 1):
-            gaussians = em.fitted(stored, ops.transpose(c) * a_i, self.variance_floor)
-            costs = self.beta_u[:, None] + 0.5 * ops.log(gaussians.variance)
-            cost = kappa * gaussians.mass * ops.sum(costs, axis=0)
+            r = ops.transpose(c) * a_i
+            mass = ops.sum(r, axis=0)
+            shares = r / (mass + EMPTY_MASS)
+            mean = stored.weighted_sum(shares)
+            # `E[û²] − μ²` would need no such tensor, but cancels where an output wins one input.
+            squares = stored.squared_deviations(mean)
+            variance = squares.weighted_sum(shares) + self.variance_floor
+            cost = kappa * mass * ops.sum(self.beta_u[:, None] + 0.5 * ops.log(variance), axis=0)
             sharpness = self.inverse_temperature * (1 - 0.95**t)
             z = (_BETA_A_UNIT * self.beta_a[:, None] - cost) * sharpness
             if t < self.iterations:
-                c = votes.softmax(ops.transpose(ops.log_sigmoid(z) + em.log_densities(gaussians)))
-        return votes.normalize(ops.transpose(gaussians.mean)), c, ops.transpose(sigmoid(z))
+                distances = squares.agreement(ops.reciprocal(variance))
+                log_density = -0.5 * (distances + ops.sum(ops.log(2 * math.pi * variance), axis=0))
+                c = votes.softmax(ops.transpose(ops.log_sigmoid(z) + log_density))
+        return votes.normalize(ops.transpose(mean)), c, ops.transpose(sigmoid(z))

@@ -8,8 +8,8 @@ from keras import ops
 
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.votes import Votes
 from keras_capsules.ops.numerics import standardize
-from keras_capsules.ops.votes import Votes
 
 # Makes the first outputs about as long as the inputs.
 _VOTE_SCALE = 2.5

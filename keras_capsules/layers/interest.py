@@ -9,7 +9,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
-from keras_capsules.ops.votes import Votes
+from keras_capsules.layers.votes import Votes
 
 # The rows of `first_logits`. A longer history goes through them again.
 _PLACES = 256

@@ -8,9 +8,9 @@ from keras import ops
 
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.votes import Votes
 from keras_capsules.ops.numerics import sigmoid, standardize
 from keras_capsules.ops.poses import pose_matrices, pose_shape
-from keras_capsules.ops.votes import Votes
 
 # Where the read-out starts: most classes are absent, and the margin loss wants those at 0.1.
 _FIRST_LOGIT = -1.5

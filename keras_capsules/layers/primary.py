@@ -9,6 +9,7 @@ from keras import ops
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.configs import arguments
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.convolution import convolved
 from keras_capsules.ops.masks import aligned, window_mask, zero_masked
@@ -137,17 +138,7 @@ class PrimaryCapsule(SlidingLayer):
         return input_shape[0], flat_size([*sides, self.num_capsules]), self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "batch_norm": self.batch_norm,
-            "flatten": self.flatten,
-            "squash": self.squash,
-            "data_format": self.data_format,
-            "use_bias": self.use_bias,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
-        }
+        return super().get_config() | arguments(self, PrimaryCapsule)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "PrimaryCapsule":

@@ -12,14 +12,14 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import CapsuleLayer
-from keras_capsules.layers.configs import added_arguments
+from keras_capsules.layers.configs import added_arguments, arguments
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
+from keras_capsules.layers.votes import Votes, check_shape
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.masks import zero_masked
 from keras_capsules.ops.numerics import direction, squash
 from keras_capsules.ops.shapes import flat_size
-from keras_capsules.ops.vote_layouts import VoteLayout, with_best_layout
-from keras_capsules.ops.votes import InputCapsules, Votes, check_shape
+from keras_capsules.ops.vote_layouts import InputCapsules, VoteLayout, with_best_layout
 
 # Stands in for an unknown number of inputs when sizing a shared kernel: about a sentence's worth.
 _TYPICAL_NUM_INPUTS = 128
@@ -329,34 +329,14 @@ class Routing(CapsuleLayer):
         self, layout: VoteLayout, source: InputCapsules, matrices: Tensor, training: bool | None
     ) -> tuple[Tensor, ...]:
         """Runs the hooks, for outputs (rows, j, e), a coupling (rows, j, i) and any activations."""
-        normalized = []
-
-        def normalize(s: Tensor) -> Tensor:
-            if not self.batch_norm:
-                return s
-            normalized.append(True)
-            flat = ops.reshape(s, (-1, self.num_capsules * self.capsule_dim))
-            flat = self.normalization(flat, training=training, mask=source.live_rows)
-            return ops.reshape(flat, (-1, self.num_capsules, self.capsule_dim))
-
-        votes = Votes(
-            layout,
-            source,
-            matrices,
-            outputs=self.num_capsules,
-            leaky=self.leaky,
-            scale_by_count=self.scale_by_count,
-            coupling_gradient=self.coupling_gradient,
-            normalize=normalize,
-            training=bool(training),
-        )
+        votes = Votes(self, layout, source, matrices, training)
         v, c, *apart = self._outputs_of(self.route(votes), source)
         if not self.coupling_gradient:
             self._check_weights_learn()
-        if self.batch_norm and len(normalized) != 1:
+        if self.batch_norm and votes.normalizations != 1:
             raise InputError(
                 f"With `batch_norm=True`, {type(self).__name__}.route must call `votes.normalize` "
-                f"once, on its last sums. It called it {len(normalized)} times."
+                f"once, on its last sums. It called it {votes.normalizations} times."
             )
         if source.live_rows is not None:
             v = v * ops.cast(source.live_rows, v.dtype)[:, None, None]
@@ -409,20 +389,5 @@ class Routing(CapsuleLayer):
         return tuple(shapes) if shapes[1:] else shapes[0]
 
     def get_config(self) -> dict[str, Any]:
-        initializer = self.kernel_initializer
-        config = {
-            **super().get_config(),
-            "num_capsules": self.num_capsules,
-            "capsule_dim": self.capsule_dim,
-            "share_weights": self.share_weights,
-            "iterations": self.iterations,
-            "leaky": self.leaky,
-            "scale_by_count": self.scale_by_count,
-            "batch_norm": self.batch_norm,
-            "coupling_gradient": self.coupling_gradient,
-            "return_coupling": self.return_coupling,
-            "kernel_initializer": initializer and keras.initializers.serialize(initializer),
-            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
-        }
+        config = super().get_config() | arguments(self, Routing)
         return config | added_arguments(self, config)

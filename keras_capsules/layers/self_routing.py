@@ -8,9 +8,9 @@ from keras import ops
 from keras_capsules._errors import InputError, check_number
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.activated import ActivatedRouting
+from keras_capsules.layers.votes import Votes
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.numerics import EMPTY_MASS
-from keras_capsules.ops.votes import Votes
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

@@ -3,8 +3,9 @@
 from typing import Any, ClassVar
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_sizes
-from keras_capsules._types import Shape
 from keras_capsules.layers.base import CapsuleLayer
+from keras_capsules.layers.configs import arguments
+from keras_capsules.ops.shapes import Sizes
 from keras_capsules.ops.windows import Window, count_windows
 
 
@@ -55,11 +56,11 @@ class SlidingLayer(CapsuleLayer):
     def _output_side(self, side: int, window: Window) -> int:
         return count_windows(side, window)
 
-    def _output_sides(self, sides: Shape) -> list[Any]:
+    def _output_sides(self, sides: Sizes) -> list[Any]:
         pairs = zip(sides, self._windows, strict=True)
         return [None if side is None else self._output_side(side, w) for side, w in pairs]
 
-    def _check_fit(self, sides: Shape, what: str) -> None:
+    def _check_fit(self, sides: Sizes, what: str) -> None:
         if any(isinstance(side, int) and side < 1 for side in self._output_sides(sides)):
             is_dilated = any(window.dilation > 1 for window in self._windows)
             dilated = f" at `dilation_rate={self.dilation_rate}`" * is_dilated
@@ -78,12 +79,4 @@ class SlidingLayer(CapsuleLayer):
         return f"For {takes} with {rank} {'side' if rank == 1 else 'sides'}, use {name}. "
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_capsules": self.num_capsules,
-            "capsule_dim": self.capsule_dim,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "padding": self.padding,
-            "dilation_rate": self.dilation_rate,
-        }
+        return super().get_config() | arguments(self, SlidingLayer)

@@ -37,7 +37,7 @@ class _ConvCapsuleTranspose(ConvCapsule):
         cuts, taps = zip(*map(windows.transposed_cut, sides, self._windows), strict=True)
         grid, kernel = self.routing.prepare_capsules(inputs), self._kernel_by_type(inputs)
         layout, source = transposed_votes(grid, kernel, cuts, taps, bool(training))
-        size, counts = self._output_sides(tuple(sides)), [cut.count for cut in cuts]
+        size, counts = self._output_sides(sides), [cut.count for cut in cuts]
         if self.padding == "valid":  # The last phases may reach past the edge.
             source = source._replace(live_rows=windows.inside(size, counts, self.strides, batch))
         v, c = self.routing.route_votes(layout, source, kernel, training)

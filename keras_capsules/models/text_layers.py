@@ -9,6 +9,7 @@ from keras_capsules._errors import check_integer
 from keras_capsules._sublayers import ParentLayer
 from keras_capsules._tokens import check_tokens, padded, split, stems
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.configs import arguments
 
 # Id 0 is padding, and 1 an unknown token. Further buckets for those come before the known ones.
 FIRST_TOKEN_ID = 2
@@ -73,14 +74,8 @@ class Tokenizer(TokenIds):
         return pieces.with_flat_values(keras.ops.cast(ids, "int32"))
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "vocabulary": self.lookup.get_config()["vocabulary"],
-            "tokens": self.tokens,
-            "max_length": self.max_length,
-            "buckets": self.buckets,
-            "compose": self.compose,
-        }
+        vocabulary = self.lookup.get_config()["vocabulary"]
+        return super().get_config() | arguments(self, Tokenizer, vocabulary=vocabulary)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

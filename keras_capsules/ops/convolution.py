@@ -29,8 +29,10 @@ def convolved(
     def direct() -> Tensor:
         return ops.conv(images, kernel, strides, padding, "channels_last")
 
+    if algorithm == "auto" and not (dtype_of(images) == "float32" and on_tensorflow_s_cpu()):
+        algorithm = "direct"
     size = tuple(images.shape[1:3])
-    if not all(isinstance(side, int) for side in size) or not _may_transform(algorithm, images):
+    if algorithm == "direct" or not all(isinstance(side, int) for side in size):
         return direct()
     rows, columns = map(plan_axis, size, tuple(kernel.shape[:2]), strides, [padding] * 2)
 
@@ -41,12 +43,6 @@ def convolved(
         return transform()
     limit = break_even_batch(size, tuple(kernel.shape), rows, columns)
     return by_batch_size(images, limit, direct, transform, training)
-
-
-def _may_transform(algorithm: str, images: Tensor) -> bool:
-    if algorithm != "auto":
-        return algorithm == "transform"
-    return dtype_of(images) == "float32" and on_tensorflow_s_cpu()
 
 
 def transform_conv(images: Tensor, kernel: Tensor, rows: AxisPlan, columns: AxisPlan) -> Tensor:

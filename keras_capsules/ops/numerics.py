@@ -60,13 +60,9 @@ def squash(s: Tensor, axis: int = -1) -> Tensor:
 
 def direction(x: Tensor) -> Tensor:
     """Each vector on the last axis at length 1, or 0 if it has no direction."""
-    return x * _reciprocal_or_zero(length(x))[..., None]
-
-
-def _reciprocal_or_zero(lengths: Tensor) -> Tensor:
-    vanishes = ops.equal(lengths, 0)
-    one, zero = ops.ones((), lengths.dtype), ops.zeros((), lengths.dtype)
-    return ops.where(vanishes, zero, ops.reciprocal(ops.where(vanishes, one, lengths)))
+    n = length(x)[..., None]
+    vanishes, one, zero = ops.equal(n, 0), ops.ones((), n.dtype), ops.zeros((), n.dtype)
+    return x * ops.where(vanishes, zero, ops.reciprocal(ops.where(vanishes, one, n)))
 
 
 def exponential_squash(s: Tensor) -> Tensor:

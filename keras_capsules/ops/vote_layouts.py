@@ -11,7 +11,7 @@ Axes: b batch, i input capsule, j output capsule, d input width, e output width.
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from keras import ops
 
@@ -26,6 +26,23 @@ MOST_STORED_VALUES = 2**21
 _MUCH_WIDER = 32
 # Outside these bounds, taking the outputs one by one would only swell the graph.
 _FEWEST_VALUES_APART, _MOST_OUTPUTS_APART = 512, 32
+
+
+class InputCapsules(NamedTuple):
+    """The capsules that cast the votes: `number` of them in each of `rows` separate routings."""
+
+    rows: Tensor | int
+    number: Tensor | int
+    capsules: Callable[[], Tensor]
+    """(rows, number, capsules of an input, d). Few routings ask, and a window's are costly."""
+    mask: Tensor | None = None
+    """(rows, number), false at padding."""
+    live_rows: Tensor | None = None
+    """(rows,), false where the outputs are padding too."""
+    activations: Tensor | None = None
+    """(rows, number), if they are not the capsules' lengths."""
+    total: Callable[[], Tensor] | None = None
+    """`Σ_i û_ij`, (rows, j, e), where that needs no votes and a single pass asks for no more."""
 
 
 class VoteLayout(Protocol):

@@ -12,8 +12,7 @@ from keras import ops
 
 from keras_capsules._types import Tensor
 from keras_capsules.ops.numerics import dtype_of, widen
-from keras_capsules.ops.vote_layouts import BatchLastVotes, PerInputVotes, VoteLayout
-from keras_capsules.ops.votes import InputCapsules
+from keras_capsules.ops.vote_layouts import BatchLastVotes, InputCapsules, PerInputVotes, VoteLayout
 from keras_capsules.ops.windows import Cut, patches
 
 
@@ -37,11 +36,7 @@ def routed_votes(
 
 
 def summed_votes(
-    grid: Tensor,
-    mask: Tensor | None,
-    kernel: Tensor,
-    cuts: Sequence[Cut],
-    training: bool,
+    grid: Tensor, mask: Tensor | None, kernel: Tensor, cuts: Sequence[Cut], training: bool
 ) -> tuple[VoteLayout, InputCapsules]:
     """A type's whole patch is one input, whose vote is a convolution."""
     window, types, _, width, _ = kernel.shape
@@ -73,11 +68,7 @@ def total_of_windows(grid: Tensor, kernel: Tensor, cuts: Sequence[Cut]) -> Tenso
 
 
 def transposed_votes(
-    grid: Tensor,
-    kernel: Tensor,
-    cuts: Sequence[Cut],
-    taps: Sequence[np.ndarray],
-    training: bool,
+    grid: Tensor, kernel: Tensor, cuts: Sequence[Cut], taps: Sequence[np.ndarray], training: bool
 ) -> tuple[VoteLayout, InputCapsules]:
     """As `summed_votes`, for `transposed_cut`. The rows are ordered (phase, position, b)."""
     size, types, outputs, width, dim = kernel.shape

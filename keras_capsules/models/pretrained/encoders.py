@@ -11,6 +11,7 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._tokens import as_bert_reads, valid
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.configs import arguments
 from keras_capsules.models.text_layers import TokenIds
 
 
@@ -61,14 +62,7 @@ class PieceTokenizer(TokenIds):
         return self.pieces.tokenize(texts) + 1
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "pieces": keras.saving.serialize_keras_object(self.pieces),
-            "max_length": self.max_length,
-            "limit": self.limit,
-            "bert_lowercase": self.bert_lowercase,
-            "prefix": self.prefix,
-        }
+        return super().get_config() | arguments(self, PieceTokenizer)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "PieceTokenizer":
@@ -120,13 +114,7 @@ class TextEncoder(keras.layers.Layer):
         return input_shape[0], None, self.body.output_shape[-1]
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "body": keras.saving.serialize_keras_object(self.body),
-            "start": self.start,
-            "end": self.end,
-            "pooling": self.pooling,
-        }
+        return super().get_config() | arguments(self, TextEncoder)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TextEncoder":

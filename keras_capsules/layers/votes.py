@@ -1,8 +1,6 @@
 """What a routing's hooks are given: the votes, behind one order of axes whatever their layout."""
 
-from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import NamedTuple
 
 import keras
 from keras import ops
@@ -10,26 +8,9 @@ from keras import ops
 from keras_capsules._errors import InputError
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.ops.holding import held
-from keras_capsules.ops.numerics import length, softmax, squash, widen
+from keras_capsules.ops.numerics import dtype_of, length, softmax, squash, widen
 from keras_capsules.ops.shapes import fits
-from keras_capsules.ops.vote_layouts import VoteLayout
-
-
-class InputCapsules(NamedTuple):
-    """The capsules that cast the votes: `number` of them in each of `rows` separate routings."""
-
-    rows: Tensor | int
-    number: Tensor | int
-    capsules: Callable[[], Tensor]
-    """(rows, number, capsules of an input, d). Few routings ask, and a window's are costly."""
-    mask: Tensor | None = None
-    """(rows, number), false at padding."""
-    live_rows: Tensor | None = None
-    """(rows,), false where the outputs are padding too."""
-    activations: Tensor | None = None
-    """(rows, number), if they are not the capsules' lengths."""
-    total: Callable[[], Tensor] | None = None
-    """`Σ_i û_ij`, (rows, j, e), where that needs no votes and a single pass asks for no more."""
+from keras_capsules.ops.vote_layouts import InputCapsules, VoteLayout
 
 
 class Votes:
@@ -41,26 +22,20 @@ class Votes:
 
     def __init__(
         self,
+        routing: keras.Layer,
         layout: VoteLayout,
         source: InputCapsules,
         kernel: Tensor,
-        *,
-        outputs: int,
-        leaky: bool,
-        scale_by_count: bool,
-        coupling_gradient: bool,
-        normalize: Callable[[Tensor], Tensor],
-        training: bool,
+        training: bool | None,
     ) -> None:
-        self._layout, self._source = layout, source
-        self._normalize, self._kernel = normalize, kernel
-        self._outputs, self._dim = outputs, kernel.shape[-1]
-        self._dtype = keras.backend.standardize_dtype(kernel.dtype)
-        self._leaky, self._scale_by_count = leaky, scale_by_count
+        self._routing, self._layout, self._source, self._kernel = routing, layout, source, kernel
+        self._outputs, self._dim = routing.num_capsules, kernel.shape[-1]
+        self._dtype = dtype_of(kernel)
         self._zeros: Tensor = object()
         self._uniform: Tensor = object()
         self._softmax: Tensor = object()
-        self._coupling_gradient, self.training = coupling_gradient, training
+        self.training, self.normalizations = bool(training), 0
+        self._given_training = training  # Keras fills in `None` from the outer call.
 
     @cached_property
     def inputs(self) -> Tensor:
@@ -95,7 +70,7 @@ class Votes:
     @cached_property
     def scale(self) -> Tensor:
         """(B, 1, 1): the factor that `total` and `weighted_sum` apply."""
-        if not self._scale_by_count:
+        if not self._routing.scale_by_count:
             return ops.ones((self._source.rows, 1, 1), self._dtype)
         counts = ops.maximum(ops.sum(self.mask, axis=1), 1)
         return ops.reshape(self._outputs / counts, (-1, 1, 1))
@@ -106,9 +81,9 @@ class Votes:
 
     def weighted_sum(self, c: Tensor | float) -> Tensor:
         """`Σ_i c_ij û_ij`: (B, J, N), or one number for all pairs, to (B, J, e)."""
-        c = 1 / (self._outputs + self._leaky) if c is self._uniform else c
+        c = 1 / (self._outputs + self._routing.leaky) if c is self._uniform else c
         if isinstance(c, int | float) and self._source.total:
-            return self._source.total() * (c * self.scale if self._scale_by_count else c)
+            return self._source.total() * (c * self.scale if self._routing.scale_by_count else c)
         if isinstance(c, int | float):
             return self._scaled(self._layout.total() * c)
         c = self._checked(c, self._source.number, "`weighted_sum` takes a coupling", "N")
@@ -142,17 +117,17 @@ class Votes:
     def softmax(self, b: Tensor) -> Tensor:
         """The softmax over outputs of logits (B, J, N), which honours `leaky`."""
         if b is self._zeros:
-            self._uniform = b + 1 / (self._outputs + self._leaky)
+            self._uniform = b + 1 / (self._outputs + self._routing.leaky)
             return self._uniform
         b = self._checked(b, self._source.number, "`softmax` takes logits", "N")
-        c = softmax(self._turned(b), self._layout.order.index(1), self._leaky)
+        c = softmax(self._turned(b), self._layout.order.index(1), self._routing.leaky)
         self._softmax = self._turned_back(self.as_coupling(c))
         return self._softmax
 
     def as_coupling(self, c: Tensor) -> Tensor:
         """`c`, as a constant if the layer has `coupling_gradient=False`."""
         is_constant = c is self._uniform or c is self._softmax
-        return c if self._coupling_gradient or is_constant else ops.stop_gradient(c)
+        return c if self._routing.coupling_gradient or is_constant else ops.stop_gradient(c)
 
     def squash(self, s: Tensor) -> Tensor:
         """`kc.ops.squash` of (B, J, e), which on a grid is quicker this way."""
@@ -161,7 +136,13 @@ class Votes:
 
     def normalize(self, s: Tensor) -> Tensor:
         """Batch normalisation of (B, J, e), if the layer has it. Call it once, in the last pass."""
-        return self._normalize(self._checked(s, self._dim, "`normalize` takes sums", "e"))
+        s = self._checked(s, self._dim, "`normalize` takes sums", "e")
+        if not self._routing.batch_norm:
+            return s
+        self.normalizations += 1
+        flat, mask = ops.reshape(s, (-1, self._outputs * self._dim)), self._source.live_rows
+        flat = self._routing.normalization(flat, training=self._given_training, mask=mask)
+        return ops.reshape(flat, (-1, self._outputs, self._dim))
 
     def _turned(self, x: Tensor) -> Tensor:
         return x if self._layout.order == (0, 1, 2) else ops.transpose(x, self._layout.order)
@@ -171,7 +152,8 @@ class Votes:
         return x if back == (0, 1, 2) else ops.transpose(x, back)
 
     def _scaled(self, sums: Tensor) -> Tensor:
-        return self._turned_back(sums * self._turned(self.scale) if self._scale_by_count else sums)
+        is_scaled = self._routing.scale_by_count
+        return self._turned_back(sums * self._turned(self.scale) if is_scaled else sums)
 
     def _checked(self, x: Tensor, last: Tensor | int, what: str, letter: str) -> Tensor:
         check_shape(x, (self._source.rows, self._outputs, last), f"{what} (B, J, {letter})")
