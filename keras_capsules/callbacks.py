@@ -10,6 +10,7 @@ import keras
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_number
+from keras_capsules._patching import patched
 from keras_capsules.losses import SpreadLoss
 from keras_capsules.models.health import Health, first_fault, health_of
 
@@ -84,8 +85,7 @@ def monitoring(model: keras.Model, callbacks: Iterable[Any]) -> Iterator[None]:
     """Points the monitors at `model`, while a twin that takes other inputs may be fitted."""
     with ExitStack() as stack:
         for monitor in (each for each in callbacks if isinstance(each, CapsuleMonitor)):
-            monitor._watched = model
-            stack.callback(setattr, monitor, "_watched", None)
+            stack.enter_context(patched(monitor, "_watched", model))
         yield
 
 

@@ -16,8 +16,6 @@ from keras_capsules.models.pretrained.head import feature_head, set_trainable
 from keras_capsules.models.pretrained.loading import ImageBackbone, TextBackbone, load_backbone
 from keras_capsules.models.pretrained.scaling import prepared, scaling_of
 
-_ONLY_FOR_TEXTS = "`max_length` and `prefix` apply to texts, and not to images. Leave them out."
-
 
 def backbone_capsnet(
     backbone: str | os.PathLike[str] | keras.Model,
@@ -68,11 +66,14 @@ def backbone_capsnet(
     """
     if head not in (None, "features"):
         raise InputError(f'The only head is "features", so leave `head` out. Received: {head!r}')
-    if isinstance(backbone, str | os.PathLike):
-        for_images = input_shape is not None or scaling != "auto"
-        for_texts = max_length is not None or prefix is not None
-        if for_images and for_texts:
-            raise InputError(_ONLY_FOR_TEXTS)
+    is_named = isinstance(backbone, str | os.PathLike)
+    for_images = not is_named or input_shape is not None or scaling != "auto"
+    for_texts = max_length is not None or prefix is not None
+    if for_images and for_texts:
+        raise InputError(
+            "`max_length` and `prefix` apply to texts, and not to images. Leave them out."
+        )
+    if is_named:
         loaded = load_backbone(backbone, "image" if for_images else "text" if for_texts else None)
     else:
         loaded = ImageBackbone(_checked(backbone), scaling_of(backbone, scaling))
@@ -107,8 +108,6 @@ def feature_capsnet(
 ) -> keras.Model:
     if isinstance(backbone, TextBackbone):
         inputs, features = _text_features(backbone, max_length, prefix)
-    elif max_length is not None or prefix is not None:
-        raise InputError(_ONLY_FOR_TEXTS)
     else:
         inputs, features = _image_features(backbone, input_shape, scaling)
     scores = feature_head(features, num_classes, routing, dropout, coupling_gradient)
@@ -128,13 +127,12 @@ def _checked(backbone: keras.Model) -> keras.Model:
 def _text_features(
     backbone: TextBackbone, max_length: int | None, prefix: str | None
 ) -> tuple[Tensor, Tensor]:
-    pieces, usage = backbone.pieces, backbone.usage
     tokenizer = PieceTokenizer(
-        pieces,
-        usage.max_length if max_length is None else max_length,
+        backbone.pieces,
+        backbone.max_length if max_length is None else max_length,
         backbone.limit,
         backbone.bert_lowercase,
-        usage.prefix if prefix is None else prefix,
+        backbone.prefix if prefix is None else prefix,
         name="tokenizer",
     )
     text = keras.Input((), dtype="string", name="text")
@@ -144,8 +142,8 @@ def _text_features(
             f"The prefix {tokenizer.prefix!r} fills all {tokenizer.max_length} word pieces that "
             "are read. Give a shorter `prefix`, or a larger `max_length`."
         )
-    ends = pieces.start_token_id, pieces.end_token_id
-    return text, TextEncoder(backbone.body, *ends, usage.pooling, name="backbone")(ids)
+    ends = backbone.pieces.start_token_id, backbone.pieces.end_token_id
+    return text, TextEncoder(backbone.body, *ends, backbone.pooling, name="backbone")(ids)
 
 
 def _image_features(

@@ -12,7 +12,6 @@ from keras_capsules.models.blocks import check_image_shape, convolution, halved_
 from keras_capsules.models.head import (
     class_scores,
     dropped,
-    gradient_option,
     image_routing,
     primary_layer,
     resized_routing,
@@ -64,15 +63,15 @@ def deep_capsnet(
         (None, 10)
     """
     shape = check_image_shape(input_shape)
-    gradient = gradient_option("deep_capsnet", routing, coupling_gradient)
-    head = image_routing(routing, num_classes, gradient, share_weights)
+    head = image_routing("deep_capsnet", routing, num_classes, coupling_gradient, share_weights)
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, 1, batch_norm=True, flatten=False
     )
     sizes = (primary.num_capsules, primary.capsule_dim)
 
     def capsules(x: Tensor, label: str, strides: int = 1) -> Tensor:
-        hidden = resized_routing(routing, *sizes, gradient | {"batch_norm": True})
+        changes = {"coupling_gradient": head.coupling_gradient, "batch_norm": True}
+        hidden = resized_routing(routing, *sizes, changes)
         return ConvCapsule2D(*sizes, 3, strides=strides, routing=hidden, name=label)(x)
 
     image, x = scaled_input(shape)

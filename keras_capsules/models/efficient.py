@@ -7,13 +7,7 @@ import keras
 from keras_capsules._errors import InputError
 from keras_capsules.layers import PrimaryCapsule2D, Routing
 from keras_capsules.models.blocks import check_image_shape, halved_until, normalized, scaled_input
-from keras_capsules.models.head import (
-    class_scores,
-    dropped,
-    gradient_option,
-    image_routing,
-    primary_layer,
-)
+from keras_capsules.models.head import class_scores, dropped, image_routing, primary_layer
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 48, 11
 
@@ -54,8 +48,9 @@ def efficient_capsnet(
         161824
     """
     shape = check_image_shape(input_shape)
-    gradient = gradient_option("efficient_capsnet", routing, coupling_gradient)
-    head = image_routing(routing, num_classes, gradient, share_weights)
+    head = image_routing(
+        "efficient_capsnet", routing, num_classes, coupling_gradient, share_weights
+    )
     image, x = scaled_input(shape)
     x, halvings = halved_until(x, _LARGEST_SIDE)
     if min(x.shape[1:3]) < _SMALLEST_SIDE:

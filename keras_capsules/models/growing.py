@@ -74,13 +74,9 @@ def for_words(
             "vectors that it was trained with."
         )
     table = np.concatenate([table, rows])
-
-    def changed(layer: keras.Layer, **changes: Any) -> keras.Layer:
-        return type(layer).from_config(layer.get_config() | changes)
-
     return {
-        tokenizer.name: (changed(tokenizer, vocabulary=known + new), []),
-        embedding.name: (changed(embedding, input_dim=len(table)), [table]),
+        tokenizer.name: (rebuilt(tokenizer, vocabulary=known + new), []),
+        embedding.name: (rebuilt(embedding, input_dim=len(table)), [table]),
     }
 
 

@@ -14,6 +14,7 @@ from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import Routing
 
 CLASS_CAPSULE_DIM = 16
+FOR_SEQUENCES = {"share_weights": True, "scale_by_count": True}
 # They validate as well without the gradient of the coupling, and train more quickly.
 # `hcapsnet` is not here, because without it a few texts may never be learnt.
 _WITH_CONSTANT_COUPLING = ("compact_capsnet", "deep_capsnet", "segmentation_capsnet")
@@ -56,13 +57,19 @@ def primary_layer(
 
 
 def class_routing(
-    routing: str | Routing, num_classes: int, changes: dict[str, bool], **defaults: Any
+    builder: str,
+    routing: str | Routing,
+    num_classes: int,
+    coupling_gradient: bool | None,
+    defaults: dict[str, Any],
+    **changes: Any,
 ) -> Routing:
     """A new routing layer with `changes`: by name with `defaults`, or a configured one's clone."""
+    changes |= gradient_option(builder, routing, coupling_gradient)
     num_classes = check_integer("num_classes", num_classes, minimum=2)
     if not isinstance(routing, Routing):
-        width = defaults.pop("capsule_dim", CLASS_CAPSULE_DIM)
-        routing = named_routing(routing)(num_classes, width, **defaults)
+        options = {"capsule_dim": CLASS_CAPSULE_DIM, **defaults}
+        routing = named_routing(routing)(num_classes, options.pop("capsule_dim"), **options)
     if routing.num_capsules != num_classes:
         raise InputError(
             f"`routing` has {routing.num_capsules} capsules, but there are {num_classes} classes. "
@@ -72,11 +79,13 @@ def class_routing(
 
 
 def image_routing(
-    routing: str | Routing, num_classes: int, changes: dict[str, bool], share_weights: bool
+    builder: str, routing: str | Routing, num_classes: int, gradient: bool | None, share: bool
 ) -> Routing:
     """The class layer of an image model. An image has a fixed number of capsules to add up."""
-    shared = {"share_weights": True} if share_weights else {}
-    return class_routing(routing, num_classes, changes | shared, share_weights=False)
+    shared = {"share_weights": True} if share else {}
+    return class_routing(
+        builder, routing, num_classes, gradient, {"share_weights": False}, **shared
+    )
 
 
 def for_scores(routing: Routing, **changes: Any) -> Routing:

@@ -6,16 +6,9 @@ from collections.abc import Sequence
 import keras
 
 from keras_capsules._errors import InputError, check_integer
-from keras_capsules.layers import PrimaryCapsule2D
-from keras_capsules.layers.routing import Routing
+from keras_capsules.layers import PrimaryCapsule2D, Routing
 from keras_capsules.models.blocks import check_image_shape, convolution, halved_until, scaled_input
-from keras_capsules.models.head import (
-    class_scores,
-    dropped,
-    gradient_option,
-    image_routing,
-    primary_layer,
-)
+from keras_capsules.models.head import class_scores, dropped, image_routing, primary_layer
 
 # Votes an image: 184,320 on MNIST and 3.3M on CIFAR-100. At the limit, a batch of 128 holds 2 GB.
 _MAX_VOTE_VALUES = 4_000_000
@@ -65,8 +58,7 @@ def capsnet(
         6804224
     """
     height, width, _ = shape = check_image_shape(input_shape)
-    gradient = gradient_option("capsnet", routing, coupling_gradient)
-    head = image_routing(routing, num_classes, gradient, share_weights)
+    head = image_routing("capsnet", routing, num_classes, coupling_gradient, share_weights)
     primary = primary_layer(
         PrimaryCapsule2D, primary_capsules, primary_dim, 9, strides=2, batch_norm=batch_norm
     )
@@ -119,8 +111,7 @@ def compact_capsnet(
         (None, 3)
     """
     shape = check_image_shape(input_shape)
-    gradient = gradient_option("compact_capsnet", routing, coupling_gradient)
-    head = image_routing(routing, num_classes, gradient, share_weights)
+    head = image_routing("compact_capsnet", routing, num_classes, coupling_gradient, share_weights)
 
     image, x = scaled_input(shape)
     x, halvings = halved_until(x, _COMPACT_SIDE)

@@ -131,13 +131,6 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         ends = ops.convert_to_tensor(self.first_range)
         return ops.where(ends[0] < ends[1], ends, guess)
 
-    def _range_in_training(self, images: Tensor) -> Tensor:
-        if self.pixel_range:
-            return self.pixel_range
-        ends = self._first_range_or(range_of_batch(images))
-        self.first_range.assign(ends)
-        return ends
-
     def _drawn(self, capsules: Tensor, labels: Tensor | None) -> Tensor:
         kept = self.keep_class(capsules, labels)
         drawn = self.decoder(ops.reshape(kept, (-1, *kept.shape[-2:])))
@@ -178,7 +171,9 @@ class ReconstructingClassifier(ParentLayer, keras.Model):
         labels, target = (y["labels"], y["images"]) if self.objects else (y, x)
         drawn = self._drawn(y_pred["capsules"], labels)
         target = ops.reshape(ops.cast(target, "float32"), (-1, *self.encoder.input_shape[1:]))
-        ends = self._range_in_training(target)
+        ends = self.pixel_range or self._first_range_or(range_of_batch(target))
+        if not self.pixel_range:
+            self.first_range.assign(ends)
         target = (target - ends[0]) * (1 / (ends[1] - ends[0]))
         if tuple(target.shape[1:]) != self.decoder.output_shape[1:]:
             target = resize(target, *self.decoder.output_shape[1:3])

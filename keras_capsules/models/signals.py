@@ -11,14 +11,13 @@ from keras import ops
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules._rounding import as_float32
 from keras_capsules._types import Tensor
-from keras_capsules.layers import PrimaryCapsule1D
-from keras_capsules.layers.routing import Routing
+from keras_capsules.layers import PrimaryCapsule1D, Routing
 from keras_capsules.models.blocks import check_channels_last, convolution
 from keras_capsules.models.head import (
+    FOR_SEQUENCES,
     class_routing,
     class_scores,
     dropped,
-    gradient_option,
     primary_layer,
 )
 
@@ -62,8 +61,7 @@ def signal_capsnet(
     """
     steps, channels = check_signal_shape(input_shape)
     check_channels_last((steps, channels))
-    gradient = gradient_option("signal_capsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, share_weights=True, scale_by_count=True)
+    head = class_routing("signal_capsnet", routing, num_classes, coupling_gradient, FOR_SEQUENCES)
     halvings = max(0, math.ceil(math.log2(steps / _MOST_STEPS)))
 
     signal = keras.Input((steps, channels), name="signal")

@@ -10,9 +10,8 @@ import numpy as np
 from keras_capsules._accents import composed
 from keras_capsules._errors import InputError, check_integer, check_number
 from keras_capsules._tokens import DEFAULT_MAX_LENGTH, vector_rows
-from keras_capsules.layers import PrimaryCapsule1D
-from keras_capsules.layers.routing import Routing
-from keras_capsules.models.head import class_routing, class_scores, gradient_option, primary_layer
+from keras_capsules.layers import PrimaryCapsule1D, Routing
+from keras_capsules.models.head import FOR_SEQUENCES, class_routing, class_scores, primary_layer
 from keras_capsules.models.text_layers import BidirectionalGRU, Tokenizer
 
 _KERAS_SPECIAL_TOKENS = ("", "[UNK]")
@@ -69,8 +68,7 @@ def hcapsnet(
     """
     if keras.config.backend() != "tensorflow":
         raise InputError("hcapsnet needs TensorFlow's string ops. Set KERAS_BACKEND=tensorflow.")
-    gradient = gradient_option("hcapsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, share_weights=True, scale_by_count=True)
+    head = class_routing("hcapsnet", routing, num_classes, coupling_gradient, FOR_SEQUENCES)
     if not head.share_weights:
         raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
     dropout = check_number("dropout", dropout, 0, 0.99)

@@ -8,11 +8,10 @@ import numpy as np
 from keras_capsules._errors import check_integer
 from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._types import Tensor
-from keras_capsules.layers import CapsuleLength, FeatureCapsules
+from keras_capsules.layers import CapsuleLength, FeatureCapsules, Routing
 from keras_capsules.layers.names import named_routing
-from keras_capsules.layers.routing import Routing
 from keras_capsules.losses import LengthCrossentropy
-from keras_capsules.models.head import class_routing, class_scores, gradient_option
+from keras_capsules.models.head import class_routing, class_scores
 from keras_capsules.models.pretrained.encoders import PieceTokenizer, set_flags
 
 ROUTING_ARGUMENTS: dict[str, Any] = {
@@ -44,8 +43,8 @@ def feature_head(
             **ROUTING_ARGUMENTS,
         )
     capsules = FeatureCapsules(dropout=dropout, name="primary_capsules")(features)
-    gradient = gradient_option("backbone_capsnet", routing, coupling_gradient)
-    return class_scores(class_routing(routing, num_classes, gradient)(capsules))
+    head = class_routing("backbone_capsnet", routing, num_classes, coupling_gradient, {})
+    return class_scores(head(capsules))
 
 
 class Parts(NamedTuple):

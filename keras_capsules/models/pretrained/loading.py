@@ -8,13 +8,20 @@ import keras
 import numpy as np
 
 from keras_capsules._errors import InputError, import_keras_hub
+from keras_capsules._tokens import DEFAULT_MAX_LENGTH
 from keras_capsules.models.pretrained import presets
 from keras_capsules.models.pretrained.checkpoints import USUAL_SIDE, read_backbone
 from keras_capsules.models.pretrained.encoders import ImageEncoder, channels_last
 from keras_capsules.models.pretrained.pieces import read_tokenizer
 from keras_capsules.models.pretrained.presets import Preset
 from keras_capsules.models.pretrained.scaling import SCALINGS, Scaling, on_last_axis, scaling_of
-from keras_capsules.models.pretrained.usage import Usage, read_usage
+
+# Under their older and newer names. The head ignores a mean's scale.
+_POOLINGS = {
+    **dict.fromkeys(("mean_tokens", "mean_sqrt_len_tokens", "mean"), "mean"),
+    **dict.fromkeys(("cls_token", "cls"), "cls"),
+    **dict.fromkeys(("max_tokens", "max"), "max"),
+}
 
 
 class TextBackbone(NamedTuple):
@@ -23,7 +30,10 @@ class TextBackbone(NamedTuple):
     # The most pieces that fit between the start and end tokens.
     limit: int
     bert_lowercase: bool | None
-    usage: Usage
+    prefix: str
+    # In word pieces, without the start and end tokens.
+    max_length: int
+    pooling: str
     # The commit that was downloaded from Hugging Face.
     revision: str | None = None
 
@@ -69,7 +79,7 @@ def _application(name: str, make: Any) -> ImageBackbone:
 def _text(preset: Preset, hub: Any) -> TextBackbone:
     if keras.config.backend() != "tensorflow":
         raise InputError("Text models need the TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
-    usage, (pieces, lowercase) = read_usage(preset), read_tokenizer(preset, hub)
+    usage, (pieces, lowercase) = _usage(preset), read_tokenizer(preset, hub)
     if preset.read("sentence_bert_config.json").get("do_lower_case") and not lowercase:
         raise preset.unsupported("do_lower_case=True before a tokeniser that keeps case")
     whole = read_backbone(preset, hub)
@@ -77,7 +87,29 @@ def _text(preset: Preset, hub: Any) -> TextBackbone:
     tokens = whole.output["sequence_output"] if isinstance(whole.output, dict) else whole.output
     body = keras.Model(whole.input, tokens, name="body")
     limit = whole.max_sequence_length - 2
-    return TextBackbone(body, pieces, limit, lowercase, usage, preset.revision)
+    return TextBackbone(body, pieces, limit, lowercase, *usage, preset.revision)
+
+
+def _usage(preset: Preset) -> tuple[str, int, str]:
+    """The prefix, the most word pieces and the pooling, by sentence-transformers' files."""
+    if not (pooling := preset.read("1_Pooling/config.json")):
+        return "", DEFAULT_MAX_LENGTH, "mean"
+    older = [key.removeprefix("pooling_mode_") for key, on in pooling.items() if on is True]
+    mode = pooling.get("pooling_mode") or [key for key in older if key != "include_prompt"]
+    mode = mode if isinstance(mode, str) else " and ".join(mode) or "mean"
+    if mode not in _POOLINGS:
+        raise preset.unsupported(f"the pooling {mode!r}")
+
+    config = preset.read("config_sentence_transformers.json")
+    prompts = config.get("prompts") or {}
+    names = config.get("default_prompt_name"), "classification", "query"
+    prefix = next((prompts[name] for name in names if prompts.get(name)), "")
+    if prefix and not pooling.get("include_prompt", True):
+        raise preset.unsupported("a pooling that leaves out its prompt")
+
+    length = preset.read("sentence_bert_config.json").get("max_seq_length")
+    length = length or preset.read("tokenizer_config.json").get("model_max_length")
+    return prefix, int(length) - 2 if length else DEFAULT_MAX_LENGTH, _POOLINGS[mode]
 
 
 def _image(preset: Preset, hub: Any) -> ImageBackbone:

@@ -6,9 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsules.layers import AttentionRouting, ConsistencyRouting, DynamicRouting
-from keras_capsules.layers.routing import Routing
-from keras_capsules.models.head import class_routing, class_scores, dropped, gradient_option
+from keras_capsules.layers import AttentionRouting, ConsistencyRouting, DynamicRouting, Routing
+from keras_capsules.models.head import class_routing, class_scores, dropped
 from keras_capsules.models.rocket.kernels import RocketCapsules
 from keras_capsules.models.signals import check_signal_shape
 
@@ -51,8 +50,9 @@ def rocket_capsnet(
         (None, None, 6)
     """
     steps, channels = check_signal_shape(input_shape)
-    gradient = gradient_option("rocket_capsnet", routing, coupling_gradient)
-    head = class_routing(routing, num_classes, gradient, **ROUTING_ARGUMENTS)
+    head = class_routing(
+        "rocket_capsnet", routing, num_classes, coupling_gradient, ROUTING_ARGUMENTS
+    )
     signal = keras.Input((None, channels), name="signal")
     capsules = dropped(RocketCapsules(steps, name="primary_capsules")(signal), dropout)
     return keras.Model(signal, class_scores(head(capsules)), name=name)

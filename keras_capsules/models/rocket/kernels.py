@@ -191,14 +191,11 @@ class RocketCapsules(keras.Layer):
         weights = ops.transpose(present / count, (0, 2, 1))
         return weights, map(windows, self.dilations)
 
-    def _kernels(self) -> Tensor:
-        """`(capsules, taps * channels, width)`."""
-        kernels = ops.expand_dims(self.taps, 2) * ops.expand_dims(self.channels, 1)
-        return ops.reshape(kernels, (len(self.dilations), -1, self.width))
-
     def _filters(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Each capsule's patterns and biases, which give ramps from 0 to 6, and random kernels."""
-        patterns, competing = ops.split(self._kernels(), [len(_PATTERNS)], axis=2)
+        kernels = ops.expand_dims(self.taps, 2) * ops.expand_dims(self.channels, 1)
+        kernels = ops.reshape(kernels, (len(self.dilations), -1, self.width))
+        patterns, competing = ops.split(kernels, [len(_PATTERNS)], axis=2)
         slopes = 6 / ops.maximum(_RAMP_SHARE * ops.abs(self.thresholds), _NARROWEST_RAMP)
         parts = patterns * slopes[:, None], -slopes * self.thresholds, competing
         return list(zip(*map(ops.unstack, parts), strict=True))

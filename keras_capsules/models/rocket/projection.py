@@ -5,7 +5,6 @@ which all classes score alike, and moves them in the directions that give the li
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -24,13 +23,6 @@ _WIDTH_A_CLASS, _SPARE_WIDTH = 2, 16
 # outputs, until the scores miss those outputs by no more than this part of their deviation.
 _LENGTHS, _SHARES, _MOST_ERROR = (0.5, 0.1, 0.02), 0.2 / 2 ** np.arange(10), 0.08
 _NEWTON_STEPS, _NUDGE, _ROWS_AT_ONCE = 20, 0.02, 512
-
-
-class _Start(NamedTuple):
-    error: float
-    share: float
-    kernel: np.ndarray
-    routing_weights: list[np.ndarray]
 
 
 def with_projection(model: keras.Model) -> keras.Model:
@@ -75,7 +67,7 @@ def start_projection(
     count, _, width = projection.kernel.shape
     wanted = np.tensordot(capsules, linear, 2)
 
-    def starts() -> Iterator[_Start]:
+    def starts() -> Iterator[tuple[float, float, np.ndarray, list[np.ndarray]]]:
         for size in _LENGTHS:
             centre = _centre(routing, rng.normal(0, size / width**0.5, (count, width)), neutral)
             moves = linear @ np.linalg.pinv(_slopes(routing, centre), 1e-3)
@@ -85,18 +77,17 @@ def start_projection(
                 scores = _scores(routing, share * _projected(capsules, kernel))
                 # What all classes gain alike changes no ranking.
                 error = np.mean((scores / share - wanted).std(axis=1))
-                yield _Start(error, float(share), kernel, routing.get_weights())
+                yield error, float(share), kernel, routing.get_weights()
                 if error <= _MOST_ERROR * wanted.std():
                     return
 
-    best = min(starts(), key=lambda start: start.error)
-    projection.kernel.assign(best.kernel)
-    routing.set_weights(best.routing_weights)
-    rescaling.scale = best.share
+    _, rescaling.scale, kernel, weights = min(starts(), key=lambda start: start[0])
+    projection.kernel.assign(kernel)
+    routing.set_weights(weights)
     if routing.batch_norm:
         normalization = routing.normalization
         with patched(normalization, "momentum", 0.0):
-            routing(best.share * _projected(capsules, best.kernel), training=True)
+            routing(rescaling.scale * _projected(capsules, kernel), training=True)
         _pass_through(routing, *normalization.get_weights()[2:])
 
 
