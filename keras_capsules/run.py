@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
-from keras_capsules.classification.answering import checked_out
+from keras_capsules.classification.answering import Answering, checked_out
 from keras_capsules.classification.classifier import NOT_CALIBRATED, Classifier
 from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
 from keras_capsules.data.batching.augmentation import Augment
@@ -143,7 +143,7 @@ class Run:
             ['HUM', 'LOC']
         """
         classifier = classifier_in(self, "Answering rows")
-        return classifier.answering(source, min_confidence, options).records()
+        return Answering(classifier, source, min_confidence, options).records()
 
     def predict_table(
         self,
@@ -176,7 +176,7 @@ class Run:
         """
         classifier = classifier_in(self, "Answering rows")
         target = checked_out(source, out, overwrite)
-        answering = classifier.answering(source, min_confidence, options)
+        answering = Answering(classifier, source, min_confidence, options)
         if verbose and not self.calibrated:
             say(f"`confidence` and `unfamiliar` stay empty. {NOT_CALIBRATED}")
         return answering.write(target, overwrite, verbose)

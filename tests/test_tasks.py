@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from keras_capsules.classification.labelling import OneLabel, SeveralLabels
+from keras_capsules.classification.labelling import SeveralLabels
+from keras_capsules.classification.measures import report_of
 from keras_capsules.classification.task import MultiLabel
 from keras_capsules.classification.weighting import weighted
 from support import (
@@ -21,9 +22,7 @@ def test_thresholds_are_shared_or_by_class():
 
 
 def test_a_report_shows_that_95_percent_can_be_the_baseline():
-    report = OneLabel().report(
-        np.array([0] * 95 + [2] * 5), np.zeros(100, int), ["a", "absent", "b"]
-    )
+    report = report_of(np.array([0] * 95 + [2] * 5), np.zeros(100, int), ["a", "absent", "b"])
     assert report["accuracy"] == report["majority_baseline"] == 0.95
     assert report["balanced_accuracy"] == 0.5
     assert report["macro_f1"] == pytest.approx(0.95 / 1.95)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_capsules._errors import InputError
+from keras_capsules.classification.confidence import sureness
 from keras_capsules.classification.decision import Decision
-from keras_capsules.classification.measures import Report, reliability_report, rows_right
+from keras_capsules.classification.measures import Report, reliability_report, report_of, rows_right
 from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.data.examples import Examples, relabel, subset
 from keras_capsules.data.labels import multi_hot
@@ -34,18 +35,14 @@ class Assessment:
 
     def report(self) -> Report:
         decision, labels = self.decision, self.examples.labels
-        blank = are_blank(self.examples)
-        labelling, predicted = decision.labelling, decision.labels(self.scores, blank)
-        report = labelling.report(labels, predicted, decision.class_names)
-        if decision.calibration:
-            confidence = labelling.confidence(self.scores, decision.calibration.weights).numpy()
+        predicted = decision.labels(self.scores, blank := are_blank(self.examples))
+        report = report_of(labels, predicted, decision.class_names)
+        if calibration := decision.calibration:
+            confidence = decision.labelling.confidence(self.scores, calibration.weights).numpy()
             confidence[blank] = 0
-            outcomes, is_right = (
-                labelling.outcomes(labels, predicted),
-                rows_right(labels, predicted),
-            )
-            sureness = labelling.sureness(confidence, predicted)
-            report.update(reliability_report(confidence, outcomes, sureness, is_right))  # type: ignore[typeddict-item]
+            is_right, sure = rows_right(labels, predicted), sureness(confidence, predicted)
+            outcomes = labels if decision.labelling.multi_label else is_right
+            report.update(reliability_report(confidence, outcomes, sure, is_right))  # type: ignore[typeddict-item]
         return report
 
     def shown(self) -> ShownExamples:

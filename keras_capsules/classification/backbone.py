@@ -142,11 +142,6 @@ class BackboneTrainer(Trainer):
             store = FeatureStore(self.cache, untuned, self.verbose)
         return baselines.probe_scores(store, self.data, settings)
 
-    def remedy(self, settings: ClassifierSettings, baseline_wins: bool) -> str | None:
-        if baseline_wins and not settings.fine_tune:
-            return "To train the backbone too, train again with --fine-tune (`fine_tune=True`)."
-        return None
-
 
 def _free(backbone: keras.Model, layers: bool | int, seed: int) -> None:
     set_trainable(backbone, layers)

@@ -17,7 +17,7 @@ from sklearn.svm import LinearSVC
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules.classification.assessment import are_blank
 from keras_capsules.classification.features import FeatureStore
-from keras_capsules.classification.labelling import labelling_for
+from keras_capsules.classification.labelling import labelling_for, predicted_labels
 from keras_capsules.classification.measures import MONITORS, BaselineScore, measures
 from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.classification.settings import ClassifierSettings
@@ -160,7 +160,12 @@ def tf_idf_scores(
 def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) -> Linear:
     classes, weights = len(train.class_names), example_weights(class_weight, train)
     kernel, bias = np.zeros((x.shape[1], classes), "float32"), np.full(classes, _UNSEEN, "float32")
-    for targets, columns in labelling_for(train.multi_label).linear_problems(train.labels):
+    # The targets of each model to fit, and from a class among them to its column.
+    if train.multi_label:
+        problems = [(column, {1: index}) for index, column in enumerate(train.labels.T)]
+    else:
+        problems = [(train.labels, {label: label for label in np.unique(train.labels)})]
+    for targets, columns in problems:
         found = np.unique(targets)
         rows, offsets = np.zeros((1, x.shape[1])), np.array([-_UNSEEN])
         if len(found) > 1:
@@ -187,6 +192,6 @@ def baseline_scores(
             scores, blank = labelling.probabilities(logits(split, role)), are_blank(split)
             if role == "validation":
                 thresholds = labelling.fit_thresholds(split.labels[~blank], scores[~blank], monitor)
-            predicted = labelling.predicted(scores, thresholds, blank)
+            predicted = predicted_labels(scores, thresholds, blank)
             found[role] = BaselineScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
     return found

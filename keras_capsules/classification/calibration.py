@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import tensorflow as tf
+from sklearn.model_selection import KFold
 
-from keras_capsules.classification import familiarity
-from keras_capsules.classification.familiarity import Familiarity, Pooled, References, pooled
-from keras_capsules.classification.labelling import labelling_for
-from keras_capsules.classification.outputs import Outputs
+from keras_capsules.classification.familiarity import Pooled, References, gaps, references_of
+from keras_capsules.classification.labelling import check_finite, labelling_for
+from keras_capsules.classification.outputs import Outputs, in_parts, rows_of
 from keras_capsules.data.examples import Examples
 
 FEWEST_EXAMPLES = 30
+_FOLDS, _LEAST_SPREAD = 5, 1e-3
+# A validation input must not overtake itself through rounding, as in a batch of another size.
+_TIE = 1e-3
 # How the names of the references begin in the file.
 _PREFIX = "landmarks_"
 
@@ -22,11 +26,16 @@ class Calibration:
 
     Attributes:
         weights: What the labelling's `confidence` takes.
+        spreads: The deviation of each of the `gaps` among the held-out inputs. An input's distance
+            is the sum of its gaps, each divided by this.
+        distances: Those of the held-out inputs, sorted.
     """
 
     epoch: int
     weights: np.ndarray
-    familiarity: Familiarity
+    references: References
+    spreads: np.ndarray
+    distances: np.ndarray
 
     @classmethod
     def fit(
@@ -41,35 +50,48 @@ class Calibration:
 
         With `pool`, it keeps no example's own capsules.
         """
-        labelling = labelling_for(held_out.multi_label)
-        weights = labelling.fit_confidence(held_out.labels, outputs["scores"])
-        if references is None:
-            return cls(epoch, weights, familiarity.fit_familiarity_alone(outputs, held_out, pool))
-        references = pooled(references) if pool else references
-        return cls(epoch, weights, familiarity.fit_familiarity(references, outputs))
+        check_finite(outputs["scores"])
+        labels = held_out.labels
+        weights = labelling_for(held_out.multi_label).fit_confidence(labels, outputs["scores"])
+
+        def standing_in(rows: np.ndarray) -> References:
+            found = references_of(rows_of(outputs, rows), replace(held_out, labels=labels[rows]))
+            return Pooled.of(found) if pool else found
+
+        if references:
+            references = Pooled.of(references) if pool else references
+            pairs = [(references, outputs)]
+        else:  # None may be compared with itself.
+            folds = KFold(_FOLDS, shuffle=True, random_state=0).split(labels)
+            pairs = [(standing_in(rest), rows_of(outputs, held)) for rest, held in folds]
+            references = standing_in(np.arange(len(labels)))
+        found = np.concatenate([gaps(known, part) for known, x in pairs for part in in_parts(x)])
+        spreads = np.maximum(found.std(axis=0), _LEAST_SPREAD)
+        return cls(epoch, weights, references, spreads, np.sort((found / spreads).sum(axis=1)))
+
+    def unfamiliar(self, outputs: Outputs) -> tf.Tensor:
+        """The share of the held-out inputs that lay closer."""
+        distance = tf.reduce_sum(gaps(self.references, outputs) / self.spreads, axis=1)
+        closer = tf.searchsorted(tf.constant(self.distances), distance - _TIE)
+        return tf.cast(closer, tf.float32) / len(self.distances)
 
     @property
     def is_pooled(self) -> bool:
-        return isinstance(self.familiarity.references, Pooled)
-
-    def moved_to(self, references: References) -> "Calibration":
-        """For a model that was trained alike, and has these references of its own."""
-        references = pooled(references)  # Only models of signals are trained again.
-        return replace(self, familiarity=replace(self.familiarity, references=references))
+        return isinstance(self.references, Pooled)
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         return {
             "epoch": np.array(self.epoch),
             "weights": self.weights,
-            "spreads": self.familiarity.spreads,
-            "distances": self.familiarity.distances,
+            "spreads": self.spreads,
+            "distances": self.distances,
             **({"pooled": np.array(True)} if self.is_pooled else {}),
-            **{_PREFIX + name: rows for name, rows in self.familiarity.references.items()},
+            **{_PREFIX + name: rows for name, rows in self.references.items()},
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Calibration":
         references = {k.removeprefix(_PREFIX): arrays[k] for k in arrays if k.startswith(_PREFIX)}
         references = Pooled(references) if "pooled" in arrays else references
-        known = Familiarity(references, arrays["spreads"], arrays["distances"])
-        return cls(int(arrays["epoch"]), arrays["weights"], known)
+        spreads, distances = arrays["spreads"], arrays["distances"]
+        return cls(int(arrays["epoch"]), arrays["weights"], references, spreads, distances)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -11,11 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_number
-from keras_capsules.classification import familiarity
-from keras_capsules.classification.answering import Answering
 from keras_capsules.classification.assessment import Assessment, answerable, held_out, matched
 from keras_capsules.classification.calibration import FEWEST_EXAMPLES, Calibration
 from keras_capsules.classification.decision import Decision
+from keras_capsules.classification.familiarity import MOST_REFERENCES, References, references_of
 from keras_capsules.classification.measures import Report
 from keras_capsules.classification.modalities import MODALITIES, modality_of
 from keras_capsules.classification.outputs import Outputs, with_capsules
@@ -30,7 +29,6 @@ from keras_capsules.classification.record import (
 from keras_capsules.data.examples import Examples, Splits, joined, subset
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.readers.unlabelled import open_inputs
 from keras_capsules.data.seen import is_seen, without_copies
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import balanced_sample
@@ -46,8 +44,7 @@ NOT_CALIBRATED = (
     "`keras-capsules calibrate` (`run.calibrate`)."
 )
 # The arguments of `kc.data.load` that say how its own source was saved.
-_OF_ONE_SOURCE = ["header", "delimiter", "quotes", "encoding", "data_dir"]
-_ANSWERING_OPTIONS = ["text_column", "input_columns", "time_column", *_OF_ONE_SOURCE]
+OF_ONE_SOURCE = ["header", "delimiter", "quotes", "encoding", "data_dir"]
 
 
 class Classifier(StoredRun):
@@ -60,7 +57,6 @@ class Classifier(StoredRun):
         super().__init__(folder, record)
         self.class_names = self.record.class_names
         self.modality = type(MODALITIES[self.record.kind])(self.record.reading)
-        self._with_capsules: tuple[keras.Model, keras.Model] | None = None
 
     @cached_property
     def model(self) -> keras.Model:
@@ -129,37 +125,27 @@ class Classifier(StoredRun):
         if self.calibration:
             np.savez(staged.path / CALIBRATION_FILE, **self.calibration.as_arrays())  # type: ignore[arg-type]
 
+    @cached_property
+    def _with_capsules(self) -> keras.Model:
+        return with_capsules(self.model)
+
     def outputs(self, inputs: Any) -> Outputs:
-        if self._with_capsules is None or self._with_capsules[0] is not self.model:
-            self._with_capsules = self.model, with_capsules(self.model)
-        return self.modality.scores(self._with_capsules[1], inputs)
+        return self.modality.scores(self._with_capsules, inputs)
 
     def outputs_of(self, examples: Examples) -> Outputs:
         return self.outputs(self.modality.read_alike(examples).inputs)
 
     def predict(self, inputs: Any, min_confidence: float | None = None) -> dict[str, Any]:
-        self._check_threshold(min_confidence)
+        self.check_min_confidence(min_confidence)
         outputs = self.outputs(inputs := self.modality.read(self.model, inputs))
         if (blank := self.modality.is_blank(inputs)) is not None:
             outputs["blank"] = blank.numpy()
         return self.decision.answer_in_python(outputs, min_confidence)
 
-    def answering(self, source: Any, least: float | None, options: dict[str, Any]) -> Answering:
-        self._check_threshold(least)
-        if unknown := sorted(options.keys() - set(_ANSWERING_OPTIONS)):
-            raise InputError(
-                f"`{unknown[0]}` does not apply here. The options are "
-                f"{', '.join(_ANSWERING_OPTIONS)}."
-            )
-        schema, as_batch = self.record.reading, partial(self.modality.read_inputs, self.model)
-        reading = ReadOptions(self.record.kind, **options, schema=schema)
-        stream = open_inputs(source, reading, as_batch)
-        return Answering(stream, self.predict, least, self.decision, schema)
-
-    def _check_threshold(self, min_confidence: float | None) -> None:
+    def check_min_confidence(self, min_confidence: float | None) -> None:
         if min_confidence is not None:
             check_number("min_confidence", min_confidence, 0, 1)
-            if not self.decision.calibration:
+            if not self.calibration:
                 raise InputError(f"`min_confidence` needs a confidence. {NOT_CALIBRATED}")
 
     def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -179,11 +165,11 @@ class Classifier(StoredRun):
             report["trained_on"] = int(is_seen(examples, self.learnt, by_group=False).sum())
         return report
 
-    def references(self, train: Examples) -> familiarity.References:
+    def references(self, train: Examples) -> References:
         """Runs the model on no more of the training data than is needed."""
-        sample = subset(train, balanced_sample(train, familiarity.MOST_REFERENCES))
+        sample = subset(train, balanced_sample(train, MOST_REFERENCES))
         with warnings.catch_warnings(action="ignore"):  # Training has counted the cut texts.
-            return familiarity.references_of(self.outputs_of(sample), sample)
+            return references_of(self.outputs_of(sample), sample)
 
     def calibrate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
         record = self.record
@@ -205,12 +191,12 @@ class Classifier(StoredRun):
                 )
             references = None
             with suppress(InputError):  # A damaged calibration is replaced.
-                references = self.calibration and self.calibration.familiarity.references
+                references = self.calibration and self.calibration.references
             if not references and 2 * is_learnt.sum() >= record.examples["train"]:
                 references = self.references(subset(examples, np.flatnonzero(is_learnt)))
-            decision.labels((outputs := self.outputs_of(new))["scores"])  # They must be finite.
+            outputs = self.outputs_of(new)
             self.calibration = Calibration.fit(
-                record.best_epoch, new, outputs, references or None, self.capsules_reveal
+                record.best_epoch, new, outputs, references, self.capsules_reveal
             )
             for report in record.reports.values():  # The new calibration would make these untrue.
                 for name in ("calibration_error", "reliability", "coverage"):
@@ -236,7 +222,7 @@ class Classifier(StoredRun):
             return Splits(data.train, data.validation, data.test)
         record = self.record
         is_own = isinstance(data, str | os.PathLike) and os.fspath(data) == record.source
-        kept = ["image_size", *_OF_ONE_SOURCE * is_own]
+        kept = ["image_size", *OF_ONE_SOURCE * is_own]
         stored = {name: record.loading[name] for name in kept if name in record.loading}
         stored |= {"class_names": self.class_names} if self._has_indices(data) else {}
         given = stored | {name: value for name, value in options.items() if value is not None}

@@ -60,6 +60,13 @@ def fit_each_class(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return _minimized(loss, [1, 1, *[0] * labels.shape[1]], 2, jac=True)
 
 
+def sureness(confidence: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """What `min_confidence` is compared with: the least sure decision, for a class or against."""
+    if confidence.ndim == 1:
+        return confidence
+    return np.where(predicted != 0, confidence, 1 - confidence).min(axis=1)
+
+
 def _terms(scores: Any) -> tf.Tensor:
     """A score suits capsule lengths and logits, and its logarithm suits probabilities."""
     scores = tf.cast(scores, tf.float32)

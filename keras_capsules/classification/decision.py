@@ -12,14 +12,16 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_number
 from keras_capsules.classification.calibration import Calibration
-from keras_capsules.classification.familiarity import in_parts
+from keras_capsules.classification.confidence import sureness
 from keras_capsules.classification.labelling import (
     Labelling,
     OneLabel,
     SeveralLabels,
     Thresholds,
+    are_present,
+    predicted_labels,
 )
-from keras_capsules.classification.outputs import Outputs
+from keras_capsules.classification.outputs import Outputs, in_parts
 from keras_capsules.data.labels import check_class_names
 
 # A class named after a folder may hold bytes that are not UTF-8.
@@ -52,7 +54,7 @@ class Decision:
             )
         checked = [check_number("thresholds", value, -1e9) for value in thresholds]
         # A confidence that was fitted for one label says nothing of several.
-        calibration = self.calibration if isinstance(self.labelling, SeveralLabels) else None
+        calibration = self.calibration if self.labelling.multi_label else None
         return Decision(names, SeveralLabels(), checked, calibration)
 
     def answer(self, outputs: Outputs) -> dict[str, tf.Tensor]:
@@ -63,15 +65,14 @@ class Decision:
         has_answer = tf.reduce_all(tf.math.is_finite(scores), axis=1)
         has_answer &= tf.logical_not(outputs.get("blank", False))
         best = tf.where(has_answer, tf.gather(names, tf.argmax(scores, axis=1)), "")
-        decided = self.labelling.decide(
-            tf.where(has_answer[:, None], scores, -np.inf), self.thresholds
-        )
-        found = {"scores": scores, "label": best, **self.labelling.further_answers(decided, names)}
+        found = {"scores": scores, "label": best}
+        if self.thresholds:  # A row for each input, as REST needs, with "" for an absent class.
+            is_present = are_present(scores, self.thresholds) & has_answer[:, None]
+            found["labels"] = tf.where(is_present, names, "")
         if self.calibration:
             confidence = self.labelling.confidence(scores, self.calibration.weights)
             found["confidence"] = tf.transpose(tf.where(has_answer, tf.transpose(confidence), 0.0))
-            unfamiliar = self.calibration.familiarity.unfamiliar(outputs)
-            found["unfamiliar"] = tf.where(has_answer, unfamiliar, 1.0)
+            found["unfamiliar"] = tf.where(has_answer, self.calibration.unfamiliar(outputs), 1.0)
         return found
 
     def answer_in_python(
@@ -82,28 +83,18 @@ class Decision:
         parts = list(map(self.answer, in_parts(outputs)))
         found = {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
         if min_confidence is not None:
-            is_doubtful = self.labelling.sureness(found["confidence"], predicted) < min_confidence
+            is_doubtful = sureness(found["confidence"], predicted) < min_confidence
             for name in found.keys() & {"label", "labels"}:
                 found[name][is_doubtful] = b""
             found["doubtful"] = is_doubtful
         return {name: _in_python(field) for name, field in found.items()}
 
     def labels(self, scores: np.ndarray, blank: Any = False) -> np.ndarray:
-        """The answer in the form of `Examples.labels`, with `NO_ANSWER` for the `blank` rows."""
-        return self.labelling.predicted(_check_finite(scores), self.thresholds, blank)
+        return predicted_labels(scores, self.thresholds, blank)
 
     def write(self, folder: Path) -> None:
         content = {"class_names": self.class_names, "thresholds": self.thresholds}
         (folder / "classes.json").write_text(json.dumps(content, indent=2) + "\n", "ascii")
-
-
-def _check_finite(scores: np.ndarray) -> np.ndarray:
-    if len(rows := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
-        raise InputError(
-            f"The scores of the input at index {rows[0]} are not finite, so it has no label. "
-            "Look in it for a huge value, such as a mark for a missing one, and fill that in."
-        )
-    return scores
 
 
 def _in_python(field: np.ndarray) -> Any:

@@ -1,11 +1,9 @@
 """How unlike the training data an input is."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from sklearn.model_selection import KFold
 
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.data.examples import Examples
@@ -15,11 +13,7 @@ from keras_capsules.data.splitting import balanced_sample
 MOST_REFERENCES, _MOST_REFERENCE_VALUES = 4096, 2**22
 # With very many classes, each vector is folded to this width, so that size follows the model's.
 _FOLDED_WIDTH = 256
-_ROWS_AT_ONCE = 1024
-_LEAST_SPREAD = 1e-3
-# A validation input must not overtake itself through rounding, as in a batch of another size.
-_TIE = 1e-3
-_FOLDS, _NEIGHBOURS = 5, 5
+_NEIGHBOURS = 5
 # For each output that is compared, unit vectors that stand for the training data.
 References = dict[str, np.ndarray]
 
@@ -27,26 +21,13 @@ References = dict[str, np.ndarray]
 class Pooled(References):
     """References of which none is one example's."""
 
-
-@dataclass(frozen=True)
-class Familiarity:
-    """An input's distance is the sum, over outputs, of its cosine distance to the nearest one.
-
-    Attributes:
-        spreads: Each output's deviation among the validation inputs, which its distance is divided
-            by, in the order of `references`.
-        distances: Those of the validation inputs, sorted.
-    """
-
-    references: References
-    spreads: np.ndarray
-    distances: np.ndarray
-
-    def unfamiliar(self, outputs: Outputs) -> tf.Tensor:
-        """The share of the validation inputs that lay closer."""
-        distance = tf.reduce_sum(_gaps(self.references, outputs) / self.spreads, axis=1)
-        closer = tf.searchsorted(tf.constant(self.distances), distance - _TIE)
-        return tf.cast(closer, tf.float32) / len(self.distances)
+    @classmethod
+    def of(cls, references: References) -> "Pooled":
+        """With the means of neighbours in place of the examples' own capsules or scores."""
+        if isinstance(references, Pooled):
+            return references
+        own = references.keys() - {"features"}
+        return cls(references | {name: _means_of_neighbours(references[name]) for name in own})
 
 
 def references_of(outputs: Outputs, examples: Examples) -> References:
@@ -62,40 +43,13 @@ def references_of(outputs: Outputs, examples: Examples) -> References:
     return {name: _unit(rows).numpy().astype("float16") for name, rows in found.items()}
 
 
-def pooled(references: References) -> Pooled:
-    """With the means of neighbours in place of the examples' own capsules or scores."""
-    if isinstance(references, Pooled):
-        return references
-    own = references.keys() - {"features"}
-    return Pooled(references | {name: _means_of_neighbours(references[name]) for name in own})
-
-
-def fit_familiarity(references: References, held_out: Outputs) -> Familiarity:
-    return _from_gaps(references, _many_gaps(references, held_out))
-
-
-def fit_familiarity_alone(outputs: Outputs, examples: Examples, pool: bool) -> Familiarity:
-    """For examples that stand in for the training data too. None is compared with itself."""
-
-    def references(rows: np.ndarray) -> References:
-        found = references_of(
-            rows_of(outputs, rows), replace(examples, labels=examples.labels[rows])
-        )
-        return pooled(found) if pool else found
-
-    folds = KFold(_FOLDS, shuffle=True, random_state=0).split(examples.labels)
-    gaps = [_many_gaps(references(rest), rows_of(outputs, held)) for rest, held in folds]
-    return _from_gaps(references(np.arange(len(examples))), np.concatenate(gaps))
-
-
-def rows_of(outputs: Outputs, rows: Any) -> Outputs:
-    return {name: values[rows] for name, values in outputs.items()}
-
-
-def in_parts(outputs: Outputs) -> list[Outputs]:
-    """Each row is compared with every reference, so only so many fit in memory."""
-    starts = range(0, max(1, len(outputs["scores"])), _ROWS_AT_ONCE)
-    return [rows_of(outputs, slice(start, start + _ROWS_AT_ONCE)) for start in starts]
+def gaps(references: References, outputs: Outputs) -> tf.Tensor:
+    """`(n, outputs)`: the cosine distance to the nearest reference."""
+    cosines = (
+        tf.matmul(_unit(outputs[name], rows.shape[1]), tf.cast(rows, tf.float32), transpose_b=True)
+        for name, rows in references.items()
+    )
+    return 1 - tf.stack([tf.reduce_max(each, axis=1) for each in cosines], axis=1)
 
 
 def _class_means(features: np.ndarray, examples: Examples) -> np.ndarray:
@@ -118,24 +72,6 @@ def _means_of_neighbours(rows: np.ndarray) -> np.ndarray:
         means.append(left[group].mean(axis=0))
         left = left[rest]
     return _unit(np.array(means or [np.zeros(rows.shape[1])])).numpy().astype("float16")
-
-
-def _from_gaps(references: References, gaps: np.ndarray) -> Familiarity:
-    spreads = np.maximum(gaps.std(axis=0), _LEAST_SPREAD)
-    return Familiarity(references, spreads, np.sort((gaps / spreads).sum(axis=1)))
-
-
-def _many_gaps(references: References, outputs: Outputs) -> np.ndarray:
-    return np.concatenate([_gaps(references, part) for part in in_parts(outputs)])
-
-
-def _gaps(references: References, outputs: Outputs) -> tf.Tensor:
-    """`(n, outputs)`: the cosine distance to the nearest reference."""
-    cosines = (
-        tf.matmul(_unit(outputs[name], rows.shape[1]), tf.cast(rows, tf.float32), transpose_b=True)
-        for name, rows in references.items()
-    )
-    return 1 - tf.stack([tf.reduce_max(each, axis=1) for each in cosines], axis=1)
 
 
 def _unit(rows: Any, width: int | None = None) -> tf.Tensor:

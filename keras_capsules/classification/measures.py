@@ -62,7 +62,7 @@ def rows_right(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return (predicted == labels).reshape(len(labels), -1).all(axis=1)
 
 
-def by_class(labels: np.ndarray, predicted: np.ndarray, classes: int, **options: Any) -> Any:
+def _by_class(labels: np.ndarray, predicted: np.ndarray, classes: int, **options: Any) -> Any:
     """Precision, recall, F1 and support. A row with no answer misses its classes."""
     found = predicted.clip(0) if labels.ndim == 2 else predicted
     return metrics.precision_recall_fscore_support(labels, found, labels=range(classes), **options)
@@ -72,14 +72,32 @@ def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """With several labels a row, accuracy counts the rows that are wholly right."""
     classes = labels.shape[1] if labels.ndim == 2 else int(max(labels.max(), predicted.max())) + 1
     # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
-    _, recall, f1, support = by_class(labels, predicted, classes, zero_division=np.nan)
+    _, recall, f1, support = _by_class(labels, predicted, classes, zero_division=np.nan)
+    micro_f1 = _by_class(labels, predicted, classes, average="micro", zero_division=0)[2]
     return {
         "accuracy": float(rows_right(labels, predicted).mean()),
         "balanced_accuracy": float(recall[support > 0].mean()) if support.any() else 0.0,
         "macro_f1": float(np.nanmean(f1)) if not np.isnan(f1).all() else 0.0,
-        "micro_f1": float(
-            by_class(labels, predicted, classes, average="micro", zero_division=0)[2]
-        ),
+        "micro_f1": float(micro_f1),
+    }
+
+
+def report_of(labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
+    columns = _by_class(labels, predicted, len(class_names), zero_division=0)
+    classes = {
+        name: ClassReport(precision=float(p), recall=float(r), f1=float(f1), examples=int(n))
+        for name, p, r, f1, n in zip(class_names, *columns, strict=True)
+    }
+    _, counts = np.unique(labels, axis=0, return_counts=True)
+    matrix = None
+    if labels.ndim == 1:
+        matrix = metrics.confusion_matrix(labels, predicted, labels=range(len(classes))).tolist()
+    return {
+        "examples": len(labels),
+        **measures(labels, predicted),  # type: ignore[typeddict-item]
+        "majority_baseline": float(counts.max() / len(labels)),
+        "by_class": classes,
+        "confusion_matrix": matrix,
     }
 
 

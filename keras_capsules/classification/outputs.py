@@ -10,6 +10,7 @@ from keras_capsules.models.head import head_of, tapped
 # `scores` and, where the model has them, the class `capsules` and a backbone's mean `features`.
 # For answering, `blank` may mark the inputs that hold nothing to classify.
 Outputs = dict[str, Any]
+_ROWS_AT_ONCE = 1024
 
 
 def with_capsules(classifier: keras.Model) -> keras.Model:
@@ -24,3 +25,13 @@ def with_capsules(classifier: keras.Model) -> keras.Model:
     model = keras.Model(x, found)
     model.jit_compile = False  # XLA would compile anew for each batch size and length of text.
     return model
+
+
+def rows_of(outputs: Outputs, rows: Any) -> Outputs:
+    return {name: values[rows] for name, values in outputs.items()}
+
+
+def in_parts(outputs: Outputs) -> list[Outputs]:
+    """Each row is compared with every reference, so only so many fit in memory."""
+    starts = range(0, max(1, len(outputs["scores"])), _ROWS_AT_ONCE)
+    return [rows_of(outputs, slice(start, start + _ROWS_AT_ONCE)) for start in starts]

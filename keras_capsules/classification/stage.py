@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.metrics import CategoricalAccuracy, SparseCategoricalAccuracy
 
 from keras_capsules.classification.assessment import are_blank
+from keras_capsules.classification.labelling import predicted_labels
 from keras_capsules.classification.measures import MONITORS, measures
 from keras_capsules.classification.record import (
     DECODER_FILE,
@@ -93,10 +95,13 @@ class ClassifierStage(Stage):
         if loss and type(loss) is SparseMarginLoss:
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
+        accuracy = CategoricalAccuracy if self.is_one_hot else SparseCategoricalAccuracy
+        # Several labels would need the thresholds, which are fitted after each epoch.
+        logged = [] if labelling.multi_label else [accuracy("accuracy")]
         self.model.compile(
             optimizer,
             loss or usual(),
-            metrics=labelling.training_metrics(self.is_one_hot) + self.users_metrics["metrics"],
+            metrics=logged + self.users_metrics["metrics"],
             weighted_metrics=self.users_metrics["weighted_metrics"] or None,
             # XLA slows convolutions on a CPU, and compiles anew for each length of text.
             jit_compile=False,
@@ -148,7 +153,7 @@ class ClassifierStage(Stage):
                 logs = self.model.compute_metrics(None, targets, tf.constant(scores))
         monitor = self.record.settings.monitor
         self.thresholds = labelling.fit_thresholds(labels[~blank], scores[~blank], monitor)
-        predicted = labelling.predicted(scores, self.thresholds, blank)
+        predicted = predicted_labels(scores, self.thresholds, blank)
         loss = np.mean(keras.losses.get(self.model.loss)(targets, scores))
         return logs | measures(labels, predicted) | {"loss": loss}
 

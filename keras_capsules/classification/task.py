@@ -4,7 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,15 @@ import numpy as np
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.classification.advice import diagnosis, lost_to_baseline
+from keras_capsules.classification.advice import faults, suggestions
 from keras_capsules.classification.assessment import answerable
 from keras_capsules.classification.backbone import BackboneTrainer
 from keras_capsules.classification.calibration import FEWEST_EXAMPLES, Calibration
 from keras_capsules.classification.classifier import Classifier
-from keras_capsules.classification.familiarity import rows_of
+from keras_capsules.classification.familiarity import Pooled
 from keras_capsules.classification.labelling import Labelling
 from keras_capsules.classification.measures import MONITORS
-from keras_capsules.classification.outputs import Outputs
+from keras_capsules.classification.outputs import Outputs, rows_of
 from keras_capsules.classification.own_split import data_to_resume
 from keras_capsules.classification.record import (
     EXAMPLES_FILE,
@@ -215,16 +215,19 @@ class Classification(Task):
         (run.folder.path / EXAMPLES_FILE).unlink(missing_ok=True)
 
     def _judge(self, run: Classifier) -> None:
-        trainer = self.trainer(run.record.settings.backbone)
-
-        @lru_cache
-        def outputs(run: Classifier, role: str) -> Outputs:
-            return trainer.outputs(run, getattr(self.data, role), role)
-
-        self._calibrate(trainer, outputs, run)
-        self._score(outputs, run)
-        if self.rival is not False and (self.data.validation or self.data.test):
-            run.record.rivals |= trainer.baselines(run, bool(self.rival))
+        record, data = run.record, self.data
+        trainer = self.trainer(record.settings.backbone)
+        splits = {role: x for role in ("validation", "test") if (x := getattr(data, role))}
+        outputs = {role: trainer.outputs(run, split, role) for role, split in splits.items()}
+        self._calibrate(trainer, run, outputs.get("validation", {}))
+        # Each epoch clears the reports, so a test report that is still there is of this model.
+        if data.test or "test" not in record.reports:
+            record.examples, record.duplicates = describe_splits(data).values()
+        record.reports |= {role: run.report(split, outputs[role]) for role, split in splits.items()}
+        tested: dict[str, Any] = dict(record.reports.get("test", {}))
+        record.metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
+        if self.rival is not False and splits:
+            record.rivals |= trainer.baselines(run, bool(self.rival))
 
     def _refit(self, run: Classifier) -> None:
         """The validation data judges the model that never saw it, and the test data the refit."""
@@ -238,9 +241,10 @@ class Classification(Task):
                 "are those of the first model, which never saw that data."
             )
         run.model, run.is_refitted = whole._trained_like(validated), True
-        run.calibration = validated.calibration and validated.calibration.moved_to(
-            run.references(whole.data.train)
-        )
+        run.calibration = validated.calibration
+        if run.calibration:  # Only models of signals are trained again, and those are pooled.
+            references = Pooled.of(run.references(whole.data.train))
+            run.calibration = replace(run.calibration, references=references)
         replace(whole, verbose=False)._judge(run)
         record.examples |= {
             "train": len(self.data.train),
@@ -260,18 +264,15 @@ class Classification(Task):
         train = joined([split for split in (self.data.train, self.data.validation) if split])
         return replace(self, data=replace(self.data, train=train, validation=None))
 
-    def _calibrate(
-        self, trainer: Trainer, outputs: Callable[..., Outputs], run: Classifier
-    ) -> None:
+    def _calibrate(self, trainer: Trainer, run: Classifier, outputs: Outputs) -> None:
         """A run that is calibrated already stays so, unless that gives its examples away."""
         held = self.data.validation
         held = held and answerable(without_copies(replace(held, rows=np.arange(len(held)))))
         is_done = run.calibration and (run.calibration.is_pooled or not run.capsules_reveal)
         if not is_done and held and len(held) >= FEWEST_EXAMPLES:
-            found = rows_of(outputs(run, "validation"), held.rows)
-            run.decision.labels(found["scores"])  # They must be finite.
+            found, references = rows_of(outputs, held.rows), trainer.references(run)
             run.calibration = Calibration.fit(
-                run.record.best_epoch, held, found, trainer.references(run), run.capsules_reveal
+                run.record.best_epoch, held, found, references, run.capsules_reveal
             )
         elif run.calibration is None and self.verbose:
             say(
@@ -280,24 +281,12 @@ class Classification(Task):
                 f"`keras-capsules calibrate` with {FEWEST_EXAMPLES} or more new labelled examples."
             )
 
-    def _score(self, outputs: Callable[..., Outputs], run: Classifier) -> None:
-        """Each epoch clears the reports, so a test report that is still there is of this model."""
-        record, data = run.record, self.data
-        if data.test or "test" not in record.reports:
-            record.examples, record.duplicates = describe_splits(data).values()
-        for role in ("validation", "test"):
-            if split := getattr(data, role):
-                record.reports[role] = run.report(split, outputs(run, role))
-        tested: dict[str, Any] = dict(record.reports.get("test", {}))
-        record.metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
-
     def review(self, run: Classifier) -> None:
-        if fault := diagnosis(run, self.data.train):
-            warnings.warn(fault, stacklevel=3)
-        settings, beaten = run.record.settings, lost_to_baseline(run.record)
-        remedy = self.trainer(settings.backbone).remedy(settings, bool(beaten))
-        if self.verbose and (beaten or remedy):
-            say("\n".join(filter(None, [beaten, remedy])))
+        if found := " ".join(faults(run, self.data.train)):
+            warnings.warn(found, stacklevel=3)
+        if self.verbose:
+            for suggestion in suggestions(run, self.data.train):
+                say(suggestion)
 
 
 class MultiLabel(Classification):

@@ -24,7 +24,6 @@ from keras_capsules.data.loaded import Data
 from keras_capsules.models import with_reconstruction
 from keras_capsules.models.names import BACKBONE_MODEL
 from keras_capsules.models.parts import classifier_of
-from keras_capsules.models.pretrained.presets import RECOMMENDED
 from keras_capsules.training.settings import OWN_MODEL, Arguments
 
 
@@ -106,15 +105,3 @@ class Trainer:
         if self.verbose:
             say("TF-IDF would take long on this data. To compare with it, add --resume --rival.")
         return {}
-
-    def remedy(self, settings: ClassifierSettings, baseline_wins: bool) -> str | None:
-        """What may serve the user better than this run."""
-        data = self.data
-        if not self.modality.wants_backbone(data.train, settings, baseline_wins):
-            return None
-        return (
-            f"A pretrained backbone {'may do' if baseline_wins else 'usually does much'} better on "
-            f"{len(data.train):,} {data.kind}s{self.modality.backbone_proviso}. To try one, "
-            "install the `pretrained` extra, and train again with "
-            f"--backbone {RECOMMENDED[data.kind]} (`backbone=`)."
-        )

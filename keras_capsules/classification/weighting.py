@@ -1,10 +1,11 @@
 """Class weights."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.data.examples import Examples, abridged, class_counts
 from keras_capsules.data.labels import positions_in
 
@@ -18,19 +19,25 @@ def weighted(
     """Adds each example's weight."""
     if not class_weight:
         return batches
-    weights = _weight_of_each_class(class_weight, train)
-    labelling = labelling_for(train.multi_label)
-    return batches.map(lambda x, y: (x, y, labelling.example_weights(y, weights)))
+    weights = _of_classes(class_weight, train)
+    return batches.map(lambda x, y: (x, y, _of_examples(y, weights)))
 
 
 def example_weights(class_weight: ClassWeight, train: Examples) -> np.ndarray | None:
     if not class_weight:
         return None
-    weights = _weight_of_each_class(class_weight, train)
-    return labelling_for(train.multi_label).example_weights(train.labels, weights).numpy()
+    return _of_examples(train.labels, _of_classes(class_weight, train)).numpy()
 
 
-def _weight_of_each_class(class_weight: ClassWeight, train: Examples) -> tf.Tensor:
+def _of_examples(labels: Any, class_weights: tf.Tensor) -> tf.Tensor:
+    """Several labels weigh their mean, where Keras would take the first label's weight."""
+    if len(labels.shape) == 1:
+        return tf.gather(class_weights, labels)
+    count = tf.reduce_sum(hot := tf.cast(labels, tf.float32), axis=1)
+    return tf.where(count > 0, tf.linalg.matvec(hot, class_weights) / count, 1.0)
+
+
+def _of_classes(class_weight: ClassWeight, train: Examples) -> tf.Tensor:
     names = train.class_names
     if isinstance(class_weight, str):
         check_choice("class_weight", class_weight, ["balanced"])

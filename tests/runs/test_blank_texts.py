@@ -56,7 +56,7 @@ def test_the_confidence_is_judged_as_predict_gives_it(judged):
         found = run.predict(data.test.inputs, min_confidence=point["min_confidence"])
         assert found["doubtful"][:4].all()
         assert (point["answered"], point["accuracy"]) == ((~found["doubtful"]).mean(), 1)
-    assert len(opened(run).calibration.familiarity.distances) == 36
+    assert len(opened(run).calibration.distances) == 36
 
 
 def test_the_report_shows_them_among_the_mistakes(judged, tmp_path):

@@ -61,7 +61,7 @@ def test_a_loaded_run_does_not_predict_under_xla(image_run, seeming_gpu):
     assert keras.saving.load_model(run.path / "model.keras").jit_compile
     run.predict([])
     assert not run.model.jit_compile
-    assert not opened(run)._with_capsules[1].jit_compile
+    assert not opened(run)._with_capsules.jit_compile
 
 
 def test_data_stays_on_the_host_and_exports_are_checked_there(tmp_path):

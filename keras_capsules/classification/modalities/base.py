@@ -53,8 +53,6 @@ class Modality(ABC):
     has_few_votes = True
     # Whether TF-IDF can read the inputs.
     has_terms = False
-    # What the advice to try the recommended backbone must add.
-    backbone_proviso = ""
 
     def __init__(self, schema: Schema | None = None) -> None:
         """`schema` is that of a run's training data, by which its inputs are read."""

@@ -58,7 +58,6 @@ class CutTexts(UserWarning):
 class Texts(Modality):
     kind, default_model, learning_rate = "text", "hcapsnet", 6e-3
     view, is_sequence, has_few_votes, has_terms = TextView(), True, False, True
-    backbone_proviso = " (this one reads English; docs/pretrained.md names a multilingual one)"
 
     def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
         return dtype == "string" and shape in ((), (1,))
