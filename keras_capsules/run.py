@@ -61,6 +61,8 @@ class Run:
         self._stored = stored = opened(source)
         record = stored.record
         self.path, self.task, self.kind = stored.folder.path, record.task, record.kind
+        self.class_names: list[str] = getattr(record, "class_names", None)  # type: ignore[assignment]
+        self.thresholds: list[float] | None = getattr(record, "thresholds", None)
         self.examples: dict[str, int] = record.examples
         self.metrics: dict[str, Any] = record.metrics
         self.history: list[dict[str, float]] = record.history
@@ -75,14 +77,6 @@ class Run:
     def model(self) -> keras.Model:
         """The best epoch's model, not compiled. With `refit`, the one retrained on every row."""
         return self._stored.model
-
-    @property
-    def class_names(self) -> list[str]:
-        return getattr(self._stored.record, "class_names", None)  # type: ignore[return-value]
-
-    @property
-    def thresholds(self) -> list[float] | None:
-        return getattr(self._stored.record, "thresholds", None)
 
     @property
     def calibrated(self) -> bool:

@@ -71,11 +71,6 @@ class BackboneTrainer(Trainer):
 
         return build
 
-    def sized(
-        self, classifier: keras.Model, settings: ClassifierSettings, examples: Examples
-    ) -> Examples:
-        return self.modality.sized_for(classifier, examples)
-
     def stages(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
     ) -> Iterator[StageConfig]:
@@ -97,9 +92,8 @@ class BackboneTrainer(Trainer):
             submodel = self._on_raw_inputs(model, settings) if settings.augment else stored
             yield StageConfig(range(head_epochs), rate, submodel, stored)
         if settings.fine_tune:
-            _free(
-                parts.backbone, settings.fine_tune == "all" or int(settings.fine_tune), record.seed
-            )
+            layers = True if settings.fine_tune == "all" else settings.fine_tune
+            _free(parts.backbone, layers, record.seed)
             submodel = self._on_raw_inputs(model, settings)
             rate *= _SHARE_OF_RATE * min(1, _AT_WIDTH / parts.primary.width)
             count = sum(math.prod(weight.shape) for weight in submodel.model.trainable_weights)
@@ -111,9 +105,8 @@ class BackboneTrainer(Trainer):
     def _frozen(self, run: Classifier) -> FeatureStore | None:
         """The features of the stored model's backbone, unless fine-tuning has changed that."""
         settings = run.record.settings
-        if not self._store and not (
-            settings.fine_tune and run.record.best_epoch > settings.head_epochs
-        ):
+        is_tuned = settings.fine_tune and run.record.best_epoch > settings.head_epochs
+        if not (self._store or is_tuned):
             self._store = FeatureStore(self.cache, run.model, self.verbose)
         return self._store
 

@@ -100,6 +100,7 @@ def ridge(
     features: np.ndarray, train: Examples, class_weight: ClassWeight, known: Any = 0
 ) -> Linear:
     """Fits ±1 less `known`, with the penalty that best predicts each row from the others."""
+    features = features.reshape(len(train), -1)
     targets = 2.0 * multi_hot(train.labels, len(train.class_names)) - 1 - known
     weights = example_weights(class_weight, train)
     kept = np.full(len(train), True) if weights is None else weights > 0
@@ -160,24 +161,21 @@ def tf_idf_scores(
 def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) -> Linear:
     classes, weights = len(train.class_names), example_weights(class_weight, train)
     kernel, bias = np.zeros((x.shape[1], classes), "float32"), np.full(classes, _UNSEEN, "float32")
-    # The targets of each model to fit, and from a class among them to its column.
+
+    def fit(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if np.ptp(targets) == 0:  # They are all of one class, which is then sure.
+            return np.zeros((x.shape[1], 1)), np.array([-_UNSEEN])
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            estimator.fit(x, targets, sample_weight=weights)
+        return estimator.coef_.T, estimator.intercept_
+
     if train.multi_label:
-        problems = [(column, {1: index}) for index, column in enumerate(train.labels.T)]
+        for column in np.flatnonzero(train.labels.any(axis=0)):
+            kernel[:, [column]], bias[[column]] = fit(train.labels[:, column])
     else:
-        problems = [(train.labels, {label: label for label in np.unique(train.labels)})]
-    for targets, columns in problems:
-        found = np.unique(targets)
-        rows, offsets = np.zeros((1, x.shape[1])), np.array([-_UNSEEN])
-        if len(found) > 1:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                estimator.fit(x, targets, sample_weight=weights)
-            rows, offsets = estimator.coef_, estimator.intercept_
-        if len(found) == 2:  # They have one logit, which is shared out if both are classes.
-            signs = np.array([-1, 1]) / len(columns)
-            rows, offsets = signs[:, None] * rows, signs * offsets
-        for target, row, offset in zip(found, rows, offsets, strict=True):
-            if target in columns:
-                kernel[:, columns[target]], bias[columns[target]] = row, offset
+        found = np.unique(train.labels)
+        shares = np.array([-0.5, 0.5]) if len(found) == 2 else 1  # Two classes have one logit.
+        kernel[:, found], bias[found] = (each * shares for each in fit(train.labels))
     return Linear(kernel, bias)
 
 

@@ -191,7 +191,7 @@ class Classifier(StoredRun):
                 )
             references = None
             with suppress(InputError):  # A damaged calibration is replaced.
-                references = self.calibration and self.calibration.references
+                references = self.calibration.references if self.calibration else None
             if not references and 2 * is_learnt.sum() >= record.examples["train"]:
                 references = self.references(subset(examples, np.flatnonzero(is_learnt)))
             outputs = self.outputs_of(new)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import filelock
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._files import move_in, naming_failure, staging
 from keras_capsules._progress import counting
 from keras_capsules.classification.modalities import modality_of
+from keras_capsules.classification.modalities.base import traced
 from keras_capsules.classification.modalities.batchers import FeatureBatcher
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.stage import Submodel
@@ -49,7 +49,7 @@ class FeatureStore:
         self.modality, self.parts = modality_of(classifier), parts_of(classifier)
         self.width = self.parts.primary.width
         features = keras.tree.flatten(self.parts.primary.input)[0]  # A mask may come after them.
-        self.encoder = self.modality.trainable_part(keras.Model(classifier.input, features))
+        self._encode = traced(self.modality.trainable_part(keras.Model(classifier.input, features)))
         self._found: dict[str, Features] = {}
 
     def _head(self, *layers: keras.Layer) -> keras.Model:
@@ -80,11 +80,7 @@ class FeatureStore:
 
     @cached_property
     def _to_capsules(self) -> Any:
-        return _traced(self._head(self.parts.routing))
-
-    @cached_property
-    def _encode(self) -> Any:
-        return _traced(self.encoder)
+        return traced(self._head(self.parts.routing))
 
     def features(self, examples: Examples, role: str) -> Features:
         key = hashlib.sha256(b"".join([self._digest, *digests(examples)])).hexdigest()[:32]
@@ -134,11 +130,6 @@ class FeatureStore:
                 update(done := done + len(rows))
         pooled /= np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
         np.savez(index, starts=starts, lengths=lengths, pooled=pooled)
-
-
-def _traced(model: keras.Model) -> Any:
-    spec = tf.TensorSpec(model.input_shape, model.input.dtype)
-    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
 
 
 def _is_whole(table: Path, index: Path, width: int) -> bool:

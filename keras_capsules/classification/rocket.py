@@ -1,7 +1,6 @@
 """For signals: a head on stored primary capsules, which starts as a ridge regression."""
 
 import hashlib
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -9,12 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_capsules._console import say
 from keras_capsules.classification import baselines
-from keras_capsules.classification.baselines import Linear
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.measures import BaselineScore
-from keras_capsules.classification.modalities.base import Builder
+from keras_capsules.classification.modalities.base import Builder, chunks
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.record import ClassifierRecord
 from keras_capsules.classification.settings import ClassifierSettings
@@ -97,15 +94,15 @@ class RocketTrainer(Trainer):
     ) -> float:
         """Starts a new run's head as the ridge. Returns how much smaller than usual that is."""
         settings, rows = record.settings, self._ridge_rows
-        kernel, bias = self._ridge(rocket, settings)
         capsules, neutral = self._capsules(rocket, rows), record.labelling.neutral_sum
+        kernel, bias = baselines.ridge(capsules, rows, settings.class_weight)
         divisor = start_divisor(kernel, capsules)
         if not record.history and share_of(model):
-            # The kept classes keep what they know, and the ridge adds what that lacks.
-            linear = linear_of(model) * kept if any(kept) else np.zeros((1, 1, 1))
-            if any(kept):
-                known, flat = np.tensordot(capsules, linear, 2), capsules.reshape(len(rows), -1)
-                kernel, bias = baselines.ridge(flat, rows, settings.class_weight, known)
+            linear = np.zeros((1, 1, 1))
+            if any(kept):  # Those classes keep what they know, and the ridge adds what that lacks.
+                linear = linear_of(model) * kept
+                known = np.tensordot(capsules, linear, 2)
+                kernel, bias = baselines.ridge(capsules, rows, settings.class_weight, known)
             linear = linear + kernel.reshape(*capsules.shape[1:], -1)
             linear[:, -1] += bias / len(linear)
             start_projection(model, linear, capsules, neutral**2 / (1 + neutral**2), record.seed)
@@ -121,26 +118,20 @@ class RocketTrainer(Trainer):
             return super().outputs(run, examples, role)
         stored = self._capsules(rocket, examples)
         routed = after_kernels(run.model, "class_capsules")
-        parts = np.array_split(stored, math.ceil(len(stored) / 128))
-        capsules = np.concatenate([routed(part) for part in parts]).astype("float32")
+        capsules = np.concatenate([routed(part) for part in chunks(stored, 128)]).astype("float32")
         scores = np.asarray(run.model.get_layer("scores")(capsules))
         return {"scores": scores, "capsules": capsules}
 
     def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
-        data, settings = self.data, run.record.settings
-        splits = [x for x in (self._ridge_rows, data.validation, data.test) if x]
-        rocket = self._rocket(run.model, settings)
-        if not (rocket or is_asked_for) and (
-            sum(lengths_of(x.inputs).sum() for x in splits) > _MOST_STEPS_FOR_A_BASELINE
-        ):
-            if self.verbose:
-                say("The baseline would take long on this data. To fit it, add --resume --rival.")
-            return {}
-        if not rocket:
+        data, settings, rows = self.data, run.record.settings, self._ridge_rows
+        if not (rocket := self._rocket(run.model, settings)):
+            steps = sum(lengths_of(x.inputs).sum() for x in (rows, data.validation, data.test) if x)
+            if steps > _MOST_STEPS_FOR_A_BASELINE and not is_asked_for:
+                return self._skipped(baselines.RIDGE)
             rocket = RocketCapsules(data.train.inputs.shape[1])
             rocket.build(data.train.inputs.shape)
             rocket.adapt(data.train.inputs)
-        ridge = self._ridge(rocket, settings)
+        ridge = baselines.ridge(self._capsules(rocket, rows), rows, settings.class_weight)
 
         def logits(examples: Examples, _: str) -> np.ndarray:
             if len(examples) <= _MOST_STORED_ROWS:
@@ -161,10 +152,6 @@ class RocketTrainer(Trainer):
         if len(train) <= _MOST_STORED_ROWS:
             return train
         return subset(train, balanced_sample(train, _MOST_STORED_ROWS))
-
-    def _ridge(self, rocket: RocketCapsules, settings: ClassifierSettings) -> Linear:
-        capsules = self._capsules(rocket, rows := self._ridge_rows)
-        return baselines.ridge(capsules.reshape(len(rows), -1), rows, settings.class_weight)
 
     def _capsules(self, rocket: RocketCapsules, examples: Examples) -> np.ndarray:
         """They are computed once for these signals and these weights, in whichever model."""

@@ -14,10 +14,11 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules._sublayers import sublayers
 from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.modalities.text import for_new_words
 from keras_capsules.classification.record import LABELLINGS
 from keras_capsules.classification.rocket import AFTER_RIDGE
 from keras_capsules.classification.settings import ClassifierSettings
-from keras_capsules.data.examples import Examples, abridged, class_counts, subset
+from keras_capsules.data.examples import abridged, class_counts, subset
 from keras_capsules.data.labels import multi_hot, positions_in
 from keras_capsules.data.loaded import Data, divided
 from keras_capsules.data.loading import pool_of, quietly
@@ -159,7 +160,8 @@ class Start:
         changes["refit"] = False
         if old.model == "rocket_capsnet" and (self.is_leaky or share_of(self.old.model)):
             changes |= AFTER_RIDGE
-        if _has_rare_new_class(data.train, [origin >= 0 for origin in self.origins]):
+        counts = class_counts(data.train)
+        if (2 * counts[np.less(self.origins, 0)] < np.median(counts)).any():  # A new class is rare.
             changes["class_weight"] = "balanced"  # Or so few epochs would hardly teach it.
         return replace(usual, **changes)
 
@@ -183,17 +185,8 @@ class Start:
         # A model for several devices must be loaded in their scope.
         is_plain = not tf.distribute.has_strategy()
         old = self.old.model if is_plain else load_model(self.old.folder.model_file)
-        replacements = self.old.modality.replacements(
-            old, self.data.train, settings, self.arguments
-        )
-        model = growing.with_replacements(
-            old, replacements | growing.for_classes(old, self.origins)
-        )
+        words = for_new_words(old, self.data.train, settings, self.arguments)
+        model = growing.with_replacements(old, words | growing.for_classes(old, self.origins))
         model = keras.models.clone_model(model) if self.is_leaky else model
         model.revision = self.old.record.versions.get("backbone")
         return model
-
-
-def _has_rare_new_class(train: Examples, kept: list[bool]) -> bool:
-    counts = class_counts(train)
-    return bool((2 * counts[~np.array(kept)] < np.median(counts)).any())

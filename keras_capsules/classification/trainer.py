@@ -1,7 +1,7 @@
 """How a classifier is built, fitted and judged when it has no pretrained backbone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +33,9 @@ class Trainer:
 
     data: Data
     arguments: Arguments
-    verbose: bool = False
-    cache: Path = Path()
-    memory: dict[Any, Any] = field(default_factory=dict)
+    verbose: bool
+    cache: Path
+    memory: dict[Any, Any]
 
     @property
     def modality(self) -> Modality:
@@ -51,14 +51,14 @@ class Trainer:
         return {"model": model, **self.modality.defaults(self.data.train, given)}
 
     def builder(self, settings: ClassifierSettings) -> Builder:
-        """The builder that `settings.model` names, with all that the data decides filled in."""
         return self.modality.builder(self.data, settings, self.arguments)
 
     def sized(
         self, classifier: keras.Model, settings: ClassifierSettings, examples: Examples
     ) -> Examples:
         """The examples as a model that was not built for them takes them."""
-        return self.modality.sized_for(classifier, examples) if settings.start_from else examples
+        is_foreign = settings.start_from or settings.backbone
+        return self.modality.sized_for(classifier, examples) if is_foreign else examples
 
     def stages(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
@@ -97,11 +97,12 @@ class Trainer:
     def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
         if not self.modality.has_terms:
             return {}
-        if is_asked_for or baselines.is_quick_for_tf_idf(self.data.train):
-            settings = run.record.settings
-            return baselines.tf_idf_scores(
-                self.data, class_weight=settings.class_weight, monitor=settings.monitor
-            )
+        if not (is_asked_for or baselines.is_quick_for_tf_idf(self.data.train)):
+            return self._skipped(baselines.TF_IDF)
+        weight, monitor = run.record.settings.class_weight, run.record.settings.monitor
+        return baselines.tf_idf_scores(self.data, class_weight=weight, monitor=monitor)
+
+    def _skipped(self, name: str) -> dict[str, BaselineScore]:
         if self.verbose:
-            say("TF-IDF would take long on this data. To compare with it, add --resume --rival.")
+            say(f"The baseline, {name}, would take long here. To fit it, add --resume --rival.")
         return {}

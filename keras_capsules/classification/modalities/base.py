@@ -22,7 +22,6 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.memory import plain_inputs
 from keras_capsules.data.readers.unlabelled import whole_inputs
 from keras_capsules.data.schema import Schema
-from keras_capsules.models.growing import Replacements
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import input_shape
 from keras_capsules.training.settings import Arguments
@@ -70,16 +69,6 @@ class Modality(ABC):
         """The builder that `settings.model` names, with all that the data decides filled in."""
         build = named_model(settings.model, self.kind).build
         return partial(build, data.train.inputs.shape[1:], len(data.class_names))
-
-    def replacements(
-        self,
-        classifier: keras.Model,
-        train: Examples,
-        settings: ClassifierSettings,
-        arguments: Arguments,
-    ) -> Replacements:
-        """The layers of a trained classifier that must grow for it to read new inputs."""
-        return {}
 
     def backbone_arguments(self, data: Data, settings: ClassifierSettings) -> dict[str, Any]:
         """What `backbone_capsnet` needs to know of this data."""
@@ -205,3 +194,9 @@ def predict_batches(model: keras.Model, batches: Iterable[Any]) -> Any:
         outputs = model.outputs[0] if isinstance(model, keras.Sequential) else model.output
         found = [keras.tree.map_structure(lambda x: np.empty((0, *x.shape[1:])), outputs)]
     return keras.tree.map_structure(lambda *x: np.concatenate(x).astype("float32"), *found)
+
+
+def traced(model: keras.Model) -> Any:
+    """Left alone, Keras traces anew for each of the first few shapes."""
+    spec = tf.TensorSpec(model.inputs[0].shape, model.inputs[0].dtype)
+    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)

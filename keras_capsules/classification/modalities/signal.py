@@ -17,6 +17,7 @@ from keras_capsules.classification.modalities.base import (
     chunks,
     default_schedule,
     predict_batches,
+    traced,
 )
 from keras_capsules.classification.modalities.views import SignalView
 from keras_capsules.data.examples import Examples
@@ -30,6 +31,7 @@ from keras_capsules.training.settings import Arguments
 
 _PREDICT_BATCH = 128
 _ANY_LENGTH = "Cut or resample them to fit, or train rocket_capsnet, which takes any length."
+_traced = lru_cache(maxsize=2)(traced)
 
 
 class Signals(Modality):
@@ -144,13 +146,6 @@ def _by_steps(signals: np.ndarray, order: np.ndarray, lengths: np.ndarray) -> It
         count = max(1, STEPS_AT_ONCE // lengths[order[0]])
         yield unpadded(signals[order[:count]])
         order = order[count:]
-
-
-@lru_cache(maxsize=2)
-def _traced(model: keras.Model) -> Any:
-    """Left alone, Keras traces anew for each of the first few shapes."""
-    spec = tf.TensorSpec(model.inputs[0].shape)
-    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
 
 
 def _units_of(classifier: keras.Model) -> tuple[Any, Any] | None:

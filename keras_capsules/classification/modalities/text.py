@@ -95,22 +95,6 @@ class Texts(Modality):
             max_length=settings.max_length,
         )
 
-    def replacements(
-        self,
-        classifier: keras.Model,
-        train: Examples,
-        settings: ClassifierSettings,
-        arguments: Arguments,
-    ) -> Replacements:
-        if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
-            return {}
-        found = count_tokens(train.inputs, tokenizer.tokens, tokenizer.compose)
-        vectors = _vectors_in(arguments)
-        if settings.vectors and vectors is None:
-            say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
-        words = choose_vocabulary(found, tokenizer.tokens, vectors, settings.vocabulary_size)
-        return for_words(classifier, tokenizer, words, vectors)
-
     def backbone_arguments(self, data: Data, settings: ClassifierSettings) -> dict[str, Any]:
         return {"max_length": settings.max_length or None, "prefix": settings.prefix}
 
@@ -166,6 +150,20 @@ class Texts(Modality):
 
     def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
         return tf.constant([_TRIAL_TEXTS[row % len(_TRIAL_TEXTS)] for row in range(count)])
+
+
+def for_new_words(
+    classifier: keras.Model, train: Examples, settings: ClassifierSettings, arguments: Arguments
+) -> Replacements:
+    """The layers of a trained classifier that must grow, if it has a vocabulary of its own."""
+    if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
+        return {}
+    found = count_tokens(train.inputs, tokenizer.tokens, tokenizer.compose)
+    vectors = _vectors_in(arguments)
+    if settings.vectors and vectors is None:
+        say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
+    words = choose_vocabulary(found, tokenizer.tokens, vectors, settings.vocabulary_size)
+    return for_words(classifier, tokenizer, words, vectors)
 
 
 def _vectors_in(arguments: Arguments) -> Any:
