@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
-from keras_capsules.classification.answering import checked_out
+from keras_capsules.classification.answering import Answering, checked_out
 from keras_capsules.classification.classifier import NOT_CALIBRATED, Classifier
 from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
 from keras_capsules.data.batching.augmentation import Augment
@@ -61,6 +61,8 @@ class Run:
         self._stored = stored = opened(source)
         record = stored.record
         self.path, self.task, self.kind = stored.folder.path, record.task, record.kind
+        self.class_names: list[str] = getattr(record, "class_names", None)  # type: ignore[assignment]
+        self.thresholds: list[float] | None = getattr(record, "thresholds", None)
         self.examples: dict[str, int] = record.examples
         self.metrics: dict[str, Any] = record.metrics
         self.history: list[dict[str, float]] = record.history
@@ -75,14 +77,6 @@ class Run:
     def model(self) -> keras.Model:
         """The best epoch's model, not compiled. With `refit`, the one retrained on every row."""
         return self._stored.model
-
-    @property
-    def class_names(self) -> list[str]:
-        return getattr(self._stored.record, "class_names", None)  # type: ignore[return-value]
-
-    @property
-    def thresholds(self) -> list[float] | None:
-        return getattr(self._stored.record, "thresholds", None)
 
     @property
     def calibrated(self) -> bool:
@@ -143,7 +137,7 @@ class Run:
             ['HUM', 'LOC']
         """
         classifier = classifier_in(self, "Answering rows")
-        return classifier.answering(source, min_confidence, options).records()
+        return Answering(classifier, source, min_confidence, options).records()
 
     def predict_table(
         self,
@@ -176,7 +170,7 @@ class Run:
         """
         classifier = classifier_in(self, "Answering rows")
         target = checked_out(source, out, overwrite)
-        answering = classifier.answering(source, min_confidence, options)
+        answering = Answering(classifier, source, min_confidence, options)
         if verbose and not self.calibrated:
             say(f"`confidence` and `unfamiliar` stay empty. {NOT_CALIBRATED}")
         return answering.write(target, overwrite, verbose)
