@@ -1,6 +1,7 @@
 """Builders of plain functional models, from raw inputs to one score a class."""
 
 from keras_capsules.models.backbones import backbone_capsnet
+from keras_capsules.models.controls import pooled
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
 from keras_capsules.models.ensembles import ensemble
@@ -23,6 +24,7 @@ __all__ = [
     "ensemble",
     "hcapsnet",
     "input_kind",
+    "pooled",
     "rocket_capsnet",
     "segmentation_capsnet",
     "signal_capsnet",
