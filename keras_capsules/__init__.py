@@ -11,6 +11,8 @@ from keras_capsules._version import __version__
 if TYPE_CHECKING:
     from keras_capsules import data, reports, tuning
     from keras_capsules.classification.baselines import tf_idf_scores
+    from keras_capsules.comparing.compare import compare
+    from keras_capsules.comparing.comparison import Comparison, load_comparison
     from keras_capsules.reports.page import explain
     from keras_capsules.run import Run, data_options, load_run, train
     from keras_capsules.serving.export import export
@@ -18,15 +20,18 @@ if TYPE_CHECKING:
     from keras_capsules.tuning.tune import tune
 
 __all__ = [
+    "Comparison",
     "InputError",
     "Run",
     "__version__",
     "callbacks",
+    "compare",
     "data",
     "data_options",
     "explain",
     "export",
     "layers",
+    "load_comparison",
     "load_run",
     "losses",
     "make_strategy",
@@ -43,10 +48,13 @@ __all__ = [
 
 # These need TensorFlow, which the layers do not, so they are imported on first use.
 _HOMES = {
+    "Comparison": "comparing.comparison",
     "Run": "run",
+    "compare": "comparing.compare",
     "data_options": "run",
     "explain": "reports.page",
     "export": "serving.export",
+    "load_comparison": "comparing.comparison",
     "load_run": "run",
     "make_strategy": "training.distribute.strategies",
     "tf_idf_scores": "classification.baselines",

@@ -3,7 +3,7 @@
 import os
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, TextIO
 
 import keras
@@ -17,15 +17,27 @@ from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
 from keras_capsules.data.batching.augmentation import Augment
 from keras_capsules.data.batching.batches import Batches
 from keras_capsules.data.loaded import Data
+from keras_capsules.data.loading import StoredArguments
 from keras_capsules.tasks import TASKS, run_folder, task_for
 from keras_capsules.training.distribute.strategies import choose_strategy, is_chief
 from keras_capsules.training.job import Job
 from keras_capsules.training.optimizers import users_optimizer
-from keras_capsules.training.runs.parsing import damaged
+from keras_capsules.training.runs.migrations import COMPARISON_MIGRATIONS
+from keras_capsules.training.runs.parsing import damaged, parse
 from keras_capsules.training.runs.record import Record
 from keras_capsules.training.runs.search_record import read_search
 from keras_capsules.training.runs.stored import StoredRun
+from keras_capsules.training.task import Task
 from keras_capsules_options import OPTIONS
+
+COMPARISON_FILE = "comparison.json"
+
+
+@dataclass
+class _Compared:
+    """What `data_options` reads of a comparison."""
+
+    loading: StoredArguments
 
 
 class Run:
@@ -237,6 +249,11 @@ def opened(source: Run | StoredRun | str | os.PathLike[str]) -> StoredRun:
     if isinstance(source, Run | StoredRun):
         return source._stored if isinstance(source, Run) else source
     folder = run_folder(source)
+    if (folder.path / COMPARISON_FILE).exists() and not folder.can_resume:
+        raise InputError(
+            f"{folder.path} holds a comparison, which `kc.load_comparison` opens. Its runs are in "
+            f"{folder.path / 'runs'}."
+        )
     if (task := folder.read_record(Record).task) not in TASKS:
         raise damaged(folder.record_file, f"its `task` is {task!r}")
     return TASKS[task].run_type(folder)
@@ -252,7 +269,7 @@ def classifier_in(source: Run | str | os.PathLike[str], purpose: str) -> Classif
 
 
 def data_options(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Returns the arguments with which the data of the run or search in `path` was loaded.
+    """Returns the arguments with which the data of a run, search or comparison was loaded.
 
     To get the same data again for resuming, call `kc.data.load(source, **kc.data_options(path))`.
     The result is empty if the folder holds nothing to resume, and leaves out any `test` or
@@ -263,6 +280,8 @@ def data_options(path: str | os.PathLike[str]) -> dict[str, Any]:
         0.1
     """
     stored = (folder := run_folder(path)).record_to_resume(Record) or read_search(folder.path)
+    if not stored and (file := folder.path / COMPARISON_FILE).exists():
+        return parse(file.read_bytes(), file, _Compared, COMPARISON_MIGRATIONS).loading
     if isinstance(stored, Record) and stored.task in LABELLINGS:
         stored = folder.record_to_resume(ClassifierRecord)
     if isinstance(stored, ClassifierRecord) and stored.reading.label_columns:
@@ -280,6 +299,8 @@ def train(
     fine_tune: bool | int | None = None,
     prefix: str | None = None,
     routing: str | keras.Layer | None = None,
+    iterations: int | None = None,
+    pooled: bool | None = None,
     coupling_gradient: bool | None = None,
     share_weights: bool | None = None,
     reconstruction: bool | None = None,
@@ -340,18 +361,31 @@ def train(
     """
     arguments = {name: value for name, value in locals().items() if name in OPTIONS}
     task = task_for(data, "kc.train")(data, arguments, verbose, rival)
-    task.settings_type.checked(arguments)  # Before any folder is made.
-    if users_optimizer(task.own_model) and learning_rate is not None:
-        raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
     seed = None if seed is None else check_integer("seed", seed, minimum=0)
+    job = new_job(task, out, seed, strategy, callbacks, tensorboard)
+    run = job.run(resume, overwrite)
+    if is_chief(job.strategy):  # Other workers may not see the chief's folder.
+        task.review(run)
+    return Run(run)
+
+
+def new_job(
+    task: Task,
+    out: str | os.PathLike[str],
+    seed: int | None,
+    strategy: str | tf.distribute.Strategy | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    tensorboard: bool = False,
+) -> Job:
+    """Checks the arguments of `train`, before any folder is made."""
+    task.settings_type.checked(task.arguments)
+    if users_optimizer(task.own_model) and task.arguments.get("learning_rate") is not None:
+        raise InputError("A compiled model keeps its own optimiser. Leave out `learning_rate`.")
     folder, strategy = run_folder(out), choose_strategy(strategy, task.own_model)
     if tensorboard and is_chief(strategy):
         import_extra("tensorboard", "tensorboard", "Logging to TensorBoard")
         callbacks = [keras.callbacks.TensorBoard(folder.path / "tensorboard"), *callbacks]
-    run = Job(task, folder, seed, strategy=strategy, callbacks=callbacks).run(resume, overwrite)
-    if is_chief(strategy):  # Other workers may not see the chief's folder.
-        task.review(run)
-    return Run(run)
+    return Job(task, folder, seed, strategy=strategy, callbacks=callbacks)
 
 
 _HELP = "\n".join(

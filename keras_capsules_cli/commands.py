@@ -15,7 +15,7 @@ from typer import Argument, Option
 from keras_capsules_cli import flags
 from keras_capsules_cli.process import library, native_stderr_silenced
 
-_SOME_ROWS_FAILED = 1
+_SOME_FAILED = 1
 
 app = typer.Typer(
     add_completion=False,
@@ -37,7 +37,7 @@ def _common(
         bool, Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Train, explain and export capsule networks. Try: keras-capsules train sample --out run"""
+    """Train, compare and export capsule networks. Try: keras-capsules train sample --out run"""
 
 
 def _command(group: flags.Group) -> Callable[[Callable[..., None]], None]:
@@ -53,7 +53,7 @@ def _command(group: flags.Group) -> Callable[[Callable[..., None]], None]:
         for name, flag in (group | flags.COMMON).items():
             parameters += [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag)]
         run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-        app.command(cls=flags.WithBareFineTune if "fine_tune" in group else None)(run)
+        app.command(cls=flags.WithOpenEndedFlags if "fine_tune" in group else None)(run)
 
     return add
 
@@ -87,6 +87,26 @@ def train(source: flags.Source, out: flags.Out, **options: Any) -> None:
     printing.print_run(run)
     place = run.path if run.path.exists() else "the chief's folder"
     print(f"The run is in {place}", file=sys.stderr)
+
+
+@_command(flags.COMPARE | flags.LOADING | flags.SEED_OF_SPLIT)
+def compare(
+    source: flags.Source,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to keep the runs and results in.")],
+    **options: Any,
+) -> None:
+    """Train capsules and their controls on the same folds, and test each against the first.
+
+    The flags of train apply to every model. The exit status is 1 if some runs failed.
+    """
+    import keras_capsules as kc
+    from keras_capsules_cli import inputs
+
+    settings = inputs.parse_settings(flags.given(options, flags.COMPARE))
+    print(result := kc.compare(_load(source, out, options), out, **settings))
+    print(f"\nThe comparison is in {result.path}. `explain` makes its page.", file=sys.stderr)
+    if result.failures:
+        raise typer.Exit(_SOME_FAILED)
 
 
 @_command(flags.TUNE | flags.LOADING)
@@ -163,7 +183,7 @@ def predict(run: flags.Run, inputs: flags.Inputs = None, **options: Any) -> None
     else:
         failed = print_answers(opened, sources, as_json, how)
     if failed:
-        raise typer.Exit(_SOME_ROWS_FAILED)
+        raise typer.Exit(_SOME_FAILED)
 
 
 @_command(flags.EXPLAIN | flags.READING)
@@ -173,18 +193,22 @@ def explain(
     inputs: flags.Inputs = None,
     **options: Any,
 ) -> None:
-    """Write a web page on what the model learnt, and on what led to its scores for each INPUT."""
+    """Write a web page on what the model learnt, and on what led to its scores for each INPUT.
+
+    RUN may also be the folder of a comparison.
+    """
     import keras_capsules as kc
     from keras_capsules_cli.inputs import gather_sources
     from keras_capsules_cli.predictions import inputs_to_explain
 
-    opened, literal, items = kc.load_run(run), options.pop("literal"), None
+    literal, items = options.pop("literal"), None
     if inputs:
+        opened = kc.load_run(run)
         how = {name: options[name] for name in flags.UNLABELLED}
         items = inputs_to_explain(opened, gather_sources(inputs, opened.kind, literal, False), how)
         if not options["data"]:  # These flags were then meant for the inputs alone.
             options |= dict.fromkeys(how)
-    print(kc.explain(opened, items, out, **options))
+    print(kc.explain(opened if inputs else run, items, out, **options))
 
 
 @_command(flags.EXPORT)

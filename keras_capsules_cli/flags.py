@@ -5,7 +5,6 @@ leaves the choice to the library or, when resuming, to the run.
 """
 
 import re
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -177,6 +176,34 @@ TRAIN: Group = {
     **TRAINING,
     **TRAIN_ONLY,
 }
+COMPARE: Group = {
+    "models": _flag(
+        list[str],
+        "The models, each of which is tested against the first. The default is capsules one-pass "
+        "pooled baseline. The name of a routing or of a builder works too.",
+        metavar="NAME...",
+    ),
+    "folds": _flag(
+        str,
+        "How many folds to divide the training and validation examples into, or groups, to leave "
+        "out each group in turn. By default data is scored on its test split, or else in 5 folds.",
+        metavar="N|groups",
+    ),
+    "seeds": _flag(int, "How many seeds to train at. The default is 3 on a test split, else 1."),
+    "metric": _flag(
+        str, "What to compare: any --monitor, kappa or auc. The default is the monitor."
+    ),
+    "jobs": _flag(int, "How many runs to train at once. With -1, it is one for each core."),
+    "resume": _flag(
+        bool,
+        "Keep the finished runs in DIR, and do the rest. --models and --seeds are added to those "
+        "that it has, and any flag that you leave out keeps its value.",
+        "--resume",
+    ),
+    "overwrite": _flag(bool, "Replace the comparison in DIR.", "--overwrite"),
+    **{name: flag for name, flag in _SETTINGS.items() if name != "pooled"},
+}
+SEED_OF_SPLIT: Group = {"seed": _flag(int, "Fixes the validation split. The default is 0.")}
 TUNE: Group = {
     "trials": _flag(
         int, "How many models to train, by default 20. The first is the default model."
@@ -234,14 +261,18 @@ EXPORT: Group = {
 }
 
 
-class WithBareFineTune(TyperCommand):
-    """Lets --fine-tune stand without its number, which Typer has no way to declare."""
+class WithOpenEndedFlags(TyperCommand):
+    """Lets --fine-tune stand without its number and --models take several, which Typer cannot."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        filled = [
-            f"{arg}=all" if arg == "--fine-tune" and not _LAYERS.fullmatch(after) else arg
-            for arg, after in pairwise([*args, ""])
-        ]
+        filled, flag = [], ""
+        for before, arg, after in zip(["", *args], args, [*args[1:], ""], strict=False):
+            flag = arg.partition("=")[0] if arg.startswith("-") else flag
+            if arg == "--fine-tune" and not _LAYERS.fullmatch(after):
+                arg += "=all"
+            elif flag == "--models" and before != flag and not arg.startswith("-"):
+                arg = f"{flag}={arg}"
+            filled.append(arg)
         return super().parse_args(ctx, filled)
 
 

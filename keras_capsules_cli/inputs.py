@@ -77,11 +77,12 @@ def read_example(file: Path) -> Any:
 
 
 def parse_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """The flags of `train` or `tune`, as the library takes them."""
+    """The flags of `train`, `compare` or `tune`, as the library takes them."""
     parsers: dict[str, Any] = {
         "augment": lambda text: text.replace(",", " ").split(),
         "class_weight": _parse_class_weight,
         "fine_tune": lambda text: int(text) if text.isdecimal() else text == "all" or text,
+        "folds": lambda text: int(text) if text.isdecimal() else text,
         "space": parse_space,
     }
     return {name: parsers[name](x) if name in parsers else x for name, x in given.items()}

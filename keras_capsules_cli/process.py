@@ -25,7 +25,7 @@ _OUT_OF_MEMORY = (
 @contextmanager
 def library(command: str, modules: list[str] | None, strategy: str | None) -> Iterator[None]:
     """Imports `keras_capsules` quietly, and reports a user's mistake in a line or two."""
-    training = command in ("train", "tune")
+    training = command in ("train", "tune", "compare")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # TensorFlow would reserve nearly all of every GPU, and leave none for another process.

@@ -77,6 +77,16 @@ OPTIONS = {
         builds=True,
         searched=True,
     ),
+    "iterations": Option(
+        int, "The passes of each routing in a named model.", builds=True, searched=True
+    ),
+    "pooled": Option(
+        bool,
+        "Train a control in place of the named model: the same trunk, with pooling where the "
+        "capsules were.",
+        builds=True,
+        searched=True,
+    ),
     "coupling_gradient": Option(
         bool,
         "Whether the backward pass goes through the routing's coupling. Training is quicker "

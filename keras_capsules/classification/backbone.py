@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.classification import baselines
+from keras_capsules.classification.baselines import Baseline
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.familiarity import References, references_of
 from keras_capsules.classification.features import FeatureStore
@@ -23,6 +24,7 @@ from keras_capsules.classification.stage import StageConfig
 from keras_capsules.classification.trainer import Trainer
 from keras_capsules.data.examples import Examples
 from keras_capsules.models.backbones import feature_capsnet
+from keras_capsules.models.controls import start_pooled
 from keras_capsules.models.names import BACKBONE_MODEL
 from keras_capsules.models.pretrained.head import parts_of, set_trainable, start_as_linear
 from keras_capsules.models.pretrained.loading import load_backbone
@@ -80,14 +82,9 @@ class BackboneTrainer(Trainer):
             record.versions["backbone"] = revision
         if not settings.fine_tune or done <= head_epochs:
             _free(parts.backbone, False, record.seed)
-            store = FeatureStore(self.cache, model, self.verbose)
-            if not done:  # The head starts as a linear model, but for the classes that are kept.
-                if kept:
-                    probe = baselines.quick_probe(store, self.data.train, settings)
-                else:
-                    probe = baselines.linear_probe(store, self.data, settings)
-                neutral_sum = record.labelling.neutral_sum
-                start_as_linear(parts.routing, *probe, neutral_sum, record.seed, kept or [False])
+            store = self._features_of(model)
+            if not done:
+                self._start(model, store, record, kept)
             stored = store.head(settings.batch_size, settings.token_dropout)
             submodel = self._on_raw_inputs(model, settings) if settings.augment else stored
             yield StageConfig(range(head_epochs), rate, submodel, stored)
@@ -102,12 +99,29 @@ class BackboneTrainer(Trainer):
                 range(head_epochs, head_epochs + settings.epochs), rate, submodel, submodel, opening
             )
 
+    def _start(
+        self, model: keras.Model, store: FeatureStore, record: ClassifierRecord, kept: Any
+    ) -> None:
+        """The head starts as a linear model, but for the classes that are kept."""
+        settings, neutral_sum = record.settings, record.labelling.neutral_sum
+        if kept:
+            probe = baselines.quick_probe(store, self.data.train, settings)
+        else:
+            probe = baselines.linear_probe(store, self.data, settings)
+        if not settings.pooled:
+            start_as_linear(store.parts.routing, *probe, neutral_sum, record.seed, kept or [False])
+        elif not kept:
+            start_pooled(model, *probe)
+
+    def _features_of(self, model: keras.Model) -> FeatureStore:
+        return FeatureStore(self.cache, model, self.verbose, self.pool)
+
     def _frozen(self, run: Classifier) -> FeatureStore | None:
         """The features of the stored model's backbone, unless fine-tuning has changed that."""
         settings = run.record.settings
         is_tuned = settings.fine_tune and run.record.best_epoch > settings.head_epochs
         if not (self._store or is_tuned):
-            self._store = FeatureStore(self.cache, run.model, self.verbose)
+            self._store = self._features_of(run.model)
         return self._store
 
     def outputs(self, run: Classifier, examples: Examples, role: str) -> Outputs:
@@ -120,20 +134,22 @@ class BackboneTrainer(Trainer):
             return super().references(run)
         return references_of(store.outputs(train, "training"), train)
 
-    def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
+    def baseline(self, settings: ClassifierSettings) -> Baseline:
+        with precision_of(settings.precision):
+            untuned = self.builder(settings)()
+        return baselines.probe(self._features_of(untuned), self.data, settings)
+
+    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
         settings, store = run.record.settings, self._frozen(run)
-        if store is None:
-            name = pinned(settings.backbone, run.record.versions.get("backbone"))
-            try:
-                with precision_of(settings.precision):
-                    untuned = self.builder(replace(settings, backbone=name))()
-            except (InputError, FileNotFoundError) as error:
-                warnings.warn(
-                    f"The run is whole, but has no probe beside it. {error}", stacklevel=2
-                )
-                return {}
-            store = FeatureStore(self.cache, untuned, self.verbose)
-        return baselines.probe_scores(store, self.data, settings)
+        if store:
+            return baselines.probe(store, self.data, settings).scores(self.data, settings.monitor)
+        name = pinned(settings.backbone, run.record.versions.get("backbone"))
+        try:
+            probe = self.baseline(replace(settings, backbone=name))
+        except (InputError, FileNotFoundError) as error:
+            warnings.warn(f"The run is whole, but has no probe beside it. {error}", stacklevel=2)
+            return {}
+        return probe.scores(self.data, settings.monitor)
 
 
 def _free(backbone: keras.Model, layers: bool | int, seed: int) -> None:

@@ -1,9 +1,10 @@
-"""The baselines that a run is judged against: a linear probe, TF-IDF or a ridge."""
+"""The baselines that a run is judged against: linear models on features or on values."""
 
 import hashlib
 import warnings
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from keras_capsules.data.loaded import Data
 from keras_capsules.data.splitting import balanced_sample
 
 PROBE, TF_IDF, RIDGE = "linear probe", "TF-IDF", "ridge regression"
+ON_VALUES = "logistic regression"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
 _SVM_INVERSE_PENALTIES = (1.0, 0.3, 3.0)
@@ -46,6 +48,36 @@ class Linear(NamedTuple):
     def logits(self, x: Any) -> np.ndarray:
         return x @ self.kernel + self.bias
 
+    @property
+    def size(self) -> int:
+        return self.kernel.size + self.bias.size
+
+
+class Baseline(NamedTuple):
+    name: str
+    # From examples and their role.
+    logits: Callable[[Examples, str], np.ndarray]
+    weights: int
+
+    def answers(self, data: Data, monitor: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Each held-out split's scores and labels, by thresholds fitted as a run's are."""
+        labelling, found = labelling_for(data.train.multi_label), {}
+        thresholds = labelling.neutral_thresholds(len(data.class_names))
+        for role, split in {"validation": data.validation, "test": data.test}.items():
+            if split:
+                scores, blank = labelling.probabilities(self.logits(split, role)), are_blank(split)
+                if role == "validation":
+                    labels = split.labels[~blank]
+                    thresholds = labelling.fit_thresholds(labels, scores[~blank], monitor)
+                found[role] = scores, predicted_labels(scores, thresholds, blank)
+        return found
+
+    def scores(self, data: Data, monitor: str) -> dict[str, Any]:
+        return {
+            role: {"name": self.name, **measures(getattr(data, role).labels, predicted)}
+            for role, (_, predicted) in self.answers(data, monitor).items()
+        }
+
 
 def linear_probe(store: FeatureStore, data: Data, settings: ClassifierSettings) -> Linear:
     """Logistic regression on each example's mean feature. It is kept beside the features."""
@@ -58,25 +90,42 @@ def linear_probe(store: FeatureStore, data: Data, settings: ClassifierSettings) 
     if zipfile.is_zipfile(file):
         with np.load(file) as arrays:
             return Linear(**arrays)
+    model = _logistic(data, features.pooled, held_out and held_out.pooled, settings.class_weight)
+    with store.writing() as staged:
+        np.savez(staged / file.name, kernel=model.kernel, bias=model.bias)
+    return model
+
+
+def on_values(data: Data, class_weight: ClassWeight) -> Baseline:
+    """Logistic regression on the inputs' own values."""
+    values_of = MODALITIES[data.kind].values
+    x = values_of(data.train.inputs)
+    # The penalties suit rows of about length 1.
+    mean, spread = x.mean(axis=0), float(np.sqrt(x.var(axis=0).sum())) or 1.0
+
+    def scaled(examples: Examples) -> np.ndarray:
+        return (values_of(examples.inputs) - mean) / spread
+
+    held_out = data.validation and scaled(data.validation)
+    model = _logistic(data, (x - mean) / spread, held_out, class_weight)
+    return Baseline(ON_VALUES, lambda examples, _: model.logits(scaled(examples)), model.size)
+
+
+def _logistic(data: Data, x: np.ndarray, held_out: Any, class_weight: ClassWeight) -> Linear:
+    """With the penalty that best suits the validation data, whose features are `held_out`."""
 
     def fit(c: float) -> Linear:
-        return _fitted(
-            LogisticRegression(C=c, max_iter=300), features.pooled, train, settings.class_weight
-        )
+        return _fitted(LogisticRegression(C=c, max_iter=300), x, data.train, class_weight)
 
-    if validation and held_out:
-        truth = multi_hot(validation.labels, len(train.class_names))
+    if not data.validation:
+        return fit(_USUAL_INVERSE_PENALTY)
+    truth = multi_hot(data.validation.labels, len(data.class_names))
 
-        def likelihood(probe: Linear) -> float:
-            p = labelling_for(train.multi_label).probabilities(probe.logits(held_out.pooled))
-            return float(np.log(np.maximum(np.where(truth, p, 1 - p), 1e-12)).sum())
+    def likelihood(model: Linear) -> float:
+        p = labelling_for(data.train.multi_label).probabilities(model.logits(held_out))
+        return float(np.log(np.maximum(np.where(truth, p, 1 - p), 1e-12)).sum())
 
-        probe = max(map(fit, _INVERSE_PENALTIES), key=likelihood)
-    else:
-        probe = fit(_USUAL_INVERSE_PENALTY)
-    with store.writing() as staged:
-        np.savez(staged / file.name, kernel=probe.kernel, bias=probe.bias)
-    return probe
+    return max(map(fit, _INVERSE_PENALTIES), key=likelihood)
 
 
 def quick_probe(store: FeatureStore, train: Examples, settings: ClassifierSettings) -> Linear:
@@ -87,13 +136,9 @@ def quick_probe(store: FeatureStore, train: Examples, settings: ClassifierSettin
     return _fitted(model, features, subset(train, rows), settings.class_weight)
 
 
-def probe_scores(
-    store: FeatureStore, data: Data, settings: ClassifierSettings
-) -> dict[str, BaselineScore]:
-    probe = linear_probe(store, data, settings)
-    return baseline_scores(
-        PROBE, lambda x, role: probe.logits(store.features(x, role).pooled), data, settings.monitor
-    )
+def probe(store: FeatureStore, data: Data, settings: ClassifierSettings) -> Baseline:
+    model = linear_probe(store, data, settings)
+    return Baseline(PROBE, lambda x, role: model.logits(store.features(x, role).pooled), model.size)
 
 
 def ridge(
@@ -137,9 +182,12 @@ def tf_idf_scores(
     """
     if not isinstance(data, Data) or not MODALITIES[data.kind].has_terms:
         raise InputError("TF-IDF reads texts. Give it what `kc.data.load` returned for some.")
-    measure = "accuracy" if check_choice("monitor", monitor, MONITORS) == "loss" else monitor
-    if not any(map(str.strip, data.train.inputs)):
-        return {}
+    check_choice("monitor", monitor, MONITORS)
+    has_words = any(map(str.strip, data.train.inputs))
+    return tf_idf(data, class_weight, monitor).scores(data, monitor) if has_words else {}
+
+
+def tf_idf(data: Data, class_weight: ClassWeight, monitor: str) -> Baseline:
     terms = make_union(
         TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
@@ -147,15 +195,17 @@ def tf_idf_scores(
     x = terms.fit_transform(data.train.inputs)
     terms_of = lru_cache(lambda split: terms.transform(split.inputs))
 
-    def scores(c: float) -> dict[str, Any]:
+    def fit(c: float) -> Baseline:
         model = _fitted(LinearSVC(C=c, random_state=0), x, data.train, class_weight)
-        return baseline_scores(
-            TF_IDF, lambda split, _: model.logits(terms_of(split)), data, monitor
-        )
+        return Baseline(TF_IDF, lambda split, _: model.logits(terms_of(split)), model.size)
+
+    def validated(baseline: Baseline) -> float:
+        found = baseline.scores(replace(data, test=None), monitor)["validation"]
+        return float(found["accuracy" if monitor == "loss" else monitor])
 
     if not data.validation:
-        return scores(_SVM_INVERSE_PENALTIES[0])
-    return max(map(scores, _SVM_INVERSE_PENALTIES), key=lambda found: found["validation"][measure])
+        return fit(_SVM_INVERSE_PENALTIES[0])
+    return max(map(fit, _SVM_INVERSE_PENALTIES), key=validated)
 
 
 def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) -> Linear:
@@ -177,19 +227,3 @@ def _fitted(estimator: Any, x: Any, train: Examples, class_weight: ClassWeight) 
         shares = np.array([-0.5, 0.5]) if len(found) == 2 else 1  # Two classes have one logit.
         kernel[:, found], bias[found] = (each * shares for each in fit(train.labels))
     return Linear(kernel, bias)
-
-
-def baseline_scores(
-    name: str, logits: Callable[[Examples, str], np.ndarray], data: Data, monitor: str
-) -> dict[str, BaselineScore]:
-    """With several labels a row, its thresholds are fitted as a run's are."""
-    labelling, found = labelling_for(data.train.multi_label), {}
-    thresholds = labelling.neutral_thresholds(len(data.class_names))
-    for role, split in {"validation": data.validation, "test": data.test}.items():
-        if split:
-            scores, blank = labelling.probabilities(logits(split, role)), are_blank(split)
-            if role == "validation":
-                thresholds = labelling.fit_thresholds(split.labels[~blank], scores[~blank], monitor)
-            predicted = predicted_labels(scores, thresholds, blank)
-            found[role] = BaselineScore(name=name, **measures(split.labels, predicted))  # type: ignore[typeddict-item]
-    return found

@@ -52,6 +52,8 @@ class Classifier(StoredRun):
     record: ClassifierRecord
     # Whether `model` has just been trained on every row, and is not stored yet.
     is_refitted = False
+    # Of the test data, if this process has just trained the run. They are not stored.
+    test_scores: np.ndarray | None = None
 
     def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
         super().__init__(folder, record)

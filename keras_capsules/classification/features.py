@@ -21,6 +21,7 @@ from keras_capsules.classification.modalities.batchers import FeatureBatcher
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.stage import Submodel
 from keras_capsules.data.examples import Examples, digests
+from keras_capsules.models.controls import is_pooled
 from keras_capsules.models.pretrained.head import parts_of
 from keras_capsules.training.runs.folder import RESUME_ADVICE
 
@@ -42,10 +43,15 @@ class Features(NamedTuple):
 
 
 class FeatureStore:
-    """A file's name says which weights and inputs made it, so it is never read for others."""
+    """A file's name says which weights and inputs made it, so it is never read for others.
 
-    def __init__(self, folder: Path, classifier: keras.Model, verbose: bool) -> None:
-        self.folder, self.classifier, self.verbose = folder, classifier, verbose
+    With a `pool`, its features are computed, and those of any examples are taken from them.
+    """
+
+    def __init__(
+        self, folder: Path, classifier: keras.Model, verbose: bool, pool: Examples | None = None
+    ) -> None:
+        self.folder, self.classifier, self.verbose, self.pool = folder, classifier, verbose, pool
         self.modality, self.parts = modality_of(classifier), parts_of(classifier)
         self.width = self.parts.primary.width
         features = keras.tree.flatten(self.parts.primary.input)[0]  # A mask may come after them.
@@ -76,6 +82,8 @@ class FeatureStore:
         capsules, rows = map(np.concatenate, zip(*found, strict=True))
         capsules = capsules[np.argsort(rows)].astype("float32")
         scores = np.asarray(self.parts.scores(capsules))
+        if is_pooled(self.classifier):
+            return {"scores": scores}
         return {"scores": scores, "capsules": capsules, "features": features.pooled}
 
     @cached_property
@@ -84,6 +92,11 @@ class FeatureStore:
 
     def features(self, examples: Examples, role: str) -> Features:
         key = hashlib.sha256(b"".join([self._digest, *digests(examples)])).hexdigest()[:32]
+        if self.pool and self.pool is not examples:
+            places = {digest: row for row, digest in enumerate(digests(self.pool))}
+            rows = [places[digest] for digest in digests(examples)]
+            _, values, *by_row = self.features(self.pool, "compared")
+            return Features(key, values, *(each[rows] for each in by_row))
         if key not in self._found:
             table, index = self.folder / f"{key}.bin", self.folder / f"{key}.npz"
             with self.writing() as staged:

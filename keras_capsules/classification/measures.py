@@ -1,5 +1,6 @@
 """The measures of a classifier's answers, and of how well its confidence foretells its mistakes."""
 
+from collections.abc import Callable
 from typing import Any, NotRequired
 
 import numpy as np
@@ -62,28 +63,48 @@ def rows_right(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return (predicted == labels).reshape(len(labels), -1).all(axis=1)
 
 
-def _by_class(labels: np.ndarray, predicted: np.ndarray, classes: int, **options: Any) -> Any:
-    """Precision, recall, F1 and support. A row with no answer misses its classes."""
-    found = predicted.clip(0) if labels.ndim == 2 else predicted
-    return metrics.precision_recall_fscore_support(labels, found, labels=range(classes), **options)
+def tallies(labels: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+    """What each row adds to the sums that `MEASURES` read. A row with no answer finds no class."""
+    true, found = (
+        x > 0 if x.ndim == 2 else x[:, None] == np.arange(classes) for x in (labels, predicted)
+    )
+    right = rows_right(labels, predicted)
+    return {
+        "rows": np.ones_like(right),
+        "right": right,
+        "true": true,
+        "found": found,
+        "hits": true & found,
+    }
+
+
+def class_mean(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """The mean of a ratio on the last axis. A class whose `below` is 0 says nothing."""
+    ratios = np.divide(above, below, out=np.zeros(below.shape), where=below > 0)
+    return ratios.sum(axis=-1) / np.maximum((below > 0).sum(axis=-1), 1)
+
+
+# From the sums of `tallies`. Those may have a leading axis, for several sets of rows at once.
+MEASURES: dict[str, Callable[[dict[str, np.ndarray]], np.ndarray]] = {
+    "accuracy": lambda n: n["right"] / n["rows"],
+    "balanced_accuracy": lambda n: class_mean(n["hits"], n["true"]),
+    "macro_f1": lambda n: class_mean(2 * n["hits"], n["true"] + n["found"]),
+    "micro_f1": lambda n: 2 * n["hits"].sum(-1) / np.maximum((n["true"] + n["found"]).sum(-1), 1),
+}
 
 
 def measures(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """With several labels a row, accuracy counts the rows that are wholly right."""
-    classes = labels.shape[1] if labels.ndim == 2 else int(max(labels.max(), predicted.max())) + 1
-    # A class that neither occurs nor is predicted says nothing, so it is left out of the means.
-    _, recall, f1, support = _by_class(labels, predicted, classes, zero_division=np.nan)
-    micro_f1 = _by_class(labels, predicted, classes, average="micro", zero_division=0)[2]
-    return {
-        "accuracy": float(rows_right(labels, predicted).mean()),
-        "balanced_accuracy": float(recall[support > 0].mean()) if support.any() else 0.0,
-        "macro_f1": float(np.nanmean(f1)) if not np.isnan(f1).all() else 0.0,
-        "micro_f1": float(micro_f1),
-    }
+    classes = int(max(labels.max(), predicted.max())) + 1
+    sums = {name: x.sum(axis=0) for name, x in tallies(labels, predicted, classes).items()}
+    return {name: float(measure(sums)) for name, measure in MEASURES.items()}
 
 
 def report_of(labels: np.ndarray, predicted: np.ndarray, class_names: list[str]) -> Report:
-    columns = _by_class(labels, predicted, len(class_names), zero_division=0)
+    found, numbers = predicted.clip(0) if labels.ndim == 2 else predicted, range(len(class_names))
+    columns = metrics.precision_recall_fscore_support(
+        labels, found, labels=numbers, zero_division=0
+    )
     classes = {
         name: ClassReport(precision=float(p), recall=float(r), f1=float(f1), examples=int(n))
         for name, p, r, f1, n in zip(class_names, *columns, strict=True)
@@ -91,7 +112,7 @@ def report_of(labels: np.ndarray, predicted: np.ndarray, class_names: list[str])
     _, counts = np.unique(labels, axis=0, return_counts=True)
     matrix = None
     if labels.ndim == 1:
-        matrix = metrics.confusion_matrix(labels, predicted, labels=range(len(classes))).tolist()
+        matrix = metrics.confusion_matrix(labels, predicted, labels=numbers).tolist()
     return {
         "examples": len(labels),
         **measures(labels, predicted),  # type: ignore[typeddict-item]

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_capsules.classification import baselines
+from keras_capsules.classification.baselines import Baseline, Linear
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.measures import BaselineScore
 from keras_capsules.classification.modalities.base import Builder, chunks
@@ -21,6 +22,7 @@ from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples, subset
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.splitting import balanced_sample
+from keras_capsules.models.controls import start_pooled
 from keras_capsules.models.rocket.builder import (
     after_kernels,
     can_start_as_linear,
@@ -43,6 +45,8 @@ _MOST_ROWS_BY_DEFAULT, _MOST_STORED_ROWS = 4000, 5000
 # Larger steps lose more of the ridge's margins than they gain.
 AFTER_RIDGE = {"epochs": 3, "learning_rate": 1e-4}
 _MOST_STEPS_FOR_A_BASELINE = 10**7
+# A ridge aims at ±1, which as logits would be far less sure than its answers are.
+_LOGITS_A_MARGIN = 3
 
 
 class RocketTrainer(Trainer):
@@ -68,7 +72,7 @@ class RocketTrainer(Trainer):
         def build(**options: Any) -> keras.Model:
             model = named(**options)
             is_needed = rocket_of(model) and needs_projection(model.get_layer("class_capsules"))
-            return with_projection(model) if is_needed else model
+            return with_projection(model) if is_needed and not settings.pooled else model
 
         return build
 
@@ -77,7 +81,10 @@ class RocketTrainer(Trainer):
     ) -> Iterator[StageConfig]:
         settings, rocket = record.settings, self._rocket(model, record.settings)
         submodel, rate = self._on_raw_inputs(model, settings), self._rate(settings)
-        if rocket and (share_of(model) or can_start_as_linear(model.get_layer("class_capsules"))):
+        if rocket and settings.pooled:
+            if not record.history and not kept:
+                start_pooled(model, *(_LOGITS_A_MARGIN * x for x in self._ridge(rocket, settings)))
+        elif rocket and (share_of(model) or can_start_as_linear(model.get_layer("class_capsules"))):
             # Or the first steps would swamp the smaller weights.
             rate /= self._start(model, rocket, record, kept or [False])
         if rocket and len(self.data.train) <= _MOST_STORED_ROWS:
@@ -95,7 +102,7 @@ class RocketTrainer(Trainer):
         """Starts a new run's head as the ridge. Returns how much smaller than usual that is."""
         settings, rows = record.settings, self._ridge_rows
         capsules, neutral = self._capsules(rocket, rows), record.labelling.neutral_sum
-        kernel, bias = baselines.ridge(capsules, rows, settings.class_weight)
+        kernel, bias = self._ridge(rocket, settings)
         divisor = start_divisor(kernel, capsules)
         if not record.history and share_of(model):
             linear = np.zeros((1, 1, 1))
@@ -117,21 +124,30 @@ class RocketTrainer(Trainer):
         if not rocket or len(examples) > _MOST_STORED_ROWS:
             return super().outputs(run, examples, role)
         stored = self._capsules(rocket, examples)
+        if run.record.settings.pooled:
+            return {"scores": np.asarray(after_kernels(run.model)(stored))}
         routed = after_kernels(run.model, "class_capsules")
         capsules = np.concatenate([routed(part) for part in chunks(stored, 128)]).astype("float32")
         scores = np.asarray(run.model.get_layer("scores")(capsules))
         return {"scores": scores, "capsules": capsules}
 
-    def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
-        data, settings, rows = self.data, run.record.settings, self._ridge_rows
+    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
+        data, settings = self.data, run.record.settings
         if not (rocket := self._rocket(run.model, settings)):
-            steps = sum(lengths_of(x.inputs).sum() for x in (rows, data.validation, data.test) if x)
+            splits = filter(None, (self._ridge_rows, data.validation, data.test))
+            steps = sum(lengths_of(split.inputs).sum() for split in splits)
             if steps > _MOST_STEPS_FOR_A_BASELINE and not is_asked_for:
                 return self._skipped(baselines.RIDGE)
-            rocket = RocketCapsules(data.train.inputs.shape[1])
-            rocket.build(data.train.inputs.shape)
-            rocket.adapt(data.train.inputs)
-        ridge = baselines.ridge(self._capsules(rocket, rows), rows, settings.class_weight)
+        return self.baseline(settings, rocket).scores(data, settings.monitor)
+
+    def baseline(
+        self, settings: ClassifierSettings, fitted: RocketCapsules | None = None
+    ) -> Baseline:
+        inputs = self.data.train.inputs
+        if (rocket := fitted or RocketCapsules(inputs.shape[1])) is not fitted:
+            rocket.build(inputs.shape)
+            rocket.adapt(inputs)
+        ridge = self._ridge(rocket, settings)
 
         def logits(examples: Examples, _: str) -> np.ndarray:
             if len(examples) <= _MOST_STORED_ROWS:
@@ -141,7 +157,11 @@ class RocketTrainer(Trainer):
             linear[1].set_weights(ridge)
             return self.modality.scores(model, examples.inputs)
 
-        return baselines.baseline_scores(baselines.RIDGE, logits, data, settings.monitor)
+        return Baseline(baselines.RIDGE, logits, ridge.size)
+
+    def _ridge(self, rocket: RocketCapsules, settings: ClassifierSettings) -> Linear:
+        rows = self._ridge_rows
+        return baselines.ridge(self._capsules(rocket, rows), rows, settings.class_weight)
 
     def _rocket(self, model: keras.Model, settings: ClassifierSettings) -> RocketCapsules | None:
         return None if settings.model == OWN_MODEL else rocket_of(model)

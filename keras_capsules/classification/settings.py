@@ -83,6 +83,9 @@ class ClassifierSettings(Settings):
     fine_tune: int | Literal["all"] = 0
     prefix: str | None = None
     routing: str | dict[str, Any] | None = None
+    # 0 leaves it to the routing.
+    iterations: int = 0
+    pooled: bool = False
     # "auto" leaves it to the builder.
     coupling_gradient: bool | Literal["auto"] = True
     share_weights: bool = False

@@ -26,6 +26,7 @@ from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.loaded import Data, rows_of
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.models.controls import is_pooled, ordinary_loss
 from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.models.pretrained.head import has_feature_head
 from keras_capsules.training.distribute.strategies import Strategy
@@ -95,6 +96,8 @@ class ClassifierStage(Stage):
         if loss and type(loss) is SparseMarginLoss:
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
+        if not loss and is_pooled(self.model):
+            loss = ordinary_loss(self.model, labelling.multi_label)
         accuracy = CategoricalAccuracy if self.is_one_hot else SparseCategoricalAccuracy
         # Several labels would need the thresholds, which are fitted after each epoch.
         logged = [] if labelling.multi_label else [accuracy("accuracy")]

@@ -37,7 +37,7 @@ from keras_capsules_options import OPTIONS
 # The options that made the old model, which cannot change.
 _FIXED = (
     *("model", "backbone", "prefix", "routing", "coupling_gradient", "share_weights"),
-    *("train_vectors", "tokens", "max_length", "precision"),
+    *("iterations", "pooled", "train_vectors", "tokens", "max_length", "precision"),
 )
 _INHERITED = (*_FIXED, "vectors", "vocabulary_size", "reconstruction", "augment", "sizes")
 _EXAMPLES_TO_JUDGE = 256

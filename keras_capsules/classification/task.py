@@ -36,9 +36,10 @@ from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.classification.stage import ClassifierStage
 from keras_capsules.classification.start import Start
 from keras_capsules.classification.trainer import Trainer
-from keras_capsules.data.examples import fingerprint, joined
-from keras_capsules.data.loaded import Data, describe_splits, splits_of
+from keras_capsules.data.examples import Examples, fingerprint
+from keras_capsules.data.loaded import Data, describe_splits, on_every_row, splits_of
 from keras_capsules.data.seen import hashes_of, without_copies
+from keras_capsules.models.controls import is_pooled, varied
 from keras_capsules.models.head import head_of
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import classifier_of
@@ -60,9 +61,11 @@ class Classification(Task):
     builder: Callable[[], keras.Model] | None = None
     # What is computed from the data, and shared with the task's copies.
     memory: dict[Any, Any] = field(default_factory=dict)
+    # Examples that hold all of the data's, and whose features other runs in `home` will need.
+    pool: Examples | None = None
     _start: Start | None = None
     # The hashes of what the runs that this one started from were trained on.
-    _inherited = np.empty(0, "u8")
+    inherited = np.empty(0, "u8")
 
     @classmethod
     def suits(cls, data: Any) -> bool:
@@ -75,13 +78,13 @@ class Classification(Task):
     def trainer(self, backbone: str | None) -> Trainer:
         usual = RocketTrainer if self.data.kind == "signal" else Trainer
         given = self.data, self.arguments, self.verbose, self.home / FEATURES_FOLDER, self.memory
-        return BackboneTrainer(*given) if backbone else usual(*given)
+        return (BackboneTrainer if backbone else usual)(*given, self.pool)
 
     def default_settings(self, out: Path) -> ClassifierSettings:
         if not (path := ClassifierSettings.checked(self.arguments).get("start_from")):
             return self._defaults_for(self.arguments)
         self._start = start = Start(Path(path), out, self.data, self.arguments)
-        self.data, self._inherited = start.data, start.old.learnt
+        self.data, self.inherited = start.data, start.old.learnt
         return start.settings(self._defaults_for)
 
     def _defaults_for(self, arguments: Arguments) -> ClassifierSettings:
@@ -125,7 +128,7 @@ class Classification(Task):
 
     def match(self, folder: RunFolder, fingerprint: str) -> None:
         self.data = data_to_resume(self.data, fingerprint, folder)
-        self._inherited = Seen.inherited_in(folder)
+        self.inherited = Seen.inherited_in(folder)
 
     def introduce(self) -> None:
         if self.verbose:
@@ -151,7 +154,10 @@ class Classification(Task):
         build = self.trainer(settings.backbone).builder(settings)
         if settings.given_gradient is not None:  # A builder need not take it.
             build = partial(build, coupling_gradient=settings.given_gradient)
-        return build(routing=routing, **settings.sizes)
+        built = build(routing=routing, **settings.sizes)
+        model = varied(built, settings.iterations, settings.pooled, self.labelling.multi_label)
+        model.revision = getattr(built, "revision", None)
+        return model
 
     def prepare(self, model: keras.Model, record: ClassifierRecord) -> None:
         super().prepare(model, record)
@@ -187,6 +193,15 @@ class Classification(Task):
                 f"but its output has shape {classifier.output_shape}. End it with that many "
                 f"capsules and CapsuleLength. {other_way}"
             )
+        if is_pooled(classifier) and settings.reconstruction:
+            raise InputError(
+                "A pooled model has no capsules to decode. Leave out `reconstruction`."
+            )
+        is_softmax = getattr(classifier.layers[-1], "activation", None) is keras.activations.softmax
+        if is_pooled(classifier) and is_softmax and self.labelling.multi_label:
+            raise InputError(
+                "An example can have several labels, so give `kc.models.pooled` `multi_label=True`."
+            )
         if routing := head_of(classifier).routing:
             routing.check_as_class_layer(self.labelling.multi_label)
 
@@ -194,8 +209,8 @@ class Classification(Task):
         self, model: keras.Model, record: ClassifierRecord, strategy: Strategy
     ) -> Generator[Stage, None, None]:
         settings = record.settings
-        learnt = self._on_every_row().data.train if settings.refit else self.data.train
-        seen = Seen(hashes_of(learnt), self._inherited)
+        learnt = on_every_row(self.data).train if settings.refit else self.data.train
+        seen = Seen(hashes_of(learnt), self.inherited)
         policy = model.dtype_policy if settings.model == OWN_MODEL else settings.precision
         kept = self._start.kept if self._start else None
         configs = self.trainer(settings.backbone).stages(model, record, kept)
@@ -224,17 +239,18 @@ class Classification(Task):
         if data.test or "test" not in record.reports:
             record.examples, record.duplicates = describe_splits(data).values()
         record.reports |= {role: run.report(split, outputs[role]) for role, split in splits.items()}
+        run.test_scores = outputs.get("test", {}).get("scores")
         tested: dict[str, Any] = dict(record.reports.get("test", {}))
         record.metrics |= {f"test_{name}": tested[name] for name in MONITORS if name in tested}
         if self.rival is not False and splits:
-            record.rivals |= trainer.baselines(run, bool(self.rival))
+            record.rivals |= trainer.rivals(run, bool(self.rival))
 
     def _refit(self, run: Classifier) -> None:
         """The validation data judges the model that never saw it, and the test data the refit."""
         record, validated = run.record, run.validated
-        validated.seen = Seen(hashes_of(self.data.train), self._inherited)
+        validated.seen = Seen(hashes_of(self.data.train), self.inherited)
         replace(self, data=replace(self.data, test=None))._judge(validated)
-        whole = self._on_every_row()
+        whole = replace(self, data=on_every_row(self.data))
         if self.verbose:
             say(
                 f"Training again, on all {len(whole.data.train):,} examples. The validation scores "
@@ -259,10 +275,6 @@ class Classification(Task):
         with tempfile.TemporaryDirectory() as scratch:
             job = Job(task, validated.folder.at(Path(scratch)), record.seed, settings)
             return job.run(resume=False).model
-
-    def _on_every_row(self) -> "Classification":
-        train = joined([split for split in (self.data.train, self.data.validation) if split])
-        return replace(self, data=replace(self.data, train=train, validation=None))
 
     def _calibrate(self, trainer: Trainer, run: Classifier, outputs: Outputs) -> None:
         """A run that is calibrated already stays so, unless that gives its examples away."""

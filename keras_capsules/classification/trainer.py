@@ -10,6 +10,7 @@ import keras
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.classification import baselines
+from keras_capsules.classification.baselines import Baseline
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.familiarity import References
 from keras_capsules.classification.measures import BaselineScore
@@ -36,6 +37,7 @@ class Trainer:
     verbose: bool
     cache: Path
     memory: dict[Any, Any]
+    pool: Examples | None
 
     @property
     def modality(self) -> Modality:
@@ -94,7 +96,14 @@ class Trainer:
     def references(self, run: Classifier) -> References:
         return run.references(self.data.train)
 
-    def baselines(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
+    def baseline(self, settings: ClassifierSettings) -> Baseline:
+        """The ordinary tool for this data, fitted to its training examples."""
+        if self.modality.has_terms:
+            return baselines.tf_idf(self.data, settings.class_weight, settings.monitor)
+        return baselines.on_values(self.data, settings.class_weight)
+
+    def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
+        """The scores of the baseline, where that is worth showing beside a single run."""
         if not self.modality.has_terms:
             return {}
         if not (is_asked_for or baselines.is_quick_for_tf_idf(self.data.train)):

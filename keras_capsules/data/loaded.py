@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_capsules.data.examples import Examples, abridged, subset
+from keras_capsules.data.examples import Examples, abridged, joined, subset
 from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.summary import summarize
 
@@ -94,6 +94,12 @@ def divided(pool: Data, rows: Rows) -> Data:
     found: dict[str, Any] = dict.fromkeys(Rows._fields)
     found |= {role: replace(examples, copies=None) for role, examples in splits.items()}
     return replace(pool, **found, duplicates=duplicates, _rows=rows, _is_drawn=not pool.validation)
+
+
+def on_every_row(data: Data) -> Data:
+    """With the validation examples in `train`."""
+    train = joined([split for split in (data.train, data.validation) if split])
+    return replace(data, train=train, validation=None)
 
 
 def taken(examples: Examples, rows: np.ndarray) -> Examples:

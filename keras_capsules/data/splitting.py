@@ -190,15 +190,22 @@ def _nearest_sum(sizes: np.ndarray, wanted: float, least: int) -> list[int]:
 
 
 def in_fold(examples: Examples, blocks: np.ndarray, fold: int) -> np.ndarray:
-    """Whether each row is in this one of ten stratified folds, which are the same in every run."""
+    """Whether each row is in this one of ten folds."""
+    if examples.groups is None and fold > blocks.max():
+        raise InputError(
+            f"Only {blocks.max() + 1} inputs differ, so fold {fold} is empty. Add data."
+        )
+    return stratified_folds(examples, blocks, FOLDS)[fold]
+
+
+def stratified_folds(examples: Examples, blocks: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each fold, whether each row is in it. They are the same in every run."""
     if examples.groups is not None:
-        return group_folds(examples, blocks, FOLDS, 0)[fold]
+        return group_folds(examples, blocks, count, 0)
     strata = _block_strata(examples, blocks)
-    if fold >= len(strata):
-        raise InputError(f"Only {len(strata)} inputs differ, so fold {fold} is empty. Add data.")
     shuffled = np.random.default_rng(0).permutation(len(strata))
     by_class = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    return np.isin(blocks, by_class[fold::FOLDS])
+    return [np.isin(blocks, by_class[fold::count]) for fold in range(count)]
 
 
 def group_folds(examples: Examples, blocks: np.ndarray, count: int, seed: int) -> list[np.ndarray]:

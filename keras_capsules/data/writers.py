@@ -44,8 +44,11 @@ def write_table(out: Path | TextIO, blocks: Iterable[pa.Table], overwrite: bool 
 def write_records(file: Path, records: Sequence[Mapping[str, Any]]) -> None:
     """A CSV file for programs and spreadsheets alike, with a column for each key."""
     names = list(dict.fromkeys(name for record in records for name in record))
-    rows: list[list[Any]] = [names, *([record.get(name) for name in names] for record in records)]
-    with file.open("w", encoding="utf-8", newline="") as opened:
+    write_rows(file, [names, *([record.get(name) for name in names] for record in records)])
+
+
+def write_rows(file: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as opened:
         csv.writer(opened).writerows(
             [_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
         )

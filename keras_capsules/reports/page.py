@@ -4,7 +4,6 @@ import base64
 import os
 import warnings
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,15 @@ from keras_capsules._console import say
 from keras_capsules._drawing import Figure, rendered
 from keras_capsules._errors import InputError, import_extra
 from keras_capsules._files import check_replaceable, writing_whole
+from keras_capsules.comparing import summary
+from keras_capsules.comparing.comparison import Comparison, results_of
 from keras_capsules.data.labels import multi_hot
-from keras_capsules.reports import capsule_plots
+from keras_capsules.reports import capsule_plots, comparison_plots
 from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
 from keras_capsules.reports.input_plots import highlights_figure
 from keras_capsules.reports.run_plots import confidence_figure, confusion_figure, plot_history
 from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
-from keras_capsules.run import Run, opened
+from keras_capsules.run import COMPARISON_FILE, Run, opened
 
 _MOST_INPUTS = 100
 _MOST_BARS = 5
@@ -40,12 +41,13 @@ def explain(
 ) -> Path:
     """Writes a report on a model as one HTML file that fetches nothing, and returns its path.
 
-    For a run on batches, it holds the metrics and the training curves alone.
+    For a run on batches, it holds the metrics and the training curves alone. For a comparison, it
+    holds the scores, the leads, the confusion matrices, each group's accuracy and the protocol.
 
     Args:
-        run: A run, its folder, or a Keras model from raw inputs to scores.
+        run: A run, a comparison, the folder of either, or a Keras model from raw inputs to scores.
         inputs: Up to 100 inputs to explain, as `Run.predict` takes them or as a folder of images,
-            or `None` for a few labelled examples.
+            or `None` for a few labelled examples. A comparison takes `None`.
         out: The file. An earlier report there is replaced.
         data: Labelled examples, as `Run.evaluate` takes them, for the confusion matrix and the
             mistakes. The default is the run's validation data, read from its source again.
@@ -66,22 +68,61 @@ def explain(
     check_replaceable(file, overwrite)
     if data is None and (given := [name for name, value in options.items() if value is not None]):
         raise InputError(f"`{given[0]}` says how to read `data` (--data). Give that too.")
-    run = Run(run) if isinstance(run, str | os.PathLike) else run
+    if isinstance(run, str | os.PathLike):
+        is_comparison = Path(run, COMPARISON_FILE).expanduser().exists()
+        run = Comparison(run) if is_comparison else Run(run)
     inputs = None if isinstance(inputs, list | tuple) and not inputs else inputs
     # The browser draws the text, in fonts that have the glyphs which matplotlib's lack.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        content: dict[str, Any] = {}
-        if isinstance(run, Run):
-            content = {"run": opened(run), "history": _address(plot_history(run))}
-        if not content or run.class_names or inputs is not None or data is not None:
-            content |= _content(subject_of(run, class_names, data), inputs, data, options)
-    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    page = environment.from_string(template).render(content)
+        if not isinstance(run, Comparison):
+            template, content = "page.html", _of_model(run, inputs, data, class_names, options)
+        elif inputs is None and data is None:
+            template, content = "comparison.html", _of_comparison(run)
+        else:
+            raise InputError(
+                "A comparison's page takes no inputs and no data. To explain those, give one of "
+                f"the runs in {run.path / 'runs'}."
+            )
+    loader = jinja2.PackageLoader(__package__, "")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    page = environment.get_template(template).render(content)
     with writing_whole(file, overwrite) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
     return file
+
+
+def _of_comparison(comparison: Comparison) -> dict[str, Any]:
+    results = results_of(comparison)
+    figures = {
+        "paired": comparison_plots.paired_figure(results),
+        "leads": comparison_plots.leads_figure(results),
+    }
+    confusions = comparison_plots.confusion_figures(results)
+    return {
+        "name": comparison.path.resolve().name,
+        "title": summary.title(results),
+        "table": summary.table(results),
+        "verdicts": list(summary.verdicts(results)),
+        "notes": summary.notes(results),
+        "protocol": comparison.protocol,
+        "groups": comparison_plots.group_rows(results),
+        "confusions": {model: _address(figure) for model, figure in confusions.items()},
+        **{name: figure and _address(figure) for name, figure in figures.items()},
+    }
+
+
+def _of_model(
+    run: Any, inputs: Any, data: Any, class_names: Sequence[str] | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    if isinstance(run, Run):
+        content = {"run": opened(run), "history": _address(plot_history(run))}
+    if not content or run.class_names or inputs is not None or data is not None:
+        content |= _content(subject_of(run, class_names, data), inputs, data, options)
+    return content | {"name": run.path.resolve().name if isinstance(run, Run) else run.name}
 
 
 def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) -> dict[str, Any]:

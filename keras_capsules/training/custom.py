@@ -18,6 +18,7 @@ from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.batching.batches import Batches, check_restarts, fingerprint, read_batches
 from keras_capsules.models.endpoints import named_outputs
 from keras_capsules.training.adapting import adapt_to_signals
+from keras_capsules.training.distribute.replicas import count_rows
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.passes import Passes
 from keras_capsules.training.runs.folder import RunFolder
@@ -42,6 +43,11 @@ _MODES = {
     "min": re.compile(r"(.*_)?(loss|error|crossentropy|mae|mse|rmse|mape)"),
     "max": re.compile(r"(.*_)?(accuracy|acc|auc|precision|recall|f1|f1_score|r2_score|iou|io_u)"),
 }
+
+
+def mode_of(metric: str) -> str:
+    """Whether its best value is the `"max"` or the `"min"`, or `""` if its name does not say."""
+    return next((mode for mode, names in _MODES.items() if names.fullmatch(metric)), "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +96,12 @@ class CustomRun(StoredRun):
         if math.isnan(found.get("loss", 0)) and (fault := target_fault(model, batches, "data")):
             raise InputError(fault)
         return found
+
+    def by_batch(self, batches: Any) -> list[tuple[int, Logs]]:
+        """The rows of each batch, and the model's loss and metrics on it alone."""
+        strategy = tf.distribute.get_strategy()
+        step = step_of(self._compiled, "test_step", batches.element_spec, strategy)
+        return [(int(count_rows(batch)), as_numbers(step.over([batch]))) for batch in batches]
 
 
 class CustomStage(Stage):
@@ -162,7 +174,7 @@ class Custom(Task):
                 "one of our classifiers, read the data with `kc.data.load`."
             )
         monitor = given.get("monitor", "loss")
-        mode: Any = next((mode for mode, names in _MODES.items() if names.fullmatch(monitor)), "")
+        mode: Any = mode_of(monitor)
         return CustomSettings(model=OWN_MODEL, epochs=_DEFAULT_EPOCHS, monitor=monitor, mode=mode)
 
     def describe_data(self) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Job:
                 self.folder.copy_to(copy := self.folder.at(Path(scratch)))
                 yield copy
 
-    def _new_record(self) -> Record:
+    def new_settings(self) -> Settings:
         task = self.task
         choosing = [k for k in ("monitor", "mode", "patience") if task.arguments.get(k) is not None]
         if choosing and task.data.validation is None:
@@ -100,15 +100,17 @@ class Job:
                 f"`{choosing[0]}` chooses an epoch on validation data, and there is none. Leave it "
                 "out, or hold some data out (--validation-split, or `validation=`)."
             )
-        settings = task.new_settings(self.defaults or task.default_settings(self.folder.path))
-        versions = {"keras_capsules": __version__, "python": platform.python_version()}
+        return task.new_settings(self.defaults or task.default_settings(self.folder.path))
+
+    def _new_record(self) -> Record:
+        task, settings = self.task, self.new_settings()
         return task.run_type.record_type(
             task=task.name,
             kind=task.kind,
             **task.describe_data(),
             settings=settings,
             seed=self.seed or 0,
-            versions=versions | {module.__name__: module.__version__ for module in (keras, tf, np)},
+            versions=software_versions(),
             status="training",
             best_epoch=0,
             metrics={},
@@ -174,6 +176,11 @@ class Job:
                     _report_divergence(record, stage.fault())
                     return False
         return True
+
+
+def software_versions() -> dict[str, str]:
+    ours = {"keras_capsules": __version__, "python": platform.python_version()}
+    return ours | {module.__name__: module.__version__ for module in (keras, tf, np)}
 
 
 def _is_resuming(folder: RunFolder, resume: bool, overwrite: bool) -> bool:

@@ -17,7 +17,12 @@ PACKAGE = ROOT / "keras_capsules"
 ORDERS = {
     "keras_capsules": [
         *("ops", "regularizers", "layers", "losses", "models", "callbacks", "datasets", "data"),
-        *("training", "classification", "tasks", "run", "tuning", "serving", "reports"),
+        *("training", "classification", "tasks", "run", "tuning", "comparing"),
+        *("serving", "reports"),
+    ],
+    "keras_capsules.comparing": [
+        *("statistics", "metrics", "folder", "results", "summary", "comparison", "splitters"),
+        *("folds", "entries", "fitting", "checking", "workers", "progress", "plan", "compare"),
     ],
     "keras_capsules.data": [
         *("batching", "schema", "frames", "options", "signals", "texts", "labels", "inputs"),

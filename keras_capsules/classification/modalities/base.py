@@ -143,6 +143,10 @@ class Modality(ABC):
         """`Examples.inputs` as an array that the classifier takes."""
         return inputs
 
+    def values(self, inputs: Any) -> np.ndarray:
+        """A row of numbers for each of `Examples.inputs`, for a linear model to read."""
+        return np.asarray(inputs, "float32").reshape(len(inputs), -1)
+
     @abstractmethod
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         """The model's outputs for `Examples.inputs`, as `predict_batches` gives them."""

@@ -36,6 +36,8 @@ from keras_capsules.training.settings import Arguments
 
 _Picture = str | os.PathLike | Image.Image | HeldPicture
 _PREDICT_VALUES = 2**18
+# A linear model gains nothing from more pixels, and its time and memory grow with them.
+_MOST_SIDE_FOR_VALUES = 64
 _FEW_PHOTOGRAPHS, _LEAST_SIDE_OF_A_PHOTOGRAPH = 10_000, 64
 
 
@@ -104,6 +106,12 @@ class Images(Modality):
     def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
         shape = input_shape(classifier)
         return conformed(np.asarray(images_in(inputs).read_at(shape)), shape)
+
+    def values(self, inputs: Any) -> np.ndarray:
+        *sides, channels = inputs.shape[1:]
+        shape = (*(min(side, _MOST_SIDE_FOR_VALUES) for side in sides), channels)
+        parts = (conformed(np.asarray(x), shape) for x in chunks(inputs, 256))
+        return super().values(np.concatenate(list(parts)))
 
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
         size = int(np.clip(_PREDICT_VALUES // math.prod(input_shape(classifier)), 8, 128))

@@ -11,6 +11,7 @@ from keras_capsules._types import Tensor
 from keras_capsules.layers import CapsuleLength, FeatureCapsules, Routing
 from keras_capsules.layers.names import named_routing
 from keras_capsules.losses import LengthCrossentropy
+from keras_capsules.models.controls import POOLING, is_pooled
 from keras_capsules.models.head import class_routing, class_scores
 from keras_capsules.models.pretrained.encoders import PieceTokenizer, set_flags
 
@@ -51,6 +52,7 @@ class Parts(NamedTuple):
     backbone: keras.Model
     tokenizer: PieceTokenizer | None
     primary: FeatureCapsules
+    # In a pooled control, these are its pooling and its dense layer.
     routing: Routing
     scores: CapsuleLength
 
@@ -58,7 +60,8 @@ class Parts(NamedTuple):
 def parts_of(classifier: keras.Model) -> Parts:
     """Of a model that `feature_capsnet` built."""
     tokenizer = next((x for x in classifier.layers if isinstance(x, PieceTokenizer)), None)
-    head = map(classifier.get_layer, ("primary_capsules", "class_capsules", "scores"))
+    between = POOLING if is_pooled(classifier) else "class_capsules"
+    head = map(classifier.get_layer, ("primary_capsules", between, "scores"))
     backbone = next(layer for layer in sublayers(classifier) if isinstance(layer, keras.Model))
     return Parts(backbone, tokenizer, *head)
 

@@ -6,7 +6,7 @@ Up to format 5 every run was a classifier, so these name keys that the core does
 import re
 
 from keras_capsules.data.images.depth import UNRECORDED
-from keras_capsules.training.runs.parsing import Json
+from keras_capsules.training.runs.parsing import Json, Migrations
 from keras_capsules.training.settings import OWN_MODEL
 
 
@@ -74,3 +74,4 @@ def _search_from_format_1(search: Json) -> Json:
 
 
 SEARCH_MIGRATIONS = (_search_from_format_1,)
+COMPARISON_MIGRATIONS: Migrations = ()

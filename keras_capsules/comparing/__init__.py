@@ -1,0 +1,1 @@
+"""Comparing models on the same folds and seeds."""
