@@ -108,4 +108,4 @@ figure
 # keras-capsules explain runs/first-network --out report.html
 # ```
 #
-# Next, [write a routing of your own](own_routing.md).
+# Next, [find out whether capsules help](comparing.md).

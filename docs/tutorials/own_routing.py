@@ -57,46 +57,38 @@ assert np.allclose(outputs, padded, atol=1e-5)
 # %% [markdown]
 # ## Compare it
 #
-# A fair comparison needs a control and several seeds. The control has one iteration, so it has the
-# same weights but does not route. At a given seed, every model gets the same batches and the same
-# initial convolution weights. Builders take a layer as `routing`, and a narrow `capsnet` trains in
-# seconds.
+# A fair comparison needs a control. This one has one iteration, so it has the same weights but does
+# not route. `kc.compare` gives every model the same three folds, the same batches and the same
+# initial convolution weights. The folds leave the test data unused until you have chosen a model.
+# Builders take a layer as `routing`, and a narrow `capsnet` trains in seconds.
+
 
 # %%
-routings = {
-    "cosine": CosineRouting(10, 16),
-    "consistency": kc.layers.ConsistencyRouting(10, 16),
-    "one pass": kc.layers.DynamicRouting(10, 16, iterations=1),
+def narrow(routing):
+    sizes = {"filters": 16, "primary_capsules": 1}
+    return lambda data: kc.models.capsnet((28, 28, 1), 10, routing=routing, **sizes)
+
+
+models = {
+    "cosine": narrow(CosineRouting(10, 16)),
+    "consistency": narrow(kc.layers.ConsistencyRouting(10, 16)),
+    "one pass": narrow(kc.layers.DynamicRouting(10, 16, iterations=1)),
 }
+result = kc.compare(data, out, models, folds=3, epochs=7, overwrite=True)
+print(result)
 
-
-def validation_accuracy(name, seed):
-    keras.utils.set_random_seed(seed)
-    model = kc.models.capsnet(
-        (28, 28, 1), 10, routing=routings[name], filters=16, primary_capsules=1
-    )
-    folder = out / f"{name}-{seed}"
-    run = kc.train(data, folder, model=model, epochs=5, seed=seed, overwrite=True, verbose=False)
-    print(f"{name}, seed {seed}: {run.metrics['validation_accuracy']:.1%}")
-    return 100 * run.metrics["validation_accuracy"]
-
-
-accuracies = {name: [validation_accuracy(name, seed) for seed in range(3)] for name in routings}
-
-# %% The validation accuracy of the three routings, with a line for each seed
+# %% The accuracy of the three routings, with a line for each fold
+accuracies = {name: 100 * scores[:, 0] for name, scores in result.scores.items()}
 figure, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
-axes.plot(list(accuracies), list(accuracies.values()), "o-", label=["Seed 0", "Seed 1", "Seed 2"])
-axes.set(ylabel="Validation accuracy (%)")
+axes.plot(list(accuracies), list(accuracies.values()), "o-", label=["Fold 0", "Fold 1", "Fold 2"])
+axes.set(ylabel="Accuracy (%)")
 axes.legend(frameon=False)
 figure.savefig(out / "routings.png")
 
 # %% [markdown]
-# Each line is one seed. Trust a difference between routings only if it holds at every seed. Here
-# cosine routing does worse than even the control, so the length of a vote seems to matter.
-# Change `couple`, and run the comparison again.
-#
-# On 680 validation images, one percentage point is only seven images. Use more data and more seeds
-# before you trust a small difference, and look at the test data only after you have chosen a model.
+# Each line is one fold. Here cosine routing does worse than even the control, so the length of a
+# vote seems to matter. Three folds can prove only a large lead, so read the verdicts under the
+# table before you trust one. Change `couple`, and run the comparison again.
 #
 # [Writing a routing](../writing-a-routing.md) lists all that `votes` offers, and
 # [Results](../results.md#which-routing-should-i-use) compares our routings on more data. Next,

@@ -1,6 +1,5 @@
 """Training one model on one fold, and answering the rows that the fold holds out."""
 
-import threading
 import time
 import warnings
 from dataclasses import dataclass, field, replace
@@ -29,11 +28,8 @@ from keras_capsules.training.custom import Custom, CustomRun
 from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.job import Job
 from keras_capsules.training.optimizers import users_optimizer
-from keras_capsules.training.randomness import keeping_callers_generators
 from keras_capsules.training.task import Task
 
-# Seeds and Keras's state belong to a process, so its threads must take turns.
-_TURN = threading.Lock()
 _CHOOSING_AN_EPOCH = ("monitor", "mode", "patience", "refit")
 _OF_A_BACKBONE = ("backbone", "prefix", "max_length", "precision")
 
@@ -55,7 +51,7 @@ class Fit:
     restart: bool = False
 
     def outcome(self) -> Outcome:
-        with _TURN, keeping_callers_generators(), warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught:
             began = time.monotonic()
             try:
                 data = self.folds.data(self.key.fold, self.key.seed)

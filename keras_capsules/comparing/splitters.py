@@ -17,10 +17,8 @@ _NO_GROUPS = "--no-groups (`group_column=False`)"
 def split(pool: Examples, folds: Any) -> tuple[list[Parts], str]:
     """Each fold's rows, and the method's name for the protocol."""
     if isinstance(folds, Integral):
-        whole = "copies of an input" if pool.groups is None else "groups and copies of an input"
-        method = (
-            f"by {folds}-fold cross-validation, stratified by class, with {whole} kept together"
-        )
+        method = f"by stratified {folds}-fold cross-validation"
+        method += "" if pool.groups is None else " over whole groups"
         return _counted(pool, check_integer("folds", folds, 2)), method
     if isinstance(folds, str) and folds == "groups":
         parts = _by_group(pool)

@@ -135,6 +135,8 @@ def _of_data(results: Results) -> Iterator[str]:
             f"Each run trained on {train} examples, validated on {validation}, and was scored on "
             f"{test} others."
         )
+    if len(record.folds) > 1:
+        yield "No copy of a training example was scored."
     same = "splits and seeds" if _batches_differ(results) else "splits, seeds and order of examples"
     yield f"All the models had the same {same}, and none was fitted to the examples that scored it."
 

@@ -79,8 +79,8 @@ def test_equal_models_are_seldom_said_to_differ(name):
     _, false, plain, deviation = simulated(name, GAP, 2000)
     lead, found, *_ = simulated(name, SCENARIOS[name][1], 500)
     print(
-        f"\n{name}: {false:.1%} false claims, and {plain:.1%} by a plain t-test. The runs differ by "
-        f"{100 * deviation:.1f} points. A lead of {100 * lead:.1f} points is found in {found:.1%}."
+        f"\n{name}: {false:.1%} false claims, and {plain:.1%} by a plain t-test. The runs differ "
+        f"by {100 * deviation:.1f} points. A lead of {100 * lead:.1f} is found in {found:.1%}."
     )
     assert false <= 0.07
     assert lead == pytest.approx(0.03, abs=0.004)

@@ -32,6 +32,7 @@ OUTCOMES = {
     "answering.md": lambda x: (
         [row["label"] for row in x.run.predict_rows("new.csv")] == ["accounts", "billing"]
     ),
+    "comparing.md": lambda x: x.result.scores["capsules"].shape == (3, 1) and not x.result.failures,
     "deep-networks.md": lambda x: (
         sum(name.endswith("_length") for name in x.model.history.history) == 3
     ),
@@ -127,13 +128,22 @@ def test_the_first_tutorial_routes_towards_the_right_class():
 
 
 @pytest.mark.usefixtures("in_a_clone")
-def test_the_second_tutorial_finds_that_its_routing_learns_and_trails_ours():
+def test_the_tutorial_on_comparing_finds_that_the_split_matters_more_than_the_model():
+    x = run_tutorial("comparing")
+    assert x.ridge["by row"] > x.ridge["by person"] + 0.1
+    assert min(x.result.means.values()) > 0.55
+    assert str(x.result).count("is not shown to differ") == 3
+    assert "Accuracy on each group" in (x.out / "study.html").read_text("utf-8")
+
+
+@pytest.mark.usefixtures("in_a_clone")
+def test_the_tutorial_on_routing_finds_that_its_routing_learns_and_trails_ours():
     means = {name: np.mean(x) for name, x in run_tutorial("own_routing").accuracies.items()}
     assert 70 < means["cosine"] < means["consistency"]
 
 
 @pytest.mark.usefixtures("in_a_clone")
-def test_the_third_tutorial_answers_a_request_as_its_run_does():
+def test_the_last_tutorial_answers_a_request_as_its_run_does():
     x = run_tutorial("own_model")
     assert x.run.metrics["test_garment_accuracy"] > 0.7
     assert x.run.metrics["test_degrees_mae"] < 10  # Answering 0 would be out by 22.5.

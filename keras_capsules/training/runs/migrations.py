@@ -1,4 +1,4 @@
-"""From each earlier format of `run.json` and `search.json` to the next.
+"""From each earlier format of `run.json`, `search.json` and `comparison.json` to the next.
 
 Up to format 5 every run was a classifier, so these name keys that the core does not know.
 """

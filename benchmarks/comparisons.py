@@ -1,0 +1,93 @@
+"""Times `kc.compare` beside the same calls of `kc.train`, and with two jobs. It needs Linux."""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_capsules as kc
+
+
+def small_model(data: kc.data.Data) -> keras.Model:
+    return kc.models.capsnet((28, 28, 1), 10, filters=8, primary_capsules=1)
+
+
+def few_images() -> kc.data.Data:
+    sample = kc.data.load("sample")
+    assert sample.test is not None
+    train, test = ((x.inputs[:600], x.labels[:600]) for x in (sample.train, sample.test))
+    return kc.data.load(train, test=test)
+
+
+def signals() -> kc.data.Data:
+    rng, labels = np.random.default_rng(0), np.arange(800) % 4
+    x = rng.normal(size=(800, 200)) + 0.4 * np.sin(np.arange(200) * (0.5 + labels[:, None] / 4))
+    return kc.data.load((x[:400], labels[:400]), test=(x[400:], labels[400:]))
+
+
+def train_images(out: Path, runs: int) -> None:
+    data = few_images()
+    for seed in range(runs):
+        keras.utils.set_random_seed(seed)
+        kc.train(data, out / str(seed), model=small_model(data), epochs=5, seed=seed, verbose=False)
+
+
+def compare_images(out: Path, runs: int, jobs: int = 1, epochs: int = 5) -> None:
+    options: dict[str, Any] = {"seeds": runs, "jobs": jobs, "epochs": epochs, "verbose": False}
+    kc.compare(few_images(), out, {"small": small_model}, **options)
+
+
+def train_signals(out: Path, runs: int) -> None:
+    """The first model's runs fit the baseline too."""
+    data = signals()
+    models: list[dict[str, Any]] = [{}, {"iterations": 1}, {"pooled": True}]
+    for seed in range(runs // 4):
+        for number, model in enumerate(models):
+            options = model | {"refit": False, "rival": not number, "verbose": False}
+            kc.train(data, out / f"{number}-{seed}", seed=seed, **options)
+
+
+def compare_signals(out: Path, runs: int) -> None:
+    kc.compare(signals(), out, seeds=runs // 4, verbose=False)
+
+
+CASES: dict[str, tuple[Callable[[Path, int], None], int]] = {
+    "images-train": (train_images, 24),
+    "images-compare": (compare_images, 24),
+    "images-two-jobs": (partial(compare_images, jobs=2), 24),
+    "signals-train": (train_signals, 12),
+    "signals-compare": (compare_signals, 12),
+    "memory-5": (partial(compare_images, epochs=1), 5),
+    "memory-50": (partial(compare_images, epochs=1), 50),
+}
+
+
+def measure(name: str) -> str:
+    kc.reuse_memory()
+    case, runs = CASES[name]
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        case(Path(folder), runs)
+        seconds = time.perf_counter() - began
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return f"{name}: {runs} runs in {seconds:.1f} s, with a peak of {peak:,.0f} MB in this process"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.comparisons", description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="default: all")
+    for name in parser.parse_args().cases:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            print(process.submit(measure, name).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
