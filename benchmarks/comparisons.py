@@ -51,7 +51,11 @@ def train_signals(out: Path, runs: int) -> None:
     models: list[dict[str, Any]] = [{}, {"iterations": 1}, {"pooled": True}]
     for seed in range(runs // 4):
         for number, model in enumerate(models):
-            options = model | {"refit": False, "rival": not number, "verbose": False}
+            options: dict[str, Any] = model | {
+                "refit": False,
+                "rival": not number,
+                "verbose": False,
+            }
             kc.train(data, out / f"{number}-{seed}", seed=seed, **options)
 
 

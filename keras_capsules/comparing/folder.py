@@ -108,7 +108,7 @@ class ComparisonFolder:
     def open(self, resume: bool, overwrite: bool) -> ComparisonRecord | None:
         """The comparison to resume, or `None` where a new one may start."""
         if not self.record_file.exists():
-            names = (*_FOLDERS, *_TABLES, "run.json", "search.json")
+            names = (*_FOLDERS, *_TABLES, _FOLDS_FILE, "run.json", "search.json")
             if taken := next((name for name in names if (self.path / name).exists()), None):
                 raise FileExistsError(
                     f"{self.path} has `{taken}`, but holds no comparison. Choose another folder."

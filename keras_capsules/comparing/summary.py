@@ -10,6 +10,8 @@ from keras_capsules.comparing.statistics import LEVEL
 
 _TITLES = {"auc": "AUC", "kappa": "Cohen's kappa", "macro_f1": "macro F1", "micro_f1": "micro F1"}
 _MOST_FAILURES = 20
+# The settings that the protocol states in other words.
+_SAID = ("model", "pooled", "baseline", "epochs", "refit")
 
 
 def metric_name(results: Results) -> str:
@@ -148,7 +150,10 @@ def _of_training(results: Results) -> Iterator[str]:
             epochs = _span([outcome.epochs for outcome in done])
             trained = f", {epochs} {'epoch' if epochs == '1' else 'epochs'}" * bool(done[0].epochs)
             weights = _span([outcome.weights for outcome in done])
-            models.append(f"{model} ({done[0].name}, {weights} weights{trained})")
+            given = (record.settings if done[0].epochs else {}) | record.models[model]
+            given = {k: v for k, v in given.items() if k not in _SAID and not isinstance(v, dict)}
+            settings = "".join(f", {name}={value!r}" for name, value in given.items())
+            models.append(f"{model} ({done[0].name}, {weights} weights{trained}{settings})")
     yield f"They were {'; '.join(models)}."
     without = sum(not fold["validation"] for fold in record.folds)
     if not record.kind:

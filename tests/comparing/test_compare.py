@@ -116,6 +116,7 @@ def test_the_table_ends_in_a_sentence_for_each_model(own):
         assert re.match(f"{model} is (ahead of|behind|not shown to differ from) capsules", line)
     assert "2-fold cross-validation" in own.protocol
     assert "Nadeau and Bengio" in own.protocol
+    assert "2 epochs, learning_rate=0.02, iterations=1)" in own.protocol
 
 
 def test_results_depend_neither_on_the_order_nor_on_jobs(own, tmp_path):

@@ -320,3 +320,16 @@ def test_a_run_of_format_7_resumes_with_its_optimisers_and_its_callbacks(tmp_pat
     stop = keras.callbacks.EarlyStopping(patience=3, min_delta=10)
     run, _ = like_fit.CASES["two optimisers"].train(tmp_path, stop, epochs=9, resume=True)
     assert_close(np.array([x["loss"] for x in run.history]), stored_scores("losses", FORMAT_7))
+
+
+def test_a_comparison_of_format_1_opens_and_takes_a_further_model(tmp_path):
+    stored = kc.load_comparison(out := unpacked("comparison", tmp_path, FORMAT_7) / "comparison")
+    assert stored.means == pytest.approx({"capsules": 13 / 30, "pooled": 1 / 3, "baseline": 0.85})
+    assert stored.difference("pooled", "capsules").high == pytest.approx(2.10078, abs=1e-5)
+    (images, labels), rows, found = stripes(60), np.arange(60), stored.predictions["pooled"]
+    first = found["fold"] == 0
+    scores = stored.run("pooled").predict(images[found["row"][first]])["scores"]
+    assert_close(scores, found["scores"][first])
+    data = kc.data.load((images, np.where(rows % 7, labels, np.roll(labels, 1)), rows // 10))
+    resumed = kc.compare(data, out, {"again": "baseline"}, resume=True, verbose=False)
+    assert resumed.means == pytest.approx(stored.means | {"again": 0.85})
