@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from common.results import DOCS, Groups, Row, curves_by_seed, grouped, raw_figures
-from scipy import stats
 
 MARKED_TABLE = re.compile(r"(<!-- (\w+): ([^>]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def percent(shares: Sequence[float]) -> str:
+def percent(shares: Sequence[float], sign: str = "") -> str:
     spread = f" ± {100 * statistics.stdev(shares):.2f}" if len(shares) > 1 else ""
-    return f"{100 * statistics.mean(shares):.2f}{spread}"
+    return f"{100 * statistics.mean(shares):{sign}.2f}{spread}"
 
 
 def duration(runs: list[Row]) -> str:
@@ -80,7 +79,7 @@ def epochs_table(groups: Groups) -> Iterator[list[str]]:
 
 
 def gain_table(groups: Groups) -> Iterator[list[str]]:
-    """Each routing's mean lead over dynamic routing at the same seed, and its 95% interval."""
+    """Each routing's mean lead over dynamic routing at the same seed."""
     curves = {routing: curves_by_seed(rows) for (_, routing), rows in groups.items()}
     baseline = curves.pop("dynamic")
     epochs = list(baseline[0])
@@ -88,22 +87,25 @@ def gain_table(groups: Groups) -> Iterator[list[str]]:
     for routing, curve in curves.items():
         seeds = curve.keys() & baseline.keys()
         gains = [[curve[seed][e] - baseline[seed][e] for seed in seeds] for e in epochs]
-        yield [routing, *map(mean_with_interval, gains)]
-
-
-def mean_with_interval(shares: Sequence[float], style: str = "+.2f") -> str:
-    points = [100 * share for share in shares]
-    mean, reach = statistics.mean(points), stats.t.ppf(0.975, len(points) - 1) * stats.sem(points)
-    return f"{mean:{style}} ({mean - reach:{style}} to {mean + reach:{style}})"
+        yield [routing, *(percent(each, "+") for each in gains)]
 
 
 def paired_lead(runs: list[Row], control: list[Row], score: str) -> str:
-    """The mean lead at the same seed, with its 95% interval if there are several seeds."""
+    """The mean lead at the same seed, with its comparison's interval or else its deviation."""
     theirs = {run["run"]: run[score] for run in control}
     gains = [run[score] - theirs[run["run"]] for run in runs if run["run"] in theirs]
     if runs is control or not gains:
         return ""
-    return mean_with_interval(gains, "+.1f") if len(gains) > 1 else f"{100 * gains[0]:+.1f}"
+    lead, *others = (run.get("leads", {}).get(control[0]["variant"]) for run in runs)
+    # An interval is out of date once some of its rows have been replaced. Figures have 5 decimals.
+    if (
+        lead
+        and all(x == lead for x in others)
+        and abs(lead["mean"] - statistics.mean(gains)) < 2e-5
+    ):
+        mean, low, high = (f"{100 * lead[name]:+.2f}" for name in ("mean", "low", "high"))
+        return f"{mean} ({low} to {high})"
+    return percent(gains, "+")
 
 
 def against_cnn_table(groups: Groups, scores: dict[str, str]) -> Iterator[list[str]]:
@@ -122,7 +124,7 @@ def routings_table(groups: Groups) -> Iterator[list[str]]:
     for (experiment, variant), runs in groups.items():
         controls = (groups[experiment, name] for name in ("one-pass", "pooled"))
         leads = [paired_lead(runs, control, "test") for control in controls]
-        accuracy, first = mean_with_interval([run["test"] for run in runs], ".1f"), runs[0]
+        accuracy, first = percent([run["test"] for run in runs]), runs[0]
         cost = f"{first['weights']:,}", f"{first['step_ms']:.0f} ms", f"{first['step_mb']:.0f} MB"
         yield [experiment.removesuffix("-routings"), variant, accuracy, *leads, *cost]
 
@@ -133,7 +135,7 @@ def gradient_table(groups: Groups) -> Iterator[list[str]]:
     for experiment in dict.fromkeys(experiment for experiment, _ in groups):
         both = [groups[experiment, variant] for variant in ("full", "constant")]
         full, constant = ([run["validation"] for run in runs] for runs in both)
-        gain = mean_with_interval([b - a for a, b in zip(full, constant, strict=True)])
+        gain = paired_lead(both[1], both[0], "validation")
         first = both[0][0]
         setup = experiment.removesuffix("-gradient"), first["data"], str(first["epochs"])
         yield [*setup, str(len(full)), percent(full), percent(constant), gain]
