@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import convnets, harness, results, sources
+from common import harness, results, sources
 from sklearn.metrics import roc_auc_score
 
 import keras_capsules as kc
@@ -62,7 +62,7 @@ def measure(args: argparse.Namespace) -> None:
         options["epochs"] = _IMAGE_EPOCHS
     if args.softmax:
         shape, classes = data.train.inputs.shape[1:], len(data.class_names)
-        options["model"] = convnets.pooled(kc.models.compact_capsnet(shape, classes))
+        options["model"] = kc.models.pooled(kc.models.compact_capsnet(shape, classes))
     run = kc.train(data, (args.out or Path("runs")) / f"{args.data}-{model}", **options)
 
     found = [run.predict(x) for x in (data.validation.inputs, data.test.inputs)]

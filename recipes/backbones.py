@@ -5,8 +5,8 @@ Otherwise every training row is trained on, and the last epoch is kept.
 """
 
 import argparse
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from common import harness, results, sources
 import keras_capsules as kc
 
 MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
+COLUMNS = {"capsules": "test", "probe": "probe", "tf-idf": "tf_idf"}
 
 
 def banking77_ten(folder: Path, seed: int) -> kc.data.Data:
@@ -68,26 +69,22 @@ def compare(args: argparse.Namespace) -> None:
     backbone = args.backbone or usual
     variant = Path(backbone).name + ", fine-tuned" * args.fine_tune
     out = (args.out or Path("runs")) / f"{args.data}-{variant.replace(', ', '-')}"
-    tf_idf: dict[bytes, float] = {}
-    for seed in range(args.seeds):
-        began, folder = time.monotonic(), out / f"seed-{seed}"
-        is_whole_run = seed == 0 and not folder.exists()
-        data = read(data_dir, seed)
-        options = {"backbone": backbone, "fine_tune": args.fine_tune, "seed": seed}
-        options["prefix"] = "query: " if "e5-" in backbone else None  # Its files do not say so.
-        run = kc.train(data, folder, resume=True, **options)
-        row: results.Row = {
-            "test": run.metrics["test_accuracy"],
-            "probe": run.rivals["test"]["accuracy"],
-            "seconds": time.monotonic() - began if is_whole_run else None,
-        }
-        if data.kind == "text":
-            if (rows := "\0".join(data.train.inputs).encode()) not in tf_idf:
-                tf_idf[rows] = kc.tf_idf_scores(data)["test"]["accuracy"]
-            row["tf_idf"] = tf_idf[rows]
+    prefix = "query: " if "e5-" in backbone else None  # Its files do not say so.
+    models = {
+        "probe": {"baseline": True, "backbone": backbone, "prefix": prefix},
+        "capsules": {"backbone": backbone, "prefix": prefix, "fine_tune": args.fine_tune},
+    }
+    if read(data_dir, 0).kind == "text":
+        models["tf-idf"] = {"baseline": True}
+    result = kc.compare(partial(read, data_dir), out, models, seeds=args.seeds, resume=True)
+    print(result)
+    results.check_whole(result)
+    # Later seeds reuse the backbone's features.
+    seconds = sum(results.seconds_of(result, name) for name in ("probe", "capsules"))
+    for at, seed in enumerate(result.seeds):
+        row = {COLUMNS[name]: scores[0, at] for name, scores in result.scores.items()}
+        row["seconds"] = None if seed else seconds
         results.record(args.figures, f"{args.data}-backbone", variant, seed, row)
-        found = (f"{name} {row[name]:.2%}" for name in ("test", "probe", "tf_idf") if name in row)
-        print(f"Seed {seed}: {', '.join(found)}", flush=True)
 
 
 if __name__ == "__main__":

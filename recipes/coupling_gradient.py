@@ -1,9 +1,11 @@
 """Does a model need the gradient of its coupling? Trains it with and without, at the same seeds.
 
-Only validation scores are compared, since they choose the builders' defaults.
+Only validation scores are recorded, since they choose the builders' defaults. The comparison that
+is printed above them is on the test data.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,35 +28,32 @@ COMPARISONS = {
     "deep_capsnet": Comparison("sample", {"model": "deep_capsnet", "epochs": 5}),
     "segmentation_capsnet": Comparison("membranes", {"epochs": 3}, seeds=2),
 }
+GRADIENTS = {"full": True, "constant": False}
 
 
-def trained(
-    comparison: Comparison, data_dir: str | None, out: Path, seed: int, gradient: bool
-) -> tuple[kc.Run, float]:
-    """The run, and its validation accuracy or Dice score."""
-    options = {**comparison.options, "seed": seed, "resume": True}
-    if comparison.data != "membranes":
-        data = kc.data.load(comparison.data, data_dir=data_dir, seed=seed)
-        run = kc.train(data, out, coupling_gradient=gradient, rival=False, **options)
-        return run, run.metrics["validation_accuracy"]
-    batches = isbi.batches(*isbi.read_slices(data_dir), seed)
-    keras.utils.set_random_seed(seed)
-    steps = options["epochs"] * isbi.STEPS_AN_EPOCH
-    model = isbi.compiled("capsules", steps, coupling_gradient=gradient)
-    run = kc.train(batches, out, model=model, monitor="iou", **options)
-    return run, isbi.dice(run.metrics["validation_iou"])
+def segmenter(gradient: bool, epochs: int, _: kc.data.Batches) -> keras.Model:
+    return isbi.compiled("capsules", epochs * isbi.STEPS_AN_EPOCH, coupling_gradient=gradient)
 
 
 def compare(args: argparse.Namespace) -> None:
-    comparison = COMPARISONS[args.model]
+    name, options, seeds = COMPARISONS[args.model]
     out = (args.out or Path("runs") / "coupling-gradient") / args.model
-    for seed in range(args.seeds or comparison.seeds):
-        for variant, gradient in {"full": True, "constant": False}.items():
-            folder = out / variant / f"seed-{seed}"
-            run, score = trained(comparison, args.data_dir, folder, seed, gradient)
-            figures = {"data": comparison.data, "validation": score, "epochs": len(run.history)}
-            results.record(args.figures, f"{args.model}-gradient", variant, seed, figures)
-            print(f"{variant}, seed {seed}: validation {score:.2%}", flush=True)
+    options = options | {"seeds": args.seeds or seeds, "resume": True}
+    if name == "membranes":
+        batches = partial(isbi.batches, *isbi.read_slices(args.data_dir))
+        functions = {k: partial(segmenter, v, options["epochs"]) for k, v in GRADIENTS.items()}
+        result = kc.compare(batches, out, functions, monitor="iou", **options)
+    else:
+        load = partial(kc.data.load, name, data_dir=args.data_dir)
+        settings = {k: {"coupling_gradient": v} for k, v in GRADIENTS.items()}
+        result = kc.compare(lambda seed: load(seed=seed), out, settings, **options)
+    print(result)
+    for variant, seed, run in results.runs_of(result):
+        score = run.metrics[f"validation_{result.metric}"]
+        score = isbi.dice(score) if name == "membranes" else score
+        figures = {"data": name, "validation": score, "epochs": len(run.history)}
+        results.record(args.figures, f"{args.model}-gradient", variant, seed, figures)
+        print(f"{variant}, seed {seed}: validation {score:.2%}")
 
 
 if __name__ == "__main__":

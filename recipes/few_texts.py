@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import harness, sources
+from common import harness, results, sources
 
 import keras_capsules as kc
 
@@ -24,13 +24,15 @@ def compare(args: argparse.Namespace) -> None:
     table = kc.data.load(args.table, validation_split=0).train
     few = chosen_rows(args.rows, len(table), args.first)
     test = args.test or sources.subset(table, ~few)
-    for seed in range(args.seeds):
-        data = kc.data.load(sources.subset(table, few), test=test, seed=seed)
-        out = (args.out or Path("runs") / f"few-{args.table.stem}") / f"seed-{seed}"
-        run = kc.train(data, out, seed=seed, resume=True, rival=True)
-        for name, found in {"default": run.reports["test"], "tf-idf": run.rivals["test"]}.items():
-            accuracy, f1 = found["accuracy"], found["macro_f1"]
-            print(f"Seed {seed}, {name}: accuracy {accuracy:.2%}, macro F1 {f1:.3f}", flush=True)
+    result = kc.compare(
+        lambda seed: kc.data.load(sources.subset(table, few), test=test, seed=seed),
+        args.out or Path("runs") / f"few-{args.table.stem}",
+        {"default": "capsules", "tf-idf": "baseline"},
+        seeds=args.seeds,
+        resume=True,
+    )
+    print(result, kc.load_comparison(result.path, metric="macro_f1"), sep="\n\n")
+    results.check_whole(result)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ get the same crops, optimiser and schedule, and keep the epoch that validates be
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ def dice(labels: Any, scores: Any) -> Any:
     return ops.mean(2 * shared / ops.maximum(both, 1), axis=-1)
 
 
-def compiled(name: str, steps: int) -> keras.Model:
+def compiled(name: str, steps: int, _: kc.data.Batches) -> keras.Model:
     if name == "u-net":
         model = convnets.u_net(3, CLASSES, width=8)  # About as many weights as the capsules.
         loss = keras.losses.SparseCategoricalCrossentropy()
@@ -122,18 +123,21 @@ def picture(image: np.ndarray, masks: dict[str, np.ndarray]) -> Figure:
 def compare(args: argparse.Namespace) -> None:
     splits = read_scans(harness.data_folder(args.data_dir, "images/ and labels/"))
     out = (args.out or Path("runs") / "hippocampus") / f"{args.epochs}-epochs-seed-{args.seed}"
+    result = kc.compare(
+        partial(batches, splits),
+        out,
+        {name: partial(compiled, name, args.epochs * STEPS_AN_EPOCH) for name in args.models},
+        seeds=[args.seed],
+        resume=True,
+        epochs=args.epochs,
+        monitor="dice",
+        mode="max",
+    )
+    print(result)
     image, labels = splits["test"][0]
     shown = {"Labels": labels}
-    for name in args.models:
-        keras.utils.set_random_seed(args.seed)
-        model = compiled(name, args.epochs * STEPS_AN_EPOCH)
-        options = {"epochs": args.epochs, "monitor": "dice", "mode": "max", "seed": args.seed}
-        run = kc.train(batches(splits, args.seed), out / name, model=model, resume=True, **options)
-        figures = results.figures_of(run, "dice")
-        print(
-            f"{name}: Dice {figures['validation']:.2%} in validation, {figures['test']:.2%} in test"
-        )
-        results.record(args.figures, "hippocampus", name, args.seed, figures)
+    for name, seed, run in results.runs_of(result):
+        results.record(args.figures, "hippocampus", name, seed, results.figures_of(run, "dice"))
         [scores] = run.predict(image[None]).values()
         shown[TITLES[name]] = scores[0].argmax(axis=-1)
         print(f"Exported to {kc.export(run, out / 'exports' / name, example=image[None])}")

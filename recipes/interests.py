@@ -6,6 +6,7 @@ history a model ranks all items for the rest. The models differ only in how they
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,23 +145,24 @@ def show_a_user(model: Retriever, history: np.ndarray) -> None:
 def compare(args: argparse.Namespace) -> None:
     histories = read_histories(harness.data_folder(args.data_dir, "Beauty.txt"))
     out = (args.out or Path("runs") / "interests") / f"{args.epochs}-epochs-at-{args.learning_rate}"
-    for seed in range(args.seeds):
-        for name in args.models:
-            keras.utils.set_random_seed(seed)
-            data, model = batches(histories, seed), Retriever(name, max(map(max, histories)))
-            steps = args.epochs * len(data.train)
-            model.compile(optimizers.adam(args.learning_rate, steps), jit_compile=False)
-            options = {"epochs": args.epochs, "monitor": "recall", "seed": seed, "resume": True}
-            run = kc.train(data, out / name / f"seed-{seed}", model=model, **options)
-            figures = results.figures_of(run, "recall")
-            print(f"{name}, seed {seed}: recall {figures['test']:.2%} at {RETRIEVED}", flush=True)
-            results.record(args.figures, "beauty", name, seed, figures)
-            if (name, seed) == ("interests", 0):
-                example = next(iter(data.test or ()))[0].numpy()
-                show_a_user(run.model, example[(example > 0).sum(axis=1).argmax()])
-                history = keras.Input((HISTORY,), dtype="int32", name="history")
-                served = keras.Model(history, run.model(history))
-                print(f"Exported to {kc.export(served, out / 'export', example=example)}")
+
+    def build(name: str, data: kc.data.Batches) -> Retriever:
+        model, steps = Retriever(name, max(map(max, histories))), args.epochs * len(data.train)
+        model.compile(optimizers.adam(args.learning_rate, steps), jit_compile=False)
+        return model
+
+    models = {name: partial(build, name) for name in args.models}
+    options = {"seeds": args.seeds, "epochs": args.epochs, "monitor": "recall"}
+    result = kc.compare(partial(batches, histories), out, models, resume=True, **options)
+    print(result)
+    for name, seed, run in results.runs_of(result):
+        results.record(args.figures, "beauty", name, seed, results.figures_of(run, "recall"))
+        if (name, seed) == ("interests", 0):
+            example = next(iter(batches(histories, seed).test or ()))[0].numpy()
+            show_a_user(run.model, example[(example > 0).sum(axis=1).argmax()])
+            history = keras.Input((HISTORY,), dtype="int32", name="history")
+            served = keras.Model(history, run.model(history))
+            print(f"Exported to {kc.export(served, out / 'export', example=example)}")
 
 
 if __name__ == "__main__":

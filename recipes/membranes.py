@@ -6,9 +6,9 @@ models get the same crops, optimiser and schedule, and keep the epoch that valid
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-import keras
 import numpy as np
 from common import harness, isbi, results
 from matplotlib.figure import Figure
@@ -30,18 +30,18 @@ def picture(image: np.ndarray, masks: dict[str, np.ndarray]) -> Figure:
 def compare(args: argparse.Namespace) -> None:
     images, masks = isbi.read_slices(args.data_dir)
     out = (args.out or Path("runs") / "membranes") / f"{args.epochs}-epochs-seed-{args.seed}"
+    steps = args.epochs * isbi.STEPS_AN_EPOCH
+    models = {name: lambda _, name=name: isbi.compiled(name, steps) for name in args.models}
+    options = {"seeds": [args.seed], "epochs": args.epochs, "monitor": "iou"}
+    result = kc.compare(partial(isbi.batches, images, masks), out, models, resume=True, **options)
+    print(result)
     shown = {"Labels": masks[-1]}
-    for name in args.models:
-        keras.utils.set_random_seed(args.seed)
-        data = isbi.batches(images, masks, args.seed)
-        model = isbi.compiled(name, args.epochs * isbi.STEPS_AN_EPOCH)
-        options = {"epochs": args.epochs, "monitor": "iou", "seed": args.seed}
-        run = kc.train(data, out / name, model=model, resume=True, **options)
+    for name, seed, run in results.runs_of(result):
         figures = results.cost_of(run)
         for split in ("validation", "test"):
             figures[split] = isbi.dice(run.metrics[f"{split}_iou"])
             print(f"{name}: {split} Dice {figures[split]:.2%}")
-        results.record(args.figures, "membranes", name, args.seed, figures)
+        results.record(args.figures, "membranes", name, seed, figures)
         [scores] = run.predict(images[-2:]).values()
         shown[TITLES[name]] = scores[-1].argmax(axis=-1)
     picture(images[-1], shown).savefig(out / "predictions.png", dpi=100)

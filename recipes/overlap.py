@@ -6,6 +6,8 @@ pairs, optimiser and schedule. The capsule models also train a decoder on each d
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -26,29 +28,18 @@ ROUTINGS = {
     "dynamic": lambda: kc.layers.DynamicRouting(CLASSES, 16),
     "one-pass": lambda: kc.layers.DynamicRouting(CLASSES, 16, iterations=1),
 }
-MODELS = (*ROUTINGS, "cnn")
+MODELS = ("cnn", *ROUTINGS)
 
 
-class FreshPairs(keras.callbacks.Callback):
-    """The seed and the epoch fix the pairs, so a resumed run does not meet its first ones again."""
+def fresh_pairs(examples: kc.data.Examples, seed: int) -> tf.data.Dataset:
+    """An endless stream, in which the seed and the epoch fix the pairs."""
 
-    def __init__(self, examples: kc.data.Examples, seed: int) -> None:
-        super().__init__()
-        self.examples, self.seed, self.epoch = examples, seed, 0
+    def batches() -> Iterator[Any]:
+        for rng in (np.random.default_rng([seed, epoch]) for epoch in count()):
+            yield from (digits.overlapped(examples, BATCH_SIZE, rng) for _ in range(STEPS_AN_EPOCH))
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.epoch = epoch
-
-    def batches(self) -> Iterator[Any]:
-        rng = np.random.default_rng([self.seed, self.epoch])
-        return (digits.overlapped(self.examples, BATCH_SIZE, rng) for _ in range(STEPS_AN_EPOCH))
-
-    def dataset(self) -> tf.data.Dataset:
-        spec = tf.nest.map_structure(
-            lambda x: tf.TensorSpec(x.shape, x.dtype), next(self.batches())
-        )
-        steps = tf.data.Dataset.from_generator(self.batches, output_signature=spec)
-        return steps.apply(tf.data.experimental.assert_cardinality(STEPS_AN_EPOCH))
+    spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), next(batches()))
+    return tf.data.Dataset.from_generator(batches, output_signature=spec)
 
 
 def held_out(mnist: kc.data.Data, split: str) -> tf.data.Dataset:
@@ -58,15 +49,28 @@ def held_out(mnist: kc.data.Data, split: str) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensor_slices(pairs).batch(BATCH_SIZE)
 
 
-def with_multi_hot(images: tf.Tensor, targets: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-    return images, tf.reduce_sum(tf.one_hot(targets["labels"], CLASSES), axis=1)
+def multi_hot(targets: dict[str, Any]) -> Any:
+    return ops.sum(ops.one_hot(targets["labels"], CLASSES), axis=1)
 
 
 @keras.saving.register_keras_serializable(package="recipes")
-def pair_accuracy(multi_hot: Any, scores: Any) -> Any:
+class WithoutDecoder(keras.Model):
+    """Takes the targets of the capsule models, and ignores each digit's own image."""
+
+    def compute_loss(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
+    ) -> Any:
+        return super().compute_loss(x, multi_hot(y), y_pred, sample_weight, training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        return super().compute_metrics(x, multi_hot(y), y_pred, sample_weight)
+
+
+@keras.saving.register_keras_serializable(package="recipes")
+def pair_accuracy(present: Any, scores: Any) -> Any:
     """An answer is right only if its two highest scores are those of the two digits."""
     _, highest = ops.top_k(scores, 2)
-    return ops.min(ops.take_along_axis(multi_hot, highest, axis=1), axis=1)
+    return ops.min(ops.take_along_axis(present, highest, axis=1), axis=1)
 
 
 def trunk(x: keras.KerasTensor) -> keras.KerasTensor:
@@ -83,13 +87,12 @@ def build(name: str) -> keras.Model:
     if name == "cnn":
         x = conv_block(conv_block(x, 192, pool=True), 160)
         scores = layers.Dense(CLASSES, "sigmoid", name="scores")(layers.GlobalAveragePooling2D()(x))
-    else:
-        x = kc.layers.PrimaryCapsule2D(16, 8, 3, strides=2, batch_norm=True)(x)
-        scores = kc.layers.CapsuleLength(name="scores")(ROUTINGS[name]()(x))
-    return keras.Model(image, scores)
+        return WithoutDecoder(image, scores, name="cnn")
+    x = kc.layers.PrimaryCapsule2D(16, 8, 3, strides=2, batch_norm=True)(x)
+    return keras.Model(image, kc.layers.CapsuleLength(name="scores")(ROUTINGS[name]()(x)))
 
 
-def compiled(name: str, steps: int) -> keras.Model:
+def compiled(name: str, steps: int, _: kc.data.Batches) -> keras.Model:
     classifier = build(name)
     optimizer = optimizers.muon(classifier, LEARNING_RATE, steps)
     if name == "cnn":
@@ -98,24 +101,6 @@ def compiled(name: str, steps: int) -> keras.Model:
         model, loss = kc.models.with_reconstruction(classifier, objects=2), kc.losses.MarginLoss()
     model.compile(optimizer, loss, metrics=[pair_accuracy], jit_compile=False)
     return model
-
-
-def trained(name: str, mnist: kc.data.Data, out: Path, epochs: int, seed: int) -> kc.Run:
-    pairs = FreshPairs(mnist.train, seed)
-    splits = [pairs.dataset(), *(held_out(mnist, split) for split in HELD_OUT_PAIRS)]
-    if name == "cnn":
-        splits = [split.map(with_multi_hot) for split in splits]
-    keras.utils.set_random_seed(seed)
-    return kc.train(
-        kc.data.from_batches(*splits),
-        out / name / f"seed-{seed}",
-        model=compiled(name, epochs * STEPS_AN_EPOCH),
-        epochs=epochs,
-        monitor="pair_accuracy",
-        seed=seed,
-        resume=True,
-        callbacks=[pairs],
-    )
 
 
 def picture(model: Any, images: np.ndarray, labels: np.ndarray) -> Figure:
@@ -137,19 +122,25 @@ def picture(model: Any, images: np.ndarray, labels: np.ndarray) -> Figure:
 def compare(args: argparse.Namespace) -> None:
     mnist = kc.data.load("mnist", data_dir=args.data_dir, validation_split=0.1)
     out = (args.out or Path("runs") / "overlap") / f"{args.epochs}-epochs"
-    for seed in range(args.seeds):
-        for name in args.models:
-            run = trained(name, mnist, out, args.epochs, seed)
-            figures = results.figures_of(run, "pair_accuracy")
-            classifier = getattr(run.model, "classifier", run.model)
-            row = figures | {"weights": results.weights_of(classifier)}
-            results.record(args.figures, f"overlap-{args.epochs}-epochs", name, seed, row)
-            print(f"{name}, seed {seed}: {figures['test']:.2%} of the test pairs", flush=True)
-            if name in ROUTINGS:
-                images, targets = next(held_out(mnist, "test").rebatch(10).as_numpy_iterator())
-                file = out / f"{name}-{seed}.png"
-                picture(run.model, images, targets["labels"]).savefig(file, dpi=100)
-                print(f"The first test pairs are redrawn in {file}")
+    validation, test = (held_out(mnist, split) for split in HELD_OUT_PAIRS)
+
+    def batches(seed: int) -> kc.data.Batches:
+        train = fresh_pairs(mnist.train, seed)
+        return kc.data.from_batches(train, validation, test, STEPS_AN_EPOCH)
+
+    models = {name: partial(compiled, name, args.epochs * STEPS_AN_EPOCH) for name in args.models}
+    options = {"epochs": args.epochs, "monitor": "pair_accuracy"}
+    result = kc.compare(batches, out, models, seeds=args.seeds, resume=True, **options)
+    print(result)
+    images, targets = next(test.rebatch(10).as_numpy_iterator())
+    for name, seed, run in results.runs_of(result):
+        row = results.figures_of(run, "pair_accuracy") | results.leads_of(result, name, "cnn")
+        row["weights"] = results.weights_of(getattr(run.model, "classifier", run.model))
+        results.record(args.figures, f"overlap-{args.epochs}-epochs", name, seed, row)
+        if name in ROUTINGS:
+            file = out / f"{name}-{seed}.png"
+            picture(run.model, images, targets["labels"]).savefig(file, dpi=100)
+            print(f"The first test pairs are redrawn in {file}")
 
 
 if __name__ == "__main__":

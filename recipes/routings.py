@@ -14,7 +14,7 @@ from typing import Any
 sys.path.append(str(Path(__file__).parent.parent))
 
 import keras
-from common import convnets, harness, results
+from common import harness, results
 from common.li_protocol import NARROW
 
 import keras_capsules as kc
@@ -31,11 +31,9 @@ ROUTINGS: dict[str, Callable[..., kc.layers.Routing]] = {
     "self": kc.layers.SelfRouting,
     "one-pass": partial(kc.layers.DynamicRouting, iterations=1),
 }
-VARIANTS = (*ROUTINGS, "pooled")
+VARIANTS = ("pooled", *ROUTINGS)
 EPOCHS = {"fashion-mnist": 4, "trec": 8}
 BATCH_SIZE, TIMED_TURNS = 64, 15
-# The narrow primary layer's 8 filters would leave pooling with a fifth of the others' weights.
-POOLED_FILTERS = 40
 
 
 def build(variant: str, data: kc.data.Data, vectors: Any) -> keras.Model:
@@ -47,9 +45,7 @@ def build(variant: str, data: kc.data.Data, vectors: Any) -> keras.Model:
         model = kc.models.hcapsnet(vocabulary, classes, routing=routing, embeddings=vectors)
     else:
         model = kc.models.capsnet(data.train.inputs.shape[1:], classes, routing=routing, **NARROW)
-    if variant == "pooled":
-        return convnets.pooled(model, filters=None if is_text else POOLED_FILTERS)
-    return model
+    return kc.models.pooled(model, keep_weights=True) if variant == "pooled" else model
 
 
 def step_costs(variants: list[str], data: kc.data.Data, vectors: Any) -> dict[str, results.Row]:
@@ -57,7 +53,8 @@ def step_costs(variants: list[str], data: kc.data.Data, vectors: Any) -> dict[st
     batch, jobs = next(iter(data.train.batches(BATCH_SIZE))), {}
     for variant in variants:
         model = build(variant, data, vectors)
-        loss = model.loss if model.compiled else kc.losses.SparseMarginLoss()
+        is_pooled = variant == "pooled"
+        loss = "sparse_categorical_crossentropy" if is_pooled else kc.losses.SparseMarginLoss()
         model.compile("adam", loss, jit_compile=False)
         jobs[variant] = measuring.model_step(model, batch)
     times = timing.median_milliseconds(jobs, TIMED_TURNS)
@@ -72,22 +69,22 @@ def compare(args: argparse.Namespace) -> None:
     vectors = kc.data.load_vectors(args.vectors) if args.vectors and name == "trec" else None
     load = partial(kc.data.load, name, data_dir=args.data_dir)
     costs = step_costs(args.models, load(), vectors)
-    for seed in range(args.seeds):
-        data = load(seed=seed)
-        for variant in args.models:
-            keras.utils.set_random_seed(seed)
-            run = kc.train(
-                data,
-                out / variant / f"seed-{seed}",
-                model=build(variant, data, vectors),
-                epochs=args.epochs or EPOCHS[name],
-                batch_size=BATCH_SIZE,
-                seed=seed,
-                resume=True,
-            )
-            figures = results.figures_of(run) | costs[variant]
-            results.record(args.figures, f"{name}-routings", variant, seed, figures)
-            print(f"{variant}, seed {seed}: test accuracy {figures['test']:.2%}", flush=True)
+    result = kc.compare(
+        lambda seed: load(seed=seed),
+        # Resuming cannot see that a function's vectors have changed.
+        out if vectors is None else out / Path(args.vectors).stem,
+        {variant: partial(build, variant, vectors=vectors) for variant in args.models},
+        seeds=args.seeds,
+        resume=True,
+        epochs=args.epochs or EPOCHS[name],
+        batch_size=BATCH_SIZE,
+    )
+    print(result)
+    for variant, seed, run in results.runs_of(result):
+        if variant in costs:
+            row = results.figures_of(run) | costs[variant]
+            row |= results.leads_of(result, variant, "one-pass", "pooled")
+            results.record(args.figures, f"{name}-routings", variant, seed, row)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Trains the default signal model on 32 sets of the UCR archive, beside its baselines.
 
-`--data-dir` holds NAME/NAME_TRAIN.tsv and NAME_TEST.tsv. The run's own baseline is ridge
+`--data-dir` holds NAME/NAME_TRAIN.tsv and NAME_TEST.tsv. The baseline is ridge
 regression on the same pooled features. Running MiniRocket too needs `pip install aeon`. The
 defaults were chosen on the sets marked `choose` in common/ucr_published.csv, whose figures are from
 time-series-machine-learning/tsml-eval at b716654.
@@ -17,6 +17,7 @@ from common import harness, results
 import keras_capsules as kc
 
 PUBLISHED = Path(__file__).parent / "common" / "ucr_published.csv"
+MODELS = {"capsules": "capsules", "ridge": "baseline"}
 
 
 def published_sets() -> list[dict[str, str]]:
@@ -42,18 +43,21 @@ def compare(args: argparse.Namespace) -> None:
         if args.sets and not {name, use} & set(args.sets):
             continue
         files = [folder / name / f"{name}_{split}.tsv" for split in ("TRAIN", "TEST")]
-        began, out = time.monotonic(), (args.out or Path("runs") / "signals") / name
-        run = kc.train(kc.data.load(files[0], test=files[1]), out, resume=True, verbose=False)
+        data = kc.data.load(files[0], test=files[1])
+        out = (args.out or Path("runs") / "signals") / name
+        # `kc.train` refits on each of these sets by default, and a comparison only if asked.
+        result = kc.compare(data, out, MODELS, seeds=1, resume=True, verbose=False, refit=True)
+        print(f"{name}: {result}\n", flush=True)
+        results.check_whole(result)
         figures = {
-            "seconds": time.monotonic() - began,
-            "test": run.metrics["test_accuracy"],
-            "ridge": run.rivals["test"]["accuracy"],
+            "seconds": sum(results.seconds_of(result, model) for model in MODELS),
+            "test": result.means["capsules"],
+            "ridge": result.means["ridge"],
             "published": {model: float(accuracy) for model, accuracy in published.items()},
         }
         figures |= minirocket(files) if args.minirocket else {}
         results.record(args.figures, f"ucr-{use}", name, 0, figures)
-        print("{}: capsules {test:.1%}, ridge {ridge:.1%}, {seconds:.0f} s".format(name, **figures))
-        accuracies.append(figures["test"])
+        accuracies.append(result.means["capsules"])
     results.print_mean(accuracies)
 
 

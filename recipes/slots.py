@@ -8,6 +8,7 @@ control has the same encoder, optimiser, schedule and batches.
 import argparse
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,30 +129,33 @@ def compare(args: argparse.Namespace) -> None:
     counts = Counter(word for row in splits["train"].words for word in row)
     vocabulary = sorted(word for word, count in counts.items() if count > 1)
     out = (args.out or Path("runs") / "slots") / f"{args.epochs}-epochs-at-{args.learning_rate}"
-    for seed in range(args.seeds):
-        for name in args.models:
-            keras.utils.set_random_seed(seed)
-            orders = zip(splits.values(), (seed, None, None), strict=True)
-            data = kc.data.from_batches(*(dataset(x, tags, intents, order) for x, order in orders))
-            optimizer = optimizers.adam(args.learning_rate, args.epochs * len(data.train))
-            model = compiled(name, vocabulary, len(tags), len(intents), optimizer)
-            options = {"epochs": args.epochs, "monitor": "slots_sparse_categorical_accuracy"}
-            run = kc.train(
-                data, out / name / f"seed-{seed}", model=model, seed=seed, resume=True, **options
-            )
-            f1, accuracy = {}, {}
-            for split in ("validation", "test"):
-                words = splits[split].words
-                rows = zip(run.predict(padded(words, ""))["slots"], words, strict=True)
-                found = [likeliest_tags(row[: len(sentence)], tags) for row, sentence in rows]
-                f1[split] = slot_f1(splits[split].tags, found)
-                accuracy[split] = run.metrics[f"{split}_intent_sparse_categorical_accuracy"]
-            print(f"{name}, seed {seed}: slot F1 {f1['test']:.2%}, intents {accuracy['test']:.2%}")
-            for experiment, figures in {"snips-slots": f1, "snips-intents": accuracy}.items():
-                results.record(args.figures, experiment, name, seed, figures | results.cost_of(run))
-            if (name, seed) == ("capsules", 0):
-                example = padded(splits["validation"].words[:2], "")
-                print(f"Exported to {kc.export(run, out / 'export', example=example)}")
+
+    def batches(seed: int) -> kc.data.Batches:
+        orders = zip(splits.values(), (seed, None, None), strict=True)
+        return kc.data.from_batches(*(dataset(x, tags, intents, order) for x, order in orders))
+
+    def build(name: str, data: kc.data.Batches) -> keras.Model:
+        optimizer = optimizers.adam(args.learning_rate, args.epochs * len(data.train))
+        return compiled(name, vocabulary, len(tags), len(intents), optimizer)
+
+    models = {name: partial(build, name) for name in args.models}
+    options = {"epochs": args.epochs, "monitor": "slots_sparse_categorical_accuracy"}
+    result = kc.compare(batches, out, models, seeds=args.seeds, resume=True, **options)
+    print(result)
+    for name, seed, run in results.runs_of(result):
+        f1, accuracy = {}, {}
+        for split in ("validation", "test"):
+            words = splits[split].words
+            rows = zip(run.predict(padded(words, ""))["slots"], words, strict=True)
+            found = [likeliest_tags(row[: len(sentence)], tags) for row, sentence in rows]
+            f1[split] = slot_f1(splits[split].tags, found)
+            accuracy[split] = run.metrics[f"{split}_intent_sparse_categorical_accuracy"]
+        print(f"{name}, seed {seed}: slot F1 {f1['test']:.2%}, intents {accuracy['test']:.2%}")
+        for experiment, figures in {"snips-slots": f1, "snips-intents": accuracy}.items():
+            results.record(args.figures, experiment, name, seed, figures | results.cost_of(run))
+        if (name, seed) == ("capsules", 0):
+            example = padded(splits["validation"].words[:2], "")
+            print(f"Exported to {kc.export(run, out / 'export', example=example)}")
 
 
 if __name__ == "__main__":

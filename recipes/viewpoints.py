@@ -8,25 +8,25 @@ Every model has the trunk of `compact_capsnet`, and the default training setting
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from common import convnets, digits, harness, results
+from common import digits, harness, results
 from PIL import Image
 
 import keras_capsules as kc
 
 Arrays = tuple[np.ndarray, np.ndarray]
-MODELS = ("per-input", "shared", "shared-one-pass", "cnn")
 DIGIT_FRAME, OBJECT_SIDE, SIDE_VIEW = 40, 32, 90
 
 
 class Experiment(NamedTuple):
     data: kc.data.Data
     options: dict[str, Any]
-    # Test images from familiar viewpoints, and from new ones.
+    # Test images from familiar viewpoints, and from new ones, which are the data's test split.
     tests: dict[str, Arrays]
 
 
@@ -45,7 +45,8 @@ def shifted_digits(data_dir: str | None, seed: int) -> Experiment:
     }
     reach = margin / DIGIT_FRAME
     shift = keras.layers.RandomTranslation(reach, reach, "constant", "nearest")
-    data = kc.data.load((centred, train.labels), validation=(placed, validation.labels))
+    held_out = placed, validation.labels
+    data = kc.data.load((centred, train.labels), validation=held_out, test=tests["new"])
     return Experiment(data, {"augment": [shift], "epochs": 1}, tests)
 
 
@@ -68,52 +69,53 @@ def objects(data_dir: str | None, seed: int) -> Experiment:
         (images[rows], labels[rows])
         for rows in (is_known & is_side, ~is_known & is_side, ~is_known & ~is_side)
     )
-    data = kc.data.load(train, validation_split=0)
+    data = kc.data.load(train, test=new, validation_split=0)
     return Experiment(data, {"augment": ["shift"]}, {"familiar": familiar, "new": new})
 
 
 EXPERIMENTS = {"digits": shifted_digits, "eth-80": objects}
 
 
-def build(name: str, data: kc.data.Data) -> keras.Model:
-    classes = len(data.class_names)
-    one_pass = kc.layers.ConsistencyRouting(classes, 16, iterations=1, coupling_gradient=False)
-    model = kc.models.compact_capsnet(
-        data.train.inputs.shape[1:],
-        classes,
-        routing=one_pass if name == "shared-one-pass" else "consistency",
-        share_weights=name != "per-input",
-    )
-    return convnets.pooled(model) if name == "cnn" else model
+def build(data: kc.data.Data, share_weights: bool = True) -> keras.Model:
+    shape, classes = data.train.inputs.shape[1:], len(data.class_names)
+    return kc.models.compact_capsnet(shape, classes, share_weights=share_weights)
 
 
-def trained(name: str, experiment: Experiment, seed: int, args: argparse.Namespace) -> kc.Run:
-    options = experiment.options | ({"epochs": args.epochs} if args.epochs else {})
-    out = args.out or Path("runs") / "viewpoints"
-    folder = out / f"{args.data}-{args.epochs or 'default'}" / name / f"seed-{seed}"
-    keras.utils.set_random_seed(seed)
-    model = build(name, experiment.data)
-    return kc.train(experiment.data, folder, model=model, seed=seed, resume=True, **options)
+MODELS = {
+    "cnn": {"model": build, "pooled": True},
+    "per-input": partial(build, share_weights=False),
+    "shared": build,
+    "shared-one-pass": {"model": build, "iterations": 1},
+}
+
+
+def compare_at(seeds: list[int], out: Path, args: argparse.Namespace) -> None:
+    data, options, tests = EXPERIMENTS[args.data](args.data_dir, seeds[0])
+    options |= {"epochs": args.epochs} if args.epochs else {}
+    models = {name: MODELS[name] for name in args.models}
+    result = kc.compare(data, out, models, seeds=seeds, resume=True, **options)
+    print(result)
+    title = f"{args.data}-{args.epochs}-epochs" if args.epochs else args.data
+    images, labels = tests["familiar"]
+    for name, seed, run in results.runs_of(result):
+        familiar = results.accuracy(run.predict(images)["scores"], labels)
+        print(f"{name}, seed {seed}: {familiar:.2%} on familiar views", flush=True)
+        row = {"familiar": familiar, "new": run.metrics["test_accuracy"]} | results.cost_of(run)
+        row |= results.leads_of(result, name, "cnn")
+        results.record(args.figures, f"{title}-viewpoints", name, seed, row)
 
 
 def compare(args: argparse.Namespace) -> None:
-    title = f"{args.data}-{args.epochs}-epochs" if args.epochs else args.data
-    for seed in range(args.seeds):
-        experiment = EXPERIMENTS[args.data](args.data_dir, seed)
-        for name in args.models:
-            run = trained(name, experiment, seed, args)
-            figures = {
-                views: results.accuracy(run.predict(images)["scores"], labels)
-                for views, (images, labels) in experiment.tests.items()
-            }
-            row = figures | results.cost_of(run)
-            results.record(args.figures, f"{title}-viewpoints", name, seed, row)
-            shown = ", ".join(f"{share:.2%} on {views} views" for views, share in figures.items())
-            print(f"{name}, seed {seed}: {shown}", flush=True)
+    out = (args.out or Path("runs") / "viewpoints") / f"{args.data}-{args.epochs or 'default'}"
+    if args.data == "digits":
+        compare_at(list(range(args.seeds)), out, args)
+    else:  # Each seed tests on other objects, and one comparison has one test set.
+        for seed in range(args.seeds):
+            compare_at([seed], out / f"draw-{seed}", args)
 
 
 if __name__ == "__main__":
-    parser = harness.new_parser(__doc__, models=MODELS, seeds=3)
+    parser = harness.new_parser(__doc__, models=list(MODELS), seeds=3)
     parser.add_argument("data", choices=EXPERIMENTS)
     parser.add_argument("--epochs", type=int, help="default: 1 for digits, 30 for eth-80")
     harness.launch(parser, compare)

@@ -1,8 +1,6 @@
-"""Convolutional networks without capsules: a block for trunks, and two baselines."""
+"""Convolutional networks without capsules: a block for trunks, and a U-Net."""
 
 import keras
-
-import keras_capsules as kc
 
 
 def conv_block(x: keras.KerasTensor, filters: int, pool: bool = False) -> keras.KerasTensor:
@@ -10,30 +8,6 @@ def conv_block(x: keras.KerasTensor, filters: int, pool: bool = False) -> keras.
     # Pooling first leaves a quarter as much to normalise.
     x = keras.layers.MaxPooling2D()(x) if pool else x
     return keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))
-
-
-def pooled(capsule_model: keras.Model, filters: int | None = None) -> keras.Model:
-    """A model's trunk, a convolution (by default as wide as its primary capsules) and pooling.
-
-    It is compiled without an optimiser, so `kc.train` gives it the capsule model's.
-    """
-    primary = capsule_model.get_layer("primary_capsules")
-    x, filters = primary.input, filters or primary.num_capsules * primary.capsule_dim
-    if isinstance(primary, kc.layers.PrimaryCapsule2D):
-        window = primary.kernel_size, primary.strides, primary.padding
-        x = keras.layers.Conv2D(filters, *window, use_bias=False)(x)
-        x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(x))
-        x = keras.layers.GlobalAveragePooling2D()(x)
-    else:
-        ids = capsule_model.get_layer("tokenizer").output
-        present = keras.ops.expand_dims(keras.ops.cast(ids > 0, "float32"), -1)
-        ngrams = keras.layers.Conv1D(filters, primary.kernel_size, 1, "same", activation="relu")
-        x = keras.layers.GlobalMaxPooling1D()(ngrams(x * present) * present)
-    classes = capsule_model.output_shape[-1]
-    scores = keras.layers.Dense(classes, "softmax")(x)
-    model = keras.Model(capsule_model.input, scores, name="pooled")
-    model.compile(None, "sparse_categorical_crossentropy")
-    return model
 
 
 def u_net(rank: int, classes: int, width: int = 16) -> keras.Model:

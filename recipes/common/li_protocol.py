@@ -28,21 +28,28 @@ TABLE_EPOCHS = (1, 3, 5, 10, 15)
 class TableScores(keras.callbacks.Callback):
     """Keeps the test scores at the epochs of Li's table. Nothing is chosen on them."""
 
-    def __init__(self, network: keras.Model, images: np.ndarray, folder: Path) -> None:
+    def __init__(self, data: kc.data.Data, folder: Path) -> None:
         super().__init__()
-        self.network, self.images, self.folder = network, images, folder
+        self.data, self.folder, self.seed = data, folder, 0
+
+    def data_at(self, seed: int) -> kc.data.Data:
+        """A comparison asks for a run's data as it starts, and tells a callback of no seed."""
+        self.seed = seed
+        return self.data
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Not at an epoch's end, so that a run killed just then still gets its scores.
         if epoch in TABLE_EPOCHS:
-            self.keep(epoch)
+            self.keep(self.model, self.seed, epoch)
 
-    def keep(self, epochs_done: int) -> None:
-        scores = self.network.predict(self.images, batch_size=128, verbose=0)
-        np.save(self.folder / f"test-scores-{epochs_done}.npy", scores)
+    def keep(self, model: keras.Model, seed: int, epochs_done: int) -> None:
+        assert self.data.test is not None
+        scores = model.predict(self.data.test.inputs, batch_size=128, verbose=0)
+        (folder := self.folder / f"seed-{seed}").mkdir(exist_ok=True)
+        np.save(folder / f"test-scores-{epochs_done}.npy", scores)
 
-    def kept(self) -> dict[int, np.ndarray]:
-        files = self.folder.glob("test-scores-*.npy")
+    def kept(self, seed: int) -> dict[int, np.ndarray]:
+        files = self.folder.glob(f"seed-{seed}/test-scores-*.npy")
         return dict(sorted((int(file.stem.split("-")[-1]), np.load(file)) for file in files))
 
 
@@ -80,7 +87,7 @@ def reproduce(benchmark: str, args: argparse.Namespace) -> None:
     if args.models < 1:
         raise kc.InputError("--models must be at least 1.")
     name = benchmark + "-narrow" * args.narrow + "-normalized" * args.normalized
-    out = args.out or Path("runs") / f"{name}-{args.routing}"
+    out = (args.out or Path("runs")) / f"{name}-{args.routing}-{args.epochs}-epochs"
     record = partial(results.record, args.figures, f"li-{name}", args.routing)
     data = kc.data.load(benchmark, data_dir=args.data_dir)
     assert data.test is not None
@@ -89,28 +96,22 @@ def reproduce(benchmark: str, args: argparse.Namespace) -> None:
     def accuracies(scores: dict[int, np.ndarray]) -> dict[int, float]:
         return {epoch: results.accuracy(s, labels) for epoch, s in scores.items()}
 
-    members, finals = [], []
-    for seed in range(args.models):
-        keras.utils.set_random_seed(seed)
-        model, network = build(args.routing, args.narrow, args.normalized)
-        table = TableScores(network, data.test.inputs, out / f"seed-{seed}")
-        run = kc.train(
-            data,
-            table.folder,
-            model=model,
-            epochs=args.epochs,
-            batch_size=128,
-            seed=seed,
-            resume=True,
-            callbacks=[table],
-        )
-        table.keep(len(run.history))
-        members.append(table.kept())
+    def new_model(_: kc.data.Data) -> keras.Model:
+        return build(args.routing, args.narrow, args.normalized)[0]
+
+    table, members = TableScores(data, out), []
+    options = {"epochs": args.epochs, "batch_size": 128, "callbacks": [table], "resume": True}
+    result = kc.compare(table.data_at, out, {args.routing: new_model}, seeds=args.models, **options)
+    print(result)
+    for _, seed, run in results.runs_of(result):
+        if len(run.history) not in table.kept(seed):
+            # A run keeps its best epoch. Resuming it gives a model the weights of its last.
+            kc.train(data, run.path, model=(last := new_model(data)), verbose=False, **options)
+            table.keep(last, seed, len(run.history))
+        members.append(table.kept(seed))
         by_epoch = accuracies(members[-1])
-        finals.append(by_epoch[len(run.history)])
         record(seed, results.figures_of(run) | {"test_by_epoch": by_epoch})
-        print(f"Seed {seed}: {describe(by_epoch)}", flush=True)
-    results.print_mean(finals)
+        print(f"Seed {seed}: {describe(by_epoch)}")
     if len(members) > 1:
         epochs = [epoch for epoch in members[0] if all(epoch in member for member in members)]
         by_epoch = accuracies({epoch: np.mean([m[epoch] for m in members], 0) for epoch in epochs})

@@ -1,10 +1,12 @@
-"""A run's figures, and the JSON Lines file that keeps them."""
+"""The figures of runs and comparisons, and the JSON Lines file that keeps them."""
 
 from __future__ import annotations
 
+import csv
 import json
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +43,35 @@ def cost_of(run: kc.Run) -> Row:
         # The quickest epoch is the one that other work on the machine disturbed least.
         "epoch_seconds": min(epoch["seconds"] for epoch in run.history),
     }
+
+
+def check_whole(result: kc.Comparison) -> None:
+    """`kc.compare` goes on after a failed run, but a recipe must not record part of a table."""
+    for run, error in result.failures.items():
+        raise SystemExit(f"Error: {run} failed, so no figures were recorded. {error}")
+
+
+def runs_of(result: kc.Comparison) -> Iterator[tuple[str, int, kc.Run]]:
+    """Each model's name, seed and run, in a comparison that has one fold and no baseline."""
+    check_whole(result)
+    return ((x, seed, result.run(x, seed=seed)) for x in result.scores for seed in result.seeds)
+
+
+def seconds_of(result: kc.Comparison, model: str, fold: int = 0, seed: int = 0) -> float:
+    with (result.path / "scores.csv").open(encoding="utf-8", newline="") as file:
+        rows = {(x["model"], int(x["fold"]), int(x["seed"])): x for x in csv.DictReader(file)}
+    return float(rows[model, fold, seed]["seconds"])
+
+
+def leads_of(result: kc.Comparison, model: str, *controls: str) -> Row:
+    """The model's leads over the controls, if they have intervals. Each seed's row gets them."""
+    found = {x: result.difference(model, x) for x in controls if x in result.scores and x != model}
+    leads = {
+        control: {"mean": lead.mean, "low": lead.low, "high": lead.high}
+        for control, lead in found.items()
+        if not math.isnan(lead.low)
+    }
+    return {"leads": leads} if leads else {}
 
 
 def record(file: Path | None, experiment: str, variant: str, run: int | str, row: Row) -> None:

@@ -1,12 +1,17 @@
 """Trains the default text model once a seed, or once a fold, and reports the mean test accuracy."""
 
 import argparse
-import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 import keras_capsules as kc
 from common import harness, results
+
+FOLDS = 10
 
 
 def main(benchmark: str, cross_validate: bool = False) -> None:
@@ -16,8 +21,8 @@ def main(benchmark: str, cross_validate: bool = False) -> None:
     parser.add_argument(
         "--runs",
         type=int,
-        choices=range(1, 11),
-        default=10 if cross_validate else 3,
+        choices=range(1, FOLDS + 1),
+        default=FOLDS if cross_validate else 3,
         help=f"how many {'folds' if cross_validate else 'seeds'} (default: %(default)s)",
     )
     parser.add_argument("--epochs", type=int, help="the default suits the data's size")
@@ -28,39 +33,44 @@ def main(benchmark: str, cross_validate: bool = False) -> None:
     harness.launch(parser, partial(reproduce, benchmark, cross_validate))
 
 
+def first_folds(load: Callable[..., kc.data.Data], count: int) -> Any:
+    """Some of the ten folds, as `kc.compare` takes them. Copies of a text share a fold."""
+    if count == FOLDS:
+        return FOLDS
+    texts = load(validation_split=0).train.inputs
+    tests: Any = (load(fold=fold).test for fold in range(count))
+    held = (np.array([text in own for text in texts]) for own in (set(x.inputs) for x in tests))
+    return [(~rows, rows) for rows in held]
+
+
 def reproduce(benchmark: str, cross_validate: bool, args: argparse.Namespace) -> None:
     if not args.validation_split:
         raise kc.InputError(
             "The recipe chooses on validation data. Give --validation-split above 0."
         )
-    out = args.out or Path("runs") / f"{benchmark}-{args.routing}"
-    accuracies = []
-    for index in range(args.runs):
-        name, fold, seed = ("fold", index, 0) if cross_validate else ("seed", None, index)
-        data = kc.data.load(
-            benchmark,
-            data_dir=args.data_dir,
-            fold=fold,
-            validation_split=args.validation_split,
-            seed=seed,
-        )
-        if args.tf_idf:
-            began = time.monotonic()
-            figures = {split: found["accuracy"] for split, found in kc.tf_idf_scores(data).items()}
-            figures["seconds"] = time.monotonic() - began
+    variant = "tf-idf" if args.tf_idf else args.routing
+    out = args.out or Path("runs") / f"{benchmark}-{variant}"
+    load = partial(
+        kc.data.load, benchmark, data_dir=args.data_dir, validation_split=args.validation_split
+    )
+    settings = {"routing": args.routing, "vectors": args.vectors, "epochs": args.epochs}
+    models = {variant: "baseline" if args.tf_idf else settings}
+    if cross_validate:  # A comparison cannot be resumed with more folds.
+        folds = first_folds(load, args.runs)
+        result = kc.compare(load(), out / f"{args.runs}-folds", models, folds, resume=True)
+    else:
+        result = kc.compare(lambda seed: load(seed=seed), out, models, seeds=args.runs, resume=True)
+    print(result)
+    results.check_whole(result)
+    for index in range(args.runs if args.figures else 0):
+        fold, seed = (index, 0) if cross_validate else (0, index)
+        if args.tf_idf:  # A comparison keeps no validation score of a baseline.
+            data = load(fold=fold if cross_validate else None, seed=seed)
+            row = {
+                "validation": kc.tf_idf_scores(data)["validation"]["accuracy"],
+                "test": result.scores[variant][fold, seed],
+                "seconds": results.seconds_of(result, variant, fold, seed),
+            }
         else:
-            run = kc.train(
-                data,
-                out / f"{name}-{index}",
-                routing=args.routing,
-                vectors=args.vectors,
-                epochs=args.epochs,
-                seed=seed,
-                resume=True,
-            )
-            figures = results.figures_of(run)
-        variant = "tf-idf" if args.tf_idf else args.routing
-        results.record(args.figures, benchmark, variant, index, figures)
-        accuracies.append(figures["test"])
-        print(f"{name.title()} {index}: test accuracy {accuracies[-1]:.2%}", flush=True)
-    results.print_mean(accuracies)
+            row = results.figures_of(result.run(variant, fold, seed))
+        results.record(args.figures, benchmark, variant, index, row)

@@ -29,17 +29,15 @@ def test_a_pair_is_the_clipped_sum_of_two_classes_shifted_by_up_to_four_pixels(d
     assert np.array_equal(np.unique(np.argwhere(apart)[:, 2:4]) - 18, range(-4, 5))
 
 
-def test_each_epoch_has_its_own_pairs_wherever_the_run_starts(dots):
-    def first_batch(*epochs):
-        pairs = overlap.FreshPairs(dots, 0)
-        dataset = pairs.dataset()
-        for epoch in epochs:
-            pairs.on_epoch_begin(epoch)
-            images, _ = next(dataset.as_numpy_iterator())
-        return images
-
-    assert np.array_equal(first_batch(0, 1), first_batch(1))
-    assert not np.array_equal(first_batch(0), first_batch(1))
+def test_the_seed_and_the_epoch_fix_the_pairs_wherever_the_run_starts(dots, monkeypatch):
+    monkeypatch.setattr(overlap, "STEPS_AN_EPOCH", 2)
+    stream = overlap.fresh_pairs(dots, 3).take(5)
+    found, again = ([images for images, _ in stream.as_numpy_iterator()] for _ in range(2))
+    for epoch in range(3):
+        images, _ = digits.overlapped(dots, 128, np.random.default_rng([3, epoch]))
+        assert np.array_equal(found[2 * epoch], images)
+    assert np.array_equal(found, again)
+    assert len({images.tobytes() for images in found}) == 5
 
 
 def test_a_pair_is_right_only_if_both_digits_lead():
@@ -74,6 +72,7 @@ def test_no_object_is_both_trained_on_and_tested(tmp_path):
         set(images[:, 0, 0, 0].tolist())
         for images in (data.train.inputs, tests["familiar"][0], tests["new"][0])
     )
+    assert np.array_equal(data.test.inputs, tests["new"][0])
     assert len(train) == len(familiar) == 4
     assert train | familiar == {0, 1, 2, 3, 10, 11, 12, 13}
     assert new == {100 + shade for shade in familiar}

@@ -19,11 +19,12 @@ import pytest
 import slots
 import tables
 import tensorflow as tf
+import viewpoints
 from common import digits, harness, isbi, results
 from PIL import Image
 
 import keras_capsules as kc
-from support import ROOT, assert_close, normal, sentences, stripes, write_idx
+from support import ROOT, assert_close, normal, record_of, sentences, stripes, write_idx
 
 COMMANDS = sorted([*ROOT.glob("recipes/*.py"), *ROOT.glob("tuning/*.py")])
 FILES = "--data-dir . --figures figures"
@@ -85,7 +86,8 @@ def shrink(monkeypatch):
 @pytest.fixture
 def few_epochs(monkeypatch):
     """For a command without --epochs, since so few texts would get 80 by default."""
-    monkeypatch.setattr(kc, "train", partial(kc.train, epochs=10))
+    for name in ("train", "compare"):
+        monkeypatch.setattr(kc, name, partial(getattr(kc, name), epochs=10))
 
 
 def by(key, rows):
@@ -104,6 +106,11 @@ def write_image(file, pixels):
 
 def accuracy(run, inputs, labels):
     return pytest.approx(np.mean(run.predict(inputs)["label"] == np.array(labels)), abs=1e-4)
+
+
+def lead(result, model, control):
+    found = result.difference(model, control)._asdict()
+    return pytest.approx({name: found[name] for name in ("mean", "low", "high")}, abs=1e-5)
 
 
 def signature(recipe, name):
@@ -155,46 +162,71 @@ def test_cifar10_records_its_second_stage_and_counts_the_epochs_of_both(python):
 def test_lis_protocol_scores_single_models_and_their_ensemble_and_resumes(python, idx_files):
     options = f"--narrow --routing dynamic --models 2 --epochs 2 --out li {FILES}"
     rows = python(f"recipes/fashion_mnist.py {options}")
-    scores = [np.load(f"li/seed-{seed}/test-scores-2.npy") for seed in (0, 1)]
+    result = kc.load_comparison("li/fashion-mnist-narrow-dynamic-2-epochs")
+    scores = [np.load(result.path / f"seed-{seed}/test-scores-2.npy") for seed in (0, 1)]
+    assert not np.allclose(*scores)
     for run, found in {0: scores[0], 1: scores[1], "ensemble": sum(scores)}.items():
         by_epoch = by("run", rows)[run]["test_by_epoch"]
         assert list(by_epoch) == ["1", "2"]
         assert by_epoch["2"] == np.mean(found.argmax(axis=1) == idx_files.labels)
+    (last := result.path / "seed-1" / "test-scores-2.npy").unlink()  # As if it had been killed.
     assert python(f"recipes/fashion_mnist.py {options}") == rows
+    assert np.array_equal(np.load(last), scores[1])
 
 
 @pytest.mark.usefixtures("idx_files")
 def test_mnist_trains_the_network_of_the_published_table(python):
     [row] = python(f"recipes/mnist.py --narrow --models 1 --epochs 1 {FILES}")
     assert (row["experiment"], row["weights"]) == ("li-mnist-narrow", 57_800)
-    assert kc.load_run("runs/mnist-narrow-consistency/seed-0").class_names[0] == "0"
+    result = kc.load_comparison("runs/mnist-narrow-consistency-1-epochs")
+    assert result.run("consistency").class_names[0] == "0"
 
 
 @pytest.mark.usefixtures("idx_files")
 def test_overlap_trains_on_new_pairs_and_records_its_stored_model(python, shrink, monkeypatch):
     shrink(overlap, BATCH_SIZE=4, STEPS_AN_EPOCH=2, HELD_OUT_PAIRS={"validation": 8, "test": 200})
-    drawn, batches = set(), overlap.FreshPairs.batches
-    monkeypatch.setattr(overlap.FreshPairs, "batches", lambda x: drawn.add(x.epoch) or batches(x))
-    [row] = python(f"recipes/overlap.py --models one-pass --epochs 2 --seeds 1 {FILES}")
+    seeds, rng = [], np.random.default_rng
+    monkeypatch.setattr(np.random, "default_rng", lambda x=None: seeds.append(x) or rng(x))
+    rows = python(f"recipes/overlap.py --models one-pass cnn --epochs 2 --seeds 1 {FILES}")
 
-    assert drawn == {0, 1}
+    assert {(0, 0), (0, 1)} <= {tuple(seed) for seed in seeds if isinstance(seed, list)}
     test = kc.data.load("mnist", data_dir=".").test
     images, targets = digits.overlapped(test, 200, np.random.default_rng(0))
-    model = kc.load_run("runs/overlap/2-epochs/one-pass/seed-0").model
-    found = np.sort(np.argsort(model.predict(images, verbose=0))[:, -2:])
-    assert row["test"] == pytest.approx((found == np.sort(targets["labels"])).all(axis=1).mean())
+    result = kc.load_comparison("runs/overlap/2-epochs")
+    assert "different batches" not in str(result)
+    for name, weights in {"cnn": 697_066, "one-pass": 700_256}.items():
+        row, scores = by("variant", rows)[name], result.run(name).model.predict(images, verbose=0)
+        is_right = (np.sort(np.argsort(scores)[:, -2:]) == np.sort(targets["labels"])).all(axis=1)
+        assert (row["test"], row["weights"]) == (pytest.approx(is_right.mean()), weights)
+        assert "leads" not in row  # One seed gives no interval.
     assert Path("runs/overlap/2-epochs/one-pass-0.png").exists()
+    page = tables.with_tables("<!-- overlap: overlap-2-epochs -->\n<!-- end -->", rows)
+    assert f"| {100 * result.difference('one-pass', 'cnn').mean:+.2f} | 700,256 |" in page
 
 
 def test_viewpoints_scores_familiar_and_new_views_apart(python, idx_files):
     [row] = python(f"recipes/viewpoints.py digits --models shared --seeds 1 {FILES}")
-    run, rng = kc.load_run("runs/viewpoints/digits-default/shared/seed-0"), np.random.default_rng(0)
+    run = kc.load_comparison("runs/viewpoints/digits-default").run("shared")
+    rng = np.random.default_rng(0)
     digits.placed(kc.data.load("mnist", data_dir=".").validation.inputs, 40, rng)  # Drawn first.
     for views, move in {"familiar": digits.placed, "new": digits.distorted}.items():
         assert row[views] == accuracy(
             run, move(idx_files.inputs, 40, rng), idx_files.labels.astype(str)
         )
     assert row["weights"] == 215_648
+
+
+def test_viewpoints_compares_each_seeds_own_objects(python):
+    for at, (label, number, polar) in enumerate(np.ndindex(2, 4, 2)):
+        pixels = np.random.default_rng(at).integers(0, 255, (32, 32))
+        write_image(f"{label}/{number}/a-{('090', '045')[polar]}-000.png", pixels)
+    rows = python(f"recipes/viewpoints.py eth-80 --models cnn --seeds 2 --epochs 1 {FILES}")
+    assert [row["run"] for row in rows] == [0, 1]
+    for seed, row in enumerate(rows):
+        result = kc.load_comparison(f"runs/viewpoints/eth-80-1/draw-{seed}")
+        images, labels = viewpoints.objects(".", seed).tests["new"]
+        assert result.seeds == [seed]
+        assert row["new"] == accuracy(result.run("cnn"), images, labels.astype(str))
 
 
 def test_backbones_trains_on_the_first_50_flowers_and_tests_on_the_last_100(python, application):
@@ -212,14 +244,22 @@ def test_backbones_trains_on_the_first_50_flowers_and_tests_on_the_last_100(pyth
 
 
 @pytest.mark.usefixtures("idx_files")
-def test_routings_records_each_models_accuracy_and_cost(python):
-    options = f"--models one-pass pooled --seeds 1 --epochs 1 {FILES}"
-    rows = by("variant", python(f"recipes/routings.py fashion-mnist {options}"))
-    for variant, weights in {"one-pass": 57_800, "pooled": 53_658}.items():
-        run = kc.load_run(f"runs/fashion-mnist-routings/{variant}/seed-0")
-        assert rows[variant]["test"] == pytest.approx(run.metrics["test_accuracy"])
-        assert rows[variant]["weights"] == weights
-        assert {"step_ms", "step_mb"} <= rows[variant].keys()
+def test_routings_records_each_models_accuracy_cost_and_lead(python, capsys):
+    options = f"--models one-pass pooled --seeds 2 --epochs 1 {FILES}"
+    rows = python(f"recipes/routings.py fashion-mnist {options}")
+    result = kc.load_comparison("runs/fashion-mnist-routings")
+    assert str(result) in capsys.readouterr().out
+    assert len(rows) == 4
+    for row in rows:
+        variant = row["variant"]
+        weights, other = {"one-pass": (57_800, "pooled"), "pooled": (53_658, "one-pass")}[variant]
+        run = result.run(variant, seed=row["run"])
+        assert row["test"] == pytest.approx(run.metrics["test_accuracy"])
+        assert row["weights"] == weights
+        assert {"step_ms", "step_mb"} <= row.keys()
+        assert row["leads"] == {other: lead(result, variant, other)}
+    page = tables.with_tables("<!-- routings: fashion-mnist-routings -->\n<!-- end -->", rows)
+    assert page.count(" to ") == 2
 
 
 @pytest.mark.usefixtures("idx_files")
@@ -227,16 +267,18 @@ def test_ablations_take_the_learning_rate_that_validates_best_for_the_default(py
     options = f"--seeds 1 --epochs 1 --out runs {FILES}"
     rows = by("variant", python(f"recipes/ablations.py fashion-mnist {options}"))
     for variant in ("default", "pooled"):
-        tried = [kc.load_run(f"runs/{variant}-{rate}/seed-0") for rate in (0.004, 0.01)]
+        tried = map(kc.load_comparison(f"runs/{variant}-rates").run, ("0.004", "0.01"))
         best = max(run.metrics["validation_accuracy"] for run in tried)
         assert rows[variant]["validation"] == pytest.approx(best, abs=1e-4)
     rate = rows["default"]["learning_rate"]
     one_pass, dynamic = (
-        kc.load_run(f"runs/{variant}-{rate}/seed-0").model.get_layer("class_capsules")
-        for variant in ("one-pass", "dynamic")
+        kc.load_comparison("runs/models").run(variant) for variant in ("one-pass", "dynamic")
     )
-    assert one_pass.iterations == 1
-    assert isinstance(dynamic, kc.layers.DynamicRouting)
+    assert {record_of(run.path)["settings"]["learning_rate"] for run in (one_pass, dynamic)} == {
+        rate
+    }
+    assert one_pass.model.get_layer("class_capsules").iterations == 1
+    assert isinstance(dynamic.model.get_layer("class_capsules"), kc.layers.DynamicRouting)
 
 
 @pytest.mark.usefixtures("idx_files")
@@ -244,7 +286,7 @@ def test_coupling_gradient_trains_with_and_without_it(python):
     rows = python(f"recipes/coupling_gradient.py compact_capsnet --seeds 1 --out runs {FILES}")
     assert [row["variant"] for row in rows] == ["constant", "full"]
     for variant, has_gradient in {"constant": False, "full": True}.items():
-        model = kc.load_run(f"runs/compact_capsnet/{variant}/seed-0").model
+        model = kc.load_comparison("runs/compact_capsnet").run(variant).model
         assert model.get_layer("class_capsules").get_config()["coupling_gradient"] is has_gradient
 
 
@@ -284,7 +326,7 @@ def small_trec(monkeypatch):
 def test_trec_trains_the_routing_that_it_is_given(python, small_trec):
     options = f"--routing dynamic --vectors vectors --runs 1 --epochs 2 {FILES}"
     [row] = python(f"recipes/trec.py {options}")
-    run = kc.load_run("runs/trec-dynamic/seed-0")
+    run = kc.load_comparison("runs/trec-dynamic").run("dynamic")
     assert isinstance(run.model.get_layer("class_capsules"), kc.layers.DynamicRouting)
     assert (row["epochs"], row["test"]) == (2, accuracy(run, *small_trec))
 
@@ -308,7 +350,7 @@ def test_mr_and_subj_are_tested_fold_by_fold(python, capsys):
     rows = python(f"recipes/subj.py --tf-idf --runs 1 {FILES}")
     found = [(row["experiment"], row["run"], row["test"]) for row in rows]
     assert found == [("mr", 0, 1), ("mr", 1, 1), ("subj", 0, 1)]
-    assert re.findall(r"Fold (\d)", capsys.readouterr().out) == ["0", "1", "0"]
+    assert re.findall(r"on the (\d) fold", capsys.readouterr().out) == ["2", "1"]
 
 
 def test_capsule_a_records_its_stored_model(python, small_trec):
@@ -333,8 +375,8 @@ def test_few_texts_tests_on_the_rows_that_it_does_not_learn(python, capsys):
     later = [(text, swapped[name]) for text, name in queries(20, list(swapped), "later")]
     write_table("texts.csv", [*queries(40, list(swapped)), *later])
     python("recipes/few_texts.py texts.csv --rows 40 --first --seeds 1")
-    printed = re.findall(r"Seed 0, (\S+): accuracy (\S+),", capsys.readouterr().out)
-    assert printed == [("default", "0.00%"), ("tf-idf", "0.00%")]
+    printed = re.findall(r"^(default|tf-idf)  +(\S+)", capsys.readouterr().out, re.M)
+    assert printed == [("default", "0.00"), ("tf-idf", "0.00")] * 2  # Accuracy, and macro F1.
 
 
 # What a trained run offers
@@ -390,20 +432,41 @@ def test_signals_records_a_set_beside_its_published_figures(python):
         rows = np.column_stack([labels, np.sin(np.outer(1 + labels, np.arange(20))) + noise])
         np.savetxt(f"CBF/CBF_{split}.tsv", rows, "%g", "\t")
     [row] = python(f"recipes/signals.py --sets CBF {FILES}")
+    run = kc.load_comparison("runs/signals/CBF").run("capsules")
+    assert record_of(run.path)["settings"]["refit"]
     row |= {"seconds": 4, "minirocket": 0.5, "minirocket_seconds": 2}
     rows = [row, row | {"variant": "B", "test": 0.5}]
     page = tables.with_tables("<!-- signals: ucr-choose -->\n<!-- end -->", rows)
     assert "2 sets | 75.0 | 100.0 | 50.0 | 99.9 | 99.9 | 99.6 | 4.0 s | 2.0 s |" in page
 
 
-def test_membranes_records_the_dice_score_of_the_last_six_slices(python, monkeypatch):
+@pytest.fixture
+def isbi_files(monkeypatch):
     monkeypatch.setattr(isbi, "STEPS_AN_EPOCH", 2)
     for at, mask in enumerate(normal(30, 16, 16) > 0):
         write_image(f"image/{at}.png", 50 + 150 * mask)
         write_image(f"label/{at}.png", 255 * mask)
+
+
+@pytest.mark.usefixtures("isbi_files")
+def test_coupling_gradient_records_the_validation_dice_of_the_segmenter(python):
+    rows = python(f"recipes/coupling_gradient.py segmentation_capsnet --seeds 1 {FILES}")
+    result = kc.load_comparison("runs/coupling-gradient/segmentation_capsnet")
+    for variant, has_gradient in {"constant": False, "full": True}.items():
+        run, row = result.run(variant), by("variant", rows)[variant]
+        assert row["validation"] == pytest.approx(
+            isbi.dice(run.metrics["validation_iou"]), abs=1e-5
+        )
+        found = re.findall(r'"coupling_gradient": (true|false)', run.model.to_json())
+        assert set(found) == {json.dumps(has_gradient)}
+
+
+@pytest.mark.usefixtures("isbi_files")
+def test_membranes_records_the_dice_score_of_the_last_six_slices(python):
     [row] = python(f"recipes/membranes.py --models u-net --epochs 1 {FILES}")
     images, masks = (each[-6:] for each in isbi.read_slices("."))
-    [scores] = kc.load_run("runs/membranes/1-epochs-seed-0/u-net").predict(images).values()
+    run = kc.load_comparison("runs/membranes/1-epochs-seed-0").run("u-net")
+    [scores] = run.predict(images).values()
     found = scores.argmax(axis=-1)
     assert row["test"] == pytest.approx(2 * (found * masks).sum() / (found + masks).sum(), abs=1e-4)
     assert Path("runs/membranes/1-epochs-seed-0/predictions.png").exists()

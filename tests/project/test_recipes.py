@@ -1,6 +1,7 @@
 """What the published figures rest on: the recipes' data, baselines, scoring and tables."""
 
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import answers
@@ -15,7 +16,8 @@ import plots
 import pytest
 import routings
 import tables
-from common import convnets, isbi, li_protocol, optimizers, results
+import viewpoints
+from common import convnets, isbi, li_protocol, optimizers, results, sentence_protocol
 
 import keras_capsules as kc
 from support import assert_close, sentences
@@ -61,8 +63,7 @@ def test_an_ensemble_is_not_counted_among_the_seeds():
 
 
 def test_gains_are_paired_by_seed():
-    # Gains of 1, 2 and 3 points have a standard error of 0.577, and Student's t is 4.303.
-    assert "| consistency | +2.00 (-0.48 to +4.48) |" in table("gain", CURVES)
+    assert "| consistency | +2.00 ± 1.00 |" in table("gain", CURVES)  # Of 1, 2 and 3 points.
 
 
 def test_the_lead_over_the_cnn_is_on_new_views_at_the_same_seed():
@@ -74,9 +75,9 @@ def test_the_lead_over_the_cnn_is_on_new_views_at_the_same_seed():
         for seed, accuracy in by_seed.items()
     ]
     page = table("viewpoints", rows, "e")
-    assert "| 82.00 ± 11.00 | +2.0 (-0.5 to +4.5) |" in page
+    assert "| 82.00 ± 11.00 | +2.00 ± 1.00 |" in page
     assert "| 80.00 ± 10.00 |  |" in page
-    assert "| b | 1 | 100.00 | 50.00 | -30.0 |" in page
+    assert "| b | 1 | 100.00 | 50.00 | -30.00 |" in page
 
 
 def test_a_table_without_figures_is_refused():
@@ -84,17 +85,22 @@ def test_a_table_without_figures_is_refused():
         table("epochs", CURVES, "other")
 
 
-def test_the_pooled_model_has_the_trunk_and_no_capsules():
-    capsules = kc.models.compact_capsnet((28, 28, 1), 10)
-    pooled = convnets.pooled(capsules)
-    assert pooled.get_layer("conv5") is capsules.get_layer("conv5")
-    assert all(type(layer).__module__.startswith("keras.") for layer in pooled.layers)
-    assert_close(keras.ops.sum(pooled(np.ones((2, 28, 28, 1))), axis=1), [1, 1])
+def test_the_pooled_controls_have_the_widths_of_the_published_ones():
+    images, texts = kc.data.load("sample"), kc.data.load(sentences(20))
+    controls = {
+        40: routings.build("pooled", images, None),
+        64: kc.models.pooled(viewpoints.build(images)),
+        128: routings.build("pooled", texts, None),
+    }
+    for filters, control in controls.items():
+        assert control.get_layer("pooling").filters == filters
+        assert not any(isinstance(layer, kc.layers.Routing) for layer in control.layers)
+    assert_close(keras.ops.sum(controls[64](np.ones((2, 28, 28, 1))), axis=1), [1, 1])
 
 
 def test_the_pooled_text_model_ignores_padding():
     texts, _ = sentences(20)
-    pooled = convnets.pooled(kc.models.hcapsnet(kc.data.build_vocabulary(texts), 3))
+    pooled = routings.build("pooled", kc.data.load(sentences(20)), None)
     alone = pooled(keras.ops.convert_to_tensor(texts[:1]))
     padded = pooled(keras.ops.convert_to_tensor([texts[0], " ".join(texts[:3])]))
     assert_close(padded[:1], alone)
@@ -218,19 +224,49 @@ def test_routings_are_paired_by_seed_with_each_control():
         for variant, by_seed in tests.items()
         for seed, accuracy in by_seed.items()
     ]
-    page = table("routings", rows, "trec-routings")
-    leads = "+2.0 (-0.5 to +4.5) | -5.0 (-5.0 to -5.0)"
-    assert f"| trec | em | 82.0 (54.7 to 109.3) | {leads} | 1,000 | 7 ms | 3 MB |" in page
+
+    def shows(leads):
+        line = f"| trec | em | 82.00 ± 11.00 | {leads} | 1,000 | 7 ms | 3 MB |"
+        return line in table("routings", rows, "trec-routings")
+
+    assert shows("+2.00 ± 1.00 | -5.00 ± 0.00")
+    for row in rows[:3]:
+        row["leads"] = {"one-pass": {"mean": 0.02, "low": -0.011, "high": 0.051}}
+    assert shows("+2.00 (-1.10 to +5.10) | -5.00 ± 0.00")
+    rows[3]["test"] = 0.67  # The control was trained again, so the interval is not of these runs.
+    assert shows("+3.00 ± 1.00 | -5.00 ± 0.00")
+
+
+@pytest.mark.parametrize("count", [2, 10])
+def test_the_sentence_recipes_compare_on_the_folds_that_load_gives(count, tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [f"{'ab'[at % 2]}{rng.integers(9)} film {at % 56}" for at in range(60)]
+    load = partial(kc.data.load, ([*texts, *texts[:4]], [0, 1] * 32), validation_split=0.3)
+    folds = sentence_protocol.first_folds(load, count)
+    result = kc.compare(load(), tmp_path, ["baseline"], folds, verbose=False)
+    roles, pool = np.load(tmp_path / "folds.npz")["roles"], np.array([*texts, *texts[:4]])
+    assert result.scores["baseline"].shape == (count, 1)
+    for fold in range(count):
+        data = load(fold=fold)
+        for role, split in enumerate((data.train, data.validation, data.test), 1):
+            assert pool[roles[fold] == role].tolist() == split.inputs.tolist()
+
+
+def test_a_failed_run_stops_a_recipe_before_it_records_anything(tmp_path):
+    with pytest.warns(UserWarning, match="runs failed"):
+        result = kc.compare(kc.data.load(sentences(20)), tmp_path, {"a": lambda _: 1 / 0}, 2)
+    with pytest.raises(SystemExit, match=r"a, fold 0, seed 0 failed.*ZeroDivisionError"):
+        results.runs_of(result)
 
 
 def test_the_compared_routings_start_from_one_trunk_with_about_as_many_weights():
-    data, models = kc.data.load("sample"), []
+    data, models = kc.data.load("sample"), {}
     for variant in routings.VARIANTS:
         keras.utils.set_random_seed(0)
-        models.append(routings.build(variant, data, None))
-    for model in models:
-        assert model.count_params() == pytest.approx(models[0].count_params(), rel=0.1)
-        assert_close(model.weights[0], models[0].weights[0])
+        models[variant] = routings.build(variant, data, None)
+    for model in models.values():
+        assert model.count_params() == pytest.approx(models["dynamic"].count_params(), rel=0.1)
+        assert_close(model.weights[0], models["dynamic"].weights[0])
 
 
 def test_a_removed_stretch_of_a_signal_becomes_a_straight_line():
