@@ -97,7 +97,7 @@ class ClassifierStage(Stage):
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
         if not loss and is_pooled(self.model):
-            loss = ordinary_loss(self.model, labelling.multi_label)
+            loss = ordinary_loss(self.model, labelling.crossentropy)
         accuracy = CategoricalAccuracy if self.is_one_hot else SparseCategoricalAccuracy
         # Several labels would need the thresholds, which are fitted after each epoch.
         logged = [] if labelling.multi_label else [accuracy("accuracy")]

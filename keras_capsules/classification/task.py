@@ -155,7 +155,7 @@ class Classification(Task):
         if settings.given_gradient is not None:  # A builder need not take it.
             build = partial(build, coupling_gradient=settings.given_gradient)
         built = build(routing=routing, **settings.sizes)
-        model = varied(built, settings.iterations, settings.pooled, self.labelling.multi_label)
+        model = varied(built, settings.iterations, settings.pooled, self.labelling.activation)
         model.revision = getattr(built, "revision", None)
         return model
 
@@ -200,7 +200,7 @@ class Classification(Task):
         is_softmax = getattr(classifier.layers[-1], "activation", None) is keras.activations.softmax
         if is_pooled(classifier) and is_softmax and self.labelling.multi_label:
             raise InputError(
-                "An example can have several labels, so give `kc.models.pooled` `multi_label=True`."
+                'An example can have several labels, so give `pooled` `activation="sigmoid"`.'
             )
         if routing := head_of(classifier).routing:
             routing.check_as_class_layer(self.labelling.multi_label)

@@ -12,10 +12,11 @@ from keras_capsules._errors import InputError
 from keras_capsules.classification.task import Classification
 from keras_capsules.comparing.entries import check_given
 from keras_capsules.comparing.fitting import Fit
+from keras_capsules.comparing.folder import Key, Outcome
 from keras_capsules.data.loading import quietly
 from keras_capsules.data.seen import is_seen
+from keras_capsules.training.configs import check_unchanged, config_of
 from keras_capsules.training.custom import CustomSettings
-from keras_capsules.training.job import Job
 from keras_capsules.training.randomness import keeping_callers_generators
 
 
@@ -24,8 +25,8 @@ class _FunctionFailed(Exception):
 
 
 @keeping_callers_generators()
-def check_models(fits: list[Fit], metric: str, direction: Any) -> None:
-    """Builds and tries the model of each."""
+def check_models(fits: list[Fit], done: dict[Key, Outcome], metric: str, direction: Any) -> None:
+    """Builds and tries the model of each. `done` holds the runs that there are already."""
     losses = set()
     for fit in fits:
         check_given(fit.key.model, fit.entry)
@@ -38,7 +39,8 @@ def check_models(fits: list[Fit], metric: str, direction: Any) -> None:
             task = (job := fit.job(data)).task
             settings = job.new_settings()
             task.check(model := task.model_for(settings), settings)
-            _check_is_new(fit.job(data) if task.own_model else None, model)
+            if task.own_model:
+                _check_function(fit, model, done)
             if isinstance(task, Classification):
                 _check_start(task, fit)
             elif isinstance(settings, CustomSettings):
@@ -84,15 +86,17 @@ def _takes_one_argument(function: Any) -> bool:
         return False
 
 
-def _check_is_new(again: Job | None, model: keras.Model) -> None:
-    other = again and again.task.own_model
-    if other and (
-        other is model or {*map(id, other.trainable_weights)} & {*map(id, model.weights)}
-    ):
+def _check_function(fit: Fit, model: keras.Model, done: dict[Key, Outcome]) -> None:
+    """Called again, it must give a new model, and the kind that it gave for a finished run."""
+    finished = (key for key in done if key.model == fit.key.model and not done[key].error)
+    key = next(finished, fit.key)
+    other: Any = replace(fit, key=key).job(fit.folds.data(key.fold, key.seed)).task.own_model
+    if other is model or {*map(id, other.trainable_weights)} & {*map(id, model.weights)}:
         raise InputError(
             "Its function returns the same weights each time, so each fold would learn from the "
             "others. Make the model and all its trainable layers inside the function."
         )
+    check_unchanged(done.get(key, Outcome()).config, config_of(other), fit.home)
 
 
 def _check_start(task: Classification, fit: Fit) -> None:

@@ -90,7 +90,7 @@ def compare(
     left = [key for key in planned.record.runs() if key not in done or done[key].error]
     firsts = {key.model: key for key in reversed(left)}
     fits = _fits([*reversed(firsts.values())], planned, folder, done)
-    check_models(list(fits), planned.record.metric, planned.record.direction)
+    check_models(list(fits), done, planned.record.metric, planned.record.direction)
     with (home := run_folder(folder.path)).locked():
         if folder.open(resume, overwrite) != stored:
             raise FileExistsError(f"Another process has just changed {out}. Try again.")

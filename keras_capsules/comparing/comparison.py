@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._errors import InputError, check_choice
+from keras_capsules.classification.metrics import metrics_for
 from keras_capsules.comparing import summary
 from keras_capsules.comparing.folder import ComparisonFolder, ComparisonRecord, Key
-from keras_capsules.comparing.metrics import metrics_for
 from keras_capsules.comparing.results import Results
 from keras_capsules.comparing.statistics import Difference
+from keras_capsules.data.labels import named
 from keras_capsules.run import Run
 from keras_capsules.training.custom import mode_of
 from keras_capsules.training.settings import check_text
@@ -69,11 +70,11 @@ class Comparison:
         results, found = self._results, {}
         for model in results.models if results.record.kind else ():
             if answers := results.answers(model):
-                names = np.array([*results.record.class_names, ""], object)
+                names = results.record.class_names
                 found[model] = {name: answers[name] for name in ("row", "group", "fold", "seed")}
-                found[model]["label"] = _named(answers["predicted"], names)
+                found[model]["label"] = named(answers["predicted"], names)
                 found[model] |= {
-                    "truth": _named(answers["truth"], names),
+                    "truth": named(answers["truth"], names),
                     "scores": answers["scores"],
                 }
         return found
@@ -142,13 +143,6 @@ def _metrics_of(results: Results) -> list[str]:
     logged = (name for outcome in results.outcomes.values() for name in outcome.metrics)
     record = results.record
     return metrics_for(record.multi_label) if record.kind else list(dict.fromkeys(logged))
-
-
-def _named(labels: np.ndarray, names: np.ndarray) -> np.ndarray:
-    """The last of `names` is that of no answer."""
-    if labels.ndim == 1:
-        return names[labels]
-    return np.fromiter((names[:-1][row > 0].tolist() for row in labels), object)
 
 
 def _score_rows(results: Results) -> Iterator[list[Any]]:

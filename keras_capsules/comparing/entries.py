@@ -27,6 +27,8 @@ USUAL: dict[str, Entry] = {
 }
 # The arguments of `kc.train` that are passed on beside its settings.
 OF_JOBS = ("strategy", "callbacks", "tensorboard")
+_OF_A_BASELINE = ("baseline", "class_weight", "monitor", "refit")
+_OF_A_PROBE = ("backbone", "prefix", "max_length", "precision")
 # In a record, it marks a value that JSON cannot hold, and that resuming must be given again.
 _GIVEN = "given in Python"
 _INSTEAD = {
@@ -87,6 +89,15 @@ def checked_settings(settings: Mapping[str, Any], *further: str) -> Entry:
             f"one, such as `lambda data: build()`. Received a {type(model).__name__}."
         )
     return given
+
+
+def merged(settings: Entry, own: Entry) -> Entry:
+    """A model's own settings, over those of all the models. Few of them apply to a baseline."""
+    entry = settings | own
+    if not entry.get("baseline"):
+        return entry
+    names = (*_OF_A_BASELINE, *_OF_A_PROBE * ("backbone" in entry))
+    return {name: entry[name] for name in names if name in entry}
 
 
 def described(entry: Entry) -> Json:

@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError
 from keras_capsules.classification.assessment import are_blank
 from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.classification.task import Classification
 from keras_capsules.comparing.entries import OF_JOBS, Entry
@@ -24,6 +25,7 @@ from keras_capsules.models.controls import ordinary_loss, varied
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.run import new_job
 from keras_capsules.tasks import task_for
+from keras_capsules.training.configs import config_of
 from keras_capsules.training.custom import Custom, CustomRun
 from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.job import Job
@@ -31,7 +33,6 @@ from keras_capsules.training.optimizers import users_optimizer
 from keras_capsules.training.task import Task
 
 _CHOOSING_AN_EPOCH = ("monitor", "mode", "patience", "refit")
-_OF_A_BACKBONE = ("backbone", "prefix", "max_length", "precision")
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Fit:
 
     def _trained(self, data: Any) -> Outcome:
         job = self.job(data)
+        config = config_of(job.task.own_model) if job.task.own_model else {}
         run = job.run(resume=not self.restart, overwrite=self.restart)
         job.task.review(run)
         model, history = classifier_of(run.model), run.record.history
@@ -94,6 +96,7 @@ class Fit:
             name=model.name,
             weights=model.count_params(),
             epochs=len(history),
+            config=config,
             seconds=sum(epoch["seconds"] for epoch in history),
         )
         if isinstance(run, Classifier) and (scores := run.test_scores) is not None:
@@ -106,8 +109,7 @@ class Fit:
     def baseline_task(self, data: Any) -> tuple[Classification, ClassifierSettings]:
         if not isinstance(data, Data):
             raise InputError("Batches have no baseline. Give a function for each of the `models`.")
-        names = ("class_weight", "monitor", *_OF_A_BACKBONE * ("backbone" in self.entry))
-        task = self._task(data, {name: self.entry.get(name) for name in names})
+        task = self._task(data, self.entry | {"baseline": None, "refit": None})
         assert isinstance(task, Classification)
         return task, task.new_settings(task.default_settings(self.home))
 
@@ -139,9 +141,11 @@ def _built(arguments: Entry, data: Any) -> keras.Model:
     changes = ClassifierSettings.checked(
         {k: arguments.pop(k, None) for k in ("iterations", "pooled")}
     )
-    multi_label, optimizer = data.train.multi_label, users_optimizer(model)
-    model = varied(model, changes.get("iterations", 0), changes.get("pooled", False), multi_label)
-    if not model.compiled and (loss := ordinary_loss(model, multi_label)):
+    labelling, optimizer = labelling_for(data.train.multi_label), users_optimizer(model)
+    model = varied(
+        model, changes.get("iterations", 0), changes.get("pooled", False), labelling.activation
+    )
+    if not model.compiled and (loss := ordinary_loss(model, labelling.crossentropy)):
         # A control keeps the optimiser of the model that it was made from.
         model.compile(optimizer, loss)
     return model

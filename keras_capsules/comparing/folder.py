@@ -84,6 +84,8 @@ class Outcome:
     weights: int = 0
     epochs: int = 0
     seconds: float = 0.0
+    # How a function built and compiled its model.
+    config: Json = field(default_factory=dict)
     # For batches: the model's own metrics on the test data, and a digest of its first batch.
     metrics: dict[str, float] = field(default_factory=dict)
     first_batch: str = ""

@@ -114,22 +114,29 @@ class TestSet:
                 "Give some, as `test=`."
             )
         self.source, self.fingerprint = source, _of_test_set(first)
+        # Loaded data is kept for the seed's other models. A pipeline must be made anew for each.
+        self.latest: tuple[int | None, Any] = None, None
         if isinstance(first, Data):
             self.fingerprint += fingerprint(first.train, first.validation)
+            self.latest = 0, replace(first, _call=None)
 
     def data(self, fold: int, seed: int) -> Any:
+        if self.latest[0] == seed or isinstance(self.source, Data):
+            return self.latest[1]
         if not self.fingerprint.startswith(_of_test_set(data := data_at(self.source, seed))):
             raise InputError(
                 f"The test data of seed {seed} differs from that of seed 0. Give every seed the "
                 "same, or give the different splits as `folds`."
             )
+        if isinstance(data, Data):
+            self.latest = seed, replace(data, _call=None)
         return data
 
     def test_rows(self, fold: int, data: Data) -> np.ndarray:
         return source_rows(data).test
 
     def describe(self) -> tuple[list[FoldSize], list[str]]:
-        if not isinstance(data := data_at(self.source, 0), Data):
+        if not isinstance(data := self.data(0, 0), Data):
             return [FoldSize(train=0, validation=0, test=0, has_every_class=True)], []
         splits = [getattr(data, role) for role in Rows._fields]
         counts = [class_counts(x) if x else 0 * class_counts(data.train) for x in splits]

@@ -10,7 +10,14 @@ import numpy as np
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.comparing.comparison import with_metric
-from keras_capsules.comparing.entries import USUAL, Entry, check_distinct, described, entries_of
+from keras_capsules.comparing.entries import (
+    USUAL,
+    Entry,
+    check_distinct,
+    described,
+    entries_of,
+    merged,
+)
 from keras_capsules.comparing.folder import ComparisonFolder, ComparisonRecord
 from keras_capsules.comparing.folds import CrossValidation, Folds, TestSet, data_at
 from keras_capsules.data.batching.batches import Batches
@@ -70,7 +77,7 @@ def plan(
         notes=notes,
         versions=software_versions(),
     )
-    entries = {name: settings | entry for name, entry in own.items()}
+    entries = {name: merged(settings, entry) for name, entry in own.items()}
     usual = labelling_for(record.multi_label).monitor if is_loaded else "loss"
     monitor = next((entry["monitor"] for entry in entries.values() if "monitor" in entry), usual)
     record = with_metric(record, arguments["metric"] or (stored.metric if stored else monitor))
@@ -118,7 +125,7 @@ def _resumed(
     check_distinct(list(own))
     dropped = []
     for name, entry in stored.models.items():
-        then, now = stored.settings | entry, described(settings | own.get(name, {}))
+        then, now = merged(stored.settings, entry), described(merged(settings, own.get(name, {})))
         changed = [key for key in then | now if then.get(key) != now.get(key)]
         if changed and name in finished:
             raise InputError(

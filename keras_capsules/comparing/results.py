@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from keras_capsules.comparing import metrics, statistics
+from keras_capsules.classification.metrics import NEED_EVERY_CLASS
+from keras_capsules.comparing import scoring, statistics
 from keras_capsules.comparing.folder import ComparisonRecord, Key, Outcome
 from keras_capsules.comparing.statistics import Difference, Noise
 
@@ -23,16 +24,16 @@ class Results:
         self.folds = range(len(record.folds))
         is_whole = all(fold["has_every_class"] for fold in record.folds)
         # Whether the metric is of all the folds' answers together.
-        self.is_joint = metric in metrics.NEED_EVERY_CLASS and not is_whole
+        self.is_joint = metric in NEED_EVERY_CLASS and not is_whole
 
     def score(self, key: Key, metric: str) -> float:
         is_whole = self.record.folds[key.fold]["has_every_class"]
-        if key in self.failures or (metric in metrics.NEED_EVERY_CLASS and not is_whole):
+        if key in self.failures or (metric in NEED_EVERY_CLASS and not is_whole):
             return math.nan
         outcome = self.outcomes[key]
         if self.record.kind is None:
             return outcome.metrics.get(metric, math.nan)
-        return metrics.score(outcome.answers, metric)
+        return scoring.score(outcome.answers, metric)
 
     @cached_property
     def scores(self) -> dict[str, np.ndarray]:
@@ -61,7 +62,7 @@ class Results:
             if not (self.is_joint and self.is_complete(model)):
                 return float(self.scores[model].mean())
             each = (self.answers(model, seed) for seed in self.record.seeds)
-            return float(np.mean([metrics.score(answers, self.metric) for answers in each]))
+            return float(np.mean([scoring.score(answers, self.metric) for answers in each]))
 
         return {model: mean(model) for model in self.models}
 
@@ -99,4 +100,4 @@ class Results:
 
     def _without_each(self, model: str) -> np.ndarray:
         each = (self.answers(model, seed) for seed in self.record.seeds)
-        return np.mean([metrics.without_each(answers, self.metric) for answers in each], axis=0)
+        return np.mean([scoring.without_each(answers, self.metric) for answers in each], axis=0)

@@ -5,10 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from keras_capsules.comparing.entries import merged
 from keras_capsules.comparing.results import Results
 from keras_capsules.comparing.statistics import LEVEL
 
-_TITLES = {"auc": "AUC", "kappa": "Cohen's kappa", "macro_f1": "macro F1", "micro_f1": "micro F1"}
+_TITLES = {
+    "auc": "AUC",
+    "iou": "IoU",
+    "mae": "MAE",
+    "mse": "MSE",
+    "kappa": "Cohen's kappa",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+}
 _MOST_FAILURES = 20
 # The settings that the protocol states in other words.
 _SAID = ("model", "pooled", "baseline", "epochs", "refit")
@@ -150,7 +159,7 @@ def _of_training(results: Results) -> Iterator[str]:
             epochs = _span([outcome.epochs for outcome in done])
             trained = f", {epochs} {'epoch' if epochs == '1' else 'epochs'}" * bool(done[0].epochs)
             weights = _span([outcome.weights for outcome in done])
-            given = (record.settings if done[0].epochs else {}) | record.models[model]
+            given = merged(record.settings, record.models[model])
             given = {k: v for k, v in given.items() if k not in _SAID and not isinstance(v, dict)}
             settings = "".join(f", {name}={value!r}" for name, value in given.items())
             models.append(f"{model} ({done[0].name}, {weights} weights{trained}{settings})")

@@ -228,3 +228,11 @@ def natural_order(name: str) -> tuple[list[Any], str]:
 
 def multi_hot(labels: np.ndarray, classes: int) -> np.ndarray:
     return labels if labels.ndim == 2 else np.eye(classes, dtype="uint8")[labels]
+
+
+def named(labels: np.ndarray, class_names: list[str]) -> np.ndarray:
+    """Each row's class, or the list of its classes. A negative index gives `""`."""
+    names = np.array([*class_names, ""], object)
+    if labels.ndim == 1:
+        return names[labels]
+    return np.fromiter((names[:-1][row > 0].tolist() for row in labels), object)

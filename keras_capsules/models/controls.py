@@ -36,7 +36,7 @@ class _Call(NamedTuple):
 def pooled(
     model: keras.Model,
     *,
-    multi_label: bool = False,
+    activation: str | None = None,
     pooling: str | None = None,
     keep_weights: bool = False,
 ) -> keras.Model:
@@ -52,8 +52,8 @@ def pooled(
 
     Args:
         model: A functional or sequential model that has a routing, and returns `(batch, classes)`.
-            If it ends in a `Dense` layer, the control takes that layer's activation.
-        multi_label: End in sigmoids, for examples that have several labels.
+        activation: That of the scores. Give `"sigmoid"` if an example can have several labels. The
+            default is that of the `Dense` layer that the model ends in, or else a softmax.
         pooling: `"average"` or `"max"`. The default is the maximum for a model that embeds words
             and has no pretrained backbone, and otherwise the average.
         keep_weights: Copy all of the trunk's weights, as for a backbone that is to be fine-tuned.
@@ -88,7 +88,7 @@ def pooled(
         branches.append(head(x, **{k: v for k, v in masks.items() if v is not None}))
     features = layers.Concatenate()(branches) if branches[1:] else branches[0]
     outputs = [
-        layers.Dense(size, _activation(model, at, multi_label), dtype="float32", name=name)(
+        layers.Dense(size, activation or _activation(model, at), dtype="float32", name=name)(
             features
         )
         for at, (size, name) in enumerate(zip(sizes, _output_names(model), strict=True))
@@ -97,13 +97,13 @@ def pooled(
     return keras.Model(inputs, nested, name=f"pooled_{model.name}")
 
 
-def varied(model: keras.Model, iterations: int, is_pooled: bool, multi_label: bool) -> keras.Model:
+def varied(model: keras.Model, iterations: int, is_pooled: bool, activation: str) -> keras.Model:
     """A new model with so many routing passes, unless that is 0, or else its pooled control.
 
     Either starts from the weights that the model's trunk starts from.
     """
     if is_pooled:
-        return pooled(model, multi_label=multi_label, keep_weights=True)
+        return pooled(model, activation=activation, keep_weights=True)
     if iterations and not _routings_in(model):
         raise InputError(f"{model.name} has no routing, so leave out `iterations`.")
     for routing in _routings_in(model) if iterations else ():
@@ -111,16 +111,13 @@ def varied(model: keras.Model, iterations: int, is_pooled: bool, multi_label: bo
     return model
 
 
-def ordinary_loss(model: keras.Model, multi_label: bool) -> keras.Loss | None:
+def ordinary_loss(model: keras.Model, crossentropy: type[keras.Loss]) -> keras.Loss | None:
     """The cross-entropy for a model that ends as ordinary classifiers do, or else `None`."""
     if isinstance(last := model.layers[-1], keras.Model):
-        return ordinary_loss(last, multi_label)
+        return ordinary_loss(last, crossentropy)
     if not isinstance(last, layers.Dense | layers.Activation | layers.Softmax):
         return None
-    are_logits = getattr(last, "activation", None) is keras.activations.linear
-    if multi_label:
-        return keras.losses.BinaryCrossentropy(are_logits)
-    return keras.losses.SparseCategoricalCrossentropy(are_logits)
+    return crossentropy(from_logits=getattr(last, "activation", None) is keras.activations.linear)
 
 
 def is_pooled(model: keras.Model) -> bool:
@@ -263,9 +260,9 @@ def _output_names(model: keras.Model) -> list[str]:
     return list(model.output_names) if len(model.outputs) > 1 else ["scores"]
 
 
-def _activation(model: keras.Model, output: int, multi_label: bool) -> Any:
+def _activation(model: keras.Model, output: int) -> Any:
     is_only = len(model.outputs) == 1
     last = model.layers[-1] if is_only else model.get_layer(model.output_names[output])
     if isinstance(last, layers.Dense | layers.Activation):
         return last.activation
-    return "sigmoid" if multi_label or model.outputs[output].shape[-1] == 1 else "softmax"
+    return "sigmoid" if model.outputs[output].shape[-1] == 1 else "softmax"

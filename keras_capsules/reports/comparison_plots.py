@@ -55,10 +55,10 @@ def leads_figure(results: Results) -> Figure | None:
 def confusion_figures(results: Results) -> dict[str, Figure]:
     """By model, of all its held-out answers."""
     record, found = results.record, {}
-    for model in results.models if record.kind and not record.multi_label else ():
+    for model in results.models if record.kind else ():
         if answers := results.answers(model):
             report = report_of(answers["truth"], answers["predicted"], record.class_names)
-            found[model] = confusion_figure(report)
+            found |= {model: confusion_figure(report)} if report["confusion_matrix"] else {}
     return found
 
 

@@ -359,6 +359,17 @@ def test_resuming_refuses_a_change(data, options, message, tmp_path):
     assert str(kc.load_comparison(tmp_path)) == str(before)
 
 
+def test_the_runs_of_a_changed_function_are_not_mixed(own, tmp_path):
+    def changed(data):
+        model = tiny_image_model()
+        model.layers[1].rate = 0.5
+        return model
+
+    out = shutil.copytree(own.path, tmp_path / "own")
+    with pytest.raises(kc.InputError, match=r"rate was 0.1 and is 0.5"):
+        compare(kc.data.load(noisy()), out, None, model=changed, seeds=2, resume=True)
+
+
 @pytest.mark.quick
 def test_only_a_comparison_is_overwritten(tmp_path):
     data = kc.data.load(stripes(30))

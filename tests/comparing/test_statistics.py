@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
-from keras_capsules.comparing import metrics, statistics, summary
+from keras_capsules.classification.metrics import metrics_for
+from keras_capsules.comparing import scoring, statistics, summary
 from made_up_answers import answers_of, results_of
 
 
@@ -95,10 +96,10 @@ def test_the_metrics_are_scikit_learns_also_without_each_group(multi_label):
         "auc": lambda x: sk.roc_auc_score(truth[x], p[x], multi_class="ovr"),
     }
     answers = answers_of(truth, predicted, groups=groups, scores=scores)
-    for name in metrics.metrics_for(multi_label):
-        assert metrics.score(answers, name) == pytest.approx(theirs[name](groups >= 0))
+    for name in metrics_for(multi_label):
+        assert scoring.score(answers, name) == pytest.approx(theirs[name](groups >= 0))
         expected = [theirs[name](groups != group) for group in range(10)]
         # The AUC leaves out the pairs within a group only to first order.
         np.testing.assert_allclose(
-            metrics.without_each(answers, name), expected, atol=2e-3 if name == "auc" else 1e-6
+            scoring.without_each(answers, name), expected, atol=2e-3 if name == "auc" else 1e-6
         )

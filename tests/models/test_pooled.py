@@ -145,7 +145,7 @@ def test_the_scores_suit_the_labels():
         return kc.models.pooled(model, **options).layers[-1].activation.__name__
 
     assert activation(reshaped()) == "softmax"
-    assert activation(reshaped(), multi_label=True) == "sigmoid"
+    assert activation(reshaped(), activation="sigmoid") == "sigmoid"
     assert activation(routed_states()) == "sigmoid"
     assert activation(two_branches_and_a_side_input()) == "linear"
 

@@ -21,8 +21,9 @@ ORDERS = {
         *("serving", "reports"),
     ],
     "keras_capsules.comparing": [
-        *("statistics", "metrics", "folder", "results", "summary", "comparison", "splitters"),
-        *("folds", "entries", "fitting", "checking", "workers", "progress", "plan", "compare"),
+        *("statistics", "scoring", "entries", "folder", "results", "summary", "comparison"),
+        *("splitters", "folds", "fitting", "checking", "workers", "progress", "plan"),
+        "compare",
     ],
     "keras_capsules.data": [
         *("batching", "schema", "frames", "options", "signals", "texts", "labels", "inputs"),

@@ -1,20 +1,18 @@
-"""The metrics of held-out answers, each as a function of sums over the rows.
+"""The metrics that classifiers are compared by, each as a function of sums over the rows.
 
 Leaving a group out is then a subtraction, so the jackknife costs no more than the metric.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import stats
 
 from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.classification.measures import MEASURES, class_mean, tallies
 
-# Each has an entry for each held-out row. `row` and `group` say which that is. Loaded data has
-# `truth`, `predicted` and `scores`. Batches have `rows`, and `mean NAME` for each metric.
-Answers = Mapping[str, np.ndarray]
 Terms = dict[str, np.ndarray]
+Formula = Callable[[Terms], np.ndarray]
 
 METRICS = (*MEASURES, "loss", "kappa", "auc")
 # These mean something else where a class is absent.
@@ -26,28 +24,11 @@ def metrics_for(multi_label: bool) -> list[str]:
     return [name for name in METRICS if not (multi_label and name == "kappa")]
 
 
-def score(answers: Answers, metric: str) -> float:
-    terms, formula = _terms(answers, metric)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(formula({name: x.sum(axis=0) for name, x in terms.items()}))
-
-
-def without_each(answers: Answers, metric: str) -> np.ndarray:
-    """The metric without each group in turn. A row that has no group is one of its own."""
-    (terms, formula), names = _terms(answers, metric), answers["group"]
-    units = np.where(names == "", -1 - answers["row"], np.unique(names, return_inverse=True)[1])
-    _, units = np.unique(units, return_inverse=True)
-    members = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return formula({name: x.sum(axis=0) - members @ x for name, x in terms.items()})
-
-
-def _terms(answers: Answers, metric: str) -> tuple[Terms, Callable[[Terms], np.ndarray]]:
-    if "truth" not in answers:
-        rows = answers["rows"]
-        return {"rows": rows, "total": rows * answers[f"mean {metric}"]}, _mean
-    truth, scores = answers["truth"], answers["scores"]
-    terms = tallies(truth, answers["predicted"], scores.shape[1])
+def terms_of(
+    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, metric: str
+) -> tuple[Terms, Formula]:
+    """What each row adds to the sums, and the metric as a function of those."""
+    terms = tallies(truth, predicted, scores.shape[1])
     if metric in MEASURES or metric == "kappa":
         return terms, MEASURES.get(metric, _kappa)
     true, p = terms["true"], _probabilities(scores, truth.ndim == 2)
@@ -55,7 +36,7 @@ def _terms(answers: Answers, metric: str) -> tuple[Terms, Callable[[Terms], np.n
         return _placements(true, p), _auc
     logs = np.log(np.maximum(np.where(true, p, 1 - p), _LEAST_PROBABILITY))
     losses = -logs.mean(axis=1) if truth.ndim == 2 else -logs[true]
-    return {"rows": terms["rows"], "total": losses}, _mean
+    return {"rows": terms["rows"], "total": losses}, mean
 
 
 def _probabilities(scores: np.ndarray, multi_label: bool) -> np.ndarray:
@@ -66,7 +47,7 @@ def _probabilities(scores: np.ndarray, multi_label: bool) -> np.ndarray:
     return scores if multi_label else scores / np.maximum(scores.sum(1, keepdims=True), 1e-30)
 
 
-def _mean(n: Terms) -> np.ndarray:
+def mean(n: Terms) -> np.ndarray:
     return n["total"] / n["rows"]
 
 
