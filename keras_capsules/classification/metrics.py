@@ -36,7 +36,7 @@ def terms_of(
         return _placements(true, p), _auc
     logs = np.log(np.maximum(np.where(true, p, 1 - p), _LEAST_PROBABILITY))
     losses = -logs.mean(axis=1) if truth.ndim == 2 else -logs[true]
-    return {"rows": terms["rows"], "total": losses}, mean
+    return {"rows": terms["rows"], "total": losses}, _mean
 
 
 def _probabilities(scores: np.ndarray, multi_label: bool) -> np.ndarray:
@@ -47,7 +47,7 @@ def _probabilities(scores: np.ndarray, multi_label: bool) -> np.ndarray:
     return scores if multi_label else scores / np.maximum(scores.sum(1, keepdims=True), 1e-30)
 
 
-def mean(n: Terms) -> np.ndarray:
+def _mean(n: Terms) -> np.ndarray:
     return n["total"] / n["rows"]
 
 

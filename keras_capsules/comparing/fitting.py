@@ -74,6 +74,8 @@ class Fit:
         if callable(arguments.get("model")):
             keras.utils.set_random_seed(self.key.seed)
             arguments["model"] = _built(arguments, data)
+            if not isinstance(data, Data):  # The function may have moved a shuffle on.
+                data = self.folds.data(self.key.fold, self.key.seed)
         # Left to the defaults, only some of the models would refit.
         task = self._task(data, {"refit": False, **arguments})
         options = {name: self.entry[name] for name in OF_JOBS if name in self.entry}
@@ -152,12 +154,12 @@ def _built(arguments: Entry, data: Any) -> keras.Model:
 
 
 def _with_batches(found: Outcome, run: CustomRun, task: Custom) -> Outcome:
-    """Each batch of the test data is an answer, with the model's own metrics."""
-    batches = run.by_batch(task.data.test)
-    answers = {"row": np.arange(len(batches)), "group": np.full(len(batches), "")}
-    answers["rows"] = np.array([rows for rows, _ in batches])
+    """Its answers are its metrics without each batch of the test data."""
     metrics = run.record.reports["test"]
-    answers |= {f"mean {name}": np.array([logs[name] for _, logs in batches]) for name in metrics}
+    left = run.without_each_batch(task.data.test, metrics)
+    answers = {f"without {name}": values for name, values in left.items()}
+    count = len(next(iter(left.values())))
+    answers |= {"row": np.arange(count), "group": np.full(count, "")}
     parts = tf.nest.flatten(task.passes.first_batch, expand_composites=True)
     first_batch = joblib.hash([np.asarray(part) for part in parts])
     return replace(found, answers=answers, metrics=metrics, first_batch=first_batch)

@@ -21,7 +21,7 @@ from keras_capsules.data.examples import (
     joined,
     subset,
 )
-from keras_capsules.data.loaded import Data, Rows, divided, rows_of, splits_of
+from keras_capsules.data.loaded import Data, Rows, divided, source_rows
 from keras_capsules.data.loading import quietly
 from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.splitting import USUAL_SPLIT, Parts, hold_out, split_arguments
@@ -55,7 +55,7 @@ class CrossValidation:
         if stored:
             self.roles, self.method = stored
         else:
-            pairs, self.method = split(self.pool, folds)
+            pairs, self.method = split(self.pool, folds, self.numbers)
             _, fraction, seed = split_arguments(data.arguments)
             fraction = (fraction or USUAL_SPLIT) if data.validation else 0
             self.roles = np.stack([self._roles(pair, fraction, seed) for pair in pairs])
@@ -95,10 +95,7 @@ class CrossValidation:
         counts = np.array([[class_counts(subset(labels, x)) for x in each] for each in rows])
         sizes, notes = _described(counts, [list(map(len, x)) for x in rows], labels.class_names)
         if left_out := int(np.sum((self.roles != _TEST).all(axis=0))):
-            notes.append(
-                f"No fold scores {left_out:,} of the {len(labels):,} examples. A fold leaves out "
-                "any copy of an example that it trains on."
-            )
+            notes.append(f"No fold scores {left_out:,} of the {len(labels):,} examples.")
         return sizes, notes
 
 
@@ -113,24 +110,28 @@ class TestSet:
                 "Batches, and data that changes with the seed, are compared on their test data. "
                 "Give some, as `test=`."
             )
-        self.source, self.fingerprint = source, _of_test_set(first)
+        self.source, self.test = source, _of_test_set(first)
+        self.fingerprint = self.test + (
+            fingerprint(first.train, first.validation)
+            if isinstance(first, Data)
+            else batches.fingerprint(first)
+        )
         # Loaded data is kept for the seed's other models. A pipeline must be made anew for each.
-        self.latest: tuple[int | None, Any] = None, None
-        if isinstance(first, Data):
-            self.fingerprint += fingerprint(first.train, first.validation)
-            self.latest = 0, replace(first, _call=None)
+        self.latest = (0, replace(first, _call=None)) if isinstance(first, Data) else (None, None)
 
     def data(self, fold: int, seed: int) -> Any:
         if self.latest[0] == seed or isinstance(self.source, Data):
             return self.latest[1]
-        if not self.fingerprint.startswith(_of_test_set(data := data_at(self.source, seed))):
+        if isinstance(data := data_at(self.source, seed), Data):
+            self.latest = seed, replace(data, _call=None)
+        return data
+
+    def check_seed(self, seed: int) -> None:
+        if callable(self.source) and _of_test_set(self.data(0, seed)) != self.test:
             raise InputError(
                 f"The test data of seed {seed} differs from that of seed 0. Give every seed the "
                 "same, or give the different splits as `folds`."
             )
-        if isinstance(data, Data):
-            self.latest = seed, replace(data, _call=None)
-        return data
 
     def test_rows(self, fold: int, data: Data) -> np.ndarray:
         return source_rows(data).test
@@ -145,6 +146,9 @@ class TestSet:
         )
         if copies := data.duplicates.get("test"):
             notes.append(f"{copies:,} test examples are in the training data too.")
+        learnt, tested = ({*(() if x.groups is None else x.groups)} for x in splits[::2])
+        if shared := learnt & tested - {""}:
+            notes.append(f"{len(shared):,} groups are in both the training and the test data.")
         return sizes, notes
 
 
@@ -160,21 +164,6 @@ def data_at(source: Any, seed: int) -> Any:
     return rewound(source) if isinstance(source, batches.Batches) else source
 
 
-def source_rows(data: Data) -> Rows:
-    """Each example's number in its source. A validation source's follow those of training."""
-    splits, rows = splits_of(data), rows_of(data)
-    lines = {role: x.rows for role, x in splits.items() if x.rows is not None}
-    if len(lines) == len(splits) and len({x.origin for x in splits.values()}) == 1:
-        # One table holds them all, perhaps with a column that says which split each row is in.
-        every = np.unique(np.concatenate(list(lines.values())))
-        is_mixed = not data._is_drawn or len(rows.test) != len(data.test or ())
-        if is_mixed and len(every) == sum(map(len, splits.values())):
-            return Rows(*(np.searchsorted(every, lines.get(x, every[:0])) for x in Rows._fields))
-    test = rows.test if len(rows.test) == len(data.test or ()) else np.arange(len(data.test or ()))
-    is_drawn = data._is_drawn and rows is data._rows
-    return Rows(rows.train, rows.validation + (0 if is_drawn else len(data.train)), test)
-
-
 def _of_groups(examples: Examples) -> str:
     if examples.groups is None:
         return ""
@@ -184,7 +173,7 @@ def _of_groups(examples: Examples) -> str:
 def _of_test_set(data: Any) -> str:
     if isinstance(data, Data):
         return fingerprint(data.test) + (_of_groups(data.test) if data.test else "")
-    return batches.fingerprint(data)
+    return "" if data.test is None else batches.content_fingerprint(data.test)
 
 
 def _described(

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.classification.labelling import labelling_for
+from keras_capsules.classification.task import MultiLabel
 from keras_capsules.comparing.comparison import with_metric
 from keras_capsules.comparing.entries import (
     USUAL,
@@ -32,7 +33,7 @@ class Plan(NamedTuple):
     record: ComparisonRecord
     folds: Folds
     entries: dict[str, Entry]
-    # The stored models that never finished a run, and now have other settings or are not listed.
+    # The stored models whose files are to go. None of them has finished a run.
     dropped: list[str]
 
 
@@ -45,7 +46,7 @@ def plan(
 ) -> Plan:
     """`arguments` are `models`, `folds`, `seeds` and `metric`. `None` takes what is stored."""
     first = data_at(data, 0)
-    task_for(first, "kc.compare")
+    task = task_for(first, "kc.compare")
     folds = _folds(data, first, arguments["folds"], folder, stored)
     sizes, notes = folds.describe()
     settings = (stored.settings if stored else {}) | settings
@@ -66,7 +67,7 @@ def plan(
         data_fingerprint=folds.fingerprint,
         kind=first.kind if is_loaded else None,
         class_names=first.class_names if is_loaded else [],
-        multi_label=is_loaded and first.train.multi_label,
+        multi_label=task is MultiLabel,
         method=folds.method,
         folds=sizes,
         seeds=_seeds(arguments["seeds"], stored, len(sizes)),
@@ -81,8 +82,9 @@ def plan(
     usual = labelling_for(record.multi_label).monitor if is_loaded else "loss"
     monitor = next((entry["monitor"] for entry in entries.values() if "monitor" in entry), usual)
     record = with_metric(record, arguments["metric"] or (stored.metric if stored else monitor))
-    for seed in record.seeds if callable(data) else ():
-        folds.data(0, seed)  # Each must have the same test data.
+    if isinstance(folds, TestSet):
+        for seed in record.seeds:
+            folds.check_seed(seed)
     return Plan(record, folds, entries, dropped)
 
 
@@ -119,9 +121,12 @@ def _resumed(
     own: dict[str, Entry], settings: Entry, folder: ComparisonFolder, stored: ComparisonRecord
 ) -> tuple[dict[str, Entry], list[str]]:
     """The stored models and the given ones, and the names of those whose files are to go."""
-    finished = {key.model for key, outcome in folder.outcomes(stored).items() if not outcome.error}
-    if not finished <= own.keys():  # Otherwise the order is the caller's.
-        own = {k: v for k, v in stored.models.items() if k in finished or k in own} | own
+    outcomes = folder.outcomes(stored)
+    finished = {key.model for key, outcome in outcomes.items() if not outcome.error}
+    # One that has only ever failed would otherwise stay in the table for good.
+    kept = stored.models.keys() - ({key.model for key in outcomes} - finished)
+    if not kept <= own.keys():  # Otherwise the order is the caller's.
+        own = {k: v for k, v in stored.models.items() if k in kept or k in own} | own
     check_distinct(list(own))
     dropped = []
     for name, entry in stored.models.items():

@@ -14,8 +14,8 @@ from keras_capsules.data.splitting import Parts, blocks_of, parted, strata_of, s
 _NO_GROUPS = "--no-groups (`group_column=False`)"
 
 
-def split(pool: Examples, folds: Any) -> tuple[list[Parts], str]:
-    """Each fold's rows, and the method's name for the protocol."""
+def split(pool: Examples, folds: Any, numbers: np.ndarray) -> tuple[list[Parts], str]:
+    """Each fold's rows, and the method's name. `numbers` are the rows' own, in the source."""
     if isinstance(folds, Integral):
         method = f"by stratified {folds}-fold cross-validation"
         method += "" if pool.groups is None else " over whole groups"
@@ -30,7 +30,7 @@ def split(pool: Examples, folds: Any) -> tuple[list[Parts], str]:
             '`folds` must be a number, "groups", a scikit-learn splitter such as `KFold(5)`, or '
             f"pairs of training and held-out rows. Received: {folds=}"
         )
-    parts = _users(pool, folds)
+    parts = _users(pool, folds, numbers)
     maker = type(folds).__name__ if hasattr(folds, "split") else "the user"
     return parts, f"on the {len(parts):,} {'folds' if parts[1:] else 'fold'} that {maker} made"
 
@@ -65,16 +65,21 @@ def _by_group(pool: Examples) -> list[Parts]:
     return [parted(pool.groups == name) for name in names]
 
 
-def _users(pool: Examples, folds: Any) -> list[Parts]:
+def _positions(rows: Any, numbers: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows)
+    if len(others := np.setdiff1d(rows, numbers)):
+        raise ValueError(f"row {others[0]} is not among them.")
+    return np.searchsorted(numbers, rows)
+
+
+def _users(pool: Examples, folds: Any, numbers: np.ndarray) -> list[Parts]:
     count, strata = len(pool), strata_of(pool)
     try:
-        with warnings.catch_warnings(action="ignore"):  # That it makes no use of the groups.
-            pairs = (
-                folds.split(np.zeros((count, 1)), strata, pool.groups)
-                if hasattr(folds, "split")
-                else folds
-            )
-            parts = [(np.arange(count)[a], np.arange(count)[b]) for a, b in pairs]
+        if hasattr(folds, "split"):
+            with warnings.catch_warnings(action="ignore"):  # That it makes no use of the groups.
+                pairs = folds.split(np.zeros((count, 1)), strata, pool.groups)
+                folds = [(numbers[a], numbers[b]) for a, b in pairs]
+        parts = [(_positions(a, numbers), _positions(b, numbers)) for a, b in folds]
     except (ValueError, IndexError, TypeError) as error:
         raise InputError(
             f"`folds` cannot divide the {count:,} training and validation examples: {error}"
@@ -84,8 +89,8 @@ def _users(pool: Examples, folds: Any) -> list[Parts]:
     for number, (train, test) in enumerate(parts):
         if len(shared := np.intersect1d(train, test)):
             raise InputError(
-                f"Fold {number} has the rows {abridged(shared.tolist(), 3)} on both sides. Use a "
-                "splitter that holds out only rows that it does not train on."
+                f"Fold {number} has the rows {abridged(numbers[shared].tolist(), 3)} on both "
+                "sides. Use a splitter that holds out only rows that it does not train on."
             )
         sides = [set(() if pool.groups is None else pool.groups[x].tolist()) for x in (train, test)]
         if names := sorted(sides[0] & sides[1] - {""}):

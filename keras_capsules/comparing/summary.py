@@ -85,7 +85,7 @@ def verdicts(results: Results) -> Iterator[str]:
             yield f"{opening}: the held-out examples give no {metric_name(results)}."
         elif math.isnan(p):
             has_seeds = results.folds[1:] or results.record.seeds[1:]
-            lacks = "groups or batches to score" if has_seeds else "seeds"
+            lacks = "independent groups or batches" if has_seeds else "seeds"
             yield f"{opening}: there are too few {lacks} to say."
         elif p < LEVEL:
             side = "ahead of" if (mean > 0) == (results.record.direction == "max") else "behind"
@@ -105,10 +105,19 @@ def notes(results: Results) -> list[str]:
             "The models got different batches, since the pipeline draws random numbers of its own. "
             "For the same batches, pass a function from a seed to the data."
         )
+    found += [f"{x} gave exactly the answers of {results.models[0]}." for x in _twins(results)]
     failures = [f"{key}: {error}" for key, error in results.failures.items()]
     if more := failures[_MOST_FAILURES:]:
         failures[_MOST_FAILURES:] = [f"{len(more):,} more runs have no score."]
     return found + failures
+
+
+def _twins(results: Results) -> Iterator[str]:
+    """Such as `one-pass`, where the routing has only one pass anyway."""
+    first, *others = (results.answers(model).get("scores") for model in results.models)
+    for model, scores in zip(results.models[1:], others, strict=True):
+        if first is not None and scores is not None and np.array_equal(first, scores):
+            yield model
 
 
 def _batches_differ(results: Results) -> bool:
@@ -149,7 +158,8 @@ def _of_data(results: Results) -> Iterator[str]:
     if len(record.folds) > 1:
         yield "No copy of a training example was scored."
     same = "splits and seeds" if _batches_differ(results) else "splits, seeds and order of examples"
-    yield f"All the models had the same {same}, and none was fitted to the examples that scored it."
+    yield f"All the models had the same {same}, and nothing was chosen on the held-out examples."
+    yield from record.notes
 
 
 def _of_training(results: Results) -> Iterator[str]:

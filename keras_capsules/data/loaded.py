@@ -56,6 +56,8 @@ class Data:
     # Private: where in that pool the splits are, and whether validation was drawn from its `train`.
     _rows: Rows | None = field(default=None, repr=False)
     _is_drawn: bool = field(default=False, repr=False)
+    # Private: if a column divides one table into splits, the sorted `rows` of all its examples.
+    _lines: np.ndarray | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return summarize(self.source, splits_of(self))
@@ -81,6 +83,26 @@ def rows_of(data: Data) -> Rows:
     if data._rows and counts == [len(data._rows.train), len(data._rows.validation)]:
         return data._rows
     return Rows(*map(np.arange, [*counts, 0]))
+
+
+def with_lines(pool: Data) -> Data:
+    splits = splits_of(pool).values()
+    lines = [x.rows for x in splits if x.rows is not None and x.origin == pool.train.origin]
+    if not 1 < len(lines) == len(splits):
+        return pool
+    every = np.unique(np.concatenate(lines))
+    return replace(pool, _lines=every) if len(every) == sum(map(len, lines)) else pool
+
+
+def source_rows(data: Data) -> Rows:
+    """Each example's number in its source. A validation source's follow those of training."""
+    lines = [split.rows if (split := getattr(data, role)) else () for role in Rows._fields]
+    if data._lines is not None and all(x is not None for x in lines):
+        return Rows(*(np.searchsorted(data._lines, x) for x in lines))
+    rows = rows_of(data)
+    test = rows.test if len(rows.test) == len(data.test or ()) else np.arange(len(data.test or ()))
+    is_drawn = data._is_drawn and rows is data._rows
+    return Rows(rows.train, rows.validation + (0 if is_drawn else len(data.train)), test)
 
 
 def divided(pool: Data, rows: Rows) -> Data:

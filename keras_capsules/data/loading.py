@@ -17,7 +17,7 @@ from pydantic import AfterValidator
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
 from keras_capsules.data.examples import Examples, abridged, class_counts, place_of
-from keras_capsules.data.loaded import Data, divided
+from keras_capsules.data.loaded import Data, divided, with_lines
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
 from keras_capsules.data.schema import check_schema
 from keras_capsules.data.seen import copy_hashes
@@ -160,7 +160,7 @@ def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
     groups = None if options.group_column is False else train.groups
     train = replace(train, groups=groups, copies=copy_hashes(train))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
-    return Data(train, validation, test, name, {}, _storable(given), (source, given))
+    return with_lines(Data(train, validation, test, name, {}, _storable(given), (source, given)))
 
 
 @contextmanager

@@ -1,36 +1,31 @@
 """What a capsule model is compared with: its trunk under an ordinary head, or fewer passes."""
 
 import math
+import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 from keras import layers
 
 from keras_capsules._errors import InputError, check_choice
-from keras_capsules._sublayers import sublayers
-from keras_capsules._types import Tensor
-from keras_capsules.layers import FeatureCapsules, Routing, Squash
+from keras_capsules._sublayers import flat_layers, sublayers
+from keras_capsules.layers import FeatureCapsules, Routing
 from keras_capsules.layers.primary import PrimaryCapsule
-from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.models.endpoints import is_functional, nested_inputs
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.models.pooling import PooledFeatures
 from keras_capsules.models.rocket.kernels import RocketCapsules
+from keras_capsules.models.trunks import Call, Trunk
 
-POOLING = "pooling"
+POOLING = "pooled_features"
 _WINDOW = ("kernel_size", "strides", "padding", "dilation_rate")
-# A config lacks their function or their vocabulary, and they have nothing to train.
-_SHARED = (layers.Lambda, layers.TextVectorization, layers.StringLookup, layers.IntegerLookup)
+_OF_LOGITS = (keras.activations.linear, keras.activations.log_softmax)
 # CPUs and GPUs are quickest on multiples of 8. From this width on, rounding moves it little.
 _ROUNDED_FROM = 32
-
-
-class _Call(NamedTuple):
-    layer: Any
-    inputs: Tensor
-    mask: Tensor | None
+# The share by which the two models' weights may differ.
+_TOLERANCE = 0.15
 
 
 def pooled(
@@ -72,12 +67,17 @@ def pooled(
     inputs = keras.tree.map_structure(
         lambda x: keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name), nested_inputs(model)
     )
-    trunk = _Trunk(keep_weights)
+    trunk = Trunk(keep_weights)
     trunk.copy(model, inputs)
-    ends = [_ready(end) for end in trunk.ends.values()]
-    spare = model.count_params() - keras.Model(inputs, [x.inputs for x in ends]).count_params()
-    sizes = [x.shape[-1] for x in model.outputs]
-    filters, branches = _filters(ends, spare, sum(sizes)), []
+    sizes, wanted = [x.shape[-1] for x in model.outputs], model.count_params()
+    # Wide features may need more weights than a shared routing has. Its capsules then stand in.
+    for calls in (map(trunk.before_reshaping, trunk.ends.values()), trunk.ends.values()):
+        ends = [_ready(end, trunk) for end in {id(x.inputs): x for x in calls}.values()]
+        spare = wanted - keras.Model(inputs, [x.inputs for x in ends]).count_params()
+        filters = _filters(ends, spare, sum(sizes))
+        if filters:
+            break
+    branches = []
     for number, (primary, x, mask) in enumerate(ends):
         window = {name: getattr(primary, name) for name in _WINDOW} if primary else None
         normalize = bool(primary and primary.batch_norm)
@@ -86,7 +86,7 @@ def pooled(
         is_routed = mask is None and len(ends) == 1 and len(x.shape) > 2
         masks = {"mask": mask, "routed": trunk.routed if is_routed else None}
         branches.append(head(x, **{k: v for k, v in masks.items() if v is not None}))
-    features = layers.Concatenate()(branches) if branches[1:] else branches[0]
+    features = layers.Concatenate(name="pooled_branches")(branches) if branches[1:] else branches[0]
     outputs = [
         layers.Dense(size, activation or _activation(model, at), dtype="float32", name=name)(
             features
@@ -94,7 +94,14 @@ def pooled(
         for at, (size, name) in enumerate(zip(sizes, _output_names(model), strict=True))
     ]
     nested = keras.tree.pack_sequence_as(model.output, outputs) if outputs[1:] else outputs[0]
-    return keras.Model(inputs, nested, name=f"pooled_{model.name}")
+    control = keras.Model(inputs, nested, name=f"pooled_{model.name}")
+    if abs(control.count_params() / wanted - 1) > _TOLERANCE:
+        warnings.warn(
+            f"The pooled control has {control.count_params():,} weights, and {model.name} has "
+            f"{wanted:,}. No head comes nearer, so state both sizes.",
+            stacklevel=2,
+        )
+    return control
 
 
 def varied(model: keras.Model, iterations: int, is_pooled: bool, activation: str) -> keras.Model:
@@ -113,11 +120,21 @@ def varied(model: keras.Model, iterations: int, is_pooled: bool, activation: str
 
 def ordinary_loss(model: keras.Model, crossentropy: type[keras.Loss]) -> keras.Loss | None:
     """The cross-entropy for a model that ends as ordinary classifiers do, or else `None`."""
-    if isinstance(last := model.layers[-1], keras.Model):
-        return ordinary_loss(last, crossentropy)
-    if not isinstance(last, layers.Dense | layers.Activation | layers.Softmax):
+    if not (activation := _last_activation(flat_layers(model))):
         return None
-    return crossentropy(from_logits=getattr(last, "activation", None) is keras.activations.linear)
+    return crossentropy(from_logits=activation in _OF_LOGITS)
+
+
+def _last_activation(chain: Iterable[keras.Layer]) -> Any:
+    """`None` unless the layers end as an ordinary classifier's do. A cast after that is skipped."""
+    for layer in reversed(list(chain)):
+        activation = getattr(layer, "activation", None)
+        if isinstance(layer, layers.Softmax):
+            return keras.activations.softmax
+        is_cast = isinstance(layer, layers.Activation) and activation is keras.activations.linear
+        if not (is_cast or isinstance(layer, layers.Identity)):
+            return activation if isinstance(layer, layers.Dense | layers.Activation) else None
+    return None
 
 
 def is_pooled(model: keras.Model) -> bool:
@@ -150,99 +167,26 @@ def _checked(model: Any) -> keras.Model:
     return model
 
 
-class _Trunk:
-    """Copies a model's layers, and notes where their tensors enter the capsules or what follows.
-
-    Attributes:
-        ends: By the id of each such tensor, the call that takes it.
-        routed: The mask of the first routing.
-    """
-
-    def __init__(self, keep_weights: bool) -> None:
-        self.keep_weights, self.routed = keep_weights, None
-        self.ends: dict[int, _Call] = {}
-        # All by id. They hold their objects, so that no id is used again.
-        self._originals: dict[int, tuple[Any, Any]] = {}
-        self._made_by: dict[int, tuple[Tensor, _Call]] = {}
-        self._in_head: dict[int, Tensor] = {}
-
-    def copy(self, model: keras.Model, x: Any) -> None:
-        if isinstance(model, keras.Sequential):
-            for layer in model.layers:
-                x = self._call(self._clone(layer), x)
-        else:
-            x = keras.tree.pack_sequence_as(model.input, keras.tree.flatten(x))
-            keras.models.clone_model(model, x, self._clone, self._call)
-
-    def _clone(self, layer: Any) -> Any:
-        if isinstance(layer, _SHARED):
-            return layer
-        if type(layer).__name__ in ("Functional", "Sequential") and is_functional(layer):
-            clone = keras.models.clone_model(layer, clone_function=self._clone)
-        else:
-            clone = type(layer).from_config(layer.get_config())
-        self._originals[id(clone)] = clone, layer
-        return clone
-
-    def _call(self, layer: Any, *args: Any, **kwargs: Any) -> Any:
-        _, original = self._originals.get(id(layer), (layer, layer))
-        outputs, mask = layer(*args, **kwargs), kwargs.get("mask")
-        inputs = [x for x in keras.tree.flatten(args) if keras.backend.is_keras_tensor(x)]
-        own = [x for x in inputs if id(x) not in self._in_head]
-        is_layer = isinstance(layer, keras.Layer)
-        if isinstance(layer, Routing) and self.routed is None and id(mask) not in self._in_head:
-            self.routed = mask
-        if own == inputs and is_layer and is_functional(original) and _has_capsules(original):
-            self.copy(original, args[0])
-        elif len(own) < len(inputs) or (is_layer and _has_capsules(layer)):
-            for x in (x for x in own if "float" in x.dtype and len(x.shape) > 1):
-                end = self._before_reshaping(_Call(layer, x, mask))
-                self.ends.setdefault(id(end.inputs), end)
-        else:
-            if is_layer and layer is not original:
-                _copy_weights(original, layer, self.keep_weights)
-            if inputs:
-                self._made_by[id(outputs)] = outputs, _Call(layer, inputs[0], mask)
-            return outputs
-        self._in_head |= {id(x): x for x in keras.tree.flatten(outputs)}
-        return outputs
-
-    def _before_reshaping(self, call: _Call) -> _Call:
-        """Capsules that are cut from a tensor are no part of the trunk. Fixed kernels are."""
-        _, made = self._made_by.get(id(call.inputs), (None, call))
-        if isinstance(made.layer, RocketCapsules):  # Each of their capsules has other features.
-            return _Call(None, layers.Flatten("channels_last", name="flatten")(call.inputs), None)
-        is_cut = type(made.layer).__name__ == "Reshape" and not isinstance(call.layer, SlidingLayer)
-        return self._before_reshaping(made) if is_cut and made is not call else call
-
-
-def _has_capsules(layer: keras.Layer) -> bool:
-    return any(isinstance(x, Routing | SlidingLayer | Squash) for x in (layer, *sublayers(layer)))
-
-
-def _copy_weights(original: keras.Layer, clone: keras.Layer, are_all_kept: bool) -> None:
-    for old, new in zip(original.weights, clone.weights, strict=True):
-        if are_all_kept or not old.trainable or old.name == "embeddings":
-            new.assign(old)
-    for layer in (clone, *sublayers(clone)):
-        if isinstance(layer, layers.Normalization):
-            layer.finalize_state()
-
-
-def _ready(end: _Call) -> _Call:
+def _ready(end: Call, trunk: Trunk) -> Call:
     """With the channels last, and with a primary layer only if the head is to take its window."""
-    primary, x, mask = end
+    (primary, x, mask), made = end, trunk.maker_of(end.inputs)
+    if made and isinstance(made.layer, RocketCapsules):  # Each capsule has other features.
+        return Call(None, layers.Flatten("channels_last", name="pooled_kernels")(x), None)
     if not isinstance(primary, PrimaryCapsule):
-        return _Call(None, x, mask)
+        return Call(None, x, mask)
     if primary.data_format == "channels_first":
-        x = layers.Permute((*range(2, len(x.shape)), 1))(x)
+        x = layers.Permute((*range(2, len(x.shape)), 1), name=f"{primary.name}_channels_last")(x)
     if not primary.depthwise:
-        return _Call(primary, x, mask)
+        return Call(primary, x, mask)
     window = {name: getattr(primary, name) for name in _WINDOW}
-    return _Call(None, layers.DepthwiseConv2D(data_format="channels_last", **window)(x), mask)
+    return Call(
+        None,
+        layers.DepthwiseConv2D(data_format="channels_last", name=primary.name, **window)(x),
+        mask,
+    )
 
 
-def _filters(ends: Iterable[_Call], spare: int, outputs: int) -> int:
+def _filters(ends: Iterable[Call], spare: int, outputs: int) -> int:
     """The width at which the head has about `spare` weights."""
     fixed, each, least = outputs, 0, 0
     for primary, x, _ in ends:
@@ -262,7 +206,7 @@ def _output_names(model: keras.Model) -> list[str]:
 
 def _activation(model: keras.Model, output: int) -> Any:
     is_only = len(model.outputs) == 1
-    last = model.layers[-1] if is_only else model.get_layer(model.output_names[output])
-    if isinstance(last, layers.Dense | layers.Activation):
-        return last.activation
-    return "sigmoid" if model.outputs[output].shape[-1] == 1 else "softmax"
+    chain = flat_layers(model) if is_only else [model.get_layer(model.output_names[output])]
+    return _last_activation(chain) or (
+        "sigmoid" if model.outputs[output].shape[-1] == 1 else "softmax"
+    )

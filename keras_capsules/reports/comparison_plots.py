@@ -54,7 +54,8 @@ def leads_figure(results: Results) -> Figure | None:
 
 def confusion_figures(results: Results) -> dict[str, Figure]:
     """By model, of all its held-out answers."""
-    record, found = results.record, {}
+    record = results.record
+    found: dict[str, Figure] = {}
     for model in results.models if record.kind else ():
         if answers := results.answers(model):
             report = report_of(answers["truth"], answers["predicted"], record.class_names)

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -27,7 +28,7 @@ from keras_capsules.training.runs.record import Record
 from keras_capsules.training.runs.stored import StoredRun
 from keras_capsules.training.settings import OWN_MODEL, Checks, Settings, Stored
 from keras_capsules.training.statistics import SpreadSample, normalizations
-from keras_capsules.training.steps import Logs, as_numbers, overrides, step_of
+from keras_capsules.training.steps import Logs, as_numbers, overrides, step_of, tracked_results
 from keras_capsules.training.task import Stage, Task
 from keras_capsules.training.trying import (
     build,
@@ -97,11 +98,34 @@ class CustomRun(StoredRun):
             raise InputError(fault)
         return found
 
-    def by_batch(self, batches: Any) -> list[tuple[int, Logs]]:
-        """The rows of each batch, and the model's loss and metrics on it alone."""
-        strategy = tf.distribute.get_strategy()
-        step = step_of(self._compiled, "test_step", batches.element_spec, strategy)
-        return [(int(count_rows(batch)), as_numbers(step.over([batch]))) for batch in batches]
+    def without_each_batch(self, batches: Any, whole: Logs) -> dict[str, np.ndarray]:
+        """The `whole` metrics without each batch in turn, or NaN if one does not add up."""
+        model, strategy = self._compiled, tf.distribute.get_strategy()
+        step, found = step_of(model, "test_step", batches.element_spec, strategy), []
+        for batch in batches:
+            logs = as_numbers(step.over([batch]))
+            found.append(
+                (int(count_rows(batch)), logs, [x.numpy() for x in model.metrics_variables])
+            )
+        rows, each, states = zip(*found, strict=True)
+        totals = [np.sum(parts, axis=0) for parts in zip(*states, strict=True)]
+
+        def results(less: Any) -> Logs:
+            for variable, total, part in zip(model.metrics_variables, totals, less, strict=False):
+                variable.assign(total - part)
+            return as_numbers(tracked_results(model))
+
+        # A metric such as the AUC is no mean over the batches, but the counts that it keeps add up.
+        counted, left = results(repeat(0)), list(map(results, states))
+        sizes, without = np.array(rows), {}
+        for name, value in whole.items():
+            sums = sizes * [logs[name] for logs in each]
+            if math.isclose(sums.sum() / sizes.sum(), value, rel_tol=1e-5):
+                without[name] = (sums.sum() - sums) / np.maximum(sizes.sum() - sizes, 1)
+            else:
+                adds_up = math.isclose(counted.get(name, math.nan), value, rel_tol=1e-4)
+                without[name] = np.where(adds_up, [x.get(name, math.nan) for x in left], math.nan)
+        return without
 
 
 class CustomStage(Stage):

@@ -65,6 +65,12 @@ def shared(
     return run if is_distributed(strategy) else step
 
 
+def tracked_results(model: keras.Model) -> Logs:
+    """Those of the metrics that have been updated. Only Keras's steps update its `loss` metric."""
+    updated = (m for m in model.metrics if any(np.any(v.numpy()) for v in m.variables))
+    return flat_logs({metric.name: metric.result() for metric in updated})
+
+
 class Step:
     """Trains or scores a model on a batch, and keeps the logs of its calls since `reset`."""
 
@@ -90,9 +96,7 @@ class Step:
         """What a step of the user's returns is averaged over the rows, unless a metric has it."""
         if not self.is_own:
             return dict(self.last)
-        # Only Keras's steps update its `loss` metric.
-        updated = (m for m in self.model.metrics if any(np.any(v.numpy()) for v in m.variables))
-        tracked = flat_logs({metric.name: metric.result() for metric in updated})
+        tracked = tracked_results(self.model)
 
         def mean(name: str) -> Any:
             # A step may return a metric's result under another name.

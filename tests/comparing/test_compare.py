@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 from typer.testing import CliRunner
 
@@ -455,6 +455,8 @@ def test_a_start_that_has_seen_the_held_out_rows_is_refused(image_run, tmp_path)
 
 def regression(units, loss="mse"):
     def build(data):
+        if units > 5:  # As adapting a layer to the data would.
+            next(iter(data.train))
         model = keras.Sequential([keras.Input((3,)), layers.Dense(units), layers.Dense(1)])
         model.compile(keras.optimizers.SGD(0.05), loss, metrics=["mae"])
         return model
@@ -545,3 +547,62 @@ def test_the_command_line(tmp_path, monkeypatch):
     assert list(kc.load_comparison("out").scores) == ["baseline", "dynamic", "pooled"]
     call("explain out --out page.html")
     assert "Paired scores" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_rows_and_pairs_are_the_tables_own_also_where_loading_left_copies_out(tmp_path):
+    texts = [
+        "ok" if row % 4 == 3 else f"{'good' if row % 2 else 'bad'} film {row}" for row in range(80)
+    ]
+    lines = [f"{texts[x]},{x % 2},p{x // 8},{'test' if x < 16 else 'train'}" for x in range(80)]
+    (file := tmp_path / "films.csv").write_text("\n".join(["text,label,patient,split", *lines]))
+    data = kc.data.load(file)
+    assert len(data.train) + len(data.validation) < 64
+    found = compare(data, tmp_path / "a", folds=2).predictions["baseline"]
+    assert found["group"].tolist() == [f"p{row // 8}" for row in found["row"]]
+    assert found["truth"].tolist() == [str(row % 2) for row in found["row"]]
+    found = compare(data, tmp_path / "b", folds=[([16, 17, 24, 25], [72, 73])], seeds=1).predictions
+    assert found["baseline"]["row"].tolist() == [72, 73]
+    with pytest.raises(kc.InputError, match="row 0 is not among them"):
+        compare(data, tmp_path / "c", folds=[([0, 1], [72, 73])])
+
+
+def test_a_test_split_that_shares_groups_is_said_to(tmp_path):
+    data = kc.data.load(
+        (*stripes(60), np.arange(60) // 6), test=(*stripes(30, 1), np.arange(30) // 3)
+    )
+    result = compare(data, tmp_path, {"a": "baseline", "b": "baseline"}, seeds=1)
+    assert "8 groups are in both the training and the test data." in result.protocol
+    assert "b gave exactly the answers of a." in str(result)
+
+
+def test_resuming_keeps_the_models_that_have_not_begun(tmp_path):
+    data, calls = kc.data.load(stripes(30)), iter(range(9))
+    models = {"a": {"epochs": 1, "callbacks": [at_epoch(1, lambda: next(calls) or interrupt())]}}
+    models["a"]["model"] = tiny
+    with pytest.raises(KeyboardInterrupt):
+        compare(data, tmp_path, models | {"b": "baseline"}, folds=2)
+    assert list(compare(data, tmp_path, models | {"c": "baseline"}, resume=True).scores) == [*"abc"]
+
+
+def test_a_metric_that_is_no_mean_over_batches_gets_the_noise_of_the_examples(tmp_path):
+    x, y = normal(32, 2), np.arange(32)[:, None] // 16
+    rows = tf.data.Dataset.from_tensor_slices((x, y)).batch(8)
+
+    def reading(column):
+        def build(data):
+            start = keras.initializers.Constant(np.eye(2)[:, [column]])
+            dense = layers.Dense(1, "sigmoid", kernel_initializer=start)
+            model = keras.Sequential([keras.Input((2,)), dense])
+            model.compile(keras.optimizers.SGD(0.0), "mse", metrics=[keras.metrics.AUC(5000)])
+            return model
+
+        return build
+
+    data, models = kc.data.from_batches(rows, test=rows), {"a": reading(0), "b": reading(1)}
+    lead = compare(data, tmp_path, models, seeds=2, epochs=1, metric="auc").difference("a", "b")
+    kept = [np.arange(32) // 8 != batch for batch in range(4)]
+    leads = [roc_auc_score(y[k], x[k, 0]) - roc_auc_score(y[k], x[k, 1]) for k in kept]
+    assert lead.high - lead.mean == pytest.approx(3.1824 * np.std(leads) * 3**0.5, rel=0.02)
+    other = kc.data.from_batches(rows, test=rows.map(lambda x, y: (x + 1, y)))
+    with pytest.raises(kc.InputError, match="the data differs"):
+        compare(other, tmp_path, models, resume=True)

@@ -5,6 +5,7 @@ from keras import layers
 
 import keras_capsules as kc
 from keras_capsules._sublayers import sublayers
+from keras_capsules.models.controls import ordinary_loss
 from support import assert_close, normal, to_numpy
 
 on_tensorflow = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="needs strings")
@@ -53,6 +54,12 @@ def after(shape, *first):
     return keras.Sequential([keras.Input(shape), *first, *classes()])
 
 
+def shared_after(*trunk):
+    head = [kc.layers.DynamicRouting(10, 16, share_weights=True), kc.layers.CapsuleLength()]
+    capsules = [layers.Reshape((-1, 8)), kc.layers.Squash()]
+    return keras.Sequential([keras.Input((8, 8, 1)), *trunk, *capsules, *head])
+
+
 def nested():
     image = keras.Input((8, 8, 1))
     return keras.Model(image, reshaped()(layers.Lambda(lambda x: x / 2)(image)))
@@ -68,6 +75,8 @@ MODELS = {
     "rocket": lambda: kc.models.rocket_capsnet((40, 2), 4),
     "reshaped": reshaped,
     "reshaped and shared": lambda: reshaped(share_weights=True),
+    "flattened": lambda: shared_after(layers.Conv2D(32, 3), layers.Flatten()),
+    "wide": lambda: shared_after(layers.Conv2D(256, 3)),
     "flat": lambda: after((10,), layers.Dense(32), layers.Reshape((4, 8)), kc.layers.Squash()),
     "volume": lambda: after((5, 6, 7, 2), kc.layers.PrimaryCapsule3D(2, 4, 3)),
     "channels first": lambda: after(
@@ -146,8 +155,24 @@ def test_the_scores_suit_the_labels():
 
     assert activation(reshaped()) == "softmax"
     assert activation(reshaped(), activation="sigmoid") == "sigmoid"
+    assert activation(keras.Sequential([reshaped(), layers.Activation("linear")])) == "softmax"
     assert activation(routed_states()) == "sigmoid"
     assert activation(two_branches_and_a_side_input()) == "linear"
+
+
+@pytest.mark.parametrize(
+    ("ending", "are_logits"),
+    [
+        (lambda: [layers.Dense(2)], True),
+        (lambda: [layers.Dense(2, "log_softmax")], True),
+        (lambda: [layers.Dense(2), layers.Softmax()], False),
+        (lambda: [layers.Dense(2, "softmax"), layers.Activation("linear")], False),
+        (lambda: [kc.layers.CapsuleLength(), layers.Activation("linear")], None),
+    ],
+)
+def test_the_loss_suits_how_a_model_ends(ending, are_logits):
+    loss = ordinary_loss(keras.Sequential(ending()), keras.losses.SparseCategoricalCrossentropy)
+    assert (loss and loss.get_config()["from_logits"]) == are_logits
 
 
 @on_tensorflow

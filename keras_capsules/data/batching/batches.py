@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
@@ -139,3 +140,18 @@ def fingerprint(data: Batches) -> str:
     found: list[Any] = [(shapes_of(x.element_spec), int(x.cardinality())) for x in splits]
     found += filter(None, [data.steps_per_epoch, getattr(data._source, "num_batches", None)])
     return hashlib.sha256(repr(found).encode()).hexdigest()
+
+
+def content_fingerprint(split: tf.data.Dataset) -> str:
+    """Of the sums of its values, so the order of its rows does not matter."""
+
+    def sums(x: Any) -> list[float]:
+        x = getattr(x, "flat_values", getattr(x, "values", x))  # It may be ragged or sparse.
+        if x.dtype == tf.string:
+            x = tf.strings.to_hash_bucket_fast(x[x != ""], 2**20)
+        return [float(tf.reduce_sum(tf.abs(tf.cast(x, tf.float64)) ** power)) for power in (1, 2)]
+
+    totals = np.sum(
+        [[sums(x) for x in tf.nest.flatten(batch) if x is not None] for batch in split], axis=0
+    )
+    return hashlib.sha256(repr([f"{x:.8g}" for x in np.ravel(totals)]).encode()).hexdigest()
