@@ -61,7 +61,7 @@ class Fit:
                 )
             except Exception as error:  # A user's model may raise anything, and the rest go on.
                 kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-                return Outcome(error=f"{kind}{error}")
+                return Outcome(error=" ".join(f"{kind}{error}".split()))
         seconds = max(found.seconds, time.monotonic() - began)  # A resumed run knows of more.
         return replace(found, seconds=seconds, warnings=[str(x.message) for x in caught])
 

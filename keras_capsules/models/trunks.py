@@ -1,5 +1,6 @@
 """Copying all of a model that comes before its capsules."""
 
+import tempfile
 from typing import Any, NamedTuple
 
 import keras
@@ -52,6 +53,7 @@ class Trunk:
             clone = keras.models.clone_model(layer, clone_function=self._clone)
         else:
             clone = type(layer).from_config(layer.get_config())
+            _copy_assets(layer, clone)
         self._originals[id(clone)] = clone, layer
         return clone
 
@@ -91,6 +93,22 @@ class Trunk:
 
 def _has_capsules(layer: keras.Layer) -> bool:
     return any(isinstance(x, Routing | SlidingLayer | Squash) for x in (layer, *sublayers(layer)))
+
+
+def _copy_assets(original: Any, clone: Any) -> None:
+    """Such as the vocabulary of a pretrained tokeniser, which no config holds."""
+    if not isinstance(original, keras.Layer):
+        return
+    clones = {layer.name: layer for layer in (clone, *sublayers(clone))}
+    for layer in (original, *sublayers(original)):
+        if (
+            hasattr(layer, "save_assets")
+            and not isinstance(layer, _SHARED)
+            and layer.name in clones
+        ):
+            with tempfile.TemporaryDirectory() as folder:
+                layer.save_assets(folder)
+                clones[layer.name].load_assets(folder)
 
 
 def _copy_weights(original: keras.Layer, clone: keras.Layer, are_all_kept: bool) -> None:

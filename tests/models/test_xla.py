@@ -48,19 +48,21 @@ BUILDERS = [
         (42, 42, 3),
     ),
     ("ensemble", lambda: kc.models.ensemble([tiny_image_model(), tiny_image_model()]), (8, 11, 3)),
+    ("pooled", lambda: kc.models.pooled(tiny_image_model()), (8, 11, 3)),
+    ("pooled of words", lambda: kc.models.pooled(from_ids()), (5,)),
     ("encoder", lambda: kc.models.encoder(tiny_image_model()), (8, 11, 3)),
 ]
 
 
 def test_every_builder_is_a_case():
-    assert {name for name, *_ in BUILDERS} | {"input_kind"} == set(kc.models.__all__)
+    assert {name.split()[0] for name, *_ in BUILDERS} | {"input_kind"} == set(kc.models.__all__)
 
 
 @on_tensorflow
 @pytest.mark.parametrize(("name", "build", "shape"), BUILDERS, ids=[case[0] for case in BUILDERS])
 def test_trains_and_predicts_under_xla(name, build, shape):
     x = np.random.default_rng(0).integers(0, 256, (4, *shape)).astype("float32")
-    if name == "hcapsnet":
+    if name in ("hcapsnet", "pooled of words"):
         x = np.array([[2, 3, 4, 2, 1], [3, 0, 0, 0, 0], [0] * 5, [4, 4, 0, 0, 0]], "int32")
     assert_runs_under_xla(build(), x)
 

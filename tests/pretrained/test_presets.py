@@ -47,6 +47,17 @@ def test_a_run_learns_and_scores_alike_from_stored_features_and_from_texts(run):
     assert run.evaluate(sentences(20, 1)) == run.reports["test"]
 
 
+@pytest.mark.parametrize("fine_tune", [False, 1])
+def test_a_pooled_control_starts_as_the_probe(fine_tune, bert, tmp_path):
+    (texts, labels), models = sentences(40), ["pooled", "baseline"]
+    options = {"backbone": bert, "fine_tune": fine_tune, "epochs": 1, "learning_rate": 1e-9}
+    result = kc.compare(kc.data.load((texts, labels)), tmp_path, models, folds=2, **options)
+    pooled, probe = (result.predictions[name] for name in models)
+    assert_close(pooled["scores"], probe["scores"], 1e-3)
+    first = [texts[row] for row in pooled["row"][pooled["fold"] == 0]]
+    assert_close(result.run("pooled").predict(first)["scores"], probe["scores"][: len(first)], 1e-3)
+
+
 def test_features_are_those_of_keras_hub_whatever_the_padding(run, bert):
     texts = ["Good films", "", "the café was a dull story!"]
     front = keras.Model(run.model.input, run.model.get_layer("backbone").output)

@@ -100,10 +100,13 @@ def test_the_readmes_commands_work_as_typed():
     printed = {}
     for line in re.findall(r"\.venv/bin/keras-capsules (.*)", readme):
         arguments = shlex.split(line, comments=True)
+        if arguments[0] == "compare":  # In full it would take several minutes.
+            arguments += ["--epochs", "1", "--seeds", "1"]
         [(status, output, errors)] = together((["-m", "keras_capsules_cli", *arguments], {}))
         assert status == 0, errors
         printed[arguments[0]] = output
     assert kc.load_run("runs/sample").metrics["test_accuracy"] > 0.84
+    assert printed["compare"].count("too few seeds") == 3
     assert "HUM" in printed["predict"]
     assert "<h1" in Path("report.html").read_text("utf-8")
     assert Path("saved_models/clothes/1/saved_model.pb").exists()
