@@ -93,7 +93,7 @@ def test_the_pooled_controls_have_the_widths_of_the_published_ones():
         128: routings.build("pooled", texts, None),
     }
     for filters, control in controls.items():
-        assert control.get_layer("pooling").filters == filters
+        assert control.get_layer("pooled_features").filters == filters
         assert not any(isinstance(layer, kc.layers.Routing) for layer in control.layers)
     assert_close(keras.ops.sum(controls[64](np.ones((2, 28, 28, 1))), axis=1), [1, 1])
 
