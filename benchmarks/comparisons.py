@@ -1,11 +1,11 @@
 """Times `kc.compare` beside the same calls of `kc.train`, and with two jobs. It needs Linux."""
 
 import argparse
-import multiprocessing
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -88,9 +88,13 @@ def measure(name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.comparisons", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="default: all")
-    for name in parser.parse_args().cases:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            print(process.submit(measure, name).result(), flush=True)
+    if len(cases := parser.parse_args().cases) == 1:
+        print(measure(*cases))
+        return
+    for name in cases:  # The peak only rises, so each needs a new process.
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.comparisons", "--cases", name], check=True
+        )
 
 
 if __name__ == "__main__":

@@ -70,7 +70,8 @@ class Fit:
         if data.validation is None and self.folds.validates:
             arguments = {k: v for k, v in arguments.items() if k not in _CHOOSING_AN_EPOCH}
         with precision_of(None):  # Puts back the policy, which clearing the session resets.
-            keras.utils.clear_session()  # Keras's own names, of metrics too, then start afresh.
+            # Keras's own names, of metrics too, then start afresh.
+            keras.utils.clear_session(free_memory=False)
         if callable(arguments.get("model")):
             keras.utils.set_random_seed(self.key.seed)
             arguments["model"] = _built(arguments, data)

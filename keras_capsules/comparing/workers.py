@@ -1,12 +1,15 @@
 """Running a comparison's fits here, or in joblib's workers."""
 
+import gc
 import logging
 import os
 import platform
 import random
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any
 
 import joblib
@@ -22,6 +25,7 @@ from keras_capsules.training.randomness import keeping_callers_generators
 
 # Seeds belong to a process, so its threads must take turns.
 _TURN = threading.Lock()
+_SECONDS_BETWEEN_COLLECTIONS = 20
 
 
 def outcomes_of(fits: Iterable[Fit], jobs: int) -> Iterator[tuple[Key, Outcome]]:
@@ -57,7 +61,14 @@ def _run(caller: _Caller, fit: Fit) -> tuple[Key, Outcome]:
         if threading.current_thread() is not threading.main_thread():
             for name in filter(str.islower, random.__all__):
                 stack.enter_context(patched(random, name, _spared_by_main_thread(name)))
+        _collect_garbage(time.monotonic() // _SECONDS_BETWEEN_COLLECTIONS)
         return fit.key, fit.outcome()
+
+
+@lru_cache(1)
+def _collect_garbage(period: float) -> None:
+    """Frees the earlier models, once in a period. After every small run it would cost a tenth."""
+    gc.collect()
 
 
 def _is_news(record: logging.LogRecord) -> bool:
