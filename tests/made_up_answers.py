@@ -39,4 +39,4 @@ def results_of(answers, train, metric="accuracy"):
         notes=[],
     )
     outcomes = {x: Outcome(answers=answers[x.model][x.fold][x.seed]) for x in record.runs()}
-    return Results(record, outcomes, metric)
+    return Results(record, outcomes)

@@ -138,7 +138,7 @@ def _introduce(planned: Plan, left: int) -> None:
 def _in_brief(planned: Plan, key: Key, outcome: Outcome) -> str:
     if outcome.error:
         return f"failed ({outcome.error})"
-    results = Results(planned.record, {key: outcome}, planned.record.metric)
+    results = Results(planned.record, {key: outcome})
     score = summary.number(results, results.score(key, results.metric))
     found = f"{summary.metric_name(results)} {score}{'%' * summary.is_share(results)}"
     return f"{found if score else 'done'} ({outcome.seconds:,.0f} s)"

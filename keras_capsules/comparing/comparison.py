@@ -49,7 +49,7 @@ class Comparison:
         self._folder = ComparisonFolder(self.path)
         record = self._folder.read()
         record = record if metric is None else with_metric(record, metric)
-        self._results = results = Results(record, self._folder.outcomes(record), record.metric)
+        self._results = results = Results(record, self._folder.outcomes(record))
         if not record.kind and results.outcomes:
             check_choice("metric", record.metric, _metrics_of(results))
         self.metric, self.seeds = record.metric, record.seeds

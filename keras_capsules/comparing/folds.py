@@ -18,10 +18,9 @@ from keras_capsules.data.examples import (
     abridged,
     class_counts,
     fingerprint,
-    joined,
     subset,
 )
-from keras_capsules.data.loaded import Data, Rows, divided, source_rows
+from keras_capsules.data.loaded import Data, Rows, divided, on_every_row, shared_groups, source_rows
 from keras_capsules.data.loading import quietly
 from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.splitting import USUAL_SPLIT, Parts, hold_out, split_arguments
@@ -45,8 +44,7 @@ class CrossValidation:
         """It takes the `stored` roles and method, if there are any."""
         numbers = source_rows(data)
         both = np.concatenate([numbers.train, numbers.validation])
-        parts = [data.train, *filter(None, [data.validation])]
-        pool = subset(joined(parts), np.argsort(both, kind="stable"))
+        pool = subset(on_every_row(data).train, np.argsort(both, kind="stable"))
         self.pool: Examples = replace(pool, copies=copy_hashes(pool))
         self.numbers, self.fingerprint = np.sort(both), fingerprint(pool) + _of_groups(pool)
         # The source stays behind, since it need not survive the way to another process.
@@ -146,8 +144,7 @@ class TestSet:
         )
         if copies := data.duplicates.get("test"):
             notes.append(f"{copies:,} test examples are in the training data too.")
-        learnt, tested = ({*(() if x.groups is None else x.groups)} for x in splits[::2])
-        if shared := learnt & tested - {""}:
+        if data.test and (shared := shared_groups(data.train, data.test)):
             notes.append(f"{len(shared):,} groups are in both the training and the test data.")
         return sizes, notes
 

@@ -16,15 +16,15 @@ _UNFINISHED = "It has not finished. Go on with --resume (`resume=True`)."
 class Results:
     """A mean is NaN unless all of its runs are there."""
 
-    def __init__(self, record: ComparisonRecord, outcomes: dict[Key, Outcome], metric: str) -> None:
-        self.record, self.metric, self.models = record, metric, list(record.models)
+    def __init__(self, record: ComparisonRecord, outcomes: dict[Key, Outcome]) -> None:
+        self.record, self.metric, self.models = record, record.metric, list(record.models)
         every = {key: outcomes.get(key, Outcome(error=_UNFINISHED)) for key in record.runs()}
         self.outcomes = {key: outcome for key, outcome in every.items() if not outcome.error}
         self.failures = {key: outcome.error for key, outcome in every.items() if outcome.error}
         self.folds = range(len(record.folds))
         is_whole = all(fold["has_every_class"] for fold in record.folds)
         # Whether the metric is of all the folds' answers together.
-        self.is_joint = metric in NEED_EVERY_CLASS and not is_whole
+        self.is_joint = self.metric in NEED_EVERY_CLASS and not is_whole
 
     def score(self, key: Key, metric: str) -> float:
         is_whole = self.record.folds[key.fold]["has_every_class"]

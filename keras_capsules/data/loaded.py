@@ -129,6 +129,12 @@ def taken(examples: Examples, rows: np.ndarray) -> Examples:
     return examples if np.array_equal(rows, np.arange(len(examples))) else subset(examples, rows)
 
 
+def shared_groups(one: Examples, other: Examples) -> list[str]:
+    if one.groups is None or other.groups is None:
+        return []
+    return sorted(set(one.groups) & set(other.groups) - {""})
+
+
 def _count_duplicates(train: Examples, **others: Examples) -> dict[str, int]:
     """How many inputs of each other split are in the training data too. Warns of any."""
     seen, counts = copy_hashes(train) if others else (), {}
@@ -140,9 +146,7 @@ def _count_duplicates(train: Examples, **others: Examples) -> dict[str, int]:
                 "too, which flatters their score.",
                 stacklevel=4,
             )
-        if train.groups is None or other.groups is None:
-            continue
-        if shared := sorted(set(train.groups) & set(other.groups) - {""}):
+        if shared := shared_groups(train, other):
             warnings.warn(
                 f"{len(shared):,} groups are in both the training and the {role} data: "
                 f"{abridged(shared, 3)}.",

@@ -12,7 +12,7 @@ from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import arguments
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.convolution import convolved
-from keras_capsules.ops.masks import aligned, window_mask, zero_masked
+from keras_capsules.ops.masks import ready_to_convolve, window_mask, zero_masked
 from keras_capsules.ops.numerics import SQUASHES
 from keras_capsules.ops.shapes import flat_size
 
@@ -275,16 +275,10 @@ class PrimaryCapsule1D(PrimaryCapsule):
     def call(
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
-        inputs = self._channels_last(inputs)
-        if mask is not None:
-            inputs = aligned(zero_masked(inputs, mask), mask, self.strides)
-        if self.padding == "same":
-            span = self._windows[0].span
-            inputs = ops.pad(inputs, [[0, 0], [(span - 1) // 2, span // 2], [0, 0]])
+        inputs, live = ready_to_convolve(self._channels_last(inputs), mask, *self._windows)
         features = ops.conv(
             inputs, self.kernel, self.strides, "valid", "channels_last", self.dilation_rate
         )
-        live = None if mask is None else window_mask(mask, *self._windows)
         return self._to_capsules(features, training, live)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:

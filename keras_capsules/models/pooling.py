@@ -8,7 +8,7 @@ from keras import ops
 from keras_capsules._sublayers import ParentLayer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
-from keras_capsules.ops.masks import aligned, window_mask, zero_masked
+from keras_capsules.ops.masks import ready_to_convolve, zero_masked
 from keras_capsules.ops.windows import Window
 
 
@@ -64,9 +64,11 @@ class PooledFeatures(ParentLayer):
         training: bool | None = None,
     ) -> Tensor:
         """`routed` is the mask that the routing was given, for a model that has no other."""
-        x = inputs if mask is None else zero_masked(inputs, mask)
-        if self.window and len(x.shape) == 3:
-            x, mask = self._as_windows(x, mask)
+        if self.window and len(inputs.shape) == 3:
+            names = ("kernel_size", "strides", "dilation_rate", "padding")
+            x, mask = ready_to_convolve(inputs, mask, Window(*map(self.window.__getitem__, names)))
+        else:
+            x = inputs if mask is None else zero_masked(inputs, mask)
         parts = [] if self.window else [x]
         if self.filters:
             parts.append(self.features(x))
@@ -78,16 +80,6 @@ class PooledFeatures(ParentLayer):
                 parts[-1] = self.normalization(parts[-1], training=training, mask=mask)
             parts[-1] = ops.relu(parts[-1])
         return self._pooled(ops.concatenate(parts, axis=-1), mask) if grid else ops.hstack(parts)
-
-    def _as_windows(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """A sequence and its mask, with the same windows as `PrimaryCapsule1D` has."""
-        names = ("kernel_size", "strides", "dilation_rate", "padding")
-        window = Window(*((self.window or {})[name] for name in names))
-        if mask is not None:
-            x, mask = aligned(x, mask, window.stride), window_mask(mask, window)
-        if window.padding == "same":
-            x = ops.pad(x, [[0, 0], [(window.span - 1) // 2, window.span // 2], [0, 0]])
-        return x, mask
 
     def _pooled(self, x: Tensor, mask: Tensor | None) -> Tensor:
         axes = tuple(range(1, len(x.shape) - 1))

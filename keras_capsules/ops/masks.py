@@ -28,6 +28,17 @@ def window_mask(mask: Tensor, window: Window) -> Tensor:
     return ops.logical_and(mask[:, size - 1 :: stride], _has_begun(mask)[:, : 1 - size : stride])
 
 
+def ready_to_convolve(
+    x: Tensor, mask: Tensor | None, window: Window
+) -> tuple[Tensor, Tensor | None]:
+    """A sequence whose "valid" windows do not move with its padding, and the mask of those."""
+    if mask is not None:
+        x, mask = aligned(zero_masked(x, mask), mask, window.stride), window_mask(mask, window)
+    if window.padding == "same":
+        x = ops.pad(x, [[0, 0], [(window.span - 1) // 2, window.span // 2], [0, 0]])
+    return x, mask
+
+
 def aligned(x: Tensor, mask: Tensor, stride: int) -> Tensor:
     """Rolls each sequence back until its left padding is a whole number of strides.
 
