@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class _StandardError(logging.Handler):
@@ -21,3 +23,15 @@ if not logger.handlers:
 
 def say(message: str) -> None:
     logger.info(message, stacklevel=2)
+
+
+@contextmanager
+def silenced(is_silent: bool = True) -> Iterator[None]:
+    def passes(_: logging.LogRecord) -> bool:
+        return not is_silent
+
+    logger.addFilter(passes)
+    try:
+        yield
+    finally:
+        logger.removeFilter(passes)

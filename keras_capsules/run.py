@@ -50,7 +50,7 @@ class Run:
         path: The folder.
         task: `"classification"`, `"multi_label"`, or `"custom"` for a run on batches. That has no
             `kind`, `class_names`, `examples`, `rivals` or `thresholds`.
-        kind: What the model takes: `"image"`, `"signal"` or `"text"`.
+        kind: What the model takes: `"image"`, `"signal"`, `"text"` or `"array"`.
         class_names: In the order of the scores.
         examples: The counts of `train`, `validation` and `test` examples.
         metrics: The best epoch's `validation_accuracy`, `test_accuracy` and more.

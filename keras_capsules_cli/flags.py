@@ -27,7 +27,8 @@ Inputs = Annotated[
     Argument(
         metavar="[INPUT...]",
         help="Tables, in any form that train reads. For an image model, also files or folders. For "
-        "a signal model, files of arrays. For a text model, texts, or files with one text on "
+        "signals and arrays, recordings, their folders or files of arrays. "
+        "For a text model, texts, or files with one text on "
         "each line. A lone - reads standard input.",
     ),
 ]
@@ -42,7 +43,7 @@ def _flag(kind: Any, help: str, *names: str, metavar: str | None = None) -> Any:
 READING: Group = {
     "data_dir": _flag(
         Path,
-        "The folder that holds a named data set's files, or the images that a table lists.",
+        "The folder that holds a named data set's files, or the files that a table lists.",
         metavar="DIR",
     ),
     "text_column": _flag(
@@ -54,7 +55,8 @@ READING: Group = {
     "input_columns": _flag(
         list[str],
         "The inputs in a table of numbers: a name, a number from 0, a pattern such as 'acc_*', or "
-        "a range such as t1..t50. The flag may be repeated.",
+        "a range such as t1..t50. It also picks the columns or the arrays of recordings. The flag "
+        "may be repeated.",
         metavar="COLUMN",
     ),
     "time_column": _flag(
@@ -92,7 +94,7 @@ UNLABELLED: Group = {name: flag for name, flag in READING.items() if not name.st
 # The arguments of `kc.data.load`.
 LOADING: Group = {
     "kind": _flag(
-        str, "What the inputs are, where the data leaves it open: image, signal or text."
+        str, "What the inputs are, where the data leaves it open: image, signal, text or array."
     ),
     "task": _flag(
         str, "classification, if the labels are classes but look like ratings, tags or masks."
@@ -115,6 +117,10 @@ LOADING: Group = {
     "series_column": _flag(
         str, "Rows that share a value in this column are one signal.", metavar="COLUMN"
     ),
+    "window": _flag(
+        int, "Cut each signal into examples of this many steps, which all stay in one split."
+    ),
+    "stride": _flag(int, "The steps between the windows' starts. The default is --window."),
     "channels_first": _flag(
         bool,
         "Whether an array of signals is (n, channels, steps), or the rows of a series are its "

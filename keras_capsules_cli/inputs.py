@@ -47,7 +47,7 @@ def gather_sources(
                 f"There is no file or folder {argument}. Check the path, or pass --text to "
                 "classify the name."
             )
-        if isinstance(found, list) and kind == "signal":
+        if isinstance(found, list) and kind in ("signal", "array"):
             sources += found
         elif isinstance(found, list) and sources and isinstance(sources[-1], list):
             sources[-1] += found

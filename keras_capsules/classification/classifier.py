@@ -32,6 +32,7 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.seen import is_seen, without_copies
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import balanced_sample
+from keras_capsules.models.parts import input_shape
 from keras_capsules.training.runs.folder import RunFolder, opened_arrays
 from keras_capsules.training.runs.model_files import load_model
 from keras_capsules.training.runs.parsing import damaged
@@ -63,7 +64,8 @@ class Classifier(StoredRun):
     @cached_property
     def model(self) -> keras.Model:
         model, record, file = super().model, self.record, self.folder.record_file
-        if (kind := modality_of(model).kind) != record.kind:
+        if not self.modality.takes(input_shape(model), model.inputs[0].dtype):
+            kind = modality_of(model).kind
             raise damaged(file, f"its `kind` is {record.kind!r}, but the model takes {kind}s")
         if (count := model.output_shape[-1]) != (named := len(record.class_names)):
             raise damaged(file, f"it has {named} `class_names`, but the model scores {count}")

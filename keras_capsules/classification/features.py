@@ -91,10 +91,10 @@ class FeatureStore:
         return traced(self._head(self.parts.routing))
 
     def features(self, examples: Examples, role: str) -> Features:
-        key = hashlib.sha256(b"".join([self._digest, *digests(examples)])).hexdigest()[:32]
+        key = hashlib.sha256(self._digest + digests(examples).tobytes()).hexdigest()[:32]
         if self.pool and self.pool is not examples:
-            places = {digest: row for row, digest in enumerate(digests(self.pool))}
-            rows = [places[digest] for digest in digests(examples)]
+            places = {digest: row for row, digest in enumerate(digests(self.pool).tolist())}
+            rows = [places[digest] for digest in digests(examples).tolist()]
             _, values, *by_row = self.features(self.pool, "compared")
             return Features(key, values, *(each[rows] for each in by_row))
         if key not in self._found:

@@ -38,6 +38,7 @@ from keras_capsules.models.rocket.projection import (
     start_projection,
     with_projection,
 )
+from keras_capsules.training.adapting import in_memory
 from keras_capsules.training.settings import OWN_MODEL, Arguments
 
 # A signal's capsules take 24 kB, and the time of a ridge grows with the cube of the rows.
@@ -146,7 +147,7 @@ class RocketTrainer(Trainer):
         inputs = self.data.train.inputs
         if (rocket := fitted or RocketCapsules(inputs.shape[1])) is not fitted:
             rocket.build(inputs.shape)
-            rocket.adapt(inputs)
+            rocket.adapt(in_memory(inputs))
         ridge = self._ridge(rocket, settings)
 
         def logits(examples: Examples, _: str) -> np.ndarray:

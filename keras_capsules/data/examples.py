@@ -1,7 +1,7 @@
 """Labelled examples, and the splits that a source provides."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -25,10 +25,10 @@ class Examples:
     """One split of a data set.
 
     Attributes:
-        kind: `"image"`, `"signal"` or `"text"`.
-        inputs: Images `(n, height, width, channels)` in 0..255, signals `(n, steps, channels)`, or
-            `(n,)` strings. Image files stay on disk until `np.asarray(inputs)` reads them, and
-            shorter signals end in NaN.
+        kind: `"image"`, `"signal"`, `"text"` or `"array"`.
+        inputs: Images `(n, height, width, channels)` in 0..255, signals `(n, steps, channels)`,
+            arrays as they were given, or `(n,)` strings. Shorter signals end in NaN. Image files
+            and windows are not copied into one array until `np.asarray(inputs)` does that.
         labels: `(n,)` indices into `class_names`, or multi-hot rows if `multi_label`.
         class_names: In the order of a model's scores.
         groups: `(n,)` names, such as patients, or `None`. A group stays in one split, and `""`
@@ -160,13 +160,13 @@ def place_of(examples: Examples, row: int, role: str) -> str:
     return f"{example_number(row)} of {examples.origin or f'the {role} data'}"
 
 
-def digests(examples: Examples) -> Iterable[bytes]:
+def digests(examples: Examples) -> np.ndarray:
     return inputs_of(examples).digests
 
 
 def input_hashes(examples: Examples) -> np.ndarray:
     """The start of each digest as a number, which is enough to know an input again."""
-    return np.frombuffer(b"".join(digest[:8] for digest in digests(examples)), "<u8")
+    return digests(examples).astype("V8").view("<u8")
 
 
 def fingerprint(*splits: Examples | None) -> str:
@@ -175,7 +175,7 @@ def fingerprint(*splits: Examples | None) -> str:
     for examples in filter(None, splits):
         digest.update(ascii((examples.class_names, examples.inputs.shape)).encode())
         digest.update(examples.labels.astype("<i4").tobytes())
-        digest.update(b"".join(digests(examples)))
+        digest.update(digests(examples).tobytes())
     return digest.hexdigest()
 
 

@@ -1,7 +1,7 @@
 """What the package asks of `Examples.inputs`, and how an array in memory answers."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,8 +21,8 @@ class Inputs(Protocol):
         """Where each input lies, if they are read as they are needed."""
 
     @property
-    def digests(self) -> Iterable[bytes]:
-        """One for each input, equal where the inputs are. Stored runs know their data by them."""
+    def digests(self) -> np.ndarray:
+        """`(n,)` of NumPy's `void`, equal for copies. Stored runs know their data by them."""
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -39,8 +39,8 @@ class ArrayInputs:
         self.values = values
 
     @property
-    def digests(self) -> Iterable[bytes]:
-        return (hashlib.sha256(_content(x)).digest() for x in self.values)
+    def digests(self) -> np.ndarray:
+        return np.fromiter((hashlib.sha256(_content(x)).digest() for x in self.values), "V32")
 
     @property
     def extent(self) -> tuple[float, float]:

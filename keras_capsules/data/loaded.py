@@ -33,7 +33,7 @@ class Data:
         train: The examples to learn from.
         validation: Those that choose the best epoch, or `None`.
         test: Those that are scored once, at the end, or `None`.
-        kind: `"image"`, `"signal"` or `"text"`.
+        kind: `"image"`, `"signal"`, `"text"` or `"array"`.
         class_names: In the order of a model's scores.
         source: The source's name or path, for the record.
         duplicates: How many `validation` and `test` inputs are in the training data too.

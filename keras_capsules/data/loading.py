@@ -1,29 +1,29 @@
 """`kc.data.load`."""
 
 import inspect
-import io
 import json
 import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator
 
-from keras_capsules._console import say
+from keras_capsules._console import say, silenced
 from keras_capsules._errors import InputError, check_choice, check_integer, check_number
 from keras_capsules.data.examples import Examples, abridged, class_counts, place_of
 from keras_capsules.data.loaded import Data, divided, with_lines
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
-from keras_capsules.data.schema import check_schema
+from keras_capsules.data.schema import Schema, check_schema
 from keras_capsules.data.seen import copy_hashes
 from keras_capsules.data.sources import like, read
 from keras_capsules.data.splitting import FOLDS, draw_rows
 from keras_capsules.data.tables.forms import is_number
+from keras_capsules.data.windows import refuse_lone_recordings
 
 # Beside classes of this size, a class of one example is more likely a slip than a class.
 _USUAL_CLASS_SIZE = 5
@@ -50,6 +50,8 @@ def load(
     group_column: str | int | None = None,
     series_column: str | int | None = None,
     time_column: str | int | None = None,
+    window: int | None = None,
+    stride: int | None = None,
     channels_first: bool | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
@@ -71,24 +73,28 @@ def load(
             stay whole, so with them it is approximate. The default is 0.2. With 0, `kc.train` uses
             every example and keeps the last epoch.
         fold: For cross-validation of a source with no test data: test on this tenth, 0 to 9.
-        kind: `"image"`, `"signal"` or `"text"`, where the data leaves it open.
+        kind: `"image"`, `"signal"`, `"text"` or `"array"`, where the data leaves it open. An array
+            is a grid or a volume of measurements, in any units.
         task: `"classification"`, where the labels look like ratings, tags of words or masks.
         data_dir: The folder of a named data set's files, in place of a download; TFDS's folder; or
-            the folder of the images that a table or a list names.
+            the folder of the images or recordings that a table or a list names.
         class_names: The names that numeric labels index, or the order of named classes.
         image_size: Resize images to this side, or to (height, width).
         text_column: A table's column of texts or images, by name or by number from 0. Several
             columns of texts are joined, in order, by line breaks.
         input_columns: The inputs in a table of numbers: names, numbers from 0, patterns such as
             `"acc_*"`, or ranges such as `"t1..t50"`. The default is every column of numbers that
-            has no other role.
+            has no other role. With recordings, it picks the columns or the arrays of each file.
         label_column: A table's column of labels, or a list with a column of 0 and 1 per class.
         label_separator: The separator between the labels in a cell. `""` means one label per cell.
         group_column: Rows that share a value here, such as a patient, stay in one split. The
             default is a column named patient, subject or speaker. `False` splits by row.
         series_column: Rows that share a value here are the steps of one signal.
-        time_column: The column that orders those rows. The default is one named time, timestamp
-            or date. `""` keeps the order of the table.
+        time_column: The column that orders those rows, or those of a recording. The default is one
+            named time, timestamp or date. `""` keeps the order of the table.
+        window: Cut each signal into examples of this many steps. A signal's windows stay in one
+            split, and one that is shorter than a window is refused.
+        stride: The steps from one window's start to the next one's. The default is `window`.
         channels_first: Whether an array of signals is `(n, channels, steps)`, or the rows of a
             series are its channels. By default, signals with more channels than steps are refused.
         header: Whether a table has a header. By default this is detected.
@@ -109,6 +115,9 @@ def load(
     """
     arguments = {name: value for name, value in locals().items() if name != "source"}
     pool = read_pool(source, arguments)
+    is_split = fold is not None or (pool.validation is None and validation_split != 0)
+    if pool.train.schema.window and is_split:
+        refuse_lone_recordings(pool.train)
     people = pool.train.schema.group_column if group_column is None else None
     try:
         rows = draw_rows(pool)
@@ -138,7 +147,7 @@ def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
     reading["schema"] = check_schema(given.get("schema"))
     options = ReadOptions(**reading)
     if options.kind:
-        check_choice("kind", options.kind, ("image", "signal", "text"))
+        check_choice("kind", options.kind, ("image", "signal", "text", "array"))
     train, *others = read(source, options)
     _check_training_data(train, options)
     alike = replace(options, kind=train.kind, schema=options.schema or train.schema)
@@ -157,7 +166,7 @@ def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
             f"`fold` must be from 0 to {FOLDS - 1}, and applies only where there is no test "
             f"data. Received: {fold=}"
         )
-    groups = None if options.group_column is False else train.groups
+    groups = None if options.group_column is False and not train.schema.window else train.groups
     train = replace(train, groups=groups, copies=copy_hashes(train))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "memory"
     return with_lines(Data(train, validation, test, name, {}, _storable(given), (source, given)))
@@ -166,7 +175,7 @@ def read_pool(source: Any, arguments: dict[str, Any]) -> Data:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Without the notes and the warnings, which the first reading of the data has given."""
-    with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    with silenced(), warnings.catch_warnings(action="ignore"):
         yield
 
 
@@ -215,16 +224,7 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
         raise InputError(
             f"The data holds {train.kind}s, not {options.kind}s. Choose a model for those."
         )
-    for name in (f.name for f in fields(options) if re.search("_column|_separator", f.name)):
-        needs = "input_columns" if name in ("text_column", "input_columns") else "label_columns"
-        value = getattr(options, name)
-        if value is not None and value is not False and not getattr(train.schema, needs):
-            raise InputError(f"`{name}` applies only to a table. Leave it out.")
-    if options.channels_first and not (train.schema.channels_first or train.schema.series):
-        raise InputError(
-            "`channels_first` applies only to an array of signals, or to a table with a "
-            "`series_column`. Leave it out."
-        )
+    _refuse_idle_arguments(train.schema, options)
     if not options.are_classes:
         _refuse_measurements(train)
     lone = np.flatnonzero(counts == 1)
@@ -234,6 +234,25 @@ def _check_training_data(train: Examples, options: ReadOptions) -> None:
             f"Only one example has the label {abridged([train.class_names[i] for i in lone], 5)}. "
             f"Check that it is no slip, header or total: {first}.",
             stacklevel=4,
+        )
+
+
+def _refuse_idle_arguments(schema: Schema, options: ReadOptions) -> None:
+    if options.time_column and not (schema.series or schema.recordings or options.schema):
+        raise InputError("`time_column` orders the rows of a signal. Give `series_column` too.")
+    needs = {
+        "text_column": schema.input_columns,
+        "input_columns": schema.input_columns or schema.recordings,
+        "time_column": schema.label_columns or schema.recordings,
+    }
+    for name in (f.name for f in fields(options) if re.search("_column|_separator", f.name)):
+        value = getattr(options, name)
+        if value is not None and value is not False and not needs.get(name, schema.label_columns):
+            raise InputError(f"`{name}` applies only to a table. Leave it out.")
+    if options.channels_first and not (schema.channels_first or schema.series):
+        raise InputError(
+            "`channels_first` applies only to an array of signals, to recordings, or to a table "
+            "with a `series_column`. Leave it out."
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from keras_capsules._errors import InputError, check_choice, check_sizes
+from keras_capsules._errors import InputError, check_choice, check_integer, check_sizes
 from keras_capsules.data.schema import Schema
 
 _LONGEST_SIDE = 2048
@@ -22,6 +22,7 @@ class ReadOptions:
 
     Attributes:
         schema: That of the training data. It is `None` while the training data itself is read.
+        is_recording: Whether the file holds one signal, so that a table's rows are its steps.
     """
 
     kind: str | None = None
@@ -36,6 +37,8 @@ class ReadOptions:
     group_column: str | int | None = None
     series_column: str | int | None = None
     time_column: str | int | None = None
+    window: int | None = None
+    stride: int | None = None
     channels_first: bool | None = None
     header: bool | None = None
     delimiter: str | None = None
@@ -43,14 +46,13 @@ class ReadOptions:
     encoding: str | None = None
     pixel_bits: int | None = None
     schema: Schema | None = None
+    is_recording: bool = False
 
     def __post_init__(self) -> None:
         if self.task is not None:
             check_choice("task", self.task, ("classification",))
-        if self.text_column is not None and self.input_columns is not None:
-            raise InputError("`text_column` and `input_columns` both name the inputs. Give one.")
-        if self.time_column and self.series_column is None and not self.schema:
-            raise InputError("`time_column` orders the rows of a signal. Give `series_column` too.")
+        if self.stride is not None and not self.windows[0]:
+            raise InputError("`stride` is the distance between windows. Give `window` too.")
         if self.delimiter not in (None, "tab") and (
             not isinstance(self.delimiter, str)
             or len(self.delimiter.encode()) != 1
@@ -69,6 +71,14 @@ class ReadOptions:
     @property
     def input_patterns(self) -> tuple[str, ...]:
         return tuple(map(str, as_list(self.input_columns)))
+
+    @property
+    def windows(self) -> tuple[int, int]:
+        """The window and the stride, as given or as in training. They are 0 if there are none."""
+        window, stride = self.trained.window, self.trained.stride
+        if self.window is not None:
+            window = stride = check_integer("window", self.window, 2)
+        return window, stride if self.stride is None else check_integer("stride", self.stride)
 
     @property
     def are_classes(self) -> bool:

@@ -27,6 +27,24 @@ class Series:
     unused: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Recordings:
+    """Each input is a file of its own, of `width` channels, which is read with these arguments.
+
+    Attributes:
+        channels: Their names in the first file, if it has any.
+        rate: In hertz, or in steps for each unit of a table's times.
+        patterns: The argument `input_columns`.
+    """
+
+    width: int
+    channels: tuple[str, ...] = ()
+    rate: float | None = None
+    patterns: tuple[str, ...] = ()
+    time_column: str | int | None = None
+    channels_first: bool | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     """Only the fields that apply to the source are set.
@@ -47,6 +65,7 @@ class Schema:
         channels: Their names, where each signal was a data frame.
         class_columns: The column for each class, where the labels were a one-hot data frame.
         steps: Those of the shortest and the longest signal.
+        window: The steps of the examples that signals are cut into, `stride` apart; or 0.
     """
 
     input_columns: tuple[str, ...] = ()
@@ -69,6 +88,9 @@ class Schema:
     channels: tuple[str, ...] = ()
     class_columns: tuple[str, ...] = ()
     steps: tuple[int, int] | None = None
+    recordings: Recordings | None = None
+    window: int = 0
+    stride: int = 0
 
 
 def check_schema(stored: Any) -> Schema | None:

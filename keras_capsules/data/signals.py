@@ -9,6 +9,10 @@ from keras_capsules._errors import InputError
 from keras_capsules._rounding import as_float32
 from keras_capsules.data.frames import as_array
 
+# The files that may each hold one signal.
+ARRAY_SUFFIXES = (".wav", ".npy", ".npz", ".mat", ".h5", ".hdf5")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xlsx", ".xls", ".ods")
+RECORDING_SUFFIXES = (*ARRAY_SUFFIXES, *TABLE_SUFFIXES)
 # Padded signals may hold this many times their own values, or this many in all.
 _MOST_PADDING, _ALWAYS_ALLOWED_VALUES = 100, 10**8
 _EITHER_ORDER = (
@@ -17,7 +21,24 @@ _EITHER_ORDER = (
 )
 
 
-def lengths_of(signals: np.ndarray) -> np.ndarray:
+class RecordingFiles:
+    """Stands for the inputs of a source that lists files, until those are read."""
+
+    def __init__(self, paths: Sequence[Any]) -> None:
+        self.paths = np.array(list(map(str, paths)), object)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+def each_signal(signals: np.ndarray) -> list[np.ndarray]:
+    """Views without the padding."""
+    return [x[:length] for x, length in zip(signals, lengths_of(signals), strict=True)]
+
+
+def lengths_of(signals: Any) -> np.ndarray:
+    if not isinstance(signals, np.ndarray):  # Windows have no padding.
+        return np.full(len(signals), signals.shape[1])
     return signals.shape[1] - np.isnan(signals[..., 0]).sum(axis=1)
 
 
@@ -33,7 +54,8 @@ def padded(signals: Sequence[np.ndarray], dtype: Any = "float32") -> np.ndarray:
     if np.prod(shape) > max(_MOST_PADDING * values, _ALWAYS_ALLOWED_VALUES):
         raise InputError(
             f"The longest signal has {steps:,} steps, over {_MOST_PADDING} times as many as the "
-            "average, and all are padded to that. Cut the longest ones."
+            "average, and all are padded to that. Cut the longest ones, or give them as files, "
+            "with --window (`window=`)."
         )
     found = np.full(shape, np.nan, dtype)
     with np.errstate(over="ignore"):
@@ -53,7 +75,10 @@ def are_ragged(inputs: Any) -> bool:
 
 
 def check_signals(
-    signals: Any, channels_first: bool | None = False, deviation: Any = 0
+    signals: Any,
+    channels_first: bool | None = False,
+    deviation: Any = 0,
+    place: Callable[[int], str] = "The signal at index {}".format,
 ) -> np.ndarray:
     """From an array, or from arrays of several lengths. `None` refuses a doubtful order."""
     if are_ragged(signals):
@@ -70,9 +95,7 @@ def check_signals(
             f"{_EITHER_ORDER}"
         )
     signals = signals.swapaxes(1, 2) if channels_first and signals.ndim == 3 else signals
-    return check_gaps(
-        as_float32(np.atleast_3d(signals), deviation), "The signal at index {}".format
-    )
+    return check_gaps(as_float32(np.atleast_3d(signals), deviation), place)
 
 
 def check_gaps(signals: np.ndarray, place: Callable[[int], str]) -> np.ndarray:

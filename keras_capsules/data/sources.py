@@ -24,8 +24,10 @@ from keras_capsules.data.readers.array_files import machine_memory
 from keras_capsules.data.readers.folders import read_folder
 from keras_capsules.data.readers.formats import read_file
 from keras_capsules.data.readers.memory import read_pair
+from keras_capsules.data.readers.recording_sets import finish_reading
 from keras_capsules.data.readers.tf_data import read_dataset
-from keras_capsules.data.split_names import only_split, read_splits, role_of, with_full_schema
+from keras_capsules.data.signals import lengths_of
+from keras_capsules.data.split_names import only_split, read_splits, role_of
 from keras_capsules.data.tables.examples import read_table
 from keras_capsules.data.tables.table import stream_of
 from keras_capsules.datasets.data_set import DataSet
@@ -35,8 +37,7 @@ from keras_capsules.datasets.tfds import read_tfds
 
 def read(source: Any, options: ReadOptions) -> Splits:
     size = options.size
-    splits = _resolve(source, options)
-    splits = splits._replace(train=with_full_schema(splits.train))
+    splits = finish_reading(_resolve(source, options), options)
     if splits.train.kind != "image":
         for name in ("image_size", "pixel_bits"):
             if getattr(options, name) is not None:
@@ -118,7 +119,8 @@ def like(train: Examples, other: Examples, role: str) -> Examples:
     if other.kind == train.kind == "image":
         other = replace(other, inputs=images_in(other.inputs).read_at(train.inputs.shape[1:]))
     # Splits that each have one length of signal, but not the same, have probably been misread.
-    is_ragged = any(x.kind == "signal" and np.isnan(x.inputs[:, -1]).any() for x in (train, other))
+    signals = [x for x in (train, other) if x.kind == "signal"]
+    is_ragged = any(x.schema.recordings or np.ptp(lengths_of(x.inputs)) for x in signals)
     shapes = [x.inputs.shape[1 + is_ragged :] for x in (train, other)]
     if other.kind != train.kind or shapes[0] != shapes[1]:
         raise InputError(

@@ -11,7 +11,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, class_counts
 from keras_capsules.data.labels import Unlabelled, positions_in
 from keras_capsules.data.options import ReadOptions
-from keras_capsules.data.signals import lengths_of
+from keras_capsules.data.signals import RecordingFiles, lengths_of
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -66,7 +66,7 @@ def only_split(splits: Splits, name: str) -> Examples:
 def with_full_schema(train: Examples) -> Examples:
     """Adds what the examples themselves show, whichever reader made them."""
     schema = replace(train.schema, numbered_labels=all(map(str.isdecimal, train.class_names)))
-    if train.kind == "signal":
+    if train.kind == "signal" and not isinstance(train.inputs, RecordingFiles):
         steps = lengths_of(train.inputs)
         schema = replace(schema, steps=(int(steps.min()), int(steps.max())))
     return replace(train, schema=schema)

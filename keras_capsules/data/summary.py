@@ -45,6 +45,8 @@ def _inputs(splits: list[Examples]) -> str:
         counts = np.concatenate([lengths_of(split.inputs) for split in splits])
         steps = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
         return f"signals of {steps} steps and {channels}, with values {extent}"
+    if train.kind == "array":
+        return f"arrays of {'×'.join(map(str, shape))}, with values {extent}"
     bits = train.schema.pixel_bits
     scale = f", scaled from {bits} bits" if bits else ""
     return f"images of {'×'.join(map(str, shape))}, with pixels {extent}{scale}"

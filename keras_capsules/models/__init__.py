@@ -1,5 +1,6 @@
 """Builders of plain functional models, from raw inputs to one score a class."""
 
+from keras_capsules.models.arrays import array_capsnet
 from keras_capsules.models.backbones import backbone_capsnet
 from keras_capsules.models.controls import pooled
 from keras_capsules.models.deep import deep_capsnet
@@ -15,6 +16,7 @@ from keras_capsules.models.signals import signal_capsnet
 from keras_capsules.models.text import hcapsnet
 
 __all__ = [
+    "array_capsnet",
     "backbone_capsnet",
     "capsnet",
     "compact_capsnet",

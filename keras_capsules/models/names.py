@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_capsules._errors import check_choice
+from keras_capsules.models import arrays
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
@@ -42,6 +43,7 @@ MODELS = {
     "efficient_capsnet": NamedModel("image", efficient_capsnet),
     "rocket_capsnet": NamedModel("signal", rocket.rocket_capsnet, rocket.ROUTING_ARGUMENTS),
     "signal_capsnet": NamedModel("signal", signal_capsnet),
+    "array_capsnet": NamedModel("array", arrays.array_capsnet, arrays.ROUTING_ARGUMENTS),
     "hcapsnet": NamedModel("text", hcapsnet),
 }
 # The model of a run with a `backbone`, whose kind of input is the backbone's.
@@ -50,7 +52,7 @@ _BACKBONE_RATE = 4e-3
 
 
 def input_kind(name: str) -> str:
-    """Returns what the builder of this name classifies: `"image"`, `"signal"` or `"text"`.
+    """Returns what the builder of this name classifies, as `Data.kind` names it.
 
     Examples:
         >>> kc.models.input_kind("hcapsnet")

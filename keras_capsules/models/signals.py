@@ -25,7 +25,7 @@ _FILTERS = (32, 64, 64)
 _WIDTH = 9
 # Longer signals are halved until this many steps are left, so a capsule sees a good part of one.
 _MOST_STEPS = 64
-_ROWS_AT_ONCE = 256
+_VALUES_AT_ONCE = 2**18
 _LIMITS = np.finfo("float32")
 
 
@@ -94,7 +94,7 @@ class Standardize(keras.layers.Normalization):
     """
 
     def adapt(self, data: Any) -> None:
-        """Fits the layer to `(n, steps, channels)` signals, or to batches of them."""
+        """Fits the layer to signals or arrays with their channels last, or to batches of them."""
         fit_moments(self, data)
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -109,15 +109,19 @@ def deviation_of(layer: keras.layers.Normalization) -> Tensor:
 def fit_moments(layer: keras.layers.Normalization, data: Any) -> None:
     """In float64 and from the first value, since a sensor's offset can dwarf its spread."""
     if hasattr(data, "shape") or isinstance(data, list):
-        data = np.array_split(np.asarray(data), 1 + len(data) // _ROWS_AT_ONCE)
+        rows, size = data, 1 + _VALUES_AT_ONCE // np.size(data[0])
+        data = (np.asarray(rows[start : start + size]) for start in range(0, len(rows), size))
     elif isinstance(data, keras.utils.PyDataset):  # Iterating one need not end.
         data = map(data.__getitem__, range(len(data)))
     first, sums = None, np.zeros((3, 1))
     for batch in data:
         x = np.array(keras.tree.flatten(batch)[0], ndmin=3)  # A stream may hold single signals.
-        x = as_float32(x).astype("float64")
+        x = as_float32(x.reshape(len(x), -1, x.shape[-1])).astype("float64")
         first = x[0, 0] if first is None else first
-        sums = sums + [np.sum((x - first) ** power, axis=(0, 1)) for power in range(3)]
+        x = (x - first).reshape(-1, len(first))
+        sums = np.add(
+            sums, [np.full(len(first), len(x)), x.sum(axis=0), np.einsum("nc,nc->c", x, x)]
+        )
     mean = sums[1] / sums[0]
     variance = np.where((found := sums[2] / sums[0] - mean**2) > 0, found, 1)
     is_held = (variance > _LIMITS.tiny) & (variance < _LIMITS.max)

@@ -18,7 +18,7 @@ import tensorflow as tf
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules.data.batching.batches import Batches, check_restarts, fingerprint, read_batches
 from keras_capsules.models.endpoints import named_outputs
-from keras_capsules.training.adapting import adapt_to_signals
+from keras_capsules.training.adapting import adapt_first_layers
 from keras_capsules.training.distribute.replicas import count_rows
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.passes import Passes
@@ -208,7 +208,7 @@ class Custom(Task):
     def prepare(self, model: keras.Model, record: Record) -> None:
         super().prepare(model, record)
         if not record.history:
-            adapt_to_signals(model, self.data.train)
+            adapt_first_layers(model, self.data.train)
 
     def check(self, model: keras.Model, settings: CustomSettings) -> None:
         """Tries the model on a batch of each split, so that no mistake waits for an epoch's end."""

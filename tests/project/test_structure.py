@@ -27,7 +27,8 @@ ORDERS = {
     ],
     "keras_capsules.data": [
         *("batching", "schema", "frames", "options", "signals", "texts", "labels", "inputs"),
-        *("cells", "writers", "words", "images", "examples", "seen", "summary", "loaded"),
+        *("cells", "writers", "words", "images", "grids", "examples", "windows", "seen"),
+        *("summary", "loaded"),
         *("splitting", "walking", "split_names", "tables", "readers", "sources", "loading"),
     ],
     "keras_capsules.data.tables": [
@@ -37,8 +38,8 @@ ORDERS = {
     ],
     "keras_capsules.data.readers": [
         *("records", "line_lists", "header", "quotes", "delimited", "spreadsheets", "parquet"),
-        *("ts", "arff", "memory", "tf_data", "array_files", "formats", "class_folders"),
-        *("folders", "unlabelled"),
+        *("ts", "arff", "memory", "tf_data", "array_files", "sound", "formats", "recordings"),
+        *("recording_sets", "class_folders", "folders", "unlabelled"),
     ],
     "keras_capsules_cli": ["flags", "process", "inputs", "printing", "predictions", "commands"],
 }

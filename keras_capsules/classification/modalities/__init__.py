@@ -3,19 +3,21 @@
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules.classification.modalities.array import Arrays
 from keras_capsules.classification.modalities.base import Modality
 from keras_capsules.classification.modalities.image import Images
 from keras_capsules.classification.modalities.signal import Signals
 from keras_capsules.classification.modalities.text import Texts
 from keras_capsules.models.parts import input_shape
 
-MODALITIES: dict[str, Modality] = {each.kind: each for each in (Images(), Signals(), Texts())}
+MODALITIES: dict[str, Modality] = {x.kind: x for x in (Images(), Signals(), Texts(), Arrays())}
 
 
 def modality_of(model: keras.Model) -> Modality:
-    shape = input_shape(model)
-    for modality in MODALITIES.values():
-        if modality.takes(shape, model.inputs[0].dtype):
+    """The kind that a model's input is named after, or else the first that takes its shape."""
+    shape, first = input_shape(model), model.inputs[0]
+    for modality in sorted(MODALITIES.values(), key=lambda each: each.kind != first.name):
+        if modality.takes(shape, first.dtype):
             return modality
     raise InputError(
         f"A classifier takes {'s, '.join(MODALITIES)}s, but this model takes {shape}. It can still "

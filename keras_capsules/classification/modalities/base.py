@@ -24,6 +24,7 @@ from keras_capsules.data.readers.unlabelled import whole_inputs
 from keras_capsules.data.schema import Schema
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import input_shape
+from keras_capsules.training.adapting import units_of
 from keras_capsules.training.settings import Arguments
 
 # Takes `routing=` and the sizes of the capsules.
@@ -161,11 +162,13 @@ class Modality(ABC):
 
     def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
         """Made-up inputs, with which to warm a server up and to check an export."""
-        shape = (count, *(size or _TRIAL_SIZE for size in input_shape(classifier)))
-        return tf.constant(self._draw(np.random.default_rng(0), shape), tf.float32)
+        shape = (count, *(size or _TRIAL_SIZE for size in self.input_spec(classifier).shape[1:]))
+        return tf.constant(self._draw(classifier, np.random.default_rng(0), shape), tf.float32)
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return rng.normal(size=shape)
+    def _draw(self, classifier: keras.Model, rng: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """In the model's units, outside which its scores need not be finite."""
+        mean, deviation = units_of(classifier) or (0, 1)
+        return mean + deviation * rng.normal(size=shape)
 
     def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
         """A SavedModel's further signatures, by name."""

@@ -118,7 +118,7 @@ class Images(Modality):
         batches = (self.fitted(classifier, x) for x in chunks(inputs, size))
         return predict_batches(classifier, batches)
 
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    def _draw(self, classifier: keras.Model, rng: Any, shape: tuple[int, ...]) -> np.ndarray:
         return rng.integers(0, 256, shape)
 
     def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:

@@ -1,6 +1,5 @@
 """The signal modality."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,12 +20,20 @@ from keras_capsules.classification.modalities.base import (
 )
 from keras_capsules.classification.modalities.views import SignalView
 from keras_capsules.data.examples import Examples
-from keras_capsules.data.frames import as_array
-from keras_capsules.data.signals import are_ragged, check_signals, lengths_of, padded, unpadded
+from keras_capsules.data.frames import as_array, is_list
+from keras_capsules.data.readers.unlabelled import are_paths
+from keras_capsules.data.signals import (
+    are_ragged,
+    check_signals,
+    each_signal,
+    lengths_of,
+    padded,
+    unpadded,
+)
+from keras_capsules.data.windows import Windows
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.rocket.kernels import STEPS_AT_ONCE, RocketCapsules
-from keras_capsules.models.signals import Standardize, deviation_of
-from keras_capsules.training.adapting import adapt_to_signals, first_layers
+from keras_capsules.training.adapting import adapt_first_layers, first_layers, units_of
 from keras_capsules.training.settings import Arguments
 
 _PREDICT_BATCH = 128
@@ -46,7 +53,7 @@ class Signals(Modality):
         return default_schedule(train, given, batch_size, 20, fewest_steps=600, most_steps=20_000)
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:
-        adapt_to_signals(classifier, inputs)
+        adapt_first_layers(classifier, inputs)
 
     def check_fit(self, classifier: keras.Model, inputs: Any) -> None:
         takes, holds = input_shape(classifier), inputs.shape[1:]
@@ -55,8 +62,7 @@ class Signals(Modality):
             _refuse_padding(inputs)
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
-        files = inputs if isinstance(inputs, list | tuple) else [inputs]
-        if files and all(isinstance(file, str | os.PathLike) for file in files):
+        if are_paths(files := inputs if is_list(inputs) else [inputs]):
             parts = [self.read_inputs(classifier, self.from_table(file)) for file in files]
             if len({part.shape[2] for part in parts}) > 1:
                 raise InputError("The files hold signals of different shapes. Make them alike.")
@@ -71,9 +77,9 @@ class Signals(Modality):
             inputs = inputs[None] if is_one or inputs.ndim == 1 else inputs
         # Whatever the source's order, `Examples.inputs` has the channels last.
         is_turned = self.schema.channels_first and all(len(x) == channels for x in inputs)
-        _, deviation = _units_of(classifier) or (0, 0)
+        _, deviation = units_of(classifier) or (0, 0)
         signals = check_signals(inputs, is_turned, deviation)
-        if steps is None and signals.shape[2] == channels:
+        if steps is None and signals.shape[2] == channels and not self.schema.window:
             self._warn_of_lengths(signals)
         return signals
 
@@ -90,7 +96,19 @@ class Signals(Modality):
                 stacklevel=4,
             )
 
+    def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
+        return np.asarray(inputs)
+
+    def windows_of(self, signals: Any) -> Windows | None:
+        """Those of whole signals, if the run was trained on windows."""
+        window, stride = self.schema.window, self.schema.stride
+        if not (window and len(signals) and isinstance(signals, np.ndarray)):
+            return None
+        return Windows.of(each_signal(signals), window, stride, "The signal at index {}".format)
+
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
+        if windows := self.windows_of(inputs):
+            return keras.tree.map_structure(windows.means, self.scores(classifier, windows))
         takes = input_shape(classifier)
         if any(
             size not in (None, held) for size, held in zip(takes, inputs.shape[1:], strict=True)
@@ -102,18 +120,17 @@ class Signals(Modality):
             )
         if not _takes_padding(classifier) or not len(inputs):
             _refuse_padding(inputs)
-            return predict_batches(classifier, chunks(inputs, _PREDICT_BATCH))
+            return predict_batches(classifier, map(np.asarray, chunks(inputs, _PREDICT_BATCH)))
         order = np.argsort(-(lengths := lengths_of(inputs)), kind="stable")
         found, back = map(_traced(classifier), _by_steps(inputs, order, lengths)), np.argsort(order)
         return keras.tree.map_structure(lambda *x: np.concatenate(x, dtype="float32")[back], *found)
 
-    def trial_inputs(self, classifier: keras.Model, count: int) -> tf.Tensor:
-        """In the model's units, outside which its scores need not be finite."""
-        mean, deviation = _units_of(classifier) or (0, 1)
-        return mean + deviation * super().trial_inputs(classifier, count)
+    def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
+        steps, channels = input_shape(classifier)
+        return tf.TensorSpec((None, self.schema.window or steps, channels), name=self.kind)
 
     def encodings(self, classifier: keras.Model) -> dict[str, Encoding]:
-        if not _takes_padding(classifier):
+        if self.schema.window or not _takes_padding(classifier):
             return {}
         specs = [self.input_spec(classifier), tf.TensorSpec((None,), tf.int32, name="length")]
         return {"padded": Encoding(specs, _cut, _with_lengths)}
@@ -135,8 +152,8 @@ def _takes_padding(classifier: keras.Model) -> bool:
     return bool(first) and all(isinstance(layer, RocketCapsules) for layer in first)
 
 
-def _refuse_padding(signals: np.ndarray) -> None:
-    if np.isnan(signals[:, -1]).any():
+def _refuse_padding(signals: Any) -> None:
+    if (lengths_of(signals) < signals.shape[1]).any():
         raise InputError(f"The signals differ in length, but the model takes one. {_ANY_LENGTH}")
 
 
@@ -144,15 +161,5 @@ def _by_steps(signals: np.ndarray, order: np.ndarray, lengths: np.ndarray) -> It
     """Batches of about as many steps each, so that memory follows the longest signal alone."""
     while len(order):
         count = max(1, STEPS_AT_ONCE // lengths[order[0]])
-        yield unpadded(signals[order[:count]])
+        yield unpadded(np.asarray(signals[order[:count]]))
         order = order[count:]
-
-
-def _units_of(classifier: keras.Model) -> tuple[Any, Any] | None:
-    """Each channel's mean and deviation in training, if the model is one of ours."""
-    first = next(first_layers(classifier), None)
-    if isinstance(first, RocketCapsules):
-        return tuple(first.signal_moments.numpy())
-    if isinstance(first, Standardize):
-        return np.ravel(first.mean), np.ravel(deviation_of(first))
-    return None

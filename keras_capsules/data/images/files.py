@@ -103,7 +103,7 @@ def check_image_files(paths: Sequence[PictureSource], bits: int | None = FULL_DE
     shape = (*(max(1, round(side)) for side in size), max(shape[2] for shape in shapes))
     return ImageFiles(
         np.array([x if isinstance(x, HeldPicture) else str(x) for x in paths], object),
-        np.array(digests, object),
+        np.array(digests, "V32"),
         shape,
         bits,
         (float(min(lows)), float(max(highs))),

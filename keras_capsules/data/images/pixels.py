@@ -9,6 +9,8 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.images import depth
 from keras_capsules.data.inputs import ArrayInputs
 
+_OR_ARRAYS = 'To train on the values as they are, pass --kind array (`kind="array"`).'
+
 
 class ImageArray(ArrayInputs):
     """Answers for an array what `ImageFiles` does for files."""
@@ -50,12 +52,12 @@ def check_pixels(images: Any, what: str = "The images") -> np.ndarray:
     if low < 0 or high > 255:
         raise InputError(
             f"{what} range from {low:g} to {high:g}, but pixels must be in 0..255. Rescale them "
-            "or, if they come from a deeper camera, pass them as uint16."
+            f"or, if they come from a deeper camera, pass them as uint16. {_OR_ARRAYS}"
         )
     if images.dtype.kind == "f" and 0 < high <= 1:
         raise InputError(
             f"{what} are floats in 0..1, but pixels must be in 0..255. Multiply them by 255 or, "
-            "if they really are that dark, pass them as uint8."
+            f"if they really are that dark, pass them as uint8. {_OR_ARRAYS}"
         )
     return images.astype("float32" if images.dtype.kind == "f" else "uint8")
 

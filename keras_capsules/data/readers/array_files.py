@@ -48,11 +48,15 @@ class Arrays:
     """A file's arrays by lower-case name. Each is unpacked only when it is asked for."""
 
     def __init__(
-        self, file: Path, sizes: Iterable[tuple[str, int]], unpack: Callable[[str], np.ndarray]
+        self,
+        file: Path,
+        sizes: Iterable[tuple[str, int]],
+        unpack: Callable[[str], np.ndarray],
+        rate: float | None = None,
     ) -> None:
-        """`sizes` has each array's name as it is written, and its bytes."""
+        """`sizes` has each array's name as it is written, and its bytes. `rate` is a sound's."""
         found = list(sizes)
-        self.file, self._unpack = file, unpack
+        self.file, self._unpack, self.rate = file, unpack, rate
         self._members = {name.lower(): (name, size) for name, size in found}
         self.names = list(self._members)
         if len(self.names) < len(found):
@@ -110,8 +114,9 @@ def _read_split(arrays: Arrays, names: dict[str, str], options: ReadOptions) -> 
     if "x" not in names:
         raise InputError(f"{file} has {names['y']} but no inputs for it. Save both, or neither.")
     origin, pair = f"{names['x']} and {names['y']} of {file}", [arrays[names[p]] for p in "xy"]
-    if "image" in names["x"]:
-        options = replace(options, kind=options.kind or "image")
+    if "image" in names["x"] and not options.kind:  # Then they are no signals or texts.
+        pair[0] = pair[0][..., None] if pair[0].ndim == 3 else pair[0]
+        options = replace(options, kind="image" if pair[0].ndim < 3 else None)
     try:
         return replace(read_pair(pair, options, file), origin=origin)
     except InputError as error:

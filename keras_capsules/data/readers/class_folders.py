@@ -1,4 +1,4 @@
-"""A folder for each class, of images, texts or sequences, or a FASTA file for each class."""
+"""A folder for each class, of images, texts, recordings or sequences, or a FASTA file for each class."""
 
 import os
 import re
@@ -6,7 +6,10 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +22,16 @@ from keras_capsules.data.labels import Unlabelled, encode_labels, natural_order
 from keras_capsules.data.options import OR_CLASSES, OTHER_TASK, ReadOptions
 from keras_capsules.data.readers.formats import FASTA_SUFFIXES, FORMATS
 from keras_capsules.data.readers.records import read_fasta
+from keras_capsules.data.readers.sound import AS_WAV
 from keras_capsules.data.schema import Schema
+from keras_capsules.data.signals import ARRAY_SUFFIXES, TABLE_SUFFIXES, RecordingFiles
 from keras_capsules.data.split_names import split_in
+from keras_capsules.data.tables import forms
 from keras_capsules.data.texts import TextFile, check_texts
 from keras_capsules.data.walking import entries, subfolders, visible_entries, walk
 
 TEXT_SUFFIXES = (".txt", ".md", "")
-_SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".au")
+_SOUND_SUFFIXES = (".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".au")
 _NO_CLASS = re.compile(r"unsup|un-?labell?ed", re.I)
 _MASK_WORD = r"(masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?truth)"
 _MOST_COLOURS_OF_A_MASK = 16
@@ -33,9 +39,18 @@ _MOST_COLOURS_OF_A_MASK = 16
 _TYPES = {
     "image": (IMAGE_SUFFIXES, 2),
     "FASTA": (FASTA_SUFFIXES, 2),
+    "recording": (ARRAY_SUFFIXES, 2),
     "text": (TEXT_SUFFIXES, 1),
+    "table": (TABLE_SUFFIXES, 1),
     "sound": (_SOUND_SUFFIXES, 1),
 }
+_RULED_OUT = {
+    "text": ("image", "recording", "table"),
+    "image": ("text", "table"),
+    "signal": ("image", "text"),
+    "array": ("text",),
+}
+_FILES_TO_JUDGE, _LINES_TO_JUDGE = 5, 100
 
 
 def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] = ()) -> Examples:
@@ -51,7 +66,10 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
         found = dict(walk(entry, natural_order))
         class_of |= {path: entry.name for path, is_read in found.items() if is_read}
         everything.update(found)
-    file_type, paths = _commonest_type(folder, class_of, options.kind)
+    kind = options.kind or ("signal" if options.window else None)
+    file_type, paths = _commonest_type(folder, class_of, kind)
+    if file_type == "text" and not kind and _hold_numbers(paths, options):
+        file_type, paths = _commonest_type(folder, class_of, "signal")
     labels = [class_of[path] for path in paths]
     if unused := [os.path.relpath(x, folder) for x in sorted(everything - set(paths))]:
         warnings.warn(
@@ -67,33 +85,48 @@ def read_class_folders(folder: Path, options: ReadOptions, known: Sequence[str] 
     if file_type == "image" and not options.are_classes:
         _refuse_masks(folder, zip(paths, labels, strict=True))
     encoded, names = encode_labels(labels, options.class_names, lambda row: str(paths[row]))
-    is_text = file_type == "text"
-    inputs, encoding = read_texts(paths, options) if is_text else (check_image_files(paths), None)
-    schema = Schema(kept_folders=tuple(filter(_NO_CLASS.fullmatch, names)), encoding=encoding)
+    schema = Schema(kept_folders=tuple(filter(_NO_CLASS.fullmatch, names)))
+    inputs: Any
+    if file_type == "text":
+        inputs, encoding = read_texts(paths, options)
+        schema = replace(schema, encoding=encoding)
+    elif file_type == "image":
+        inputs = check_image_files(paths)
+    else:
+        file_type, inputs = "signal", RecordingFiles(paths)
     return Examples(file_type, inputs, encoded, names, origin=str(folder), schema=schema)
+
+
+def _hold_numbers(files: list[Path], options: ReadOptions) -> bool:
+    """Whether most lines of most of some text files do."""
+    some = files[:: len(files) // _FILES_TO_JUDGE | 1]
+    starts = [list(islice(TextFile(x, options, True).texts(), _LINES_TO_JUDGE)) for x in some]
+    found = [lines for lines in starts if forms.usual_form(lines) == forms.NUMBERS]
+    if 2 * len(found) > len(some) and all(re.fullmatch(r"[\d ]+", "\n".join(x)) for x in found):
+        raise InputError(
+            f"{some[0]}, like the others, is one line of whole numbers, which may be a signal or "
+            'the tokens of a text. Pass --kind signal or --kind text (`kind="signal"`).'
+        )
+    return 2 * len(found) > len(some)
 
 
 def _commonest_type(
     folder: Path, files: Collection[Path], kind: str | None
 ) -> tuple[str, list[Path]]:
-    """Returns (the type, its files). A stated `kind` rules out texts, or images."""
-    ruled_out = {"text": "image", "image": "text"}.get(kind or "")
+    """Returns (the type, its files). Of types that are as common, the first is taken."""
     found = {
         name: [file for file in files if file.suffix.lower() in suffixes]
         for name, (suffixes, _) in _TYPES.items()
-        if name != ruled_out
+        if name not in _RULED_OUT.get(kind or "", ())
     }
     name = max(found, key=lambda name: len(found[name]) * _TYPES[name][1])
     if not found[name]:
         raise Unlabelled(
-            f"{folder} must hold a folder for each class, with its images or .txt files inside. "
-            "For a table, give the file itself."
+            f"{folder} must hold a folder for each class, with its images, recordings or .txt "
+            "files inside. For a table, give the file itself."
         )
     if name == "sound":
-        raise InputError(
-            f"{folder} holds sound files, and sound is not read. Decode them to arrays of one "
-            "length, or to spectrograms, and pass (inputs, labels) or an .npz file."
-        )
+        raise InputError(f"{found[name][0]} is a sound file, but only WAV is read. {AS_WAV}")
     return name, found[name]
 
 

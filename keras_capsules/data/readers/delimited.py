@@ -28,6 +28,8 @@ DELIMITERS = "\t,;|"
 _BLOCK_CHARACTERS, _THREADS = 2**23, 2
 # The first rows decide the delimiter and the header.
 _LINES_TO_JUDGE, _CHARACTERS_TO_JUDGE = 200, 2**18
+# One number, since no whole number starts so.
+_DECIMAL_COMMA = re.compile(r"(-0,\d+|-?\d+,0\d+)([eE][-+]?\d+)?\s*")
 Rows = list[tuple[int, str]]
 
 
@@ -48,7 +50,10 @@ def read_delimited(file: Path, options: ReadOptions) -> TableStream:
     if not delimiter and line_lists.is_fasttext(first):
         return line_lists.read_fasttext(file, text)
     lines: Iterable[str] = chain([""], islice(text, 1, None)) if declared else text
-    if not delimiter and (split := line_lists.splitter_for(first)):
+    if options.is_recording:  # Its first lines may be titles, which NumPy starts with #.
+        first, lines = "".join(start[len(start) // 2 :][:1]), (x.lstrip("# ") for x in lines)
+        delimiter = delimiter or (";" if any(map(_DECIMAL_COMMA.fullmatch, start)) else None)
+    if not delimiter and (split := line_lists.splitter_for(first, 3 - options.is_recording)):
         dialect, lines = Dialect(file, "\t", False), ("\t".join(split(line)) for line in text)
     else:
         delimiter = delimiter or _find_delimiter(start, file)

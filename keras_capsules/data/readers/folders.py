@@ -67,7 +67,7 @@ def _find_splits(folder: Path) -> dict[str, Path]:
             if entry.is_dir():
                 is_split = bool(subfolders(entry)) or role == "test"  # That may have no classes.
             else:
-                has_labels = entry.suffix.lower() in FORMATS.keys() - {".npy"}
+                has_labels = entry.suffix.lower() in FORMATS.keys() - {".npy", ".wav"}
                 is_split = has_labels and not (rest and may_be_classes)
             if is_split:
                 families[rest][role].append(entry)
@@ -92,7 +92,7 @@ def _only(paths: list[Path]) -> Path:
 
 
 def _name_unused(folder: Path, parts: dict[str, Path], splits: Splits) -> None:
-    """The images that a table lists are used too, and so are their folders."""
+    """The files that a table lists are used too, and so are their folders."""
     listed = (inputs_of(split).paths for split in splits if split)
     images = {Path(x) for paths in listed if paths is not None for x in paths if isinstance(x, str)}
     used = {*parts.values(), *images, *(x for part in parts.values() for x in _shards_of(part))}

@@ -13,6 +13,7 @@ from keras_capsules.data.readers.array_files import Arrays, read_arrays
 from keras_capsules.data.readers.delimited import read_delimited
 from keras_capsules.data.readers.parquet import read_parquet
 from keras_capsules.data.readers.records import read_fasta, read_json
+from keras_capsules.data.readers.sound import read_wav
 from keras_capsules.data.readers.spreadsheets import read_spreadsheet
 from keras_capsules.data.readers.ts import read_ts
 from keras_capsules.data.tables.examples import read_table
@@ -32,9 +33,10 @@ FORMATS: dict[str, Callable[[Path, ReadOptions], Any]] = {
     ".mat": array_files.read_matlab,
     ".ts": read_ts,
     ".arff": read_arff,
+    ".wav": read_wav,
 }
 SUFFIXES = FORMATS.keys()
-"""The suffixes of the files of tables and arrays that `load` reads.
+"""The suffixes of the files of tables, arrays and sound that `load` reads.
 
 Examples:
     >>> ".csv" in kc.data.SUFFIXES, ".png" in kc.data.SUFFIXES

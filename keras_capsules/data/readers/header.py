@@ -16,6 +16,7 @@ from keras_capsules.data.examples import abridged
 from keras_capsules.data.images.files import IMAGE_SUFFIXES
 from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions, as_list
+from keras_capsules.data.signals import RECORDING_SUFFIXES
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.names import FEWEST_STEPS, INDEX, INPUT, LABEL, key, name_in
 from keras_capsules.data.tables.table import Table, check_density
@@ -42,6 +43,8 @@ def find_layout(
         raise InputError(f"{file} is empty, so it holds no table. Check the path.")
     widths = [len(row.cells) for row in rows]
     check_density(file, len(rows), max(widths), sum(widths))
+    if options.is_recording:
+        return _layout_of_steps(file, rows, options.header)
     first, has_header, is_column = _find_start(file, rows, options)
     if first:
         say(f"{file}: left out the title in row {abridged([row.number for row in rows[:first]])}.")
@@ -52,6 +55,32 @@ def find_layout(
         return names, True, rows[first].number + 1
     width = 1 if is_column else _usual_width(rows[first:], delimiter)
     return list(map(str, range(width))), False, 1 if is_column else rows[first].number
+
+
+def _layout_of_steps(
+    file: Path, rows: list[Row], header: bool | None
+) -> tuple[list[str], bool, int]:
+    """The steps start at the first row that has numbers where the middle row has them.
+
+    Of the rows above that, the first that is as wide is the header.
+    """
+    usual = rows[len(rows) // 2]
+    numbers = [index for index, cell in enumerate(usual.cells) if forms.is_quantity(cell.strip())]
+
+    def is_step(row: Row) -> bool:
+        cells = [row.cells[index].strip() for index in numbers if index < len(row.cells)]
+        return len(cells) == len(numbers) and all(
+            x in forms.BLANKS or forms.is_quantity(x) for x in cells
+        )
+
+    first = next(index for index, row in enumerate(rows) if is_step(row))
+    if header or (header is None and numbers[1:] and _counts_columns(rows[0].filled)):
+        first = max(first, 1)
+    above = [x for x in rows[:first] if len(x.cells) >= len(usual.filled) and header is not False]
+    if titles := [row.number for row in rows[:first] if row not in above[:1]]:
+        say(f"{file}: left out the title in row {abridged(titles)}.")
+    names = list(above[0].cells if above else map(str, range(len(usual.cells))))
+    return names, bool(above), rows[first - 1].number + 1 if first else rows[0].number
 
 
 def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:
@@ -138,7 +167,7 @@ def _is_header(rows: list[Row], inputs: set[str], labels: set[str]) -> bool | No
         repeats = 2 * len(set(cells)) <= len(cells)
         shapes = {forms.form_of(x) for x in cells[:_CELLS_TO_JUDGE] if x.lower() not in _MISSING}
         are_codes = None not in shapes
-        if cell in cells or cell.lower().endswith(IMAGE_SUFFIXES):
+        if cell in cells or cell.lower().endswith(IMAGE_SUFFIXES + RECORDING_SUFFIXES):
             is_example = True
         elif key(cell) in labels and (repeats or are_codes or len(cells) < 4):
             return True

@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from keras_capsules.data.images.files import IMAGE_SUFFIXES
 from keras_capsules.data.readers.records import stream_records
+from keras_capsules.data.signals import ARRAY_SUFFIXES
 from keras_capsules.data.tables.forms import is_number
 from keras_capsules.data.tables.table import TableStream
 from keras_capsules.data.texts import TextFile
 
 _FASTTEXT_START = re.compile(r"__label__[^\s,;|]+ |.* __label__[^\s,;|]+$")
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s?")
-_AFTER_IMAGE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) +", re.I)
+_AFTER_FILE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES + ARRAY_SUFFIXES))}) +", re.I)
 
 
 def is_fasttext(line: str) -> bool:
@@ -37,16 +38,20 @@ def read_fasttext(file: Path, text: TextFile) -> TableStream:
     return TableStream(blocks, text.count_lines())
 
 
-def splitter_for(first: str) -> Callable[[str], list[str]] | None:
+def splitter_for(first: str, fewest_numbers: int) -> Callable[[str], list[str]] | None:
     """How to part lines like `first`, if it has numbers, or a path and its labels."""
-    if len(first.split()) > 2 and "," not in first and all(map(is_number, first.split())):
+    if (
+        len(first.split()) >= fewest_numbers
+        and "," not in first
+        and all(map(is_number, first.split()))
+    ):
         return None if "\t" in first else str.split
     return _path_and_labels if len(_path_and_labels(first)) > 1 else None
 
 
 def _path_and_labels(line: str) -> list[str]:
     """Both the path and a label may hold spaces. Several numbers are a column each."""
-    suffix = _AFTER_IMAGE.search(line := line.strip())
+    suffix = _AFTER_FILE.search(line := line.strip())
     if not suffix or re.search(r"[\t,;|]", line):
         return [line]
     label = line[suffix.end() :]

@@ -13,9 +13,9 @@ from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.frames import as_array, column_names, is_frame, is_list, plain
+from keras_capsules.data.grids import GRID_KINDS, read_grids
 from keras_capsules.data.images.files import ImageFiles, check_image_files
 from keras_capsules.data.images.pictures import as_picture
-from keras_capsules.data.images.pixels import check_pixels
 from keras_capsules.data.labels import check_class_names, encode_labels, example_number, text_of
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.schema import Schema
@@ -65,6 +65,8 @@ def plain_inputs(inputs: Any, options: ReadOptions) -> tuple[Any, tuple[str, ...
     if not (are_steps and is_list(inputs) and any(hasattr(x, "columns") for x in inputs)):
         return plain(inputs), ()
     signals, channels = list(inputs), options.trained.channels
+    if recordings := options.trained.recordings:
+        channels = recordings.channels
     if (series := options.trained.series) and not series.rows_are_channels:
         channels = series.channels or series.inputs
     for row, signal in enumerate(signals):
@@ -129,14 +131,16 @@ def _read_inputs(inputs: Any, options: ReadOptions, file: Path | None) -> tuple[
             '`kind="signal"`.'
         ) from None
     is_narrow = inputs.ndim < 3 or (inputs.ndim == 3 and inputs.shape[2] <= _MOST_SIGNAL_CHANNELS)
-    if options.kind != "image" and is_narrow:
+    is_grid = options.kind in GRID_KINDS
+    if not is_grid and is_narrow:
         return "signal", check_signals(inputs, options.channels_first)
-    if options.kind != "image" and inputs.ndim == 3 and inputs.dtype != np.uint8:
+    if not is_grid and inputs.ndim == 3 and inputs.dtype != np.uint8:
         raise InputError(
-            f"An array of shape {inputs.shape} and type {inputs.dtype} may hold grey images or "
-            'signals. Pass --kind image or --kind signal (`kind="image"` or `kind="signal"`).'
+            f"An array of shape {inputs.shape} and type {inputs.dtype} may hold grey images, "
+            "signals, or grids of measurements. Pass --kind image, --kind signal or --kind array "
+            '(`kind="image"`, `kind="signal"` or `kind="array"`).'
         )
-    return "image", check_pixels(inputs)
+    return read_grids(inputs, options.kind)
 
 
 def _may_be_signals(arrays: Any) -> bool:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from keras_capsules._console import silenced
 from keras_capsules._errors import InputError
 from keras_capsules.data import walking
 from keras_capsules.data.cells import column_of
-from keras_capsules.data.frames import BLOCK_ROWS, is_frame
+from keras_capsules.data.frames import BLOCK_ROWS, is_frame, is_list
 from keras_capsules.data.images.files import readable_suffixes
 from keras_capsules.data.images.pictures import as_picture
 from keras_capsules.data.options import ReadOptions
@@ -24,19 +26,26 @@ from keras_capsules.data.readers.class_folders import TEXT_SUFFIXES, read_texts
 from keras_capsules.data.readers.delimited import DELIMITERS
 from keras_capsules.data.readers.formats import FORMATS, open_file
 from keras_capsules.data.readers.memory import plain_inputs
+from keras_capsules.data.readers.recordings import RecordingReader
 from keras_capsules.data.readers.records import in_blocks
-from keras_capsules.data.signals import are_ragged
+from keras_capsules.data.signals import ARRAY_SUFFIXES, TABLE_SUFFIXES, are_ragged
 from keras_capsules.data.tables.columns import input_columns
 from keras_capsules.data.tables.examples import is_matrix
-from keras_capsules.data.tables.input_cells import holds_numbers, read_inputs, strings_in
+from keras_capsules.data.tables.input_cells import (
+    as_listing,
+    holds_numbers,
+    read_inputs,
+    strings_in,
+)
 from keras_capsules.data.tables.names import key
 from keras_capsules.data.tables.series import with_series_joined
-from keras_capsules.data.tables.string_cells import ImageFinder
+from keras_capsules.data.tables.string_cells import FileFinder, find_recordings
 from keras_capsules.data.tables.table import Table, TableStream, stream_of
 from keras_capsules.data.texts import TextFile
 
 # Small, so that the progress bar moves.
-_FILES_BLOCK = 256
+_FILES_BLOCK, _RECORDINGS_BLOCK = 256, 32
+_OF_RECORDINGS = ("signal", "array")
 _LINES_TO_JUDGE = 20
 
 
@@ -69,12 +78,14 @@ def open_inputs(
 ) -> InputStream:
     """`options.kind` is that of the model. What is no path, table or stream is the inputs.
 
-    `as_batch` settles whether a file's array of one or two axes is one input or several.
+    `as_batch` settles whether a file's array is one input or several.
     """
     if is_frame(source):
         return _in_table(stream_of(source), options)
     if isinstance(source, io.BufferedIOBase):
         return _listed(TextFile(source.read(), options).texts(), options)
+    if options.trained.recordings and are_paths(source):
+        return _in_recordings(source, options, str)
     if not isinstance(source, str | os.PathLike):
         return _listed([source] if isinstance(source, Image.Image) else source, options)
     path = Path(source).expanduser()
@@ -88,17 +99,22 @@ def open_inputs(
     if options.kind == "text" and not _is_table(path, options):
         text = TextFile(path, options)
         return _listed(text.texts(), options)._replace(size=text.count_lines())
+    if options.trained.recordings and _is_one_recording(path, options):
+        return _in_recordings([path], options, str)
     if not isinstance(found := open_file(path, options), Arrays):
         return _in_table(found, options)
     array = inputs_in(found)
-    return _in_array(as_batch(array) if array.ndim <= 2 else array, os.fspath(source))
+    may_be_one = array.ndim <= 2 or options.kind == "array"
+    return _in_array(as_batch(array) if may_be_one else array, os.fspath(source))
 
 
 def whole_inputs(source: Any, options: ReadOptions) -> Any:
     """The inputs of a data frame, or of a file of a known format, with one for every row."""
+    if not (is_frame(source) or (path := Path(source).expanduser()).is_file()):
+        raise FileNotFoundError(f"There is no file {path}. Check the path.")
+    if options.trained.recordings:
+        return _every_input(open_inputs(source, options))
     if not is_frame(source):
-        if not (path := Path(source).expanduser()).is_file():
-            raise FileNotFoundError(f"There is no file {path}. Check the path.")
         if isinstance(stream := open_file(path, options), Arrays):
             return inputs_in(stream)
         table = with_series_joined(stream, options).whole()
@@ -113,8 +129,40 @@ def whole_inputs(source: Any, options: ReadOptions) -> Any:
         return read_inputs(table, columns, options)[1]
     cells = strings_in(table, columns, options)
     if options.kind == "image":
-        return ImageFinder(cells, options, table.file).find_all(cells, table.place)
+        return FileFinder(cells, options, table.file).find_all(cells, table.place)
     return cells
+
+
+def _every_input(stream: InputStream) -> list[Any]:
+    found: list[Any] = []
+    for block in stream.blocks:
+        if missing := sorted(set(range(len(block.names))) - set(block.asked)):
+            row = len(found) + missing[0] + 1
+            raise InputError(f"Row {row} of the table names no recording. Fill it in or remove it.")
+        found += list(block.inputs)
+    return found
+
+
+def are_paths(inputs: Any) -> bool:
+    return is_list(inputs) and {isinstance(x, str | os.PathLike) for x in inputs} == {True}
+
+
+def _is_one_recording(file: Path, options: ReadOptions) -> bool:
+    """Otherwise it lists recordings, or its one array has too many axes for a signal."""
+    with suppress(InputError), silenced():
+        if not isinstance(found := open_file(file, options), Arrays):
+            return not as_listing(next(found.blocks), options)
+        return bool(found.names[1:]) or (options.kind == "signal" and inputs_in(found).ndim < 3)
+    return True
+
+
+def _in_recordings(files: Any, options: ReadOptions, cell: Callable[[Any], str]) -> InputStream:
+    reader = RecordingReader(options)
+
+    def block(some: list[Any]) -> Block:
+        return _named(list(map(str, some)), reader.to_answer(some), "path", list(map(cell, some)))
+
+    return InputStream(map(block, in_blocks(files, _RECORDINGS_BLOCK)), len(files))
 
 
 def _is_table(file: Path, options: ReadOptions) -> bool:
@@ -169,8 +217,13 @@ def _in_array(inputs: Any, name: str) -> InputStream:
 
 
 def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
-    if options.kind == "signal":
-        raise InputError(f"{folder} is a folder. Give signals as a table, or a file of arrays.")
+    if options.kind in _OF_RECORDINGS:
+        # Notes and tables of labels often lie beside the recordings, so one type is read.
+        types = [ARRAY_SUFFIXES, (".csv",), TABLE_SUFFIXES]
+        own = next((x for x in types if any(walking.files_ending_in(folder, x))), ARRAY_SUFFIXES)
+        walking.count_files(folder, own, "recording")
+        listed = list(walking.files_ending_in(folder, own))
+        return _in_recordings(listed, options, lambda file: file.relative_to(folder).as_posix())
     are_images = options.kind == "image"
     suffixes = readable_suffixes() if are_images else TEXT_SUFFIXES
     count = walking.count_files(folder, suffixes, str(options.kind))
@@ -188,10 +241,16 @@ def _in_table(stream: TableStream, options: ReadOptions) -> InputStream:
     stream = with_series_joined(stream, options)
     first = next(stream.blocks)
     filled = first.where(~first.are_blank())
+    tables: Iterator[Table] = chain([first], stream.blocks)
+    if options.kind in _OF_RECORDINGS and (listing := as_listing(filled, options)):
+        return _in_listing(stream._replace(blocks=tables), listing, RecordingReader(options))
+    if options.trained.recordings:
+        inputs = RecordingReader(options)("The table", stream._replace(blocks=tables))
+        return _in_array(inputs[None], "")
     columns = input_columns(filled, options)
     are_numbers = holds_numbers(filled, columns, options)
     are_files = options.kind == "image" and not are_numbers
-    find = are_files and ImageFinder(strings_in(filled, columns, options), options, first.file).find
+    find = are_files and FileFinder(strings_in(filled, columns, options), options, first.file).find
 
     def block(table: Table) -> Block:
         table = table.with_overflow(columns)
@@ -206,9 +265,25 @@ def _in_table(stream: TableStream, options: ReadOptions) -> InputStream:
             names = [x if isinstance(x, str) else y for x, y in zip(cells, names, strict=True)]
         return Block(lambda: stream.to_copy(table), names, inputs, asked)
 
-    tables = chain([first], stream.blocks)
-    tables = _without_blank_end(tables) if first.file else tables  # type: ignore[assignment]
+    tables = _without_blank_end(tables) if first.file else tables
     return InputStream(map(block, tables), stream.size, are_files)
+
+
+def _in_listing(stream: TableStream, options: ReadOptions, reader: RecordingReader) -> InputStream:
+    table = stream.whole(with_blank_rows=True)
+    table = next(_without_blank_end(iter([table]))) if table.file else table
+    table = table.with_overflow(columns := input_columns(table, options))
+    cells = np.array(strings_in(table, columns, options), object)
+    files, named = cells.copy(), table.where(cells != "")
+    files[cells != ""] = find_recordings(list(cells[cells != ""]), options, table.file, named.place)
+
+    def block(start: int) -> Block:
+        rows = slice(start, start + _RECORDINGS_BLOCK)
+        asked = np.flatnonzero(cells[rows] != "").tolist()
+        inputs = reader.to_answer(list(files[rows][asked]))
+        return Block(lambda: table.cells[rows], list(cells[rows]), inputs, asked)
+
+    return InputStream(map(block, range(0, len(table), _RECORDINGS_BLOCK)), len(table))
 
 
 def _without_blank_end(tables: Iterator[Table]) -> Iterator[Table]:

@@ -154,6 +154,8 @@ def stated_group(table: Table, options: ReadOptions) -> int | None:
 
 def _stated_inputs(table: Table, free: list[int], options: ReadOptions) -> list[int]:
     asked, trained = as_list(options.text_column), options.trained
+    if asked and options.input_columns is not None:
+        raise InputError("`text_column` and `input_columns` both name the inputs. Give one.")
     if table.input_column is not None and not asked:
         return [table.input_column]
     if chosen := chosen_inputs(table, free, options):

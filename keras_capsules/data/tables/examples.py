@@ -10,13 +10,19 @@ import numpy as np
 from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, abridged
+from keras_capsules.data.grids import GRID_KINDS
 from keras_capsules.data.labels import identity
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.split_names import read_splits, role_of
 from keras_capsules.data.tables import forms
 from keras_capsules.data.tables.columns import Columns, input_columns, labelled_columns, without
-from keras_capsules.data.tables.input_cells import holds_numbers, read_inputs, strings_in
+from keras_capsules.data.tables.input_cells import (
+    as_listing,
+    holds_numbers,
+    read_inputs,
+    strings_in,
+)
 from keras_capsules.data.tables.label_cells import read_labels, refuse_tags_of_words, refuse_totals
 from keras_capsules.data.tables.series import refuse_unjoined_series, with_series_joined
 from keras_capsules.data.tables.string_cells import holds_pictures
@@ -28,6 +34,7 @@ def read_table(stream: TableStream, options: ReadOptions) -> Splits:
     if not len(table):
         hint = "If it has no header, pass --no-header." if table.delimiter else "Check the source."
         raise InputError(f"There is a header but no rows in {table.origin}. {hint}")
+    options = as_listing(table, options) or options
     refuse_unjoined_series(table, options)
     columns = labelled_columns(table, options)
     joined, table = list(table.overflow), table.with_overflow(columns.inputs)
@@ -61,6 +68,7 @@ def read_frame(frame: Any, options: ReadOptions) -> tuple[str, Any, Schema]:
     table = stream_of(frame).whole(with_blank_rows=True)
     if not len(table):
         raise InputError("The data frame has no rows. Check how it is made.")
+    options = as_listing(table, options) or options
     if table.named[1:] and is_matrix(table, options):
         columns, kind = table.named, options.kind or "signal"
         options = replace(options, kind=kind, schema=options.trained)
@@ -115,7 +123,7 @@ def _examples(table: Table, columns: Columns, options: ReadOptions) -> Examples:
 
 
 def _schema(table: Table, columns: Columns, kind: str, inputs: Any, options: ReadOptions) -> Schema:
-    are_pixels = kind == "image" and isinstance(inputs, np.ndarray)
+    are_pixels = kind in GRID_KINDS and isinstance(inputs, np.ndarray)
     return Schema(
         input_columns=table.names_of(columns.inputs),
         input_patterns=options.input_patterns,

@@ -10,7 +10,7 @@ from keras_capsules.data.examples import abridged
 from keras_capsules.data.labels import INDICATORS, Unlabelled
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.tables import forms, names
-from keras_capsules.data.tables.string_cells import ImageFinder, holds_pictures
+from keras_capsules.data.tables.string_cells import FileFinder, holds_pictures
 from keras_capsules.data.tables.table import Table
 
 
@@ -73,7 +73,7 @@ def _beside_numbers(
     # With --data-dir some column must name images, and ids that are numbers usually come first.
     first = [min(plain.intersection(others))] if options.folder else []
     for index in sorted({*varied, *named, *first}):
-        if ImageFinder([table.text(index, 0)], options, table.file).has_found:
+        if FileFinder([table.text(index, 0)], options, table.file).has_found:
             return [index]
     if options.folder:
         raise InputError(

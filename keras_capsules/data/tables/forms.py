@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from keras_capsules.data.images.files import IMAGE_SUFFIXES
+from keras_capsules.data.signals import RECORDING_SUFFIXES
 from keras_capsules.data.tables.names import FEWEST_STEPS
 
 NUMBERS = "numbers or dates"
@@ -64,9 +65,10 @@ def are_wordy(cells: Sequence[str]) -> bool:
     return 2 * sum(bool(_WORDY.search(x[:_CHARACTERS_TO_JUDGE])) for x in cells) > len(cells)
 
 
-def are_image_names(cells: Sequence[str]) -> bool:
+def are_names(cells: Sequence[str], suffixes: tuple[str, ...]) -> bool:
+    """Whether most are the names of files with these suffixes."""
     some = cells[:: len(cells) // _CELLS_TO_JUDGE | 1]
-    return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in some) > len(some)
+    return 2 * sum(cell.lower().endswith(suffixes) for cell in some) > len(some)
 
 
 def are_series(cells: Sequence[str], fewest: int = FEWEST_STEPS) -> bool:
@@ -77,4 +79,5 @@ def are_series(cells: Sequence[str], fewest: int = FEWEST_STEPS) -> bool:
 
 
 def are_inputs(cells: Sequence[str]) -> bool:
-    return are_wordy(cells) or are_image_names(cells) or are_series(cells)
+    are_files = are_names(cells, IMAGE_SUFFIXES + RECORDING_SUFFIXES)
+    return are_wordy(cells) or are_files or are_series(cells)

@@ -9,12 +9,14 @@ import pyarrow as pa
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import MIXED, values_of
 from keras_capsules.data.images.files import check_image_files
-from keras_capsules.data.options import OTHER_TASK, ReadOptions
+from keras_capsules.data.options import OTHER_TASK, ReadOptions, as_list
+from keras_capsules.data.signals import RECORDING_SUFFIXES
 from keras_capsules.data.tables import forms
+from keras_capsules.data.tables.names import FEWEST_STEPS
 from keras_capsules.data.tables.number_cells import read_numbers
 from keras_capsules.data.tables.signal_cells import holds_signals, signals_in
 from keras_capsules.data.tables.string_cells import (
-    ImageFinder,
+    FileFinder,
     holds_pictures,
     pictures_in,
     read_strings,
@@ -30,7 +32,7 @@ def read_inputs(table: Table, columns: list[int], options: ReadOptions) -> tuple
         return read_numbers(table, columns, options)
     cells = strings_in(table, columns, options)
     if holds_pictures(table, columns[0]):
-        found = ImageFinder(cells, options, table.file).find_all(cells, table.place)
+        found = FileFinder(cells, options, table.file).find_all(cells, table.place)
         return "image", check_image_files(found)
     if columns[1:] or table.tokens:
         options = replace(options, kind="text")
@@ -42,6 +44,21 @@ def read_inputs(table: Table, columns: list[int], options: ReadOptions) -> tuple
             stacklevel=2,
         )
     return kind, inputs
+
+
+def as_listing(table: Table, options: ReadOptions) -> ReadOptions | None:
+    """If the table lists recordings, the options without those that say how to read them.
+
+    A table with many columns of numbers has those as its inputs, unless `text_column` says not.
+    """
+    if options.kind == "text" or options.trained.input_columns[1:]:
+        return None
+    stated = [index for name in as_list(options.text_column) for index in table.matches(name)]
+    cells = [table.sample.texts(index) for index in stated or table.named]
+    if not any(forms.are_names(each, RECORDING_SUFFIXES) for each in cells):
+        return None
+    is_wide = sum(map(forms.are_numbers, cells)) >= FEWEST_STEPS and not options.trained.recordings
+    return None if is_wide else replace(options, kind=None, input_columns=None)
 
 
 def holds_numbers(table: Table, columns: list[int], options: ReadOptions) -> bool:

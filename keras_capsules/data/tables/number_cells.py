@@ -16,7 +16,7 @@ from keras_capsules._errors import InputError
 from keras_capsules._rounding import as_float32
 from keras_capsules.data.cells import is_list, is_numeric, strings_of, texts_of
 from keras_capsules.data.examples import abridged
-from keras_capsules.data.images.pixels import check_pixels
+from keras_capsules.data.grids import GRID_KINDS, read_grids
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.signals import are_faults, lengths_of, padded, unpadded
 from keras_capsules.data.tables.forms import BLANKS
@@ -34,7 +34,7 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
     where = f"column {abridged(names, 2)} of {table.origin}"
     kind = options.kind or ("image" if PIXEL.search(names[0]) else None)
     if columns[1:]:
-        values = numbers_in(table, columns, may_be_padded=kind != "image")
+        values = numbers_in(table, columns, may_be_padded=kind not in GRID_KINDS)
     else:
         values = _from_cells(table, columns[0], kind)
     if not options.schema:
@@ -49,7 +49,7 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
             f"The {count:,} whole numbers a row in {where} may be an image or a signal. Pass "
             '--kind image or --kind signal (`kind="image"` or `kind="signal"`).'
         )
-    if kind != "image":
+    if kind not in GRID_KINDS:
         signals = unpadded(as_float32(values[..., None]))
         if columns[1:] and not options.schema:
             _note_odd_steps(table, names, signals, are_whole & (options.input_columns is None))
@@ -62,7 +62,7 @@ def read_numbers(table: Table, columns: list[int], options: ReadOptions) -> tupl
             "`image_size=(height, width)`, or save colour images as an .npz file."
         )
     images = values.reshape(-1, *size, 1).astype("uint8" if are_bytes else "float32", copy=False)
-    return "image", check_pixels(images, f"The pixels in {where}")
+    return read_grids(images, options.kind, f"The pixels in {where}")
 
 
 def _refuse_sums(table: Table, values: np.ndarray) -> None:
@@ -178,7 +178,7 @@ def _from_cells(table: Table, column: int, kind: str | None) -> np.ndarray:
         )
     parts = np.split(values, np.cumsum(counts)[:-1])
     rows = padded(parts, "float64") if np.ptp(counts) else values.reshape(len(counts), -1)
-    if fault := _first_fault(rows, may_be_padded=kind != "image"):
+    if fault := _first_fault(rows, may_be_padded=kind not in GRID_KINDS):
         raise _no_number(table, fault[0], column, texts_of(cells[fault[0]].values)[fault[1]])
     return rows
 

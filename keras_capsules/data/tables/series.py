@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from keras_capsules.data.tables.doubts import refuse_doubts
 from keras_capsules.data.tables.number_cells import numbers_in
 from keras_capsules.data.tables.signal_cells import signal_stream
 from keras_capsules.data.tables.table import Table, TableStream
-from keras_capsules.data.tables.times import in_time_order
+from keras_capsules.data.tables.times import in_time_order, rate_of
 
 
 def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream:
@@ -32,7 +33,36 @@ def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream
         return stream._replace(blocks=iter([table]))
     series, _ = _filled(table, column := table.index(name))
     alike = [index for index in table.named if not _differs(table, index, series).any()]
-    layout = _layout(table, series, column, alike, options)
+    labels = _labels(table, series, without(alike, [column]), options)
+    taken = [column, *labels, columns.stated_group(table, options)]
+    layout = replace(_layout(table, taken, alike, options), column=table.names[column])
+    signals, layout, grids = _joined(table, series, layout, options, is_settled=bool(trained))
+    firsts, inputs = [grid.min() for grid in grids], list(map(table.index, layout.inputs))
+    others, rows = table.cells.select(without(alike, inputs)).take(firsts), table.rows[firsts]
+    return signal_stream(signals, others, rows, table.file, encoding=table.encoding, series=layout)
+
+
+def one_series(
+    stream: TableStream, options: ReadOptions, is_settled: bool
+) -> tuple[np.ndarray, tuple[str, ...], float | None]:
+    """Returns (the signal, the names of its channels, its rate) of a table that is one signal."""
+    table = stream.whole(with_blank_rows=True).with_overflow([])
+    table = table.where(np.logical_or.accumulate(~table.are_blank()[::-1])[::-1])
+    if not len(table):
+        raise InputError(f"{table.origin} has no steps. Remove it.")
+    if len(table) == 1 and not table.has_header:
+        return numbers_in(table, table.named).T, (), None
+    layout, series = _layout(table, [], [], options), np.zeros(len(table), int)
+    [signal], layout, [rows] = _joined(table, series, layout, options, is_settled)
+    named = layout.channels if layout.channels and not layout.inputs[1:] else layout.inputs
+    has_names = table.has_header and table.named[1:] and len(named) == signal.shape[1]
+    return signal, named * bool(has_names), rate_of(table, rows[0], layout)
+
+
+def _joined(
+    table: Table, series: np.ndarray, layout: Series, options: ReadOptions, is_settled: bool
+) -> tuple[list[np.ndarray], Series, list[np.ndarray]]:
+    """Returns (the signals, the layout with its channels, each signal's rows)."""
     layout, channels = _numbered_channels(table, layout)
     grids = _row_grids(table, layout, series, channels)
     inputs = list(map(table.index, layout.inputs))
@@ -41,19 +71,17 @@ def with_series_joined(stream: TableStream, options: ReadOptions) -> TableStream
     values = numbers_in(table, inputs, may_be_padded=layout.rows_are_channels)
     signals = [np.hstack(values[grid]) for grid in grids]
     signals = [signal.T for signal in signals] if layout.rows_are_channels else signals
-    is_order_known = trained or options.channels_first is not None
+    is_order_known = is_settled or options.channels_first is not None
     if not is_order_known and max(map(len, signals)) < signals[0].shape[1]:
         raise InputError(
             f"The signals of {table.origin} would have more channels than steps. If each row is a "
             "channel, pass --channels-first (`channels_first=True`), and if it is a step, pass "
             "--no-channels-first."
         )
-    if options.input_columns is None and not trained:
+    if options.input_columns is None and not is_settled:
         refuse_doubts(table, inputs, [*chain.from_iterable(grids)])
         _refuse_unnamed_channels(table, layout, series)
-    firsts = [grid.min() for grid in grids]
-    others, rows = table.cells.select(without(alike, inputs)).take(firsts), table.rows[firsts]
-    return signal_stream(signals, others, rows, table.file, encoding=table.encoding, series=layout)
+    return signals, layout, grids
 
 
 def refuse_unjoined_series(table: Table, options: ReadOptions) -> None:
@@ -117,14 +145,11 @@ def _differs(table: Table, column: int, series: np.ndarray) -> np.ndarray:
     return codes != codes[np.unique(series, return_index=True)[1]][series]
 
 
-def _layout(
-    table: Table, series: np.ndarray, column: int, alike: list[int], options: ReadOptions
-) -> Series:
-    """The role of each column."""
+def _layout(table: Table, taken: list[Any], alike: list[int], options: ReadOptions) -> Series:
+    """The role of each column that is not `taken`. Those that are `alike` vary in no signal."""
     trained = options.trained.series
     by_channel = trained.rows_are_channels if trained else bool(options.channels_first)
-    labels = _labels(table, series, without(alike, [column]), options)
-    free = without(table.named, [column, *labels, columns.stated_group(table, options)])
+    free = without(table.named, taken)
     clocks = table.called(names.TIME, free)
     channels = table.called(names.ANY_CHANNEL if by_channel else names.CHANNEL, free)
     stated = [table.index(options.time_column)] if options.time_column not in (None, "") else []
@@ -151,7 +176,7 @@ def _layout(
     times = [i for i in clocks if i in varying] if options.time_column is None else stated
     channel = next((i for i in channels if i in varying), None)
     return Series(
-        table.names[column],
+        "",
         table.names_of(inputs),
         by_channel,
         times=table.names_of(times),

@@ -1,4 +1,4 @@
-"""Strings and bytes to inputs: they are texts, they name image files, or they are such files."""
+"""Strings and bytes to inputs: they are texts, they name files, or they are image files."""
 
 import io
 import os
@@ -19,8 +19,9 @@ from keras_capsules.data.images.files import IMAGE_SUFFIXES, check_image_files, 
 from keras_capsules.data.images.pictures import HeldPicture
 from keras_capsules.data.labels import Place
 from keras_capsules.data.options import ReadOptions
+from keras_capsules.data.signals import RECORDING_SUFFIXES, RecordingFiles
 from keras_capsules.data.split_names import split_in
-from keras_capsules.data.tables.forms import are_image_names, usual_form
+from keras_capsules.data.tables.forms import are_names, usual_form
 from keras_capsules.data.tables.table import Table
 from keras_capsules.data.texts import check_texts
 from keras_capsules.data.walking import visible_entries
@@ -32,9 +33,11 @@ def read_strings(
     strings: Sequence[str], options: ReadOptions, file: Path | None, what: str, place: Place
 ) -> tuple[str, Any]:
     """Returns (the kind, the inputs). `file` lists the strings, and `what` names them."""
-    are_images, form = are_image_names(strings), usual_form(strings)
+    if options.kind != "text" and are_names(strings, RECORDING_SUFFIXES):
+        return "signal", RecordingFiles(find_recordings(strings, options, file, place))
+    are_images, form = are_names(strings, IMAGE_SUFFIXES), usual_form(strings)
     if options.kind != "text" and (are_images or form or options.kind == "image"):
-        finder = ImageFinder(strings[:1], options, file)
+        finder = FileFinder(strings[:1], options, file)
         if are_images or finder.has_found:
             if finder.folder != finder.start:
                 say(f"The images of {file or 'the list'} are read from {finder.folder}.")
@@ -42,10 +45,17 @@ def read_strings(
         if form:
             raise InputError(
                 f"{what} holds {form}, such as {strings[0]!r:.40}, and not texts. If they name "
-                "images, give their folder with --data-dir (`data_dir=`). To read them as texts, "
+                "images, give their folder with --data-dir (`data_dir=`). The name of a recording "
+                f"must end in one of {' '.join(RECORDING_SUFFIXES)}. To read them as texts, "
                 'pass --kind text (`kind="text"`).'
             )
     return "text", check_texts(strings)
+
+
+def find_recordings(
+    names: Sequence[str], options: ReadOptions, file: Path | None, place: Place
+) -> list[Path]:
+    return FileFinder(names, options, file, "recording").find_all(names, place)
 
 
 def holds_pictures(table: Table, column: int) -> bool:
@@ -69,11 +79,14 @@ def pictures_in(table: Table, column: int) -> list[HeldPicture | str]:
     return found
 
 
-class ImageFinder:
-    """Finds images by path or by id, in the folder that has one of the `first` cells' images."""
+class FileFinder:
+    """Finds files by path, or images by id, in the folder that has one of the `first` cells'."""
 
-    def __init__(self, first: Sequence[Any], options: ReadOptions, file: Path | None) -> None:
-        self._images_by_stem, self._file = cache(_images_by_stem), file
+    def __init__(
+        self, first: Sequence[Any], options: ReadOptions, file: Path | None, what: str = "image"
+    ) -> None:
+        self._images_by_stem, self._file, self.what = cache(_images_by_stem), file, what
+        self._suffixes = readable_suffixes() if what == "image" else RECORDING_SUFFIXES
         self.start = options.folder or (file.parent if file else Path())
         # The working folder could hold anything, so only that of a table or --data-dir is searched.
         self._may_search = bool(file or options.folder) and self.start.is_dir()
@@ -82,11 +95,11 @@ class ImageFinder:
         self.folder, self.has_found = found or self.start, found is not None
 
     def find(self, cell: Any, place: str) -> Any:
-        """The cell's image, or the error that says why there is none."""
+        """The cell's file, or the error that says why there is none."""
         found = self._files(self.folder, cell) if isinstance(cell, str) else [cell]
         if not found:
             return FileNotFoundError(
-                f"{place} names {cell!r:.200}, but there is no such image in "
+                f"{place} names {cell!r:.200}, but there is no such {self.what} in "
                 f"{self.folder.absolute()}. Paths start there, or at --data-dir (`data_dir=`)."
             )
         if len(found) > 1:
@@ -102,11 +115,11 @@ class ImageFinder:
     def _files(self, folder: Path, name: str) -> list[Path]:
         path = folder / name.replace("\\", "/")
         if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a long text.
-            return [path] if not path.suffix or path.suffix.lower() in readable_suffixes() else []
+            return [path] if not path.suffix or path.suffix.lower() in self._suffixes else []
         return self._images_by_stem(path.parent).get(path.name, [])
 
     def _folder_of(self, name: str) -> Path | None:
-        """`start`, or else the one folder in it that has the image."""
+        """`start`, or else the one folder in it that has the file."""
         if self._files(self.start, name):
             return self.start
         inner = visible_entries(self.start) if self._may_search else []
@@ -116,7 +129,7 @@ class ImageFinder:
             found = [f for f in found if (split_in(f.name) or split)[0] == split[0]]
         if len(found) > 1:
             raise InputError(
-                f"The image {name!r} is in each of {abridged([f.name for f in found])} in "
+                f"The {self.what} {name!r} is in each of {abridged([f.name for f in found])} in "
                 f"{self.start}. Choose the folder with --data-dir (`data_dir=`)."
             )
         return found[0] if found else None

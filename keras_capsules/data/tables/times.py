@@ -1,4 +1,4 @@
-"""Putting the rows of a long table in the order of their times."""
+"""Putting the rows of a long table in the order of their times, and measuring their rate."""
 
 import re
 from contextlib import suppress
@@ -17,6 +17,8 @@ from keras_capsules.data.tables.table import Table
 _LARGEST_UNIT_FIRST = re.compile(
     r"(\d{4}[-/][\d/-]*\d|\d+ days|(?=\d+:))([ T]?\d+:[\d:.]*\d)?(Z| UTC)?"
 )
+# In usual ticks. Jitter and rounding make some longer than others.
+_LONGEST_TICK = 2.5
 _OR_KEEP = (
     "To keep the order of the rows, remove that column, or pass --time-column '' "
     '(`time_column=""`).'
@@ -50,6 +52,25 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
             f"{_OR_KEEP}"
         )
     return order, moments
+
+
+def rate_of(table: Table, rows: np.ndarray, layout: Series) -> float | None:
+    """The steps for each unit of time of one signal, whose `rows` are in order. Refuses a gap."""
+    if len(layout.times) != 1 or len(rows) < 2:
+        return None
+    cells = table.cells.column(table.index(name := layout.times[0]))
+    times = numbers_of([cells])[0].astype("float64")
+    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) * (not np.isfinite(times).all()):
+        with suppress(pa.ArrowInvalid):
+            times = strings_of(cells).cast(kind).cast(pa.int64()).to_numpy() / 1e9
+    if not np.isfinite(times).all() or not (ticks := np.diff(times[rows])).any():
+        return None
+    if (is_gap := ticks > _LONGEST_TICK * np.median(ticks[ticks > 0])).any():
+        raise InputError(
+            f"{table.place(rows[1 + is_gap.argmax()])} follows a gap in {name!r}. Resample the "
+            f"recording, or cut it into two files there. {_OR_KEEP}"
+        )
+    return float(1 / ticks.mean()) if ticks.all() else None  # A coarse clock says too little.
 
 
 def _times(table: Table, column: int) -> np.ndarray:
