@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_integer, import_extra
 from keras_capsules.classification.answering import Answering, checked_out
-from keras_capsules.classification.classifier import NOT_CALIBRATED, Classifier
+from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.deciding import NOT_CALIBRATED, DecidingRun
 from keras_capsules.classification.record import LABELLINGS, ClassifierRecord
 from keras_capsules.data.batching.augmentation import Augment
 from keras_capsules.data.batching.batches import Batches
@@ -44,12 +45,12 @@ class Run:
     """A run folder, opened. `kc.train`, `kc.tune` and `kc.load_run` return one.
 
     Files are read on first use. If the folder's model has been replaced by then, you get an error
-    and must load the run again. A run trained on `from_batches` only has `predict` and `evaluate`.
+    and must load the run again. A run on `from_batches` cannot read files or tables.
 
     Attributes:
         path: The folder.
-        task: `"classification"`, `"multi_label"`, or `"custom"` for a run on batches. That has no
-            `kind`, `class_names`, `examples`, `rivals` or `thresholds`.
+        task: `"classification"` or `"multi_label"`. For a run on batches, which has no `kind` or
+            `rivals`, it is `"batch_classification"` with `class_names` and `"custom"` without.
         kind: What the model takes: `"image"`, `"signal"`, `"text"` or `"array"`.
         class_names: In the order of the scores.
         examples: The counts of `train`, `validation` and `test` examples.
@@ -93,7 +94,7 @@ class Run:
     @property
     def calibrated(self) -> bool:
         """Whether its answers hold `confidence` and `unfamiliar`."""
-        return isinstance(self._stored, Classifier) and self._stored.calibration is not None
+        return isinstance(self._stored, DecidingRun) and self._stored.calibration is not None
 
     def predict(self, inputs: Any, *, min_confidence: float | None = None) -> dict[str, Any]:
         """Returns `scores`, `(n, classes)`, and `label`, the best class's name, as an export does.
@@ -106,13 +107,16 @@ class Run:
         For multi-label data it adds `labels`: for each input, the list of the classes present.
         `confidence` is then `(n, classes)`, the probability that each class is present.
 
-        A run on batches takes what its model does, and returns an array for each output, by name.
+        A run on batches takes what its model does. Without `class_names`, it returns an array for
+        each output, by name.
+
+        A run on windows answers a longer signal from the mean of its windows' scores.
 
         Args:
             inputs: Strings for a text model. For an image model, paths of files, opened pictures or
                 pixels in 0..255, which are resized, and converted between grey and RGB, to suit it.
-                For a signal model, an array, a list of arrays, or the path of a file. Any model
-                takes a data frame with the columns that it was trained on.
+                For signals and arrays, an array, a list of arrays, or the paths of files. Any
+                model takes a data frame with the columns that it was trained on.
             min_confidence: An input that is less sure than this gets `""` as its label. A
                 multi-label input gets no labels unless the decision on every class is this sure.
                 An extra field, `doubtful`, is true for those inputs.
@@ -125,7 +129,7 @@ class Run:
         """
         if min_confidence is None:
             return self._stored.predict(inputs)
-        return classifier_in(self, "`min_confidence`").predict(inputs, min_confidence)
+        return deciding_in(self, "`min_confidence`").predict(inputs, min_confidence)
 
     def predict_rows(
         self, source: Any, *, min_confidence: float | None = None, **options: Any
@@ -195,6 +199,7 @@ class Run:
         Args:
             data: Labelled examples: a source, `Data` or `Examples`. A test split is left out, and
                 so is every example, or group, that the run was trained on. Copies count once.
+                A run on batches takes batches, and cannot tell whether it was trained on them.
             **options: How to read a source, as in `kc.data.load`.
 
         Examples:
@@ -203,7 +208,7 @@ class Run:
             >>> run.calibrate(kc.data.load("sample").test)["examples"]
             1000
         """
-        return classifier_in(self, "Calibrating").calibrate(data, options)
+        return deciding_in(self, "Calibrating").calibrate(data, options)
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
         """Returns a report on the model. Classes are matched by name.
@@ -218,8 +223,8 @@ class Run:
         the `confidence`, `accuracy` and `examples` of each range of confidence. `coverage` has the
         share of rows `answered`, and their `accuracy`, at each `min_confidence`.
 
-        A run on batches takes a `tf.data.Dataset`, the folder of a saved one, or `Batches`. It
-        returns the model's loss and metrics, by name.
+        A run on batches takes a `tf.data.Dataset`, the folder of a saved one, or `Batches`.
+        Without `class_names`, it returns the model's loss and metrics, by name.
 
         Args:
             data: `Examples`; or `Data`, of which the test split is used, or else the validation
@@ -259,11 +264,20 @@ def opened(source: Run | StoredRun | str | os.PathLike[str]) -> StoredRun:
     return TASKS[task].run_type(folder)
 
 
-def classifier_in(source: Run | str | os.PathLike[str], purpose: str) -> Classifier:
-    if not isinstance(run := opened(source), Classifier):
+def deciding_in(source: Run | str | os.PathLike[str], purpose: str) -> DecidingRun:
+    if not isinstance(run := opened(source), DecidingRun):
         raise InputError(
             f"{purpose} needs classes, but {run.folder.path} was trained on batches and has none. "
             "Use `run.predict` in Python, or export it."
+        )
+    return run
+
+
+def classifier_in(source: Run | str | os.PathLike[str], purpose: str) -> Classifier:
+    if not isinstance(run := deciding_in(source, purpose), Classifier):
+        raise InputError(
+            f"{purpose} needs to read the inputs, but {run.folder.path} was trained on batches, "
+            "which your own pipeline read. Use `run.predict` in Python, or export it."
         )
     return run
 

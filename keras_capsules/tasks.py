@@ -7,13 +7,16 @@ from typing import Any
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules.classification.streamed import StreamedClassification
 from keras_capsules.classification.task import Classification, MultiLabel
 from keras_capsules.training.custom import Custom
 from keras_capsules.training.runs.folder import RunFolder
 from keras_capsules.training.task import Task
 
 # By the name that a run stores. The first that suits the data trains on it.
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, MultiLabel, Custom)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Classification, MultiLabel, StreamedClassification, Custom)
+}
 
 
 def run_folder(path: str | os.PathLike[str]) -> RunFolder:

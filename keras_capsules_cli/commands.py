@@ -138,7 +138,7 @@ def evaluate(
     opened = kc.load_run(run)
     if source is not None:
         report = opened.evaluate(source, **flags.given(options, flags.READING))
-        show = printing.print_metrics if opened.kind is None else printing.print_report
+        show = printing.print_metrics if opened.class_names is None else printing.print_report
         (printing.print_json if options["as_json"] else show)(report)
     elif options["as_json"]:
         printing.print_json(opened.metrics | opened.reports | {"rivals": opened.rivals})

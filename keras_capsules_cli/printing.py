@@ -53,7 +53,7 @@ def print_metrics(metrics: Record) -> None:
 
 
 def print_run(run: kc.Run, in_full: bool = False) -> None:
-    if run.kind is None:
+    if run.class_names is None:
         return print_metrics(run.metrics)
     if not run.reports and "validation_accuracy" in run.metrics:
         print(f"Validation accuracy so far: {run.metrics['validation_accuracy']:.2%}")

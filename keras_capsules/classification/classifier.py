@@ -10,16 +10,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_capsules._errors import InputError, check_number
+from keras_capsules._errors import InputError
 from keras_capsules.classification.assessment import Assessment, answerable, held_out, matched
 from keras_capsules.classification.calibration import FEWEST_EXAMPLES, Calibration
+from keras_capsules.classification.deciding import DecidingRun
 from keras_capsules.classification.decision import Decision
 from keras_capsules.classification.familiarity import MOST_REFERENCES, References, references_of
 from keras_capsules.classification.measures import Report
 from keras_capsules.classification.modalities import MODALITIES, modality_of
-from keras_capsules.classification.outputs import Outputs, with_capsules
+from keras_capsules.classification.modalities.base import Modality
+from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.record import (
-    CALIBRATION_FILE,
     DECODER_FILE,
     FILES,
     VALIDATED_FILE,
@@ -33,28 +34,22 @@ from keras_capsules.data.seen import is_seen, without_copies
 from keras_capsules.data.sources import read
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.models.parts import input_shape
-from keras_capsules.training.runs.folder import RunFolder, opened_arrays
+from keras_capsules.training.runs.folder import RunFolder
 from keras_capsules.training.runs.model_files import load_model
 from keras_capsules.training.runs.parsing import damaged
 from keras_capsules.training.runs.record import Record
-from keras_capsules.training.runs.stored import StoredRun
 from keras_capsules.training.settings import OWN_MODEL
 
-NOT_CALIBRATED = (
-    "The run is not calibrated. Give labelled examples that it was not trained on to "
-    "`keras-capsules calibrate` (`run.calibrate`)."
-)
 # The arguments of `kc.data.load` that say how its own source was saved.
 OF_ONE_SOURCE = ["header", "delimiter", "quotes", "encoding", "data_dir"]
 
 
-class Classifier(StoredRun):
+class Classifier(DecidingRun):
     record_type, files = ClassifierRecord, FILES
     record: ClassifierRecord
+    modality: Modality
     # Whether `model` has just been trained on every row, and is not stored yet.
     is_refitted = False
-    # Of the test data, if this process has just trained the run. They are not stored.
-    test_scores: np.ndarray | None = None
 
     def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
         super().__init__(folder, record)
@@ -93,16 +88,6 @@ class Classifier(StoredRun):
         return is_ours or (self.folder.path / DECODER_FILE).is_file()
 
     @cached_property
-    def calibration(self) -> Calibration | None:
-        """`None` also if a later epoch has replaced the model that was calibrated."""
-        with self.reading():
-            if not (file := self.folder.path / CALIBRATION_FILE).is_file():
-                return None
-            with opened_arrays(file) as arrays:
-                found = Calibration.from_arrays(arrays)
-        return found if found.epoch == self.record.best_epoch else None
-
-    @cached_property
     def seen(self) -> Seen | None:
         with self.reading():
             return Seen.read(self.folder)
@@ -117,21 +102,10 @@ class Classifier(StoredRun):
             )
         return np.union1d(*self.seen)
 
-    @property
-    def decision(self) -> Decision:
-        record = self.record
-        return Decision(record.class_names, record.labelling, record.thresholds, self.calibration)
-
     def write_results(self, staged: RunFolder) -> None:
         super().write_results(staged)
         if self.is_refitted:
             self.model.save(staged.model_file)
-        if self.calibration:
-            np.savez(staged.path / CALIBRATION_FILE, **self.calibration.as_arrays())  # type: ignore[arg-type]
-
-    @cached_property
-    def _with_capsules(self) -> keras.Model:
-        return with_capsules(self.model)
 
     def outputs(self, inputs: Any) -> Outputs:
         return self.modality.scores(self._with_capsules, inputs)
@@ -139,18 +113,11 @@ class Classifier(StoredRun):
     def outputs_of(self, examples: Examples) -> Outputs:
         return self.outputs(self.modality.read_alike(examples).inputs)
 
-    def predict(self, inputs: Any, min_confidence: float | None = None) -> dict[str, Any]:
-        self.check_min_confidence(min_confidence)
+    def outputs_to_answer(self, inputs: Any) -> Outputs:
         outputs = self.outputs(inputs := self.modality.read(self.model, inputs))
         if (blank := self.modality.is_blank(inputs)) is not None:
             outputs["blank"] = blank.numpy()
-        return self.decision.answer_in_python(outputs, min_confidence)
-
-    def check_min_confidence(self, min_confidence: float | None) -> None:
-        if min_confidence is not None:
-            check_number("min_confidence", min_confidence, 0, 1)
-            if not self.calibration:
-                raise InputError(f"`min_confidence` needs a confidence. {NOT_CALIBRATED}")
+        return outputs
 
     def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
         examples = self.examples_in(data, options)
@@ -175,39 +142,29 @@ class Classifier(StoredRun):
         with warnings.catch_warnings(action="ignore"):  # Training has counted the cut texts.
             return references_of(self.outputs_of(sample), sample)
 
-    def calibrate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    def fit_calibration(self, data: Any, options: dict[str, Any]) -> Report:
         record = self.record
         decision = Decision(record.class_names, record.labelling, record.thresholds)
-        with self.folder.locked():
-            if self.folder.read_record(Record).history != record.history:
-                raise InputError(
-                    f"{self.folder.path} has changed since it was opened. Load it again."
-                )
-            learnt, splits = self.learnt, self._splits_in(data, options)[:2]
-            examples = joined([matched(each, record.kind, decision) for each in splits if each])
-            is_learnt = is_seen(examples, learnt)
-            new = answerable(without_copies(subset(examples, np.flatnonzero(~is_learnt))))
-            if len(new) < FEWEST_EXAMPLES:
-                raise InputError(
-                    f"Calibrating needs {FEWEST_EXAMPLES} different labelled examples that the run "
-                    f"was not trained on, but only {len(new):,} of these {len(examples):,} are. "
-                    "Give other data. A test split is not used unless it is a source of its own."
-                )
-            references = None
-            with suppress(InputError):  # A damaged calibration is replaced.
-                references = self.calibration.references if self.calibration else None
-            if not references and 2 * is_learnt.sum() >= record.examples["train"]:
-                references = self.references(subset(examples, np.flatnonzero(is_learnt)))
-            outputs = self.outputs_of(new)
-            self.calibration = Calibration.fit(
-                record.best_epoch, new, outputs, references, self.capsules_reveal
+        learnt, splits = self.learnt, self._splits_in(data, options)[:2]
+        examples = joined([matched(each, record.kind, decision) for each in splits if each])
+        is_learnt = is_seen(examples, learnt)
+        new = answerable(without_copies(subset(examples, np.flatnonzero(~is_learnt))))
+        if len(new) < FEWEST_EXAMPLES:
+            raise InputError(
+                f"Calibrating needs {FEWEST_EXAMPLES} different labelled examples that the run "
+                f"was not trained on, but only {len(new):,} of these {len(examples):,} are. "
+                "Give other data. A test split is not used unless it is a source of its own."
             )
-            for report in record.reports.values():  # The new calibration would make these untrue.
-                for name in ("calibration_error", "reliability", "coverage"):
-                    report.pop(name, None)  # type: ignore[misc]
-            with self.folder.updating() as staged:
-                self.write_results(staged)
-        return dict(self.report(new, outputs))
+        references = None
+        with suppress(InputError):  # A damaged calibration is replaced.
+            references = self.calibration.references if self.calibration else None
+        if not references and 2 * is_learnt.sum() >= record.examples["train"]:
+            references = self.references(subset(examples, np.flatnonzero(is_learnt)))
+        outputs = self.outputs_of(new)
+        self.calibration = Calibration.fit(
+            record.best_epoch, new, outputs, references, self.capsules_reveal
+        )
+        return self.report(new, outputs)
 
     def examples_in(self, data: Any, options: dict[str, Any]) -> Examples:
         """What `evaluate` scores of its argument."""

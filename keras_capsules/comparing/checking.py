@@ -43,7 +43,7 @@ def check_models(fits: list[Fit], done: dict[Key, Outcome], metric: str, directi
                 _check_function(fit, model, done)
             if isinstance(task, Classification):
                 _check_start(task, fit)
-            elif isinstance(settings, CustomSettings):
+            elif isinstance(settings, CustomSettings) and not data.class_names:
                 losses.add(repr(keras.saving.serialize_keras_object(model.loss)))
                 if metric != settings.monitor:
                     task.check(model, replace(settings, monitor=metric, mode=direction))

@@ -50,7 +50,7 @@ class Comparison:
         record = self._folder.read()
         record = record if metric is None else with_metric(record, metric)
         self._results = results = Results(record, self._folder.outcomes(record))
-        if not record.kind and results.outcomes:
+        if not record.class_names and results.outcomes:
             check_choice("metric", record.metric, _metrics_of(results))
         self.metric, self.seeds = record.metric, record.seeds
         self.scores, self.means = results.scores, results.means
@@ -62,13 +62,13 @@ class Comparison:
 
     @cached_property
     def predictions(self) -> dict[str, dict[str, np.ndarray]]:
-        """By model, arrays with an entry for each held-out answer. Batches have none.
+        """By model, arrays with an entry for each held-out answer, if the data has classes.
 
         They are `row`, which counts the source's examples from 0, `group`, `fold`, `seed`, `label`,
         `truth` and `scores`. With several labels, `label` and `truth` hold lists of names.
         """
         results, found = self._results, {}
-        for model in results.models if results.record.kind else ():
+        for model in results.models if results.record.class_names else ():
             if answers := results.answers(model):
                 names = results.record.class_names
                 found[model] = {name: answers[name] for name in ("row", "group", "fold", "seed")}
@@ -117,7 +117,7 @@ def results_of(comparison: Comparison) -> Results:
 
 def with_metric(record: ComparisonRecord, metric: str) -> ComparisonRecord:
     metric = check_text("metric", metric).removeprefix("val_")
-    if record.kind:
+    if record.class_names:
         check_choice("metric", metric, metrics_for(record.multi_label))
         return replace(record, metric=metric, direction="min" if metric == "loss" else "max")
     stated = [record.settings | own for own in record.models.values()]
@@ -142,7 +142,7 @@ def publish(comparison: Comparison) -> None:
 def _metrics_of(results: Results) -> list[str]:
     logged = (name for outcome in results.outcomes.values() for name in outcome.metrics)
     record = results.record
-    return metrics_for(record.multi_label) if record.kind else list(dict.fromkeys(logged))
+    return metrics_for(record.multi_label) if record.class_names else list(dict.fromkeys(logged))
 
 
 def _score_rows(results: Results) -> Iterator[list[Any]]:

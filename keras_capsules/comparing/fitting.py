@@ -16,6 +16,7 @@ from keras_capsules.classification.assessment import are_blank
 from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.classification.settings import ClassifierSettings
+from keras_capsules.classification.streamed import StreamedClassifier
 from keras_capsules.classification.task import Classification
 from keras_capsules.comparing.entries import OF_JOBS, Entry
 from keras_capsules.comparing.folder import ComparisonFolder, Key, Outcome
@@ -107,6 +108,8 @@ class Fit:
             return replace(found, answers=self._answers(data, scores, predicted))
         assert isinstance(run, CustomRun)
         assert isinstance(job.task, Custom)
+        parts = tf.nest.flatten(job.task.passes.first_batch, expand_composites=True)
+        found = replace(found, first_batch=joblib.hash([np.asarray(part) for part in parts]))
         return _with_batches(found, run, job.task)
 
     def baseline_task(self, data: Any) -> tuple[Classification, ClassifierSettings]:
@@ -155,12 +158,13 @@ def _built(arguments: Entry, data: Any) -> keras.Model:
 
 
 def _with_batches(found: Outcome, run: CustomRun, task: Custom) -> Outcome:
-    """Its answers are its metrics without each batch of the test data."""
-    metrics = run.record.reports["test"]
-    left = run.without_each_batch(task.data.test, metrics)
-    answers = {f"without {name}": values for name, values in left.items()}
-    count = len(next(iter(left.values())))
-    answers |= {"row": np.arange(count), "group": np.full(count, "")}
-    parts = tf.nest.flatten(task.passes.first_batch, expand_composites=True)
-    first_batch = joblib.hash([np.asarray(part) for part in parts])
-    return replace(found, answers=answers, metrics=metrics, first_batch=first_batch)
+    """Without classes, its answers are its metrics without each batch of the test data."""
+    if isinstance(run, StreamedClassifier) and (scores := run.test_scores) is not None:
+        answers = {"truth": run.test_labels, "scores": scores}
+        answers["predicted"] = run.decision.labels(scores)
+    else:
+        found = replace(found, metrics=run.record.reports["test"])
+        left = run.without_each_batch(task.data.test, found.metrics)
+        answers = {f"without {name}": values for name, values in left.items()}
+    count = len(next(iter(answers.values())))
+    return replace(found, answers=answers | {"row": np.arange(count), "group": np.full(count, "")})

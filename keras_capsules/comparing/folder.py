@@ -51,7 +51,7 @@ class ComparisonRecord:
     # The arguments of `kc.data.load`.
     loading: StoredArguments
     data_fingerprint: str
-    # Batches have no `kind` and no classes.
+    # Batches have no `kind`, and may have no classes.
     kind: str | None
     class_names: list[str]
     multi_label: bool

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.classification.labelling import labelling_for
-from keras_capsules.classification.task import MultiLabel
+from keras_capsules.classification.metrics import metrics_for
 from keras_capsules.comparing.comparison import with_metric
 from keras_capsules.comparing.entries import (
     USUAL,
@@ -46,7 +46,7 @@ def plan(
 ) -> Plan:
     """`arguments` are `models`, `folds`, `seeds` and `metric`. `None` takes what is stored."""
     first = data_at(data, 0)
-    task = task_for(first, "kc.compare")
+    task_for(first, "kc.compare")
     folds = _folds(data, first, arguments["folds"], folder, stored)
     sizes, notes = folds.describe()
     settings = (stored.settings if stored else {}) | settings
@@ -66,8 +66,8 @@ def plan(
         loading=first.arguments if is_loaded else {},
         data_fingerprint=folds.fingerprint,
         kind=first.kind if is_loaded else None,
-        class_names=first.class_names if is_loaded else [],
-        multi_label=task is MultiLabel,
+        class_names=first.class_names or [],
+        multi_label=(first.train if is_loaded else first).multi_label,
         method=folds.method,
         folds=sizes,
         seeds=_seeds(arguments["seeds"], stored, len(sizes)),
@@ -79,8 +79,11 @@ def plan(
         versions=software_versions(),
     )
     entries = {name: merged(settings, entry) for name, entry in own.items()}
-    usual = labelling_for(record.multi_label).monitor if is_loaded else "loss"
-    monitor = next((entry["monitor"] for entry in entries.values() if "monitor" in entry), usual)
+    monitors = [entry["monitor"] for entry in entries.values() if "monitor" in entry]
+    if record.class_names and not is_loaded:  # A model's own metric may be none of ours.
+        monitors = [name for name in monitors if name in metrics_for(record.multi_label)]
+    usual = labelling_for(record.multi_label).monitor if record.class_names else "loss"
+    monitor = next(iter(monitors), usual)
     record = with_metric(record, arguments["metric"] or (stored.metric if stored else monitor))
     if isinstance(folds, TestSet):
         for seed in record.seeds:

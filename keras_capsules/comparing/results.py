@@ -31,7 +31,7 @@ class Results:
         if key in self.failures or (metric in NEED_EVERY_CLASS and not is_whole):
             return math.nan
         outcome = self.outcomes[key]
-        if self.record.kind is None:
+        if not self.record.class_names:
             return outcome.metrics.get(metric, math.nan)
         return scoring.score(outcome.answers, metric)
 

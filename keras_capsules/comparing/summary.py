@@ -24,7 +24,7 @@ _SAID = ("model", "pooled", "baseline", "epochs", "refit")
 
 
 def metric_name(results: Results) -> str:
-    is_log_loss = results.metric == "loss" and results.record.kind
+    is_log_loss = results.metric == "loss" and results.record.class_names
     return (
         "log loss" if is_log_loss else _TITLES.get(results.metric, results.metric.replace("_", " "))
     )
@@ -145,7 +145,11 @@ def _of_data(results: Results) -> Iterator[str]:
     train, validation, test = (
         _span([fold[role] for fold in record.folds]) for role in ("train", "validation", "test")
     )
-    classes = f" ({record.kind}s of {len(record.class_names)} classes)" if record.kind else ""
+    classes = (
+        f" ({record.kind or 'input'}s of {len(record.class_names)} classes)"
+        if record.class_names
+        else ""
+    )
     yield (
         f"The models were scored {record.method}{classes}, at "
         f"{_counted(len(record.seeds), 'seed')} ({', '.join(map(str, record.seeds))})."
@@ -189,7 +193,7 @@ def _of_training(results: Results) -> Iterator[str]:
 def _of_statistics(results: Results) -> Iterator[str]:
     name, record = metric_name(results), results.record
     has_groups = any(any(outcome.answers["group"]) for outcome in results.outcomes.values())
-    units = "groups" if has_groups else "examples" if record.kind else "batches"
+    units = "groups" if has_groups else "examples" if record.class_names else "batches"
     correction = "corrected for the training examples that folds share (Nadeau and Bengio 2003)"
     if len(results.folds) == 1:
         yield (

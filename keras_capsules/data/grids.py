@@ -65,7 +65,9 @@ def check_arrays(arrays: Any, deviation: Any = 0) -> np.ndarray:
         )
     if arrays.size and not np.isfinite([arrays.min(), arrays.max()]).all():
         row = next(row for row, x in enumerate(arrays) if not np.isfinite(x).all())
-        raise InputError(f"The array at index {row} holds NaN or infinity. Fill or remove it.")
+        raise InputError(
+            f"The inputs hold NaN or infinity, first at index {row}. Fill or remove it."
+        )
     if np.can_cast(arrays.dtype, "float32"):
         return np.ascontiguousarray(arrays, arrays.dtype.newbyteorder("="))
     by_channel = arrays.reshape(len(arrays), np.prod(arrays.shape[1:-1]), arrays.shape[-1])

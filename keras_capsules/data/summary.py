@@ -20,6 +20,7 @@ def summarize(source: str, splits: Mapping[str, Examples]) -> str:
         f"Source: {source}",
         f"Inputs: {_inputs(list(splits.values()))}",
         *_columns(train),
+        *_recordings(list(splits.values())),
         *(f"{role.capitalize()}: from {origin}" for role, origin in origins.items()),
         *_counts(splits),
         *(_example(train, row) for row in sorted({0, int(differs.argmax())})),
@@ -70,6 +71,17 @@ def _columns(train: Examples) -> Iterator[str]:
     if schema.input_columns:
         numbered = "" if schema.header else " (numbered from 0, as there is no header)"
         yield f"Columns{numbered}: {'; '.join([inputs, *parts])}"
+
+
+def _recordings(splits: list[Examples]) -> Iterator[str]:
+    schema = splits[0].schema
+    if (layout := schema.recordings) and (layout.channels or layout.rate):
+        parts = [f"the channels {_listed(layout.channels)}"] if layout.channels else []
+        parts += [f"a rate of {layout.rate:,.6g}"] if layout.rate else []
+        yield f"Recordings: {', at '.join(parts)}"
+    if schema.window:
+        counts = " + ".join(f"{len(np.unique(split.inputs.owners)):,}" for split in splits)
+        yield f"Windows: one every {schema.stride:,} steps, from {counts} recordings"
 
 
 def _listed(names: Sequence[Any]) -> str:

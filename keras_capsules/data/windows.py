@@ -105,7 +105,7 @@ class Windows:
 
 def check_lengths(lengths: np.ndarray, window: int, place: Callable[[int], str]) -> None:
     if len(short := np.flatnonzero(lengths < window)):
-        others = f", and so have {len(short) - 1:,} others" if short[1:].size else ""
+        others = f" ({len(short):,} signals do)" if len(short) > 1 else ""
         raise InputError(
             f"{place(short[0])} has {lengths[short[0]]:,} steps, fewer than the window of "
             f"{window:,}{others}. Remove what is too short, or train with a --window (`window=`) "

@@ -1,13 +1,14 @@
 """All that an export knows of classes: which models have them, and their signatures."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import keras
 import tensorflow as tf
 
 from keras_capsules._errors import InputError
-from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.deciding import DecidingRun
 from keras_capsules.classification.decision import decision_for
 from keras_capsules.classification.modalities import modality_of
 from keras_capsules.classification.modalities.base import Encoding, Modality
@@ -29,7 +30,7 @@ def servable_classifier(
     model: keras.Model,
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
-    stored: Classifier | None = None,
+    stored: DecidingRun | None = None,
 ) -> Servable:
     """A `stored` run has its own decision, and a modality that reads files as training did."""
     if stored:
@@ -67,10 +68,11 @@ def servable_classifier(
 
 
 def _modality_if_any(model: keras.Model) -> Modality | None:
-    try:
-        return modality_of(model)
-    except InputError:
-        return None
+    """Many models take volumes, so only an input that is named for its kind counts as one."""
+    with suppress(InputError):
+        modality, first = modality_of(model), model.inputs[0]
+        return modality if len(first.shape) < 5 or first.name == modality.kind else None
+    return None
 
 
 def _ends_in_scores(last: keras.Operation) -> bool:

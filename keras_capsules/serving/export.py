@@ -11,7 +11,7 @@ import keras
 from keras_capsules._console import say
 from keras_capsules._errors import InputError, check_choice, check_integer
 from keras_capsules._files import naming_failure, staging
-from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.deciding import DecidingRun
 from keras_capsules.models.endpoints import is_functional
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.run import Run, opened
@@ -46,9 +46,9 @@ def export(
     and returns tensors under their Keras names. Unnamed ones are `input` and `output`, or
     `output_0` and so on.
 
-    A classifier takes `image` (0..255), `signal` or `text`, and returns `scores` and `label`, the
-    best class's name, with `confidence` and `unfamiliar` if the run is calibrated. Beside
-    `serving_default`, it may have the signatures `capsules` and `encoded_image`.
+    A classifier takes `image` (0..255), `signal`, `text` or `array`, and returns `scores` and
+    `label`, the best class's name, with `confidence` and `unfamiliar` if the run is calibrated.
+    Beside `serving_default`, it may have the signatures `capsules` and `encoded_image`.
 
     Args:
         run_or_model: A run, a run folder, or a functional or sequential Keras model.
@@ -119,7 +119,7 @@ def _servable(
     class_names: Sequence[str] | None,
     thresholds: Sequence[float] | None,
 ) -> Servable:
-    if isinstance(source, Run) and isinstance(stored := opened(source), Classifier):
+    if isinstance(source, Run) and isinstance(stored := opened(source), DecidingRun):
         return servable_classifier(model, class_names, thresholds, stored)
     if class_names is not None or (not isinstance(source, Run) and is_classifier(model)):
         return servable_classifier(model, class_names, thresholds)

@@ -71,14 +71,14 @@ class CustomRecord(Record):
 
 
 class CustomRun(StoredRun):
-    record_type = CustomRecord
+    record_type: ClassVar[type[Record]] = CustomRecord
     # The user's losses and metrics, where this process has trained the run.
     objects: Mapping[str, Any] = {}
 
     def predict(self, inputs: Any) -> dict[str, Any]:
         if not isinstance(inputs, tf.data.Dataset):
             count = len(getattr(self.model, "inputs", ()))  # A subclassed model does not say.
-            inputs = _as_tensors(inputs, count > 1 if count else isinstance(inputs, tuple))
+            inputs = as_tensors(inputs, count > 1 if count else isinstance(inputs, tuple))
         return named_outputs(self.model, self.model.predict(inputs, verbose=0))
 
     @cached_property
@@ -87,9 +87,11 @@ class CustomRun(StoredRun):
             return load_model(self.folder.model_file, dict(self.objects))
 
     def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
-        if given := [name for name, value in options.items() if value is not None]:
-            raise InputError(f"`{min(given)}` does not apply to batches. Leave it out.")
-        model, batches = check_compiled(self._compiled), read_batches(data)
+        return self.own_metrics(batches_to_score(data, options))
+
+    def own_metrics(self, batches: tf.data.Dataset) -> Logs:
+        """The loss and the metrics that the model was compiled with."""
+        model = check_compiled(self._compiled)
         first_logs(model, next(iter(batches), None), batches.element_spec, "data")
         step = step_of(model, "test_step", batches.element_spec, tf.distribute.get_strategy())
         found = as_numbers(step.over(batches))
@@ -256,15 +258,21 @@ class Custom(Task):
         if validated:
             record.reports["validation"] = {k.partition("_")[2]: v for k, v in validated.items()}
         if self.data.test is not None:
-            record.reports["test"] = run.evaluate(self.data.test, {})
+            record.reports["test"] = run.own_metrics(self.data.test)
             record.metrics |= {f"test_{k}": v for k, v in record.reports["test"].items()}
 
 
-def _as_tensors(inputs: Any, are_several: bool) -> Any:
+def batches_to_score(data: Any, options: dict[str, Any]) -> tf.data.Dataset:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"`{min(given)}` does not apply to batches. Leave it out.")
+    return read_batches(data)
+
+
+def as_tensors(inputs: Any, are_several: bool) -> Any:
     """A list is one input's rows, unless the model has several inputs."""
     if isinstance(inputs, Mapping):
-        return {name: _as_tensors(x, isinstance(x, tuple)) for name, x in inputs.items()}
+        return {name: as_tensors(x, isinstance(x, tuple)) for name, x in inputs.items()}
     if are_several and isinstance(inputs, list | tuple):
-        return [_as_tensors(x, isinstance(x, tuple)) for x in inputs]
+        return [as_tensors(x, isinstance(x, tuple)) for x in inputs]
     is_text = not tf.is_tensor(inputs) and (inputs := np.asarray(inputs)).dtype.kind in "OSU"
     return tf.constant(inputs.tolist(), tf.string) if is_text else inputs

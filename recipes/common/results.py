@@ -87,6 +87,15 @@ def record(file: Path | None, experiment: str, variant: str, run: int | str, row
     partial.replace(file)
 
 
+def record_split(
+    file: Path | None, experiment: str, split: str, result: kc.Comparison, **others: float
+) -> None:
+    """One row for a whole comparison. `others` are the scores of models that it did not hold."""
+    check_whole(result)
+    row = {"means": result.means | others, "runs": next(iter(result.scores.values())).size}
+    record(file, experiment, split, 0, row | leads_of(result, "capsules", "pooled", "baseline"))
+
+
 def print_mean(accuracies: Sequence[float]) -> None:
     if len(accuracies) > 1:
         print(f"Mean: {statistics.mean(accuracies):.2%} ± {statistics.stdev(accuracies):.2%}")

@@ -120,10 +120,10 @@ def test_8_bits_in_a_16_bit_array_are_the_same_examples_in_any_split():
 def test_only_another_scale_changes_the_fingerprint(tmp_path):
     images = deep(65535)
     digest = hashlib.sha256((images[0] / np.float32(257)).tobytes()).digest()
-    assert load(write(tmp_path, images)).train.inputs.digests[0] == digest
+    assert load(write(tmp_path, images)).train.inputs.digests[0].item() == digest
     colour = deep(65535, 3)
     digest = hashlib.sha256((colour[0] >> 8).astype("uint8").tobytes()).digest()
-    assert load(write(tmp_path, colour)).train.inputs.digests[0] == digest
+    assert load(write(tmp_path, colour)).train.inputs.digests[0].item() == digest
     write(tmp_path, deep(4095))
     assert fingerprint(load(tmp_path).train) != fingerprint(load(tmp_path, pixel_bits=16).train)
 

@@ -235,11 +235,11 @@ def test_a_damaged_file_of_arrays_is_named(tmp_path, name):
         load(tmp_path / name)
 
 
-def test_sound_is_refused_as_sound(tmp_path):
+def test_sound_that_is_no_wav_is_refused_as_sound(tmp_path):
     for name in MOODS:
         (tmp_path / name).mkdir()
         (tmp_path / name / "take.flac").touch()
-    with pytest.raises(kc.InputError, match="sound is not read"):
+    with pytest.raises(kc.InputError, match="take.flac is a sound file, but only WAV"):
         load(tmp_path)
 
 

@@ -84,7 +84,7 @@ def test_pixel_types_read_alike(images):
 )
 def test_misleading_pixels_are_refused(images, message):
     with pytest.raises(kc.InputError, match=message):
-        kc.data.load((images, LABELS))
+        kc.data.load((images, LABELS), kind="image")
 
 
 def test_image_files_are_read_as_a_viewer_shows_them(tmp_path):

@@ -38,6 +38,8 @@ BUILDERS = [
         lambda: kc.models.segmentation_capsnet((8, 8, 1), 2, levels=1),
         (8, 8, 1),
     ),
+    ("array_capsnet", lambda: kc.models.array_capsnet((5, 12, 6), 3), (5, 12, 6)),
+    ("array_capsnet", lambda: kc.models.array_capsnet((4, 4, 4, 1), 3), (4, 4, 4, 1)),
     ("signal_capsnet", lambda: kc.models.signal_capsnet((20, 2), 3), (20, 2)),
     ("rocket_capsnet", lambda: kc.models.rocket_capsnet((20, 2), 3), (20, 2)),
     ("hcapsnet", from_ids, (5,)),

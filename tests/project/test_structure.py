@@ -26,7 +26,7 @@ ORDERS = {
         "compare",
     ],
     "keras_capsules.data": [
-        *("batching", "schema", "frames", "options", "signals", "texts", "labels", "inputs"),
+        *("schema", "frames", "options", "signals", "texts", "labels", "batching", "inputs"),
         *("cells", "writers", "words", "images", "grids", "examples", "windows", "seen"),
         *("summary", "loaded"),
         *("splitting", "walking", "split_names", "tables", "readers", "sources", "loading"),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -36,8 +37,11 @@ from keras_capsules.models.rocket.kernels import STEPS_AT_ONCE, RocketCapsules
 from keras_capsules.training.adapting import adapt_first_layers, first_layers, units_of
 from keras_capsules.training.settings import Arguments
 
-_PREDICT_BATCH = 128
-_ANY_LENGTH = "Cut or resample them to fit, or train rocket_capsnet, which takes any length."
+_PREDICT_BATCH, _TRIAL_STEPS = 128, 1024
+_ANY_LENGTH = (
+    "Cut or resample them to fit, or train on windows (`window=`). rocket_capsnet takes any "
+    "length, and so does a model of your own on whose scores NaN at the end has no effect."
+)
 _traced = lru_cache(maxsize=2)(traced)
 
 
@@ -147,9 +151,19 @@ def _with_lengths(signals: tf.Tensor) -> list[tf.Tensor]:
     return [tf.pad(signals, [[0, 0], [0, 3], [0, 0]]), tf.fill([len(signals)], signals.shape[1])]
 
 
+@lru_cache(maxsize=2)
 def _takes_padding(classifier: keras.Model) -> bool:
+    """Whether it takes any length, and NaN at the end of a signal changes no score."""
+    steps, channels = input_shape(classifier)
     first = list(first_layers(classifier))
-    return bool(first) and all(isinstance(layer, RocketCapsules) for layer in first)
+    if steps or (first and all(isinstance(layer, RocketCapsules) for layer in first)):
+        return not steps
+    signal = np.random.default_rng(0).normal(size=(_TRIAL_STEPS, channels or 1)).astype("float32")
+    with suppress(tf.errors.InvalidArgumentError, ValueError):  # It may need other lengths.
+        alone, beside = (classifier(padded(x)) for x in ([signal], [signal, signal.repeat(2, 0)]))
+        pairs = zip(*map(keras.tree.flatten, (alone, beside)), strict=True)
+        return all(np.allclose(x[0], y[0], atol=1e-5) for x, y in pairs)
+    return False
 
 
 def _refuse_padding(signals: Any) -> None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,8 +13,10 @@ import tensorflow as tf
 
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules.data.batching.py_datasets import as_pipeline
+from keras_capsules.data.labels import check_class_names, multi_hot
 
 Pipeline: TypeAlias = tf.data.Dataset | keras.utils.PyDataset
+_BATCHES_TO_JUDGE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Batches:
         validation: That for validation, or `None`.
         test: That for testing, or `None`.
         steps_per_epoch: The batches in an epoch, or `None` if an epoch is a pass over `train`.
+        class_names: What the labels stand for, or `None` if they are no classes.
+        multi_label: Whether an example can have several of those classes.
 
     Examples:
         >>> data = kc.data.from_batches(kc.data.load("sample").train.batches(64))
@@ -36,6 +41,8 @@ class Batches:
     validation: tf.data.Dataset | None
     test: tf.data.Dataset | None
     steps_per_epoch: int | None = None
+    class_names: list[str] | None = None
+    multi_label: bool = False
     # What `train` was made from, if that must be told of each epoch.
     _source: keras.utils.PyDataset | None = field(default=None, repr=False)
 
@@ -45,6 +52,7 @@ def from_batches(
     validation: Pipeline | None = None,
     test: Pipeline | None = None,
     steps_per_epoch: int | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> Batches:
     """Hands your own pipelines to `kc.train` or `kc.tune`. They stream, and are never held.
 
@@ -57,6 +65,8 @@ def from_batches(
         test: It is scored once, at the end.
         steps_per_epoch: The batches in an epoch, which an endless `train` needs. Each epoch goes on
             where the last one ended. By default an epoch is one whole pass.
+        class_names: They make the run a classifier, with labels, a confidence and a report. `x`
+            must then be one input, and `y` class indices, or one-hot or multi-hot rows.
 
     Examples:
         >>> import tensorflow as tf
@@ -66,13 +76,48 @@ def from_batches(
         (2, 1)
     """
     steps = None if steps_per_epoch is None else check_integer("steps_per_epoch", steps_per_epoch)
-    return Batches(
+    data = Batches(
         _checked(train, "train", must_end=steps is None),
         None if validation is None else _checked(validation, "validation"),
         None if test is None else _checked(test, "test"),
         steps,
-        train if isinstance(train, keras.utils.PyDataset) else None,
+        _source=train if isinstance(train, keras.utils.PyDataset) else None,
     )
+    return data if class_names is None else _with_classes(data, check_class_names(class_names))
+
+
+def _with_classes(data: Batches, names: list[str]) -> Batches:
+    x, y, *_ = data.train.element_spec
+    is_numeric = isinstance(y, tf.TensorSpec) and y.dtype != tf.string
+    if len(names) < 2 or len(keras.tree.flatten(x)) != 1 or not is_numeric:
+        raise InputError(
+            "`class_names` must be two or more, for batches of one input and its labels, as "
+            f"numbers. Change that, or leave it out. The batches are {shapes_of((x, y))}."
+        )
+    held_out = [split for split in (data.validation, data.test) if split is not None]
+    splits = () if y.shape.rank == 1 else held_out or [data.train.take(_BATCHES_TO_JUDGE)]
+    labels = (np.asarray(batch[1]) for split in splits for batch in split)
+    is_several = any(y.shape[1:] == (len(names),) and not _are_one_hot(y) for y in labels)
+    return replace(data, class_names=names, multi_label=is_several)
+
+
+def _are_one_hot(rows: np.ndarray) -> bool:
+    """They may be smoothed."""
+    return np.allclose(rows.sum(axis=1, dtype="float64"), 1, atol=0.01)
+
+
+def labels_of(y: Any, classes: int, multi_label: bool) -> np.ndarray:
+    """A batch's labels, in the form of `Examples.labels`."""
+    y = np.asarray(y)
+    if y.shape[1:] == (classes,) and (multi_label or _are_one_hot(y)):
+        return (y > 0.5).astype("uint8") if multi_label else y.argmax(axis=1)
+    if y.shape[1:] not in ((), (1,)) or not np.isin(y, range(classes)).all():
+        raise InputError(
+            f"The labels must be indices into the {classes} `class_names`, or rows of {classes} "
+            f"that are {'multi' if multi_label else 'one'}-hot. Check them. A batch has the shape "
+            f"{y.shape}, and values from {y.min()} to {y.max()}."
+        )
+    return multi_hot(y.ravel().astype(int), classes) if multi_label else y.ravel().astype(int)
 
 
 def _checked(batches: Any, name: str, must_end: bool = True) -> tf.data.Dataset:
@@ -139,6 +184,7 @@ def fingerprint(data: Batches) -> str:
     splits = (split for split in (data.train, data.validation) if split is not None)
     found: list[Any] = [(shapes_of(x.element_spec), int(x.cardinality())) for x in splits]
     found += filter(None, [data.steps_per_epoch, getattr(data._source, "num_batches", None)])
+    found += data.class_names or []
     return hashlib.sha256(repr(found).encode()).hexdigest()
 
 

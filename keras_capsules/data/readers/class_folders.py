@@ -1,4 +1,4 @@
-"""A folder for each class, of images, texts, recordings or sequences, or a FASTA file for each class."""
+"""A folder of images, texts, recordings or sequences for each class, or a FASTA file for each."""
 
 import os
 import re

@@ -54,7 +54,7 @@ def read_delimited(file: Path, options: ReadOptions) -> TableStream:
         first, lines = "".join(start[len(start) // 2 :][:1]), (x.lstrip("# ") for x in lines)
         delimiter = delimiter or (";" if any(map(_DECIMAL_COMMA.fullmatch, start)) else None)
     if not delimiter and (split := line_lists.splitter_for(first, 3 - options.is_recording)):
-        dialect, lines = Dialect(file, "\t", False), ("\t".join(split(line)) for line in text)
+        dialect, lines = Dialect(file, "\t", False), ("\t".join(split(line)) for line in lines)
     else:
         delimiter = delimiter or _find_delimiter(start, file)
         is_bare = options.quotes is None and delimiter == "\t" and has_bare_quotes(file, text)

@@ -60,12 +60,17 @@ def find_layout(
 def _layout_of_steps(
     file: Path, rows: list[Row], header: bool | None
 ) -> tuple[list[str], bool, int]:
-    """The steps start at the first row that has numbers where the middle row has them.
+    """The steps start at the first row that has numbers where the later rows have them.
 
     Of the rows above that, the first that is as wide is the header.
     """
-    usual = rows[len(rows) // 2]
-    numbers = [index for index, cell in enumerate(usual.cells) if forms.is_quantity(cell.strip())]
+
+    def numbers_in(row: Row) -> list[int]:
+        return [index for index, cell in enumerate(row.cells) if forms.is_quantity(cell.strip())]
+
+    usual = max(rows[len(rows) // 2 :][:_MOST_TITLE_ROWS], key=lambda row: len(numbers_in(row)))
+    if not (numbers := numbers_in(usual)):
+        raise InputError(f"{file} has no steps, as its rows hold no numbers. Check or remove it.")
 
     def is_step(row: Row) -> bool:
         cells = [row.cells[index].strip() for index in numbers if index < len(row.cells)]
