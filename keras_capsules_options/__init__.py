@@ -15,7 +15,7 @@ class Option:
         flag: The type of its flag on the command line, or `None` if it has none.
         help: Its entry in `--help`, and in the docstring of `kc.train`.
         metavar: What `--help` calls its value.
-        kind: The one kind of input that it applies to, if it does not apply to all.
+        kinds: The kinds of input that it applies to, if it does not apply to all.
         builds: It says how to build a named model, so it does not apply to a user's own.
         searched: A search varies it, so `kc.tune` takes it in `space`.
         backbone: Whether it applies only with a backbone, or only without one. `None` is both.
@@ -25,14 +25,14 @@ class Option:
     help: str
     metavar: str | None = None
     _: KW_ONLY
-    kind: str | None = None
+    kinds: tuple[str, ...] = ()
     builds: bool = False
     searched: bool = False
     backbone: bool | None = None
 
 
 def _of_words(flag: type, help: str, metavar: str | None = None) -> Option:
-    return Option(flag, help, metavar, kind="text", builds=True, backbone=False)
+    return Option(flag, help, metavar, kinds=("text",), builds=True, backbone=False)
 
 
 OPTIONS = {
@@ -66,7 +66,7 @@ OPTIONS = {
         str,
         "What a text encoder reads before each text, such as 'query: '. The default is what its "
         "files give.",
-        kind="text",
+        kinds=("text",),
         builds=True,
         backbone=True,
     ),
@@ -97,15 +97,16 @@ OPTIONS = {
     "share_weights": Option(
         bool,
         "Use the same matrices at every place in the image. It suits photographs, and objects "
-        "that move about the frame.",
-        kind="image",
+        "that move about the frame. It is the default for arrays with more channels than their "
+        "longest side.",
+        kinds=("image", "array"),
         builds=True,
         backbone=False,
     ),
     "reconstruction": Option(
         bool,
         "Also train a decoder that redraws each image from its class capsule, as the papers do.",
-        kind="image",
+        kinds=("image",),
         backbone=False,
     ),
     "augment": Option(
@@ -113,7 +114,7 @@ OPTIONS = {
         "Random changes to the training images: shift, flip or both. In Python, also Keras's "
         "augmentation layers, which are given pixels in 0..255.",
         "shift,flip",
-        kind="image",
+        kinds=("image",),
     ),
     "vectors": _of_words(
         Path, "A file of pretrained word vectors or, in Python, gensim KeyedVectors.", "FILE"
@@ -125,7 +126,7 @@ OPTIONS = {
         str, "How a text is split: into words (the default), characters, or k-mers such as 6-mers."
     ),
     "max_length": Option(
-        int, "The most tokens that the model reads of a text.", kind="text", builds=True
+        int, "The most tokens that the model reads of a text.", kinds=("text",), builds=True
     ),
     "vocabulary_size": _of_words(
         int, "The most tokens to take from the texts, and the most rows to take from the vectors."
@@ -157,7 +158,7 @@ OPTIONS = {
         bool,
         "Once a model of signals is validated, train it again on the validation data too. This is "
         "the default for rocket_capsnet, unless you chose the validation data or its share.",
-        kind="signal",
+        kinds=("signal",),
         builds=True,
     ),
     "precision": Option(

@@ -141,7 +141,7 @@ class ClassifierSettings(Settings):
         if option.backbone is False and self.backbone:
             return "applies only without a `backbone`. Leave one of them out."
         is_own = self.model == OWN_MODEL
-        if option.kind not in (None, kind) or (option.builds and is_own):
+        if (option.kinds and kind not in option.kinds) or (option.builds and is_own):
             return f"does not apply to {'your own model of ' * is_own}{kind}s. Leave it out."
         return None
 

@@ -14,6 +14,7 @@ from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, joined, subset
 from keras_capsules.data.loaded import Data, Rows, rows_of, taken
 from keras_capsules.data.seen import copy_hashes, is_seen
+from keras_capsules.data.windows import Windows, by_recording
 
 FOLDS, USUAL_SPLIT = 10, 0.2
 _MIXED = -2
@@ -25,6 +26,10 @@ Parts = tuple[np.ndarray, np.ndarray]
 
 def hold_out(examples: Examples, fraction: float, seed: int) -> Parts:
     """About `fraction` of each class. Every class keeps a training example."""
+    if isinstance(examples.inputs, Windows):
+        recordings, owners = by_recording(examples)
+        kept, held = hold_out(recordings, fraction, seed)
+        return np.flatnonzero(np.isin(owners, kept)), np.flatnonzero(np.isin(owners, held))
     blocks = blocks_of(examples)
     if examples.groups is not None:
         return apart(examples, _held_groups(examples, blocks, fraction, seed))

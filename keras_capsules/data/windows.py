@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from keras_capsules._errors import InputError
-from keras_capsules.data.examples import Examples, abridged, subset
+from keras_capsules.data.examples import Examples, abridged, class_counts, subset
 from keras_capsules.data.labels import multi_hot
+from keras_capsules.data.seen import without_copies
 
 _MOST_WINDOWS = 50_000_000
 # It is odd, so no two windows of a recording get the same digest.
@@ -125,14 +126,21 @@ def in_windows(examples: Examples, windows: Windows, with_groups: bool) -> Examp
     return replace(repeated, inputs=windows)
 
 
-def refuse_lone_recordings(examples: Examples) -> None:
-    """Before windows are split. Copies of a recording count once."""
+def by_recording(examples: Examples) -> tuple[Examples, np.ndarray]:
+    """Returns (an example for each recording, with its path as its input; each window's own)."""
     windows = examples.inputs
-    _, firsts = np.unique(windows.hashes[windows.owners], return_index=True)
-    hot = multi_hot(examples.labels[firsts], len(examples.class_names))
-    if len(lone := np.flatnonzero(hot.sum(axis=0) == 1)):
-        owner = windows.owners[firsts[hot[:, lone[0]].argmax()]]
-        which = "" if windows.files is None else f", such as {windows.files[owner]}"
+    _, firsts, owners = np.unique(windows.owners, True, True)
+    found = subset(examples, firsts)
+    is_grouped = found.groups is not None and len(set(found.groups)) < len(found)
+    copies, groups = windows.hashes[found.inputs.owners], found.groups if is_grouped else None
+    return replace(found, inputs=found.inputs.paths, copies=copies, groups=groups), owners
+
+
+def refuse_lone_recordings(examples: Examples) -> None:
+    recordings = without_copies(by_recording(examples)[0])
+    if len(lone := np.flatnonzero(class_counts(recordings) == 1)):
+        row = multi_hot(recordings.labels, len(examples.class_names))[:, lone[0]].argmax()
+        which = "" if recordings.inputs is None else f", such as {recordings.inputs[row]}"
         raise InputError(
             f"The windows of {abridged([examples.class_names[i] for i in lone], 5)} all come from "
             f"one recording a class{which}, so none can be held out. Add recordings, or give "

@@ -54,7 +54,7 @@ def convolution(
     name: str,
     *,
     size: int = 3,
-    stride: int = 1,
+    stride: int | tuple[int, ...] = 1,
     padding: str = "same",
     batch_norm: bool = True,
     pool: bool = False,

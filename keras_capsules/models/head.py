@@ -17,7 +17,12 @@ CLASS_CAPSULE_DIM = 16
 FOR_SEQUENCES = {"share_weights": True, "scale_by_count": True}
 # They validate as well without the gradient of the coupling, and train more quickly.
 # `hcapsnet` is not here, because without it a few texts may never be learnt.
-_WITH_CONSTANT_COUPLING = ("compact_capsnet", "deep_capsnet", "segmentation_capsnet")
+_WITH_CONSTANT_COUPLING = (
+    "compact_capsnet",
+    "deep_capsnet",
+    "segmentation_capsnet",
+    "array_capsnet",
+)
 
 
 def gradient_option(builder: str, routing: str | Routing, given: bool | None) -> dict[str, bool]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_capsules._errors import check_choice
-from keras_capsules.models import arrays
+from keras_capsules.models.arrays import array_capsnet
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
 from keras_capsules.models.efficient import efficient_capsnet
@@ -43,7 +43,7 @@ MODELS = {
     "efficient_capsnet": NamedModel("image", efficient_capsnet),
     "rocket_capsnet": NamedModel("signal", rocket.rocket_capsnet, rocket.ROUTING_ARGUMENTS),
     "signal_capsnet": NamedModel("signal", signal_capsnet),
-    "array_capsnet": NamedModel("array", arrays.array_capsnet, arrays.ROUTING_ARGUMENTS),
+    "array_capsnet": NamedModel("array", array_capsnet),
     "hcapsnet": NamedModel("text", hcapsnet),
 }
 # The model of a run with a `backbone`, whose kind of input is the backbone's.

@@ -27,7 +27,7 @@ ORDERS = {
     ],
     "keras_capsules.data": [
         *("schema", "frames", "options", "signals", "texts", "labels", "batching", "inputs"),
-        *("cells", "writers", "words", "images", "grids", "examples", "windows", "seen"),
+        *("cells", "writers", "words", "images", "grids", "examples", "seen", "windows"),
         *("summary", "loaded"),
         *("splitting", "walking", "split_names", "tables", "readers", "sources", "loading"),
     ],

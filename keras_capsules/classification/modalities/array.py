@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,21 @@ from PIL import Image
 
 from keras_capsules._errors import InputError
 from keras_capsules.classification.modalities.base import (
+    Builder,
     Modality,
     chunks,
     default_schedule,
     predict_batches,
 )
 from keras_capsules.classification.modalities.views import ImageView
+from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.frames import as_array
 from keras_capsules.data.grids import check_arrays
 from keras_capsules.data.images.files import IMAGE_SUFFIXES
+from keras_capsules.data.loaded import Data
 from keras_capsules.data.signals import are_ragged
+from keras_capsules.models.arrays import is_patch
 from keras_capsules.models.parts import input_shape
 from keras_capsules.training.adapting import adapt_first_layers, units_of
 from keras_capsules.training.settings import Arguments
@@ -41,7 +46,12 @@ class Arrays(Modality):
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         batch_size = int(np.clip(len(train) // 8, 8, 32))
-        return default_schedule(train, given, batch_size, 9, fewest_steps=600, most_steps=20_000)
+        found = default_schedule(train, given, batch_size, 9, fewest_steps=600, most_steps=20_000)
+        return found | {"share_weights": is_patch(train.inputs.shape[1:])}
+
+    def builder(self, data: Data, settings: ClassifierSettings, arguments: Arguments) -> Builder:
+        build = super().builder(data, settings, arguments)
+        return partial(build, share_weights=settings.share_weights)
 
     def adapt(self, classifier: keras.Model, inputs: Any) -> None:
         adapt_first_layers(classifier, inputs)
