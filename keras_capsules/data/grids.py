@@ -48,7 +48,7 @@ def _refuse_doubtful_axes(shape: tuple[int, ...]) -> None:
             f"Inputs of shape {shape[1:]} may be volumes, or grids of {last} channels. If they are "
             f"volumes, give them an axis of channels: `x[..., None]`. {_AS_THEY_ARE}"
         )
-    if first <= _MOST_IMAGE_CHANNELS and first < second:
+    if first <= _MOST_IMAGE_CHANNELS and 2 * first <= second:
         raise InputError(
             f"The inputs have shape {shape}, which looks channels-first. Move the channels last: "
             f"`np.moveaxis(x, 1, -1)`. {_AS_THEY_ARE}"

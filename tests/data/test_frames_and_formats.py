@@ -239,7 +239,7 @@ def test_sound_that_is_no_wav_is_refused_as_sound(tmp_path):
     for name in MOODS:
         (tmp_path / name).mkdir()
         (tmp_path / name / "take.flac").touch()
-    with pytest.raises(kc.InputError, match="take.flac is a sound file, but only WAV"):
+    with pytest.raises(kc.InputError, match=r"take.flac is a sound file, but only WAV"):
         load(tmp_path)
 
 

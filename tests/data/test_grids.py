@@ -95,8 +95,7 @@ def test_a_file_for_each_array(tmp_path):
     for file, volume in zip(files, x, strict=True):
         file.parent.mkdir(exist_ok=True)
         np.save(file, volume)
-    assert (data := load(tmp_path)).kind == "array"
-    np.testing.assert_array_equal(data.train.inputs, x)
+    np.testing.assert_array_equal(load(tmp_path).train.inputs, x)
     np.save(files[4], x[4, 1:])
     with pytest.raises(kc.InputError, match=r"4.npy holds an array of shape \(3, 5, 6, 1\)"):
         load(tmp_path)

@@ -184,11 +184,10 @@ def test_a_column_that_may_be_the_time_is_a_doubt(tmp_path):
     with pytest.raises(kc.InputError, match=r"0-a.txt.*rises evenly.*--time-column 0"):
         load(tmp_path)
     assert_holds(load(tmp_path, time_column="0"))
-    saved(tmp_path, "a.npz", lambda file, x: np.savez(file, t=np.arange(len(x)), acc=x))
-    with pytest.warns(UserWarning, match="Skipped 6"):
-        with pytest.raises(kc.InputError, match=r"'t' of .*0-a.npz may be no channel"):
-            load(tmp_path)
-        assert_holds(load(tmp_path, input_columns="acc"))
+    saved(folder := tmp_path / "named", "a.npz", lambda f, x: np.savez(f, t=x[:, 0], acc=x))
+    with pytest.raises(kc.InputError, match=r"'t' of .*0-a.npz may be no channel"):
+        load(folder)
+    assert_holds(load(folder, input_columns="acc"))
 
 
 def changed(x, value):

@@ -1,5 +1,6 @@
 """The signal modality."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +22,7 @@ from keras_capsules.classification.modalities.base import (
 )
 from keras_capsules.classification.modalities.views import SignalView
 from keras_capsules.data.examples import Examples
-from keras_capsules.data.frames import as_array, is_list
+from keras_capsules.data.frames import as_array
 from keras_capsules.data.readers.unlabelled import are_paths
 from keras_capsules.data.signals import (
     are_ragged,
@@ -61,12 +62,13 @@ class Signals(Modality):
 
     def check_fit(self, classifier: keras.Model, inputs: Any) -> None:
         takes, holds = input_shape(classifier), inputs.shape[1:]
-        if not (_takes_padding(classifier) and takes[1:] == holds[1:]):
-            super().check_fit(classifier, inputs)
+        if not _takes_padding(classifier):
             _refuse_padding(inputs)
+        if takes != (None, *holds[1:]) or not _takes_padding(classifier):
+            super().check_fit(classifier, inputs)
 
     def read_inputs(self, classifier: keras.Model, inputs: Any) -> Any:
-        if are_paths(files := inputs if is_list(inputs) else [inputs]):
+        if are_paths(files := [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
             parts = [self.read_inputs(classifier, self.from_table(file)) for file in files]
             if len({part.shape[2] for part in parts}) > 1:
                 raise InputError("The files hold signals of different shapes. Make them alike.")

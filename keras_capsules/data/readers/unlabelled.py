@@ -144,7 +144,9 @@ def _every_input(stream: InputStream) -> list[Any]:
 
 
 def are_paths(inputs: Any) -> bool:
-    return is_list(inputs) and {isinstance(x, str | os.PathLike) for x in inputs} == {True}
+    """Whether it is a list or a column of them."""
+    is_filled = (is_list(inputs) or getattr(inputs, "ndim", 0) == 1) and len(inputs) > 0
+    return is_filled and all(isinstance(x, str | os.PathLike) for x in inputs)
 
 
 def _is_one_recording(file: Path, options: ReadOptions) -> bool:
