@@ -83,8 +83,10 @@ class Classifier(DecidingRun):
 
     @property
     def capsules_reveal(self) -> bool:
-        """Whether they give an input away: a decoder draws it, and our signal models invert."""
-        is_ours = self.record.kind == "signal" and self.record.settings.model != OWN_MODEL
+        """Whether they give an input away: a decoder draws it, and our models of values invert."""
+        is_ours = (
+            self.record.kind in ("signal", "array") and self.record.settings.model != OWN_MODEL
+        )
         return is_ours or (self.folder.path / DECODER_FILE).is_file()
 
     @cached_property

@@ -18,13 +18,15 @@ from keras_capsules.training.runs.folder import RunFolder
 
 def data_to_resume(data: Data, wanted: str, folder: RunFolder) -> Data:
     """`data` with the split of the run in `folder`, or as it is if it is not that run's data."""
-    if fingerprint(data.train, data.validation) == wanted:
+    record = folder.record_to_resume(ClassifierRecord)
+    kind = record.kind if record else data.kind
+    if fingerprint(data.train, data.validation) == wanted and kind == data.kind:
         return data
-    changes: dict[str, Any] = {}
-    if record := folder.record_to_resume(ClassifierRecord):
+    changes: dict[str, Any] = {} if kind == data.kind else {"kind": kind}
+    if record:
         _check_columns(record.reading, data.train.schema, folder)
         groups = (record.loading | data.arguments).get("group_column")
-        changes = {"schema": record.reading, "group_column": groups}
+        changes |= {"schema": record.reading, "group_column": groups}
     try:
         pool = pool_of(data, **changes)
     except InputError:

@@ -48,6 +48,7 @@ def plan_search(
     task.arguments, task.home = arguments, folder.path
     if stored:
         task.match(folder.any_run(), stored.data_fingerprint)
+        folder.kind = task.kind  # The data may have been read again, as the search read it.
     described = task.describe_data()
     defaults: Any = stored.settings if stored else task.default_settings(folder.path)
     if isinstance(task, Classification) and not stored:

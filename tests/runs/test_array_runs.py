@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
-from support import assert_close, normal
+from support import assert_close, normal, stripes
 
 UNITS = np.array([1e-6, 1e-3, 1, 1e3, 1e5, 1, 1], "float32")
 
@@ -31,7 +31,7 @@ def run(made_once):
 def test_the_default_model_learns_in_any_units(run):
     assert (run.kind, run.model.name, run.metrics["test_accuracy"]) == ("array", "array_capsnet", 1)
     assert run.model.get_layer("class_capsules").share_weights
-    assert run.calibrated
+    assert "pooled" in np.load(run.path / "calibration.npz")
 
 
 def test_predict_takes_one_array_several_or_their_files(run, tmp_path):
@@ -50,9 +50,9 @@ def test_predict_takes_one_array_several_or_their_files(run, tmp_path):
 def test_pictures_and_other_shapes_are_refused(run, tmp_path):
     (picture := Image.new("RGB", (5, 4))).save(file := tmp_path / "field.png")
     for inputs in (file, [str(file)], picture):
-        with pytest.raises(kc.InputError, match="trained on arrays.*Pass arrays"):
+        with pytest.raises(kc.InputError, match=r"trained on arrays.*Pass arrays"):
             run.predict(inputs)
-    with pytest.raises(kc.InputError, match="field.png"):
+    with pytest.raises(kc.InputError, match=r"field\.png"):
         list(run.predict_rows(file))
     with pytest.raises(kc.InputError, match=r"shape \(4, 5, 7\), but these are \(5, 4, 7\)"):
         run.predict(normal(2, 5, 4, 7))
@@ -109,3 +109,14 @@ def test_a_model_of_ones_own_trains_on_arrays(tmp_path):
     kc.train(kc.data.load(patches(40)), tmp_path, model=model, epochs=1, verbose=False)
     x = patches(2)[0] / UNITS
     assert_close(kc.load_run(tmp_path).predict(x)["scores"], model(x))
+
+
+def test_images_of_many_channels_resume_as_images(tmp_path):
+    source = stripes(40, shape=(8, 8, 6))
+    images = kc.data.load(source, kind="image")
+    kc.train(images, tmp_path / "run", epochs=1, verbose=False)
+    run = kc.train(kc.data.load(source), tmp_path / "run", epochs=2, resume=True, verbose=False)
+    assert (run.kind, len(run.history)) == ("image", 2)
+    kc.tune(images, tmp_path / "search", trials=1, epochs=1, verbose=False)
+    best = kc.tune(kc.data.load(source), tmp_path / "search", trials=2, resume=True, verbose=False)
+    assert (best.kind, len(best.trials)) == ("image", 2)
