@@ -333,3 +333,37 @@ def test_a_comparison_of_format_1_opens_and_takes_a_further_model(tmp_path):
     data = kc.data.load((images, np.where(rows % 7, labels, np.roll(labels, 1)), rows // 10))
     resumed = kc.compare(data, out, {"again": "baseline"}, resume=True, verbose=False)
     assert resumed.means == pytest.approx(stored.means | {"again": 0.85})
+
+
+def recordings(folder):
+    """Ten files of two channels."""
+    for row in range(10):
+        (place := folder / "takes" / "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
+        x = normal(40, 2, seed=row) + row % 2
+        np.savez(place / f"{row}.npz", **{f"r{row}_x": x[:, 0], f"r{row}_y": x[:, 1], "fs": 50})
+    return kc.data.load(folder / "takes", input_columns="r*", window=8, stride=2)
+
+
+def test_a_run_of_format_7_on_windows_reads_files_knows_its_data_and_resumes(tmp_path):
+    stored, data = (
+        kc.load_run(unpacked("windows", tmp_path / "run", FORMAT_7)),
+        recordings(tmp_path),
+    )
+    scores = stored.predict(tmp_path / "takes" / "b" / "1.npz")["scores"]
+    assert_close(scores, stored_scores("windows", FORMAT_7))
+    with pytest.warns(UserWarning, match="trained on 136 of these 170"):
+        stored.evaluate(tmp_path / "takes")
+    run = kc.train(data, stored.path, model=stored.model, epochs=3, resume=True)
+    assert (run.history[:2], len(run.history)) == (stored.history, 3)
+
+
+def named_batches():
+    batches = tf.data.Dataset.from_tensor_slices(pairs()[:2]).batch(8)
+    return kc.data.from_batches(batches, batches, class_names=["a", "b"])
+
+
+def test_a_classifier_of_format_7_on_batches_answers_and_resumes(tmp_path):
+    stored = kc.load_run(unpacked("streamed", tmp_path, FORMAT_7))
+    assert_close(stored.predict(pairs()[0][:2])["confidence"], stored_scores("streamed", FORMAT_7))
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(kc.train(named_batches(), tmp_path, model=model, epochs=3, resume=True).history) == 3
