@@ -40,7 +40,7 @@ def long_table(x):
 
 
 def with_preamble(file, x):
-    file.write_text("Model: DSO-2\nUnits,g\n\n" + frame(x).to_csv(index=False))
+    file.write_text("Model: DSO-2,,,\nRate,50\n\n,acc,acc,acc\n" + frame(x).to_csv(index=False))
 
 
 WRITERS = {
@@ -218,6 +218,7 @@ def to_csv(table, file):
         ("plain.csv", lambda f, x: to_csv(frame(x, 100), f), "rate of 100 .* has 50. Resample"),
         ("plain.csv", lambda f, x: to_csv(frame(x).drop(range(9, 14)), f), "gap in 'time'"),
         ("plain.csv", lambda f, x: to_csv(frame(changed(x, np.nan)), f), "must be a finite"),
+        ("plain.csv", lambda f, x: f.write_text(f.read_text().replace("0.0,", "n/a,")), "'n/a'"),
         ("plain.csv", lambda f, x: to_csv(frame(x[:0]), f), "no steps"),
         ("named.npz", lambda f, x: np.savez(f, **named(x), fs=5, d=x[:, 0]), "has 4 channels"),
         ("float.wav", lambda f, x: wavfile.write(f, 8001, x), "8001 Hz, but .* 8000. Resample"),

@@ -18,7 +18,7 @@ from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions, as_list
 from keras_capsules.data.signals import RECORDING_SUFFIXES
 from keras_capsules.data.tables import forms
-from keras_capsules.data.tables.names import FEWEST_STEPS, INDEX, INPUT, LABEL, key, name_in
+from keras_capsules.data.tables.names import FEWEST_STEPS, INDEX, INPUT, LABEL, TIME, key, name_in
 from keras_capsules.data.tables.table import Table, check_density
 
 _MOST_TITLE_ROWS, _MOST_WORDS_IN_A_NAME, _CELLS_TO_JUDGE = 20, 4, 200
@@ -60,32 +60,31 @@ def find_layout(
 def _layout_of_steps(
     file: Path, rows: list[Row], header: bool | None
 ) -> tuple[list[str], bool, int]:
-    """The steps start at the first row that has numbers where the later rows have them.
+    """The steps start where the numbers do. Of the rows above, the fullest is the header."""
 
-    Of the rows above that, the first that is as wide is the header.
-    """
-
-    def numbers_in(row: Row) -> list[int]:
-        return [index for index, cell in enumerate(row.cells) if forms.is_quantity(cell.strip())]
+    def numbers_in(row: Row) -> set[int]:
+        return {index for index, cell in enumerate(row.cells) if forms.is_quantity(cell.strip())}
 
     usual = max(rows[len(rows) // 2 :][:_MOST_TITLE_ROWS], key=lambda row: len(numbers_in(row)))
     if not (numbers := numbers_in(usual)):
         raise InputError(f"{file} has no steps, as its rows hold no numbers. Check or remove it.")
 
     def is_step(row: Row) -> bool:
-        cells = [row.cells[index].strip() for index in numbers if index < len(row.cells)]
-        return len(cells) == len(numbers) and all(
-            x in forms.BLANKS or forms.is_quantity(x) for x in cells
-        )
+        """Most of its cells suffice, so that a slip in one is refused and not skipped."""
+        blank = {index for index, cell in enumerate(row.cells) if cell.strip() in forms.BLANKS[1:]}
+        is_named = any(TIME.fullmatch(key(cell)) for cell in row.cells)
+        return not is_named and 2 * len(numbers & (numbers_in(row) | blank)) > len(numbers)
 
-    first = next(index for index, row in enumerate(rows) if is_step(row))
-    if header or (header is None and numbers[1:] and _counts_columns(rows[0].filled)):
+    first = next((index for index, row in enumerate(rows) if is_step(row)), 0)
+    if header or (header is None and len(numbers) > 1 and _counts_columns(rows[0].filled)):
         first = max(first, 1)
-    above = [x for x in rows[:first] if len(x.cells) >= len(usual.filled) and header is not False]
-    if titles := [row.number for row in rows[:first] if row not in above[:1]]:
+    above = [row for row in rows[:first] if len(row.filled) >= max(1, len(usual.filled) - 1)]
+    above = [row for row in above if len(row.cells) >= len(usual.filled)]
+    names = max(above * (header is not False), key=lambda row: len(set(row.filled)), default=None)
+    if titles := [row.number for row in rows[:first] if row is not names]:
         say(f"{file}: left out the title in row {abridged(titles)}.")
-    names = list(above[0].cells if above else map(str, range(len(usual.cells))))
-    return names, bool(above), rows[first - 1].number + 1 if first else rows[0].number
+    start = rows[first - 1].number + 1 if first else rows[0].number
+    return list(names.cells if names else map(str, range(len(usual.cells)))), bool(names), start
 
 
 def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:
