@@ -93,7 +93,8 @@ def record_split(
     """One row for a whole comparison. `others` are the scores of models that it did not hold."""
     check_whole(result)
     row = {"means": result.means | others, "runs": next(iter(result.scores.values())).size}
-    record(file, experiment, split, 0, row | leads_of(result, "capsules", "pooled", "baseline"))
+    row |= leads_of(result, "capsules", "pooled") if "capsules" in result.scores else {}
+    record(file, experiment, split, 0, row)
 
 
 def print_mean(accuracies: Sequence[float]) -> None:

@@ -7,15 +7,18 @@ import runpy
 import shutil
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import best_images
 import hippocampus
+import indian_pines
 import interests
 import nibabel
 import numpy as np
 import overlap
 import pytest
+import scipy.io
 import slots
 import tables
 import tensorflow as tf
@@ -536,6 +539,51 @@ def test_the_text_search_prints_a_winner_that_is_no_worse_than_the_default(pytho
     python("tuning/search_trec.py --data-dir . --vectors vectors --trials 2 --epochs 1")
     found = dict(re.findall(r"(\w+): validation accuracy ([\d.]+)%", capsys.readouterr().out))
     assert float(found["Best"]) >= float(found["Default"])
+
+
+# Recordings and cubes
+
+
+def test_bearings_are_known_at_a_new_load(python):
+    for number, (kind, size, load) in enumerate(product(["B", "IR"], ["007", "014"], range(4))):
+        wave = np.sin((0.3 + (kind == "B") + (size == "007") / 2) * np.arange(2048) + number)
+        Path(kind, size).mkdir(parents=True, exist_ok=True)
+        arrays = {f"X{number}_DE_time": wave + normal(2048, seed=number) / 9, f"X{number}RPM": 1}
+        scipy.io.savemat(f"{kind}/{size}/{number}_{load}.mat", arrays | {"X_FE_time": wave[:9]})
+    rows = by("variant", python(f"recipes/bearings.py {FILES} --seeds 1"))
+    assert {split: row["runs"] for split, row in rows.items()} == {
+        "random-windows": 1,
+        "new-load": 1,
+        "new-bearings": 2,
+    }
+    assert set(rows["new-load"]["means"].values()) == {1}
+    assert kc.load_comparison("runs/bearings/new-load").predictions["pooled"]["row"].size == 8
+
+
+def test_indian_pines_keeps_training_patches_out_of_the_new_blocks(python, shrink):
+    truth = 1 + np.indices((16, 16)).sum(axis=0) // 2 % 2
+    truth[0] = 0
+    np.save("Indian_pines_gt.npy", truth)
+    np.save("Indian_pines_corrected.npy", normal(16, 16, 12) + 3 * truth[..., None])
+    shrink(indian_pines, SIDE=3, BLOCK_SIDE=8, FOLDS=2)
+    places = np.argwhere(truth > 0)
+    for train, test in indian_pines.new_blocks(truth > 0):
+        assert np.abs(places[train, None] - places[test]).max(axis=2).min() > 1
+    rows = by("variant", python(f"recipes/indian_pines.py {FILES} --seeds 1 --epochs 1"))
+    assert [rows[split]["runs"] for split in indian_pines.SPLITS] == [1, 2]
+    assert all(row["means"]["baseline"] > 0.9 and "svm" in row["means"] for row in rows.values())
+
+
+def test_spoken_digits_trains_on_waves_and_on_their_spectrograms(python):
+    for digit, speaker, take in product(range(2), ["ann", "bob"], range(3, 9)):
+        wave = np.sin((0.5 + digit) * np.arange(300 + 9 * take)) / len(speaker * 2)
+        noise = normal(len(wave), seed=take + ord(speaker[0])) / 99
+        scipy.io.wavfile.write(f"{digit}_{speaker}_{take}.wav", 8000, np.float32(wave + noise))
+    flags = f"{FILES} --seeds 1 --epochs 8 --models baseline mel"
+    rows = by("variant", python(f"recipes/spoken_digits.py {flags}"))
+    assert rows["standard-test"]["means"] == {"baseline": 1, "mel": 1}
+    speakers = kc.load_comparison("runs/spoken-digits/new-speakers").predictions["mel"]
+    assert set(zip(speakers["fold"], speakers["group"], strict=True)) == {(0, "ann"), (1, "bob")}
 
 
 # The manual's tables and plot
