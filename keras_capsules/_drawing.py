@@ -8,7 +8,8 @@ import numpy as np
 from keras_capsules._errors import import_extra
 
 Figure: TypeAlias = Any
-BLUE, ORANGE = "#2b6cb0", "#d9640d"
+BLUE, ORANGE, RED = "#2b6cb0", "#d9640d", "#b2182b"
+COLOURS = "RdBu_r"
 _LONGEST_LABEL = 24
 _MOST_LABELLED_CLASSES = 80
 _MOST_CLASSES_WITH_NUMBERS = 12
@@ -38,6 +39,15 @@ def draw_image(axes: Any, image: np.ndarray, title: str = "") -> None:
     axes.imshow(pixels.clip(0, 255).astype("uint8"), cmap="gray", vmin=0, vmax=255)
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, fontsize=9)
+
+
+def with_colour_bar(image: Any, label: str) -> Figure:
+    """The image's figure, with one bar for all its axes."""
+    figure = image.figure
+    bar = figure.colorbar(image, ax=figure.axes, aspect=7 * figure.get_figheight())
+    bar.set_label(label, fontsize=9)
+    bar.ax.tick_params(labelsize=8)
+    return figure
 
 
 def class_matrix(colours: np.ndarray, numbers: np.ndarray, names: list[str], **scale: Any) -> Any:

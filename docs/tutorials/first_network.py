@@ -37,8 +37,7 @@ image = keras.Input((28, 28, 1))
 x = keras.layers.Rescaling(1 / 255)(image)
 x = keras.layers.Conv2D(32, 5, strides=2, padding="same", activation="relu")(x)
 primary = kc.layers.PrimaryCapsule2D(4, 8, 5, strides=2, padding="same", batch_norm=True)(x)
-routing = kc.layers.DynamicRouting(10, 16, return_coupling=True, name="routing")
-capsules, coupling = routing(primary)  # (batch, 10, 16) and (batch, 196, 10)
+capsules = kc.layers.DynamicRouting(10, 16, name="routing")(primary)  # (batch, 10, 16)
 classifier = keras.Model(image, kc.layers.CapsuleLength()(capsules))
 
 # %% [markdown]
@@ -66,13 +65,16 @@ figure  # A notebook shows a cell's last value.
 # %% [markdown]
 # ## Draw the coupling
 #
-# Each primary capsule's coupling sums to 1 over the ten classes, and starts at 0.1 for each. These
-# maps show the coupling after routing, averaged over the capsules at each position.
+# Each primary capsule's coupling sums to 1 over the ten classes, and starts at 0.1 for each.
+# `kc.reports.capsules` reads it from the trained model. These maps show the coupling after routing,
+# averaged over the capsules at each position. `kc.reports.plot_coupling` draws such maps for one
+# input.
 
 # %% Three garments, and the coupling from each position to each of their three classes
 examples, labels = data.test.inputs[[0, 2, 6]], data.test.labels[[0, 2, 6]]
-probe = keras.Model(run.model.input, run.model.get_layer("routing").output[1])
-shares = probe.predict(examples, verbose=0).reshape(3, 7, 7, 4, 10).mean(axis=3)
+coupling = kc.reports.capsules(run, examples)["routing"].coupling  # (3, 196, 10)
+assert coupling is not None  # A layer that does not route has none.
+shares = coupling.reshape(3, 7, 7, 4, 10).mean(axis=3)
 
 figure, rows = plt.subplots(3, 4, figsize=(7, 4.6), layout="constrained")
 for row, picture, share in zip(rows, examples, shares, strict=True):

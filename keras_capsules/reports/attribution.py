@@ -18,7 +18,8 @@ class Highlights(NamedTuple):
         labels: The classes' names.
         scores: Their scores.
         shares: For each class, a share for each pixel, step or token. They add up to about its
-            score, and a part that counted against the class has a negative one.
+            score, and a part that counted against the class has a negative one. By channel,
+            each class's shares have the shape of `parts`.
 
     Examples:
         >>> found = kc.reports.highlights("saved_models/trec", "Who wrote Hamlet?")
@@ -38,29 +39,34 @@ def highlights(
     *,
     labels: Sequence[str | int] | None = None,
     class_names: Sequence[str] | None = None,
+    by_channel: bool = False,
 ) -> Highlights:
     """Uses the coupling and the votes to find what in one input contributed to each class.
 
     Args:
-        source: A run, its folder, or a model with a primary capsule layer, any capsule layers
-            after it, and `CapsuleLength` at its end.
+        source: A run, its folder, or a model with any capsule layers and `CapsuleLength` at its
+            end. Its capsules may come from a primary layer, or from `Reshape` and `Squash`.
         x: One image, signal or text, as `Run.predict` takes it.
         labels: The classes, by name or index. The default is the three with the highest scores.
         class_names: For a bare model.
+        by_channel: Keep the input's last axis, so that each electrode, sensor or band has shares
+            of its own.
 
     Examples:
         >>> model = kc.models.hcapsnet(["good", "film"], 2)
         >>> found = kc.reports.highlights(model, "A good film")
         >>> found.parts, found.shares.shape
         (['a', 'good', 'film'], (2, 3))
+        >>> model, signal = kc.models.signal_capsnet((50, 6), 2), np.random.normal(size=(50, 6))
+        >>> kc.reports.highlights(model, signal, by_channel=True).shares.shape
+        (2, 50, 6)
     """
     subject = subject_of(source, class_names)
     batch = subject.read(x, most=1)
     scores = subject.scores(batch)[0]
-    if labels is None:
-        return highlights_of(subject, batch, scores, leading_classes(scores))
     labels = [labels] if isinstance(labels, str | int) else labels
-    return highlights_of(subject, batch, scores, list(map(subject.class_index, labels)))
+    classes = leading_classes(scores) if labels is None else list(map(subject.class_index, labels))
+    return highlights_of(subject, batch, scores, classes, by_channel)
 
 
 def leading_classes(scores: np.ndarray) -> list[int]:
@@ -68,7 +74,11 @@ def leading_classes(scores: np.ndarray) -> list[int]:
 
 
 def highlights_of(
-    subject: Subject, batch: np.ndarray, scores: np.ndarray, classes: list[int]
+    subject: Subject,
+    batch: np.ndarray,
+    scores: np.ndarray,
+    classes: list[int],
+    by_channel: bool = False,
 ) -> Highlights:
-    parts, shares = subject.modality.view.spread(subject.attributor, batch, classes)
+    parts, shares = subject.modality.view.spread(subject.attributor, batch, classes, by_channel)
     return Highlights(parts, [subject.class_names[j] for j in classes], scores[classes], shares)

@@ -9,6 +9,7 @@ import numpy as np
 from keras_capsules._drawing import BLUE, Figure, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules.data.labels import multi_hot
+from keras_capsules.data.schema import Schema
 from keras_capsules.reports.attribution import Highlights, highlights
 from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
 
@@ -38,23 +39,39 @@ def plot_highlights(
     *,
     labels: Sequence[str | int] | None = None,
     class_names: Sequence[str] | None = None,
+    by_channel: bool = False,
 ) -> Figure:
     """Draws `highlights` for these arguments. Red counts for the class, and blue against it.
+
+    With `by_channel`, bars show each channel's total, and a signal also gets a map by step.
 
     Examples:
         >>> kc.reports.plot_highlights("saved_models/trec", "Where is Lima?").savefig("words.png")
     """
     subject = subject_of(source, class_names)
-    return highlights_figure(subject, highlights(subject, x, labels=labels))
+    found = highlights(subject, x, labels=labels, by_channel=by_channel)
+    if not by_channel:
+        return highlights_figure(subject, found)
+    names = _channel_names(subject.modality.schema, found.shares.shape[-1])
+    return subject.modality.view.channels_figure(found.shares, _titles(found), names)
 
 
 def highlights_figure(subject: Subject, found: Highlights) -> Figure:
     limit = float(np.abs(found.shares).max(initial=1e-12))
-    titles = [
-        f"{plain(name, 18)} {score:.2f}"
-        for name, score in zip(found.labels, found.scores, strict=True)
-    ]
-    return subject.modality.view.highlights_figure(found.parts, found.shares, titles, limit)
+    return subject.modality.view.highlights_figure(found.parts, found.shares, _titles(found), limit)
+
+
+def _titles(found: Highlights) -> list[str]:
+    pairs = zip(found.labels, found.scores, strict=True)
+    return [f"{plain(name, 18)} {score:.2f}" for name, score in pairs]
+
+
+def _channel_names(schema: Schema, count: int) -> list[str]:
+    """Those of the training data, or else numbers."""
+    names = schema.channels
+    if series := schema.series:
+        names = series.channels if series.channels or series.rows_are_channels else series.inputs
+    return [plain(str(name), 14) for name in (names if len(names) == count else range(count))]
 
 
 def plot_mistakes(

@@ -58,7 +58,7 @@ def test_the_steps_shares_add_up_to_what_the_capsules_supply(model):
     layer = model.get_layer("primary_capsules")
     gradients = np.random.default_rng(0).normal(size=(2, 12, 509))
     supplied = (gradients * to_numpy(layer(SIGNALS[:1])))[..., :-1].sum(axis=(1, 2))
-    assert_close(layer.step_shares(SIGNALS[0], gradients).sum(axis=1), supplied, 1e-3)
+    assert_close(layer.step_shares(SIGNALS[0], gradients).sum(axis=(1, 2)), supplied, 1e-3)
 
 
 @pytest.mark.quick

@@ -44,7 +44,10 @@ OUTCOMES = {
     "own-models.md": lambda x: x.run.metrics["test_mae"] < 0.4,
     "pretrained.md": lambda x: x.model.output_shape == (None, 5),
     "reading-data.md": lambda x: kc.data.load(x.frame).class_names == ["bad", "good"],
-    "reports.md": lambda x: x.shares.shape == (1, 28, 28) and Path("highlights.png").exists(),
+    "reports.md": lambda x: (
+        (x.shares.shape, x.totals[0].argmax()) == ((1, 28, 28), 4)
+        and Path("highlights.png").exists()
+    ),
     "serving.md": lambda x: x.serve(tokens=[[5, 17]] * 3)["rating"].shape == (3, 1),
     "signals.md": lambda x: list(x.run.predict(x.signals[:2])["label"]) == ["slow", "fast"],
     "tuning.md": lambda x: x.tuner.oracle.get_best_trials()[0].status == "COMPLETED",

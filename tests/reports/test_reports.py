@@ -160,7 +160,7 @@ def test_a_page_on_text(text_run, tmp_path):
 
 
 def test_a_page_on_a_model_without_capsules_at_its_end(tmp_path):
-    model = kc.models.ensemble([tiny_image_model()])
+    model = kc.models.ensemble([tiny_image_model(), tiny_image_model()])
     page = Page(kc.explain(model, None, tmp_path / "report.html", data=stripe_data()))
     assert "use one of its members" in page.text
     assert STRIPE_NAMES[2] in page.text
@@ -178,7 +178,7 @@ def test_plots_show_the_numbers(image_run, text_run):
     model = kc.models.signal_capsnet((9, 1), 2, routing="hyperplane")
     model.get_layer("class_capsules").normals.assign(np.pad([[2, 0], [-1, 1]], [(0, 0), (0, 6)]))
     assert texts_in(kc.reports.plot_normals(model)) == ["0", "45", "45", "0"]
-    assert len(kc.reports.plot_highlights(model, normal(9, 1)).axes) == 2
+    assert len(kc.reports.plot_highlights(model, normal(9, 1)).axes) == 3  # With the colour bar.
 
 
 @pytest.mark.quick

@@ -138,18 +138,27 @@ class RocketCapsules(keras.Layer):
         return u
 
     def step_shares(self, signal: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """`(classes, steps)`: each step's part of the capsules' dot products with `gradients`.
+        """`(classes, steps, channels)`: the parts of the capsules' dot products with `gradients`.
 
-        `signal` has no padding, and `gradients` is `(classes, capsules, capsule_dim)`.
+        `signal` has no padding, and `gradients` is `(classes, capsules, capsule_dim)`. A kernel
+        that sums several channels divides its part by the squares of what they add at that step.
         """
         mean, spread = ops.convert_to_numpy(self.feature_moments)
-        shares = np.zeros((len(gradients), len(signal)))
+        shares = np.zeros((len(gradients), *signal.shape))
+        taps, channels = (ops.convert_to_numpy(x) for x in (self.taps, self.channels))
         pairs = zip(self._windows(signal[None])[1], self._filters(), strict=True)
         for index, (windows, filters) in enumerate(pairs):
             above, won = (ops.convert_to_numpy(x)[0] for x in _activities(windows, *filters))
             won = (won + _FLOOR) / np.sqrt(won.mean(axis=0) + _FLOOR)
             u = (np.concatenate([above / 6, won], axis=1) - mean[index]) / spread[index]
-            shares += gradients[:, index, : self.width] @ u.T / len(signal)
+            by_channel = ops.convert_to_numpy(windows).reshape(len(signal), _TAPS, -1).T
+            total = np.zeros_like(u)
+            for read, squares in _squared_outputs(by_channel, taps[index], channels[index]):
+                total[:, read] += squares
+            outputs = _squared_outputs(by_channel, taps[index], channels[index])
+            for channel, (read, squares) in enumerate(outputs):
+                part = u[:, read] * squares / total[:, read]
+                shares[..., channel] += gradients[:, index, read] @ part.T / len(signal)
         return shares
 
     def _features(self, signals: Tensor) -> Tensor:
@@ -241,6 +250,12 @@ def _activities(
         ops.reshape(above, (batch, steps, len(_PATTERNS))),
         ops.reshape(won, (batch, steps, _GROUP_SIZE * _GROUPS)),
     )
+
+
+def _squared_outputs(windows: np.ndarray, taps: np.ndarray, channels: np.ndarray) -> Iterator[Any]:
+    """For each channel: the kernels that read it, and the squares of their outputs on it alone."""
+    for own, read in zip(windows, map(np.flatnonzero, channels), strict=True):
+        yield read, (own.T @ taps[:, read]) ** 2 + _FLOOR
 
 
 def _draw_taps(rng: np.random.Generator) -> np.ndarray:
