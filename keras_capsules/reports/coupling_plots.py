@@ -12,6 +12,7 @@ from keras import ops
 from keras_capsules._drawing import COLOURS, Figure, new_figure, plain, with_colour_bar
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._patching import patched
+from keras_capsules.classification.classifier import Classifier
 from keras_capsules.classification.modalities.views import ArrayView, tokens_of
 from keras_capsules.layers import FeatureCapsules, Squash
 from keras_capsules.layers.primary import PrimaryCapsule
@@ -49,7 +50,8 @@ def plot_coupling(
     last = list(routed)[-1]
     at = routed[check_choice("layer", last if layer is None else layer, routed)]
     if run and class_names is None and calls[at].name == last:
-        class_names = run.class_names if len(run.class_names) == _outputs(calls[at]) else None
+        names = getattr(run.record, "class_names", ())
+        class_names = names if len(names) == _outputs(calls[at]) else None
     order, titles = _longest_first(calls[at], class_names)
     shares, sides = _by_position(calls[at], calls[:at])
     mean = float(shares.filled(0).sum() / max(1, shares.count()))
@@ -58,7 +60,7 @@ def plot_coupling(
     first = keras.tree.flatten(batch)[0]
     if shares.ndim > 2:
         maps = np.moveaxis(shares.mean(axis=tuple(range(shares.ndim - 3))), -1, 0)[order]
-        view = run.modality.view if run else ArrayView()
+        view = run.modality.view if isinstance(run, Classifier) else ArrayView()
         picture = np.asarray(first[0]) if len(first.shape) == 4 and shares.ndim == 3 else None
         image = _draw_maps(maps[:_MOST_MAPS], titles, colours, view, picture)
     else:

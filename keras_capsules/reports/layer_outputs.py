@@ -88,8 +88,8 @@ def capsules(source: Any, inputs: Any, *, batch_size: int = 32) -> dict[str, Cap
     }
 
 
-def read(source: Any, inputs: Any, is_one: bool = False) -> tuple[Any, Classifier | None, Any]:
-    """The model, its run if that has classes, and the inputs as a batch of tensors."""
+def read(source: Any, inputs: Any, is_one: bool = False) -> tuple[Any, Any, Any]:
+    """The model, any run that holds it, and the inputs as a batch of tensors."""
     run = opened(source) if isinstance(source, Run | str | os.PathLike) else None
     if not isinstance(model := run.model if run else source, keras.Model):
         raise InputError(f"Give a run, its folder or a Keras model. Received: {source!r}")
@@ -97,18 +97,18 @@ def read(source: Any, inputs: Any, is_one: bool = False) -> tuple[Any, Classifie
         raise InputError("The model is not built, so it has no weights yet. Call or train it.")
     if isinstance(inputs, tf.data.Dataset):
         raise InputError("Give the inputs of one batch, such as `next(iter(dataset))[0]`.")
-    if classifier := run if isinstance(run, Classifier) else None:
-        inputs = classifier.modality.fitted(model, classifier.modality.read(model, inputs))
-    shapes = [x.shape[1:] for x in getattr(model, "inputs", None) or ()]
-    batch = _as_tensors(inputs, len(shapes) > 1 if shapes else isinstance(inputs, tuple))
+    if isinstance(run, Classifier):
+        inputs = run.modality.fitted(model, run.modality.read(model, inputs))
+    count = len(getattr(model, "inputs", None) or ())  # A subclassed model does not say.
+    batch = _as_tensors(inputs, count > 1 if count else isinstance(inputs, tuple))
     given = [tuple(x.shape) for x in keras.tree.flatten(batch)]
-    # Only a functional model says what shapes it takes.
-    lacks_axis = is_one and any(shape[:1] != (1,) for shape in given)
-    if shapes:
-        lacks_axis = len(given) == len(shapes) and all(map(fits, given, _in_order(model, batch)))
+    if count:
+        lacks_axis = len(given) == count and all(map(fits, given, _in_order(model, batch)))
+    else:
+        lacks_axis = is_one and any(shape[:1] != (1,) for shape in given)
     if lacks_axis or () in given:
         batch = keras.tree.map_structure(lambda x: x[None], batch)
-    return model, classifier, batch
+    return model, run, batch
 
 
 def _in_order(model: keras.Model, batch: Any) -> list[Any]:
