@@ -20,7 +20,7 @@ from keras_capsules.reports import capsule_plots, comparison_plots
 from keras_capsules.reports.attribution import Highlights, highlights_of, leading_classes
 from keras_capsules.reports.input_plots import highlights_figure
 from keras_capsules.reports.run_plots import confidence_figure, confusion_figure, plot_history
-from keras_capsules.reports.subject import NO_EXAMPLES, Subject, subject_of
+from keras_capsules.reports.subject import NO_EXAMPLES, Subject, report_of, subject_of
 from keras_capsules.run import COMPARISON_FILE, Run, opened
 
 _MOST_INPUTS = 100
@@ -41,8 +41,8 @@ def explain(
 ) -> Path:
     """Writes a report on a model as one HTML file that fetches nothing, and returns its path.
 
-    For a run on batches, it holds the metrics and the training curves alone. For a comparison, it
-    holds the scores, the leads, the confusion matrices, each group's accuracy and the protocol.
+    For a run on batches, it shows no inputs. For a comparison, it holds the scores, the leads,
+    the confusion matrices, each group's accuracy and the protocol.
 
     Args:
         run: A run, a comparison, the folder of either, or a Keras model from raw inputs to scores.
@@ -120,8 +120,15 @@ def _of_model(
     content: dict[str, Any] = {}
     if isinstance(run, Run):
         content = {"run": opened(run), "history": _address(plot_history(run))}
-    if not content or run.class_names or inputs is not None or data is not None:
+    if content and run.class_names and not run.kind and inputs is None:
+        content["report"] = report_of(run, None, data)
+    elif not content or run.class_names or inputs is not None or data is not None:
         content |= _content(subject_of(run, class_names, data), inputs, data, options)
+    if (report := content.get("report")) and report["confusion_matrix"]:
+        content["confusion"] = _address(confusion_figure(report))
+    if report and "coverage" in report:
+        content["confidence"] = _address(confidence_figure(report))
+    content["has_data"] = data is not None
     return content | {"name": run.path.resolve().name if isinstance(run, Run) else run.name}
 
 
@@ -132,7 +139,7 @@ def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) 
         report, labelled = subject.report(None), subject.validation_examples()
     else:
         report, labelled = (found := subject.assess(data, **options)).report(), found.shown()
-    content: dict[str, Any] = {"subject": subject, "report": report, "has_data": data is not None}
+    content: dict[str, Any] = {"subject": subject, "report": report}
     if shown is not None:
         content["inputs"] = _cards(subject, shown, captions=names)
     if labelled is None:
@@ -146,10 +153,6 @@ def _content(subject: Subject, inputs: Any, data: Any, options: dict[str, Any]) 
         if shown is None:
             content["examples"] = _cards(judged, x[right], truths[right])
             shown = np.roll(x, -labelled.mistakes, axis=0)[:8]
-    if report and report["confusion_matrix"]:
-        content["confusion"] = _address(confusion_figure(report))
-    if report and "coverage" in report:
-        content["confidence"] = _address(confidence_figure(report))
     if subject.decoder is not None and shown is not None:
         images = shown[: capsule_plots.MOST_RECONSTRUCTIONS].round().astype("uint8")
         content["reconstructions"] = _address(capsule_plots.plot_reconstructions(subject, images))

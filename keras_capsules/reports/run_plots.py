@@ -9,7 +9,7 @@ import numpy as np
 from keras_capsules._drawing import BLUE, ORANGE, Figure, class_matrix, new_figure, plain
 from keras_capsules._errors import InputError
 from keras_capsules.classification.measures import Report
-from keras_capsules.reports.subject import subject_of
+from keras_capsules.reports.subject import report_of
 from keras_capsules.run import Run
 
 _MOST_CURVES = 8
@@ -53,7 +53,7 @@ def plot_confusion(
     Examples:
         >>> kc.reports.plot_confusion("saved_models/fashion-mnist", "sample").savefig("classes.png")
     """
-    report = subject_of(source, class_names, data).report(data)
+    report = report_of(source, class_names, data)
     if report is None:
         raise InputError("No scores on labelled examples are stored. Pass some as `data`.")
     if report["confusion_matrix"] is None:
@@ -79,7 +79,7 @@ def plot_confidence(source: Any, data: Any = None) -> Figure:
     Examples:
         >>> kc.reports.plot_confidence("saved_models/trec").savefig("confidence.png")
     """
-    report = subject_of(source, None, data).report(data)
+    report = report_of(source, None, data)
     if report is None or "coverage" not in report:
         raise InputError(
             "This needs a calibrated run and labelled examples. Run `keras-capsules calibrate` if "

@@ -20,11 +20,12 @@ from keras_capsules.classification.modalities import modality_of
 from keras_capsules.classification.modalities.attributor import Attributor
 from keras_capsules.classification.own_split import with_own_split
 from keras_capsules.classification.record import EXAMPLES_FILE
+from keras_capsules.classification.streamed import StreamedClassifier
 from keras_capsules.data.examples import Examples, abridged
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.loading import quietly, read_pool
 from keras_capsules.models.parts import classifier_of, decoder_of
-from keras_capsules.run import Run, classifier_in
+from keras_capsules.run import Run, classifier_in, opened
 from keras_capsules.training.runs.folder import opened_arrays
 
 NO_EXAMPLES = (
@@ -105,7 +106,9 @@ class Subject:
                 return ShownExamples(x, arrays["labels"], int(arrays["mistakes"]))
         with suppress(InputError, OSError, ImportError), quietly():
             loading = {name: value for name, value in record.loading.items() if name != "test"}
-            pool = read_pool(record.source, loading | {"schema": record.reading})
+            pool = read_pool(
+                record.source, loading | {"schema": record.reading, "kind": record.kind}
+            )
             data = with_own_split(pool, record.data_fingerprint, self.run.folder, record)
         return self.validated.assess(data.validation).shown() if data else None
 
@@ -130,3 +133,11 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
     if class_names is None:
         class_names = getattr(data, "class_names", None)
     return Subject(source, class_names)
+
+
+def report_of(source: Any, class_names: Sequence[str] | None, data: Any) -> Any:
+    """`Subject.report`, also of a classifier on batches, whose inputs no subject can read."""
+    run = opened(source) if isinstance(source, Run | str | os.PathLike) else None
+    if not isinstance(run, StreamedClassifier):
+        return subject_of(source, class_names, data).report(data)
+    return run.record.reports.get("validation") if data is None else run.evaluate(data, {})

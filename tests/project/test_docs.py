@@ -47,7 +47,10 @@ OUTCOMES = {
     "recordings.md": lambda x: (
         x.answer["label"].tolist() == ["worn"] and x.version.is_dir() and not x.result.failures
     ),
-    "reports.md": lambda x: x.shares.shape == (1, 28, 28) and Path("highlights.png").exists(),
+    "reports.md": lambda x: (
+        (x.shares.shape, x.totals[0].argmax()) == ((1, 28, 28), 4)
+        and Path("highlights.png").exists()
+    ),
     "serving.md": lambda x: x.serve(tokens=[[5, 17]] * 3)["rating"].shape == (3, 1),
     "signals.md": lambda x: list(x.run.predict(x.signals[:2])["label"]) == ["slow", "fast"],
     "tuning.md": lambda x: x.tuner.oracle.get_best_trials()[0].status == "COMPLETED",

@@ -120,3 +120,12 @@ def test_images_of_many_channels_resume_as_images(tmp_path):
     kc.tune(images, tmp_path / "search", trials=1, epochs=1, verbose=False)
     best = kc.tune(kc.data.load(source), tmp_path / "search", trials=2, resume=True, verbose=False)
     assert (best.kind, len(best.trials)) == ("image", 2)
+
+
+def test_highlights_find_the_channel_that_tells_the_classes_apart(run, tmp_path):
+    x, labels = patches(6, 4)
+    found = kc.reports.highlights(run, x[1], labels=["grass"], by_channel=True)
+    assert found.shares.shape == (1, 4, 5, 7)
+    assert found.shares[0].sum(axis=(0, 1)).argmax() == 0
+    page = kc.explain(run, None, tmp_path / "page.html", data=(x, labels)).read_text()
+    assert page.count("contributed to each leading class") == 2

@@ -186,3 +186,18 @@ def test_a_users_model_takes_several_lengths_if_padding_changes_no_score(folder,
     assert_close(run.predict(signals)["scores"][:1], run.model(signals[0][None, :, None]))
     with pytest.raises(kc.InputError, match="NaN at the end has no effect"):
         kc.train(data, tmp_path / "other", model=any_length(False))
+
+
+def test_reports_on_a_long_signal_go_by_its_windows(run, tmp_path):
+    signal = np.append(wave("fast", 48, 1), wave("slow", 55, 2))
+    found = kc.reports.highlights(run, signal, labels=["fast"])
+    assert found.shares.shape == (1, 103)
+    assert_close(found.shares.sum(axis=1), run.predict(signal)["scores"][0, :1], 1e-4)
+    assert found.shares[0, 16:32].sum() > found.shares[0, 64:80].sum()
+    assert not found.shares[0, 96:].any()
+    assert kc.reports.capsules(run, signal)["class_capsules"].coupling.shape == (5, 12, 2)
+    with pytest.raises(kc.InputError, match="at most 200"):
+        kc.reports.highlights(run, wave("slow", 4000, 0))
+    write(tmp_path / "new" / "a.wav", signal)
+    page = kc.explain(run, tmp_path / "new", tmp_path / "page.html").read_text()
+    assert page.count("contributed to each leading class") == 1

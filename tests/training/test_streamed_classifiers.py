@@ -156,3 +156,13 @@ def test_what_is_no_classifier_is_refused_before_training(tmp_path):
         train(streamed(names=NAMES[:2]), tmp_path / "a")
     with pytest.raises(kc.InputError, match=r"each of the 3 classes, but .* \(4,\)"):
         train(streamed(), tmp_path / "b", capsules(classes=4))
+
+
+def test_its_page_has_the_scores_by_class(run, tmp_path):
+    for data, split in ((None, "validation data"), (batches(30, 7), "the given data")):
+        page = kc.explain(run, None, tmp_path / "page.html", data=data).read_text()
+        assert f"Confusion on {split}" in page
+        assert all(name in page for name in NAMES)
+    assert kc.reports.plot_confidence(run).axes
+    with pytest.raises(kc.InputError, match="your own pipeline"):
+        kc.explain(run, songs(1)[0], tmp_path / "page.html")

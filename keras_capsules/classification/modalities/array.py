@@ -19,7 +19,7 @@ from keras_capsules.classification.modalities.base import (
     default_schedule,
     predict_batches,
 )
-from keras_capsules.classification.modalities.views import ImageView
+from keras_capsules.classification.modalities.views import ArrayView
 from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.frames import as_array
@@ -39,7 +39,7 @@ _MOST_VALUES_FOR_A_BASELINE = 2**14
 
 class Arrays(Modality):
     kind, default_model, learning_rate = "array", "array_capsnet", 4e-3
-    view, is_sequence = ImageView(), False
+    view, is_sequence = ArrayView(), False
 
     def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
         return len(shape) in (3, 4)

@@ -22,6 +22,7 @@ from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.memory import plain_inputs
 from keras_capsules.data.readers.unlabelled import whole_inputs
 from keras_capsules.data.schema import Schema
+from keras_capsules.data.windows import Windows
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import input_shape
 from keras_capsules.training.adapting import units_of
@@ -143,6 +144,10 @@ class Modality(ABC):
     def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:
         """`Examples.inputs` as an array that the classifier takes."""
         return inputs
+
+    def windows_of(self, inputs: Any) -> Windows | None:
+        """The parts that the model takes, if the run cuts its inputs."""
+        return None
 
     def values(self, inputs: Any) -> np.ndarray:
         """A row of numbers for each of `Examples.inputs`, for a linear model to read."""

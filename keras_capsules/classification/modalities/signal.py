@@ -106,7 +106,6 @@ class Signals(Modality):
         return np.asarray(inputs)
 
     def windows_of(self, signals: Any) -> Windows | None:
-        """Those of whole signals, if the run was trained on windows."""
         window, stride = self.schema.window, self.schema.stride
         if not (window and len(signals) and isinstance(signals, np.ndarray)):
             return None

@@ -110,11 +110,11 @@ def open_inputs(
 
 def whole_inputs(source: Any, options: ReadOptions) -> Any:
     """The inputs of a data frame, or of a file of a known format, with one for every row."""
-    if not (is_frame(source) or (path := Path(source).expanduser()).is_file()):
-        raise FileNotFoundError(f"There is no file {path}. Check the path.")
     if options.trained.recordings:
         return _every_input(open_inputs(source, options))
     if not is_frame(source):
+        if not (path := Path(source).expanduser()).is_file():
+            raise FileNotFoundError(f"There is no file {path}. Check the path.")
         if isinstance(stream := open_file(path, options), Arrays):
             return inputs_in(stream)
         table = with_series_joined(stream, options).whole()
