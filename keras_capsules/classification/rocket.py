@@ -161,8 +161,13 @@ class RocketTrainer(Trainer):
         return Baseline(baselines.RIDGE, logits, ridge.size)
 
     def _ridge(self, rocket: RocketCapsules, settings: ClassifierSettings) -> Linear:
-        rows = self._ridge_rows
-        return baselines.ridge(self._capsules(rocket, rows), rows, settings.class_weight)
+        """It is solved once for these capsules and these labels, in whichever model."""
+        rows, weight = self._ridge_rows, settings.class_weight
+        capsules = self._capsules(rocket, rows)  # `memory` keeps them, and so their id.
+        key = id(capsules), rows.labels.tobytes(), repr((rows.class_names, weight))
+        if key not in self.memory:
+            self.memory[key] = baselines.ridge(capsules, rows, weight)
+        return self.memory[key]
 
     def _rocket(self, model: keras.Model, settings: ClassifierSettings) -> RocketCapsules | None:
         return None if settings.model == OWN_MODEL else rocket_of(model)
