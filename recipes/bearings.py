@@ -6,6 +6,7 @@ race, those at 6 o'clock are used, whose names have `@6`.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from common import harness, results
@@ -15,7 +16,7 @@ import keras_capsules as kc
 
 KINDS, SIZES = ("B", "IR", "OR"), ("007", "014", "021")
 SPLITS = ("random-windows", "new-load", "new-bearings")
-READING = {"input_columns": "*_DE_time", "window": 1024}
+READING: dict[str, Any] = {"input_columns": "*_DE_time", "window": 1024}
 
 
 def recordings(folder: Path) -> list[tuple[Path, str, str]]:
@@ -50,7 +51,7 @@ def load(split: str, folder: Path) -> kc.data.Data:
 def compare(args: argparse.Namespace) -> None:
     folder = harness.data_folder(args.data_dir, "CWRU's recordings")
     for split in args.splits:
-        protocol = {"folds": "groups"} if split == "new-bearings" else {"seeds": args.seeds}
+        protocol: Any = {"folds": "groups"} if split == "new-bearings" else {"seeds": args.seeds}
         out = (args.out or Path("runs") / "bearings") / split
         # `kc.train` refits on this data by default, and a comparison only if asked.
         result = kc.compare(load(split, folder), out, resume=True, refit=True, **protocol)

@@ -6,6 +6,7 @@ is unlabelled. The package `tensorly` has both. Either split trains on a tenth o
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from common import harness, results
@@ -54,7 +55,7 @@ def compare(args: argparse.Namespace) -> None:
     for split in args.splits:
         if split == "new-blocks":
             data, folds = kc.data.load((x, y)), new_blocks(truth > 0)
-            protocol = {"folds": folds}
+            protocol: Any = {"folds": folds}
         else:
             rows = np.arange(len(y))
             train, test = train_test_split(rows, train_size=0.1, stratify=y, random_state=0)

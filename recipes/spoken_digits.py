@@ -6,6 +6,7 @@ set is takes 0 to 4, whose speakers are those of training.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -31,7 +32,7 @@ def on_spectrogram(data: kc.data.Data) -> keras.Model:
     return keras.Model(signal, capsules(x), name="mel_capsnet")
 
 
-MODELS = {name: name for name in ("capsules", "one-pass", "pooled", "baseline")}
+MODELS: dict[str, Any] = {name: name for name in ("capsules", "one-pass", "pooled", "baseline")}
 MODELS |= {"mel": on_spectrogram, "mel-pooled": {"model": on_spectrogram, "pooled": True}}
 
 
@@ -49,7 +50,7 @@ def load(split: str, folder: Path, takes: int) -> kc.data.Data:
 def compare(args: argparse.Namespace) -> None:
     folder = harness.data_folder(args.data_dir, "the recordings")
     for split in args.splits:
-        protocol = {"folds": "groups"} if split == "new-speakers" else {"seeds": args.seeds}
+        protocol: Any = {"folds": "groups"} if split == "new-speakers" else {"seeds": args.seeds}
         data, out = load(split, folder, args.takes), args.out or Path("runs") / "spoken-digits"
         models = {name: MODELS[name] for name in args.models}
         result = kc.compare(data, out / split, models, resume=True, epochs=args.epochs, **protocol)

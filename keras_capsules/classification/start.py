@@ -22,6 +22,7 @@ from keras_capsules.data.examples import abridged, class_counts, subset
 from keras_capsules.data.labels import multi_hot, positions_in
 from keras_capsules.data.loaded import Data, divided
 from keras_capsules.data.loading import pool_of, quietly
+from keras_capsules.data.readers.recordings import check_alike
 from keras_capsules.data.seen import is_seen
 from keras_capsules.data.splitting import draw_rows, validating_on_others
 from keras_capsules.models import growing
@@ -67,6 +68,7 @@ class Start:
                 f"{path} {does}, but the data holds {data.kind}s. Start from another run."
             )
         self.path, self.old, self.arguments = path, Classifier(folder), arguments
+        check_alike(data.train.schema.recordings, self.old.record.reading.recordings)
         self.origins = positions_in(self.old.class_names, data.class_names)
         # Those thresholds must not be handed on, and the old capsules mean nothing without them.
         self.is_leaky = any(

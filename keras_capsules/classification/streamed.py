@@ -1,6 +1,6 @@
 """A classifier on the user's own batches. It trains as any model does, and answers with classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -58,10 +58,27 @@ class StreamedClassifier(DecidingRun, CustomRun):
         if isinstance(inputs, tf.data.Dataset):
             batches = (x[0] if isinstance(x, tuple) else x for x in inputs)
             return _joined(list(map(self._outputs, batches)))
-        x = as_tensors(inputs, False)
-        starts = range(0, len(keras.tree.flatten(x)[0]), _PREDICT_BATCH)
-        parts = (slice(start, start + _PREDICT_BATCH) for start in starts)
-        return _joined([self._outputs(keras.tree.map_structure(itemgetter(p), x)) for p in parts])
+        try:
+            starts = range(
+                0, len(keras.tree.flatten(x := as_tensors(inputs, False))[0]), _PREDICT_BATCH
+            )
+            parts = (itemgetter(slice(start, start + _PREDICT_BATCH)) for start in starts)
+            found = [self._outputs(keras.tree.map_structure(part, x)) for part in parts]
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            raise InputError(
+                "The model cannot run on these inputs. Give a batch, as your pipeline made them in "
+                f"training. {error}"
+            ) from error
+        return _joined(found)
+
+    def _batches(self, data: Any, options: dict[str, Any]) -> tf.data.Dataset:
+        names = data.class_names if isinstance(data, Batches) else None
+        if names not in (None, self.record.class_names):
+            raise InputError(
+                f"The batches' labels stand for {names}, but the run's for "
+                f"{self.record.class_names}. Number them as in training."
+            )
+        return batches_to_score(data, options)
 
     def assessed(self, batches: tf.data.Dataset) -> tuple[Examples, Outputs]:
         """In one pass, since the next may have another order. The examples keep no inputs."""
@@ -78,16 +95,16 @@ class StreamedClassifier(DecidingRun, CustomRun):
         return Assessment(self.decision, examples, outputs["scores"]).report()
 
     def evaluate(self, data: Any, options: dict[str, Any]) -> dict[str, Any]:
-        return dict(self.report(*self.assessed(batches_to_score(data, options))))
+        return dict(self.report(*self.assessed(self._batches(data, options))))
 
     def calibrate_on(self, examples: Examples, outputs: Outputs) -> None:
         """Nothing is known of what the capsules give away, so none is kept as it is."""
         self.calibration = Calibration.fit(self.record.best_epoch, examples, outputs, None, True)
 
     def fit_calibration(self, data: Any, options: dict[str, Any]) -> Report:
-        if isinstance(data, Batches):  # Its test data is kept for testing.
-            data = data.validation
-        examples, outputs = self.assessed(batches_to_score(data, options))
+        if isinstance(data, Batches) and (data := replace(data, test=None)).validation is None:
+            raise InputError("Calibrating takes validation data, and these batches have none.")
+        examples, outputs = self.assessed(self._batches(data, options))
         if len(examples) < FEWEST_EXAMPLES:
             raise InputError(
                 f"Calibrating needs {FEWEST_EXAMPLES} labelled examples that the run was not "
@@ -108,6 +125,10 @@ class StreamedClassification(Custom):
         names = self.data.class_names or []
         thresholds = labelling_for(self.data.multi_label).neutral_thresholds(len(names))
         return super().describe_data() | {"class_names": names, "thresholds": thresholds}
+
+    def introduce(self) -> None:
+        if self.verbose and self.data.multi_label:
+            say("Some rows of labels do not sum to 1, so an example can have several classes.")
 
     def check(self, model: keras.Model, settings: CustomSettings) -> None:
         classes, (x, y, *_) = len(self.data.class_names or ()), self.passes.first_batch

@@ -94,8 +94,9 @@ def _users(pool: Examples, folds: Any, numbers: np.ndarray) -> list[Parts]:
             )
         sides = [set(() if pool.groups is None else pool.groups[x].tolist()) for x in (train, test)]
         if names := sorted(sides[0] & sides[1] - {""}):
+            other_way = "" if pool.schema.window else f", or load the data with {_NO_GROUPS}"
             raise InputError(
                 f"Fold {number} has the groups {abridged(names, 3)} on both sides. Use a splitter "
-                f"such as GroupKFold, or load the data with {_NO_GROUPS}."
+                f"such as GroupKFold{other_way}."
             )
     return parts

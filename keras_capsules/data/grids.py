@@ -21,7 +21,7 @@ def read_grids(
     """Returns (`"image"` or `"array"`, the checked inputs). `what` names them as images."""
     values = values[..., None] if values.ndim == 3 else values
     if kind is None and values.size and values.dtype.kind in "buif":
-        _refuse_doubtful_axes(values.shape)
+        refuse_doubtful_axes(values.shape)
         kind = "image" if _are_pixels(values) else "array"
     return (
         ("array", check_arrays(values))
@@ -39,7 +39,7 @@ def _are_pixels(values: np.ndarray) -> bool:
     return bool(low >= 0 and high <= 255 and not (values.dtype.kind == "f" and 0 < high <= 1))
 
 
-def _refuse_doubtful_axes(shape: tuple[int, ...]) -> None:
+def refuse_doubtful_axes(shape: tuple[int, ...]) -> None:
     _, first, second, *_, last = shape
     if last <= _MOST_IMAGE_CHANNELS:
         return

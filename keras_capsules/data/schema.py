@@ -1,6 +1,6 @@
 """What reading the training data settled. A run stores it, and all later reading follows it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -29,20 +29,21 @@ class Series:
 
 @dataclass(frozen=True)
 class Recordings:
-    """Each input is a file of its own, of `width` channels, which is read with these arguments.
+    """Each input is a file of its own, whose array has this many `axes`, and `width` channels.
 
     Attributes:
         channels: Their names in the first file, if it has any.
-        rate: In hertz, or in steps for each unit of a table's times.
-        patterns: The argument `input_columns`.
+        rate: In hertz or, if `is_timed`, in steps for each unit of the file's times.
+        arguments: Those of `load` that say how to read a file.
     """
 
+    axes: int
     width: int
     channels: tuple[str, ...] = ()
     rate: float | None = None
-    patterns: tuple[str, ...] = ()
-    time_column: str | int | None = None
-    channels_first: bool | None = None
+    is_timed: bool = False
+    suffixes: tuple[str, ...] = ()
+    arguments: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

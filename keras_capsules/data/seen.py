@@ -21,7 +21,8 @@ def copy_hashes(examples: Examples) -> np.ndarray:
 def hashes_of(examples: Examples) -> np.ndarray:
     """All that `is_seen` needs. They are sorted, so they do not tell which belong together."""
     groups = _group_hashes(() if examples.groups is None else set(examples.groups) - {""})
-    return np.unique(np.concatenate([input_hashes(examples), copy_hashes(examples), groups]))
+    own = [input_hashes(examples), copy_hashes(examples), np.unique(_wholes(examples))]
+    return np.unique(np.concatenate([*own, groups]))
 
 
 def is_seen(examples: Examples, hashes: np.ndarray, by_group: bool = True) -> np.ndarray:
@@ -30,6 +31,7 @@ def is_seen(examples: Examples, hashes: np.ndarray, by_group: bool = True) -> np
     seen = np.isin(copies, hashes) | np.isin(
         copies, copies[np.isin(input_hashes(examples), hashes)]
     )
+    seen |= np.isin(_wholes(examples), hashes)
     if not by_group or examples.groups is None:
         return seen
     groups = _group_hashes(examples.groups)
@@ -42,6 +44,12 @@ def is_seen(examples: Examples, hashes: np.ndarray, by_group: bool = True) -> np
 def without_copies(examples: Examples) -> Examples:
     """The first example of each input."""
     return subset(examples, np.sort(np.unique(copy_hashes(examples), return_index=True)[1]))
+
+
+def _wholes(examples: Examples) -> np.ndarray:
+    """For a window, the hash that its recording has as an input, however that is cut."""
+    wholes = getattr(examples.inputs, "wholes", None)
+    return copy_hashes(examples) if wholes is None else wholes
 
 
 def _group_hashes(names: Iterable[str]) -> np.ndarray:

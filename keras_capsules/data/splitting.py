@@ -218,7 +218,7 @@ def group_folds(examples: Examples, blocks: np.ndarray, count: int, seed: int) -
     if min(groups, np.unique(strata, return_counts=True)[1].max()) < count:
         raise InputError(
             f"Splitting by group needs {count} groups, and a class of {count} examples, but there "
-            f"are {groups} groups. Check the group column, or give validation data."
+            f"are {groups} groups. Check what the groups are, or hold out data of your own."
         )
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # About small classes.

@@ -61,6 +61,8 @@ class Windows:
         return len(self.owners)
 
     def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, tuple):
+            raise TypeError("Windows are chosen by row alone. For more, call `np.asarray` on them.")
         if isinstance(rows, int | np.integer):
             return self.recordings[self.owners[rows]][self.starts[rows] :][: self.steps]
         return replace(self, owners=self.owners[rows], starts=self.starts[rows])
@@ -73,10 +75,15 @@ class Windows:
         return None if self.files is None else self.files[self.owners]
 
     @property
+    def wholes(self) -> np.ndarray:
+        """For each window, the hash of its recording."""
+        return self.hashes[self.owners]
+
+    @property
     def digests(self) -> np.ndarray:
         """By recording and place, since hashing each window would read every step many times."""
         places = self.starts.astype("uint64") * _SPREAD + np.uint64(self.steps)
-        return (self.hashes[self.owners] + places).astype("<u8").view("V8")
+        return (self.wholes + places).astype("<u8").view("V8")
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -132,7 +139,7 @@ def by_recording(examples: Examples) -> tuple[Examples, np.ndarray]:
     _, firsts, owners = np.unique(windows.owners, True, True)
     found = subset(examples, firsts)
     is_grouped = found.groups is not None and len(set(found.groups)) < len(found)
-    copies, groups = windows.hashes[found.inputs.owners], found.groups if is_grouped else None
+    copies, groups = found.inputs.wholes, found.groups if is_grouped else None
     return replace(found, inputs=found.inputs.paths, copies=copies, groups=groups), owners
 
 

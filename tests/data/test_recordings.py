@@ -30,9 +30,9 @@ def named(x, row=0):
     return {f"X{row}_{name}": x[:, at] for at, name in enumerate("abc")} | {"rpm": 1797}
 
 
-def save_hdf5(file, x):
+def save_hdf5(file, x, tick=1):
     with h5py.File(file, "w") as opened:
-        opened["acc"], opened["time"] = x, np.arange(len(x))
+        opened["take/acc"], opened["take/time"] = x, tick * np.arange(len(x))
 
 
 def long_table(x):
@@ -51,6 +51,14 @@ WRITERS = {
     "german.csv": lambda file, x: frame(x).to_csv(file, index=False, sep=";", decimal=","),
     "long.csv": lambda file, x: long_table(x).to_csv(file, index=False),
     "preamble.csv": with_preamble,
+    "settings.csv": lambda file, x: file.write_text(
+        "Date,2024-03-01,Rate,50\nDevice,X2,Site,a\ntime,x,y,z\ns,g,g,g\n"
+        + frame(x).to_csv(index=False, header=False)
+    ),
+    "units.csv": lambda f, x: frame(x).rename(columns={"time": "Time [s]"}).to_csv(f, index=False),
+    "commas.txt": lambda f, x: pd.DataFrame(x).to_csv(
+        f, sep=" ", decimal=",", header=False, index=False
+    ),
     "bare.csv": lambda file, x: np.savetxt(file, x, delimiter=","),
     "spaces.txt": np.savetxt,
     "comment.txt": lambda file, x: np.savetxt(file, frame(x), header="time x y z"),
@@ -100,7 +108,7 @@ def test_each_suffix_of_a_recording_has_a_reader():
         ("column.txt", np.savetxt),
         ("row.txt", lambda file, x: np.savetxt(file, x[None])),
         ("row.csv", lambda file, x: np.savetxt(file, x[None], delimiter=",")),
-        ("titled.txt", lambda file, x: np.savetxt(file, x, header=f"take {len(x)}\nvolts")),
+        ("titled.txt", lambda file, x: np.savetxt(file, x, header=f"take {len(x)}\n12000")),
         ("headed.csv", lambda file, x: pd.DataFrame({"volts": x}).to_csv(file, index=False)),
         ("commas.txt", lambda file, x: file.write_text("\n".join(map(str, x)).replace(".", ","))),
         ("row.npy", lambda file, x: np.save(file, x[None])),
@@ -200,6 +208,10 @@ def compressed(file, x):
     file.write_bytes(content)
 
 
+def by_clock(x):
+    return frame(x).assign(time=[f"08:00:{step / 50:06.3f}" for step in range(len(x))])
+
+
 def to_csv(table, file):
     table.to_csv(file, index=False)
 
@@ -220,6 +232,10 @@ def to_csv(table, file):
         ("plain.csv", lambda f, x: to_csv(frame(changed(x, np.nan)), f), "must be a finite"),
         ("plain.csv", lambda f, x: f.write_text(f.read_text().replace("0.0,", "n/a,")), "'n/a'"),
         ("plain.csv", lambda f, x: to_csv(frame(x[:0]), f), "no steps"),
+        ("plain.csv", lambda f, x: to_csv(by_clock(x).drop(range(9, 14)), f), "gap in 'time'"),
+        ("nested.h5", lambda f, x: save_hdf5(f, x, 0.5), "rate of 2 .* has 1. Resample"),
+        ("named.npz", lambda f, x: np.savez(f, **named(x), time=np.arange(len(x)) ** 9), "gap"),
+        ("named.mat", lambda f, x: scipy.io.savemat(f, {"take": named(x)}), "a struct"),
         ("named.npz", lambda f, x: np.savez(f, **named(x), fs=5, d=x[:, 0]), "has 4 channels"),
         ("float.wav", lambda f, x: wavfile.write(f, 8001, x), "8001 Hz, but .* 8000. Resample"),
         ("float.wav", lambda f, x: f.write_bytes(f.read_bytes()[:-24]), "truncated.*PCM"),
@@ -269,7 +285,7 @@ def test_a_table_lists_recordings_with_their_labels_and_groups(tmp_path, options
     assert list(data.train.groups) == people
     (tmp_path / files[3]).unlink()
     with pytest.raises(FileNotFoundError, match=r"Row 5 .*3-plain.csv.*no such recording"):
-        load(table)
+        load(table, **options)
 
 
 def test_paths_in_memory_and_in_a_list_without_a_header(tmp_path):
@@ -288,3 +304,69 @@ def test_a_wide_table_of_features_keeps_them_as_its_inputs():
     features = pd.DataFrame(RNG.normal(size=(6, 9))).add_prefix("mfcc")
     table = features.assign(filename=[f"{row}.wav" for row in range(6)], label=LABELS)
     assert_holds(load(table, input_columns="mfcc*"), features.to_numpy())
+
+
+def test_other_inputs_go_before_a_column_of_recordings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = {"audio": list(map(str, saved(Path()))), "label": LABELS}
+    said = table | {"transcription": [f"it is {row} past ten" for row in range(6)]}
+    wide = table | {f"t{step}": RNG.normal(size=6) for step in range(9)}
+    assert load(said).kind == "text"
+    assert load(wide).train.inputs.shape == (6, 9, 1)
+    for source in (said, wide):
+        assert_holds(load(source, text_column="audio"))
+
+
+def test_a_file_cannot_have_two_labels(tmp_path):
+    files = saved(tmp_path)
+    with pytest.raises(kc.InputError, match=r"0-array.npy is listed again with another label"):
+        load(([*files, files[0]], [*LABELS, "pump"]))
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        lambda x: {"X": x, "y": np.arange(len(x)) % 2},
+        lambda x: {"x": x[:, 0], "y": np.ones(len(x))},
+        lambda x: {"acc": x, "clock": np.cumsum(1 + x[:, 0])},
+    ],
+)
+def test_an_array_of_labels_or_times_is_never_a_channel_unasked(tmp_path, arrays):
+    saved(tmp_path, "a.npz", lambda file, x: np.savez(file, **arrays(x)))
+    with pytest.raises(kc.InputError, match=r"0-a.npz.*--input-columns"):
+        load(tmp_path)
+    assert load(tmp_path, input_columns="*").kind == "signal"
+
+
+def test_rates_are_compared_wherever_they_are_stated(tmp_path):
+    def write(file, x):
+        with h5py.File(file, "w") as opened:
+            opened["acc"] = x
+            opened["acc"].attrs.update({"fs": len(x)} if len(x) > 30 else {})
+
+    saved(tmp_path, "a.h5", write)
+    with pytest.raises(kc.InputError, match=r"2-a.h5 has a rate of 36 Hz, but .*1-a.h5 have 33"):
+        load(tmp_path)
+
+
+def test_a_lone_comma_and_a_first_row_of_whole_numbers_are_doubts(tmp_path):
+    halves = [np.arange(len(x)) % 5 + 500.5 for x in SIGNALS]
+    saved(
+        tmp_path / "a",
+        "a.txt",
+        lambda f, x: f.write_text("\n".join(map(str, x)).replace(".", ",")),
+        halves,
+    )
+    with pytest.raises(kc.InputError, match=r"'500,5', may be two numbers"):
+        load(tmp_path / "a")
+    assert_holds(load(tmp_path / "a", delimiter=";"), halves)
+    saved(tmp_path / "b", "a.csv", lambda f, x: to_csv(pd.DataFrame(x, columns=[660, 880, 940]), f))
+    with pytest.raises(kc.InputError, match="may be a header or a step"):
+        load(tmp_path / "b")
+    assert_holds(load(tmp_path / "b", header=True))
+
+
+def test_how_a_table_of_paths_is_saved_says_nothing_of_the_recordings(tmp_path):
+    lines = (f"{x};{y}\n" for x, y in zip(saved(tmp_path, "plain.csv"), LABELS, strict=True))
+    (table := tmp_path / "list.csv").write_text("".join(lines))
+    assert_holds(load(table, delimiter=";", header=False))

@@ -129,3 +129,14 @@ def test_highlights_find_the_channel_that_tells_the_classes_apart(run, tmp_path)
     assert found.shares[0].sum(axis=(0, 1)).argmax() == 0
     page = kc.explain(run, None, tmp_path / "page.html", data=(x, labels)).read_text()
     assert page.count("contributed to each leading class") == 2
+
+
+def test_a_run_on_a_file_for_each_grid_reads_new_files_alike(tmp_path):
+    x, labels = stripes(12)
+    files = [tmp_path / f"{row}.npy" for row in range(12)]
+    for file, grid in zip(files, x, strict=True):
+        np.save(file, np.moveaxis(grid, -1, 0))
+    data = kc.data.load((files, labels), channels_first=True, input_columns=[2, 0])
+    run = kc.train(data, tmp_path / "run", epochs=1, verbose=False)
+    assert_close(run.predict(files[:2])["scores"], run.model(x[:2, ..., [2, 0]]))
+    assert [len(list(run.predict_rows(source))) for source in (files[0], files)] == [1, 12]

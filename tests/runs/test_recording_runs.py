@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import nullcontext
+from itertools import product
 
 import keras
 import numpy as np
@@ -83,6 +84,9 @@ def test_evaluating_scores_windows_or_whole_recordings(run, folder, tmp_path):
     assert (report["examples"], report["accuracy"], report["trained_on"]) == (30, 1, 0)
     whole = kc.data.load(tmp_path, validation_split=0).train
     assert run.evaluate(whole)["examples"] == 2
+    for data in (kc.data.load(folder / "sounds"), kc.data.load(folder / "sounds", window=64)):
+        with pytest.warns(UserWarning, match=r"trained on (\d+) of these \1 "):
+            run.evaluate(data)
     with pytest.warns(UserWarning, match="trained on 158 of these 158"):
         run.evaluate(folder / "sounds")
 
@@ -201,3 +205,32 @@ def test_reports_on_a_long_signal_go_by_its_windows(run, tmp_path):
     write(tmp_path / "new" / "a.wav", signal)
     page = kc.explain(run, tmp_path / "new", tmp_path / "page.html").read_text()
     assert page.count("contributed to each leading class") == 1
+
+
+def test_later_data_is_read_as_the_training_files_were(tmp_path):
+    def tables(name, columns):
+        for label, take in product(SPEEDS, range(3)):
+            (folder := tmp_path / name / label).mkdir(parents=True, exist_ok=True)
+            frame = pd.DataFrame({660: wave(label, 40, take), 940: normal(40, seed=take)})
+            frame[columns].to_csv(folder / f"{take}.csv", index=False)
+        return kc.data.load(tmp_path / name, header=True)
+
+    data, swapped = tables("a", [660, 940]), tables("b", [940, 660])
+    run = kc.train(data, tmp_path / "run", model="signal_capsnet", epochs=1, verbose=False)
+    expected = run.model(kc.data.load(tmp_path / "a", header=True, validation_split=0).train.inputs)
+    np.save(tmp_path / "b" / "means.npy", np.ones(3))
+    assert_close(run.predict(tmp_path / "b")["scores"], expected)
+    frames = [pd.read_csv(tmp_path / "b" / "fast" / f"{take}.csv") for take in range(2)]
+    assert_close(run.predict(frames)["scores"], expected[:2])
+    with pytest.raises(kc.InputError, match=r"\('940', '660'\).*in that order"):
+        run.evaluate(swapped)
+    with pytest.raises(kc.InputError, match="in that order"):
+        kc.train(swapped, tmp_path / "next", start_from=run)
+
+
+def test_a_long_table_whose_ids_are_file_names_is_answered(tmp_path):
+    ids, labels = np.repeat([f"{row}.csv" for row in range(8)], 20), np.repeat([*SPEEDS] * 4, 20)
+    table = pd.DataFrame({"file": ids, "v": normal(160), "label": labels})
+    data = kc.data.load(table, series_column="file")
+    run = kc.train(data, tmp_path, model="signal_capsnet", epochs=1, verbose=False)
+    assert len(list(run.predict_rows(table))) == 8

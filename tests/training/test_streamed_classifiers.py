@@ -166,3 +166,11 @@ def test_its_page_has_the_scores_by_class(run, tmp_path):
     assert kc.reports.plot_confidence(run).axes
     with pytest.raises(kc.InputError, match="your own pipeline"):
         kc.explain(run, songs(1)[0], tmp_path / "page.html")
+
+
+def test_other_classes_and_inputs_are_refused(run):
+    with pytest.raises(kc.InputError, match="Number them as in training"):
+        run.evaluate(streamed(names=NAMES[::-1]))
+    for inputs in ("song.wav", songs(1)[0][0], np.ones((2, 5))):
+        with pytest.raises(kc.InputError, match="Give a batch"):
+            run.predict(inputs)

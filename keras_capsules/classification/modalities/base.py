@@ -16,10 +16,11 @@ from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.data.batching.augmentation import Augment
 from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples
-from keras_capsules.data.frames import is_frame
+from keras_capsules.data.frames import is_frame, is_list
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.memory import plain_inputs
+from keras_capsules.data.readers.recordings import check_alike
 from keras_capsules.data.readers.unlabelled import whole_inputs
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.windows import Windows
@@ -126,6 +127,8 @@ class Modality(ABC):
             inputs = [inputs]  # One signal, as each frame was in training.
         elif is_frame(inputs):
             inputs = self.from_table(inputs)
+        elif self.schema.recordings and is_list(inputs) and all(map(is_frame, inputs)):
+            inputs = [x for frame in inputs for x in self.from_table(frame)]
         inputs, _ = plain_inputs(inputs, ReadOptions(self.kind, schema=self.schema))
         return self.read_inputs(classifier, inputs)
 
@@ -139,6 +142,7 @@ class Modality(ABC):
 
     def read_alike(self, examples: Examples) -> Examples:
         """Examples that were loaded apart from the training data, as if they had been with it."""
+        check_alike(examples.schema.recordings, self.schema.recordings)
         return examples
 
     def fitted(self, classifier: keras.Model, inputs: Any) -> np.ndarray:

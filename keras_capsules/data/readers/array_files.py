@@ -23,6 +23,7 @@ from keras_capsules.data.labels import Unlabelled
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.memory import read_pair
 from keras_capsules.data.split_names import SPLIT_WORDS, read_splits
+from keras_capsules.data.tables.names import RATE, key
 
 _FAULTS = (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
 _MATLAB_OBJECT = (
@@ -54,7 +55,7 @@ class Arrays:
         unpack: Callable[[str], np.ndarray],
         rate: float | None = None,
     ) -> None:
-        """`sizes` has each array's name as it is written, and its bytes. `rate` is a sound's."""
+        """`sizes` has each array's name as it is written, and its bytes. `rate` is a signal's."""
         found = list(sizes)
         self.file, self._unpack, self.rate = file, unpack, rate
         self._members = {name.lower(): (name, size) for name, size in found}
@@ -139,9 +140,11 @@ def read_numpy(file: Path, options: ReadOptions) -> Arrays:
 
 
 def read_hdf5(file: Path, options: ReadOptions) -> Arrays:
-    sizes = []
+    sizes, rates = [], []
 
     def note(name: str, found: Any) -> None:
+        stated = (np.asarray(found.attrs[x]) for x in found.attrs if RATE.fullmatch(key(x)))
+        rates.extend(float(x.item()) for x in stated if x.size == 1 and x.dtype.kind in "uif")
         if isinstance(found, h5py.Dataset) and not name.startswith("#"):  # MATLAB's own have one.
             sizes.append((name, (found.size or 0) * found.dtype.itemsize))
 
@@ -158,8 +161,9 @@ def read_hdf5(file: Path, options: ReadOptions) -> Arrays:
             return values if sort is None else _from_matlab(values.T, array.shape[::-1], options)
 
     with _as_input_error(file, 0), h5py.File(file) as opened:
+        note("", opened)
         opened.visititems(note)
-    return Arrays(file, sizes, unpack)
+    return Arrays(file, sizes, unpack, next(iter(rates), None))
 
 
 def read_matlab(file: Path, options: ReadOptions) -> Arrays:

@@ -24,7 +24,12 @@ from keras_capsules.data.readers.formats import FASTA_SUFFIXES, FORMATS
 from keras_capsules.data.readers.records import read_fasta
 from keras_capsules.data.readers.sound import AS_WAV
 from keras_capsules.data.schema import Schema
-from keras_capsules.data.signals import ARRAY_SUFFIXES, TABLE_SUFFIXES, RecordingFiles
+from keras_capsules.data.signals import (
+    ARRAY_SUFFIXES,
+    RECORDING_SUFFIXES,
+    TABLE_SUFFIXES,
+    RecordingFiles,
+)
 from keras_capsules.data.split_names import split_in
 from keras_capsules.data.tables import forms
 from keras_capsules.data.texts import TextFile, check_texts
@@ -39,14 +44,14 @@ _MOST_COLOURS_OF_A_MASK = 16
 _TYPES = {
     "image": (IMAGE_SUFFIXES, 2),
     "FASTA": (FASTA_SUFFIXES, 2),
-    "recording": (ARRAY_SUFFIXES, 2),
     "text": (TEXT_SUFFIXES, 1),
+    "recording": (ARRAY_SUFFIXES, 1),
     "table": (TABLE_SUFFIXES, 1),
     "sound": (_SOUND_SUFFIXES, 1),
 }
 _RULED_OUT = {
     "text": ("image", "recording", "table"),
-    "image": ("text", "table"),
+    "image": ("text", "recording", "table"),
     "signal": ("image", "text"),
     "array": ("text",),
 }
@@ -122,8 +127,9 @@ def _commonest_type(
     name = max(found, key=lambda name: len(found[name]) * _TYPES[name][1])
     if not found[name]:
         raise Unlabelled(
-            f"{folder} must hold a folder for each class, with its images, recordings or .txt "
-            "files inside. For a table, give the file itself."
+            f"{folder} must hold a folder for each class, with its images or .txt files inside, "
+            f"or its recordings ({' '.join(RECORDING_SUFFIXES)}). For a table, give the "
+            "file itself."
         )
     if name == "sound":
         raise InputError(f"{found[name][0]} is a sound file, but only WAV is read. {AS_WAV}")

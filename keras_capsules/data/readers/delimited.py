@@ -28,8 +28,7 @@ DELIMITERS = "\t,;|"
 _BLOCK_CHARACTERS, _THREADS = 2**23, 2
 # The first rows decide the delimiter and the header.
 _LINES_TO_JUDGE, _CHARACTERS_TO_JUDGE = 200, 2**18
-# One number, since no whole number starts so.
-_DECIMAL_COMMA = re.compile(r"(-0,\d+|-?\d+,0\d+)([eE][-+]?\d+)?\s*")
+_WITH_COMMA = r"[-+]?\d+,\d+([eE][-+]?\d+)?"
 Rows = list[tuple[int, str]]
 
 
@@ -50,9 +49,11 @@ def read_delimited(file: Path, options: ReadOptions) -> TableStream:
     if not delimiter and line_lists.is_fasttext(first):
         return line_lists.read_fasttext(file, text)
     lines: Iterable[str] = chain([""], islice(text, 1, None)) if declared else text
-    if options.is_recording:  # Its first lines may be titles, which NumPy starts with #.
-        first, lines = "".join(start[len(start) // 2 :][:1]), (x.lstrip("# ") for x in lines)
-        delimiter = delimiter or (";" if any(map(_DECIMAL_COMMA.fullmatch, start)) else None)
+    if options.is_recording:  # Its first lines may be titles, which NumPy starts with "# ".
+        first = "".join(start[len(start) // 2 :][:1])
+        lines = ("#" + line.lstrip("# ") if line[:1] == "#" else line for line in lines)
+        if not delimiter and _has_decimal_commas(file, start):
+            first, delimiter = first.replace(",", "."), None if " " in first.strip() else ";"
     if not delimiter and (split := line_lists.splitter_for(first, 3 - options.is_recording)):
         dialect, lines = Dialect(file, "\t", False), ("\t".join(split(line)) for line in lines)
     else:
@@ -61,6 +62,21 @@ def read_delimited(file: Path, options: ReadOptions) -> TableStream:
         dialect = Dialect(file, delimiter, options.quotes is not False and not is_bare)
     blocks = _blocks(dialect, dialect.rows(lines), options, delimiter, text.code_page)
     return TableStream(map(without_repeated_header, blocks), text.count_lines())
+
+
+def _has_decimal_commas(file: Path, start: list[str]) -> bool:
+    """Whether lines such as `5,25` hold one number. Without a header, they could hold two."""
+    lines = [line.strip() for line in start if line.strip()]
+    steps = [line for line in lines if re.fullmatch(rf"{_WITH_COMMA}( +{_WITH_COMMA})*", line)]
+    if not steps or any("," in line and line not in steps for line in lines):
+        return False
+    titles = lines[: lines.index(steps[0])]
+    if titles or any(re.search(r" |^-0,|,0\d", line) for line in steps):
+        return True
+    raise InputError(
+        f"A row of {file}, such as {steps[0]!r}, may be two numbers, or one with a decimal comma. "
+        "For two, pass --delimiter , (`delimiter=`), and for one, --delimiter ';'."
+    )
 
 
 def _blocks(

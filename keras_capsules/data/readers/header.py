@@ -60,7 +60,7 @@ def find_layout(
 def _layout_of_steps(
     file: Path, rows: list[Row], header: bool | None
 ) -> tuple[list[str], bool, int]:
-    """The steps start where the numbers do. Of the rows above, the fullest is the header."""
+    """The steps start where the numbers do. The header is the nearest row above that fits them."""
 
     def numbers_in(row: Row) -> set[int]:
         return {index for index, cell in enumerate(row.cells) if forms.is_quantity(cell.strip())}
@@ -72,19 +72,40 @@ def _layout_of_steps(
     def is_step(row: Row) -> bool:
         """Most of its cells suffice, so that a slip in one is refused and not skipped."""
         blank = {index for index, cell in enumerate(row.cells) if cell.strip() in forms.BLANKS[1:]}
-        is_named = any(TIME.fullmatch(key(cell)) for cell in row.cells)
+        is_named = row.cells[0].startswith("#") or _has_time(row)
         return not is_named and 2 * len(numbers & (numbers_in(row) | blank)) > len(numbers)
+
+    def fit(row: Row) -> tuple[bool, ...]:
+        """Settings above the header have numbers, and units below it often repeat."""
+        are_words = forms.NUMBERS not in map(forms.form_of, row.filled)
+        return are_words and _has_time(row), are_words, len(set(row.filled)) == len(row.filled)
 
     first = next((index for index, row in enumerate(rows) if is_step(row)), 0)
     if header or (header is None and len(numbers) > 1 and _counts_columns(rows[0].filled)):
         first = max(first, 1)
-    above = [row for row in rows[:first] if len(row.filled) >= max(1, len(usual.filled) - 1)]
-    above = [row for row in above if len(row.cells) >= len(usual.filled)]
-    names = max(above * (header is not False), key=lambda row: len(set(row.filled)), default=None)
+    elif header is None and not first and _stands_out(rows):
+        raise InputError(
+            f"Row {rows[0].number} of {file} ({abridged(rows[0].filled, 4)}) may be a header or a "
+            "step. Pass --header or --no-header (`header=`)."
+        )
+    width = len(usual.filled)
+    above = [x for x in rows[:first] if len(x.cells) >= width >= len(x.filled) >= width - 1]
+    names = max(above[::-1] * (header is not False), key=fit, default=None)
     if titles := [row.number for row in rows[:first] if row is not names]:
         say(f"{file}: left out the title in row {abridged(titles)}.")
     start = rows[first - 1].number + 1 if first else rows[0].number
-    return list(names.cells if names else map(str, range(len(usual.cells)))), bool(names), start
+    cells = names.cells if names else map(str, range(len(usual.cells)))
+    return [cell.removeprefix("#") for cell in cells], bool(names), start
+
+
+def _has_time(row: Row) -> bool:
+    return any(TIME.fullmatch(key(cell.removeprefix("#"))) for cell in row.cells)
+
+
+def _stands_out(rows: list[Row]) -> bool:
+    """Whether the first row is written as whole numbers, and none of the others is."""
+    are_whole = [all(cell.isdecimal() for cell in row.filled) for row in rows]
+    return are_whole[0] and len(rows) > _MOST_TITLE_ROWS and not any(are_whole[1:])
 
 
 def _find_start(file: Path, rows: list[Row], options: ReadOptions) -> tuple[int, bool, bool]:

@@ -65,8 +65,6 @@ def plain_inputs(inputs: Any, options: ReadOptions) -> tuple[Any, tuple[str, ...
     if not (are_steps and is_list(inputs) and any(hasattr(x, "columns") for x in inputs)):
         return plain(inputs), ()
     signals, channels = list(inputs), options.trained.channels
-    if recordings := options.trained.recordings:
-        channels = recordings.channels
     if (series := options.trained.series) and not series.rows_are_channels:
         channels = series.channels or series.inputs
     for row, signal in enumerate(signals):

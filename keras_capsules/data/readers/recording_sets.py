@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.examples import Examples, Splits, place_of
-from keras_capsules.data.grids import GRID_KINDS, read_grids
+from keras_capsules.data.grids import check_arrays, refuse_doubtful_axes
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.recordings import RecordingReader
 from keras_capsules.data.signals import RecordingFiles, each_signal, padded
@@ -16,7 +16,7 @@ from keras_capsules.data.windows import Windows, in_windows
 
 
 def finish_reading(splits: Splits, options: ReadOptions) -> Splits:
-    reader = RecordingReader(options)
+    reader = RecordingReader(options, are_listed=bool(splits.train.schema.input_columns))
     train = with_full_schema(_finished(splits.train, reader, options))
     alike = replace(options, kind=train.kind)
     return Splits(train, *(each and _finished(each, reader, alike) for each in splits[1:]))
@@ -25,13 +25,13 @@ def finish_reading(splits: Splits, options: ReadOptions) -> Splits:
 def _finished(examples: Examples, reader: RecordingReader, options: ReadOptions) -> Examples:
     inputs, (window, stride), files = examples.inputs, options.windows, None
     if isinstance(inputs, RecordingFiles):
+        _refuse_parts_of_files(examples)
         files, inputs = inputs.paths, list(map(reader, inputs.paths))
         turned = bool(reader.options.channels_first)
         schema = replace(examples.schema, recordings=reader.layout, channels_first=turned)
         examples = replace(examples, schema=schema)
         if any(x.ndim > 2 for x in inputs):
-            kind, inputs = _stacked(inputs, files, options.kind)
-            examples = replace(examples, kind=kind, inputs=inputs)
+            examples = replace(examples, kind="array", inputs=_stacked(inputs, files, options.kind))
         elif not window:
             return replace(examples, inputs=padded(inputs))
     if not window:
@@ -48,7 +48,7 @@ def _finished(examples: Examples, reader: RecordingReader, options: ReadOptions)
     return in_windows(examples, windows, with_groups=options.group_column is not False)
 
 
-def _stacked(grids: list[np.ndarray], files: Any, kind: str | None) -> tuple[str, np.ndarray]:
+def _stacked(grids: list[np.ndarray], files: Any, kind: str | None) -> np.ndarray:
     for grid, file in zip(grids, files, strict=True):
         if grid.shape != grids[0].shape:
             raise InputError(
@@ -57,4 +57,19 @@ def _stacked(grids: list[np.ndarray], files: Any, kind: str | None) -> tuple[str
             )
         if grid.dtype.kind == "f" and not np.isfinite(grid).all():
             raise InputError(f"{file} holds NaN or infinity. Fill it in, or remove the file.")
-    return read_grids(np.stack(grids), kind if kind in GRID_KINDS else None)
+    try:
+        if not kind:
+            refuse_doubtful_axes((len(grids), *grids[0].shape))
+        return check_arrays(np.stack(grids))
+    except InputError as error:
+        raise InputError(f"{files[0]} and the files like it: {error}") from None
+
+
+def _refuse_parts_of_files(examples: Examples) -> None:
+    firsts: dict[str, int] = {}
+    for row, file in enumerate(examples.inputs.paths):
+        if (examples.labels[row] != examples.labels[firsts.setdefault(file, row)]).any():
+            raise InputError(
+                f"{file} is listed again with another label, but a recording is read whole. Save "
+                "each labelled part as a file of its own."
+            )

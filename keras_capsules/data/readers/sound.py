@@ -20,7 +20,7 @@ def read_wav(file: Path, options: ReadOptions) -> Arrays:
         with warnings.catch_warnings(action="ignore"):  # Of the tags that editors add.
             warnings.filterwarnings("error", "Reached EOF|Incomplete chunk")
             rate, samples = wavfile.read(file)
-    except (wavfile.WavFileWarning, ValueError, struct.error, UnboundLocalError) as error:
+    except (wavfile.WavFileWarning, ValueError, struct.error, NameError, ArithmeticError) as error:
         raise InputError(
             f"{file} is truncated, compressed or no WAV file ({error}). {AS_WAV}"
         ) from None

@@ -150,11 +150,12 @@ def are_paths(inputs: Any) -> bool:
 
 
 def _is_one_recording(file: Path, options: ReadOptions) -> bool:
-    """Otherwise it lists recordings, or its one array has too many axes for a signal."""
+    """Otherwise it lists recordings, or its one array holds several."""
+    axes = options.trained.recordings.axes if options.trained.recordings else 0
     with suppress(InputError), silenced():
         if not isinstance(found := open_file(file, options), Arrays):
             return not as_listing(next(found.blocks), options)
-        return bool(found.names[1:]) or (options.kind == "signal" and inputs_in(found).ndim < 3)
+        return bool(found.names[1:]) or inputs_in(found).ndim <= axes
     return True
 
 
@@ -221,7 +222,8 @@ def _in_array(inputs: Any, name: str) -> InputStream:
 def _in_folder(folder: Path, options: ReadOptions) -> InputStream:
     if options.kind in _OF_RECORDINGS:
         # Notes and tables of labels often lie beside the recordings, so one type is read.
-        types = [ARRAY_SUFFIXES, (".csv",), TABLE_SUFFIXES]
+        layout = options.trained.recordings
+        types = [layout.suffixes if layout else (), ARRAY_SUFFIXES, TABLE_SUFFIXES]
         own = next((x for x in types if any(walking.files_ending_in(folder, x))), ARRAY_SUFFIXES)
         walking.count_files(folder, own, "recording")
         listed = list(walking.files_ending_in(folder, own))
@@ -245,7 +247,7 @@ def _in_table(stream: TableStream, options: ReadOptions) -> InputStream:
     filled = first.where(~first.are_blank())
     tables: Iterator[Table] = chain([first], stream.blocks)
     if options.kind in _OF_RECORDINGS and (listing := as_listing(filled, options)):
-        return _in_listing(stream._replace(blocks=tables), listing, RecordingReader(options))
+        return _in_listing(stream._replace(blocks=tables), listing, RecordingReader(options, True))
     if options.trained.recordings:
         inputs = RecordingReader(options)("The table", stream._replace(blocks=tables))
         return _in_array(inputs[None], "")

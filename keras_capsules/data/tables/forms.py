@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from keras_capsules.data.images.files import IMAGE_SUFFIXES
-from keras_capsules.data.signals import RECORDING_SUFFIXES
 from keras_capsules.data.tables.names import FEWEST_STEPS
 
 NUMBERS = "numbers or dates"
@@ -79,5 +78,4 @@ def are_series(cells: Sequence[str], fewest: int = FEWEST_STEPS) -> bool:
 
 
 def are_inputs(cells: Sequence[str]) -> bool:
-    are_files = are_names(cells, IMAGE_SUFFIXES + RECORDING_SUFFIXES)
-    return are_wordy(cells) or are_files or are_series(cells)
+    return are_wordy(cells) or are_names(cells, IMAGE_SUFFIXES) or are_series(cells)

@@ -17,6 +17,7 @@ from keras_capsules.data.tables.number_cells import read_numbers
 from keras_capsules.data.tables.signal_cells import holds_signals, signals_in
 from keras_capsules.data.tables.string_cells import (
     FileFinder,
+    has_recordings,
     holds_pictures,
     pictures_in,
     read_strings,
@@ -47,18 +48,31 @@ def read_inputs(table: Table, columns: list[int], options: ReadOptions) -> tuple
 
 
 def as_listing(table: Table, options: ReadOptions) -> ReadOptions | None:
-    """If the table lists recordings, the options without those that say how to read them.
+    """If the table's inputs are recordings, the options that choose their column and no other.
 
-    A table with many columns of numbers has those as its inputs, unless `text_column` says not.
+    They are if an argument or training says so, or if they exist and no other column could be.
     """
-    if options.kind == "text" or options.trained.input_columns[1:]:
+    trained = options.trained
+    if (
+        options.kind in ("text", "image")
+        or table.series
+        or (trained.input_columns and not trained.recordings)
+    ):
         return None
-    stated = [index for name in as_list(options.text_column) for index in table.matches(name)]
-    cells = [table.sample.texts(index) for index in stated or table.named]
-    if not any(forms.are_names(each, RECORDING_SUFFIXES) for each in cells):
+    cells = {index: table.sample.texts(index) for index in table.named}
+    found = [i for i in table.named if forms.are_names(cells[i], RECORDING_SUFFIXES)]
+    stated = as_list(options.text_column) or list(filter(table.has, trained.input_columns))
+    if stated:
+        found = [index for index in table.matches(stated[0]) if index in found]
+    elif found := [i for i in found if has_recordings(cells[i], options, table.file)]:
+        others = [each for index, each in cells.items() if index not in found]
+        is_wide = sum(map(forms.are_numbers, others)) >= FEWEST_STEPS
+        has_inputs = any(forms.are_inputs(x) and 2 * len(set(x)) > len(x) for x in others)
+        is_asked_for = options.window or trained.recordings
+        found = found if is_asked_for or not (is_wide or (has_inputs and not options.kind)) else []
+    if len(found) != 1:
         return None
-    is_wide = sum(map(forms.are_numbers, cells)) >= FEWEST_STEPS and not options.trained.recordings
-    return None if is_wide else replace(options, kind=None, input_columns=None)
+    return replace(options, kind=None, input_columns=None, text_column=table.names[found[0]])
 
 
 def holds_numbers(table: Table, columns: list[int], options: ReadOptions) -> bool:

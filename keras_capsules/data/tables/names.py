@@ -18,7 +18,8 @@ LABEL = re.compile(
 SPLIT = re.compile("usage|split|set|subset|partition|dataset")
 PERSON = re.compile("(id)?(patient|subject|speaker)(id)?")
 SERIES = re.compile("series|sample|recording|instance|case|sequence|signal")
-TIME = re.compile(r"(time|timestamp|timestep|datetime|date)(m?s|\(m?s\))?")
+TIME = re.compile(r"(time|timestamp|timestep|datetime|date)[(\[]?([mµμun]?s(ec)?|seconds)?[)\]]?")
+RATE = re.compile("fs|sr|s?rate|sfreq|sampl(e|ing)(rate|freq(uency)?)")
 # A time in some tables, and a measurement in others, such as a temperature.
 MAYBE_TIME = re.compile(r"(t|step|frame|second)(m?s|s?\(m?s\))?")
 CHANNEL = re.compile("channels?")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_capsules._console import say
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import texts_of
 from keras_capsules.data.examples import abridged
@@ -54,6 +55,8 @@ def one_series(
         return numbers_in(table, table.named).T, (), None
     layout, series = _layout(table, [], [], options), np.zeros(len(table), int)
     [signal], layout, [rows] = _joined(table, series, layout, options, is_settled)
+    if layout.unused and options.input_columns is None:
+        say(f"{table.origin}: the column {abridged(layout.unused)} is not used.")
     named = layout.channels if layout.channels and not layout.inputs[1:] else layout.inputs
     has_names = table.has_header and table.named[1:] and len(named) == signal.shape[1]
     return signal, named * bool(has_names), rate_of(table, rows[0], layout)

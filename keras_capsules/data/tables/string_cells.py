@@ -58,6 +58,12 @@ def find_recordings(
     return FileFinder(names, options, file, "recording").find_all(names, place)
 
 
+def has_recordings(names: Sequence[str], options: ReadOptions, file: Path | None) -> bool:
+    """A name that is in every row says only where the table came from."""
+    is_varied = len(set(names)) > 1 or len(names) == 1
+    return is_varied and FileFinder(names, options, file, "recording").has_found
+
+
 def holds_pictures(table: Table, column: int) -> bool:
     """Bytes may be a text too, so those must start as an image does."""
     cells = table.cells.column(column)

@@ -1,10 +1,12 @@
 """Putting the rows of a long table in the order of their times, and measuring their rate."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from keras_capsules._errors import InputError
 from keras_capsules.data.cells import strings_of, texts_of
@@ -31,7 +33,7 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
     if not layout.times:
         return as_written, np.zeros(len(table))
     # A date goes before the time of its day.
-    columns = [table.index(x) for x in sorted(layout.times, key=lambda x: "date" not in x.lower())]
+    columns = [table.index(x) for x in sorted(layout.times, key=_is_no_date)]
     keys = [_times(table, column) for column in columns]
     moments = keys[0] if len(keys) == 1 else np.unique(keys, axis=1, return_inverse=True)[1]
     order = np.lexsort((moments, lines))
@@ -55,22 +57,34 @@ def in_time_order(table: Table, lines: np.ndarray, layout: Series) -> tuple[np.n
 
 
 def rate_of(table: Table, rows: np.ndarray, layout: Series) -> float | None:
-    """The steps for each unit of time of one signal, whose `rows` are in order. Refuses a gap."""
-    if len(layout.times) != 1 or len(rows) < 2:
+    """`measured_rate` of one signal, whose `rows` are in order."""
+    if not layout.times:
         return None
-    cells = table.cells.column(table.index(name := layout.times[0]))
-    times = numbers_of([cells])[0].astype("float64")
-    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) * (not np.isfinite(times).all()):
-        with suppress(pa.ArrowInvalid):
-            times = strings_of(cells).cast(kind).cast(pa.int64()).to_numpy() / 1e9
-    if not np.isfinite(times).all() or not (ticks := np.diff(times[rows])).any():
+    cells = table.cells.column(table.index(name := max(layout.times, key=_is_no_date)))
+    times = numbers_of([cells])[0].astype("float64")[rows]
+    if not np.isfinite(times).all():
+        clock = pc.extract_regex(strings_of(cells), r"(?P<h>\d+):(?P<m>\d+):?(?P<s>[\d.]*)")
+        if clock.null_count:
+            return None
+        hours, minutes, seconds = np.nan_to_num(numbers_of(clock.flatten()))[:, rows].astype("d")
+        times = np.cumsum(np.diff(3600 * hours + 60 * minutes + seconds, prepend=0) % 86_400)
+    return measured_rate(times, name, lambda step: table.place(rows[step]))
+
+
+def measured_rate(times: np.ndarray, name: str, place: Callable[[int], str]) -> float | None:
+    """The steps for each unit of time. Refuses a gap."""
+    if not ((ticks := np.diff(times.astype("float64"))) > 0).any():
         return None
     if (is_gap := ticks > _LONGEST_TICK * np.median(ticks[ticks > 0])).any():
         raise InputError(
-            f"{table.place(rows[1 + is_gap.argmax()])} follows a gap in {name!r}. Resample the "
-            f"recording, or cut it into two files there. {_OR_KEEP}"
+            f"{place(1 + int(is_gap.argmax()))} follows a gap in {name!r}. Resample the recording, "
+            f"or cut it into two files there. {_OR_KEEP}"
         )
     return float(1 / ticks.mean()) if ticks.all() else None  # A coarse clock says too little.
+
+
+def _is_no_date(name: str) -> bool:
+    return "date" not in name.lower()
 
 
 def _times(table: Table, column: int) -> np.ndarray:
