@@ -62,6 +62,10 @@ CASES = {
     "em": _routing(_layers.EMRouting),
     "inverted": _routing(_layers.InvertedAttentionRouting),
     "self": _routing(_layers.SelfRouting),
+    "k-means": _routing(_layers.KMeansRouting),
+    "dynamic, with options": _routing(
+        _layers.DynamicRouting, squash="half", softmax_over="inputs", use_bias=True
+    ),
     "interests": _routing(_layers.InterestRouting, _CHECKED_ROWS),
     "heinsen": _routing(_layers.HeinsenRouting, _CHECKED_ROWS),
     "summed windows": _windows(_layers.ConvCapsule2D, 5, 4),

@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
     layers: dict[str, Callable[..., keras.Layer]]
 
 
-_constant = {"coupling_gradient": False}
+_constant: dict[str, Any] = {"coupling_gradient": False}
 _windows = partial(kc.layers.ConvCapsule2D, 8, 16, 3)
 COMPARISONS = [
     Comparison(

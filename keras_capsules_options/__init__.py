@@ -73,7 +73,8 @@ OPTIONS = {
     "routing": Option(
         str,
         "The routing of a named model: consistency, dynamic, hyperplane, attention, em, inverted, "
-        "self, or your own as PACKAGE>CLASS. In Python it may be a configured routing layer.",
+        "self, k-means, or your own as PACKAGE>CLASS. In Python it may be a configured routing "
+        "layer.",
         builds=True,
         searched=True,
     ),

@@ -22,7 +22,7 @@ def build(vocabulary: list[str], vectors: Any, classes: int) -> keras.Model:
     for row, token in enumerate(tokenizer.get_vocabulary()):
         if token in vectors.key_to_index:
             table[row] = vectors[token]
-    shared = {"share_weights": True, "leaky": True}
+    shared: dict[str, Any] = {"share_weights": True, "leaky": True}
     layers = [
         keras.Input((), dtype="string", name="text"),
         tokenizer,

@@ -11,6 +11,7 @@ from keras_capsules.layers.heinsen import HeinsenRouting
 from keras_capsules.layers.hyperplane import HyperplaneRouting
 from keras_capsules.layers.interest import InterestRouting
 from keras_capsules.layers.inverted import InvertedAttentionRouting
+from keras_capsules.layers.k_means import KMeansRouting
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D, PrimaryCapsule3D
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.self_routing import SelfRouting
@@ -34,6 +35,7 @@ __all__ = [
     "HyperplaneRouting",
     "InterestRouting",
     "InvertedAttentionRouting",
+    "KMeansRouting",
     "PrimaryCapsule1D",
     "PrimaryCapsule2D",
     "PrimaryCapsule3D",

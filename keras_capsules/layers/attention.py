@@ -9,7 +9,7 @@ from keras import ops
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.votes import Votes
-from keras_capsules.ops.numerics import exponential_squash
+from keras_capsules.ops.numerics import SquashKind
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -29,8 +29,8 @@ class AttentionRouting(Routing):
         capsule_dim: Width of an output.
         share_weights: Use the same matrices and biases for every input.
         iterations: Has no effect, since there is only one pass.
-        **kwargs: `leaky`, `scale_by_count`, `batch_norm`, `return_coupling` and the kernel's
-            initialiser, regulariser and constraint, as in `Routing`.
+        squash: As in `Routing`. The default is the paper's.
+        **kwargs: The other arguments of `Routing`, except `coupling_gradient`.
 
     Examples:
         >>> layer = kc.layers.AttentionRouting(10, 16)
@@ -50,11 +50,11 @@ class AttentionRouting(Routing):
         *,
         share_weights: bool = False,
         iterations: int = 1,
+        squash: SquashKind = "exponential",
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            num_capsules, capsule_dim, share_weights=share_weights, iterations=iterations, **kwargs
-        )
+        kwargs |= {"share_weights": share_weights, "iterations": iterations, "squash": squash}
+        super().__init__(num_capsules, capsule_dim, **kwargs)
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
@@ -64,4 +64,4 @@ class AttentionRouting(Routing):
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         attention = votes.softmax(votes.agreement(votes.total() / math.sqrt(self.capsule_dim)))
         c = attention + ops.transpose(ops.reshape(self.bias, (-1, self.num_capsules)))
-        return exponential_squash(votes.normalize(votes.weighted_sum(c))), c
+        return votes.squash(votes.normalize(votes.weighted_sum(c))), c

@@ -12,6 +12,11 @@ class CapsuleLayer(ParentLayer):
     """Refuses the tensors that would otherwise fail deep inside an op."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], tuple) and len(args[0]) == 2:
+            raise InputError(
+                f"{type(self).__name__} takes one tensor, but was given a pair. If these are poses "
+                "and activations, call `layer(poses, activations=activations)`."
+            )
         for x in keras.tree.flatten((args, kwargs)):
             # Each is known by one attribute when it is symbolic, and by another on TensorFlow.
             if getattr(x, "ragged", False) or getattr(x, "ragged_rank", 0):

@@ -6,10 +6,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_capsules._errors import InputError, check_choice, check_integer
+from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import CapsuleLayer
-from keras_capsules.ops.numerics import SQUASHES, length
+from keras_capsules.layers.configs import arguments
+from keras_capsules.layers.options import check_squash
+from keras_capsules.ops.numerics import SquashKind, length, squashed
 from keras_capsules.ops.shapes import flat_size
 
 
@@ -20,6 +22,8 @@ class Squash(CapsuleLayer):
     Args:
         kind: `"sabour"` gives `s` the length `|s|² / (1 + |s|²)`. `"exponential"` gives it
             Efficient-CapsNet's `1 − exp(−|s|)`, which shrinks short vectors much less.
+            `"half"` gives it `|s|² / (0.5 + |s|²)`, and `"unit"` gives it 1, or 0 if `s` is 0. It
+            may also be a registered function of vectors on the last axis, or `None` for no change.
 
     Examples:
         >>> capsule = kc.layers.Squash()(keras.ops.array([[3.0, 4.0]]))
@@ -27,19 +31,19 @@ class Squash(CapsuleLayer):
         25.0
     """
 
-    def __init__(self, *, kind: str = "sabour", **kwargs: Any) -> None:
+    def __init__(self, *, kind: SquashKind = "sabour", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.kind = check_choice("kind", kind, SQUASHES)
+        self.kind = check_squash("kind", kind)
         self.supports_masking = True
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.cast(SQUASHES[self.kind](inputs), self.compute_dtype)
+        return ops.cast(squashed(inputs, self.kind), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "kind": self.kind}
+        return super().get_config() | arguments(self, Squash)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import keras
 
 from keras_capsules._errors import InputError
+from keras_capsules.layers.options import Options
 
 _Layer = TypeVar("_Layer", bound=keras.Layer)
 # Keras's own, and those that a search sets in each trial.
@@ -26,14 +27,22 @@ def _argument_names(owner_class: Any) -> list[str]:
     return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
 
 
+def default_of(layer: keras.Layer, argument: str) -> Any:
+    """In the nearest of our classes that names it."""
+    ours = (each for each in type(layer).__mro__ if is_ours(each))
+    named = (inspect.signature(each.__init__).parameters for each in ours)  # type: ignore[misc]
+    return next(each[argument].default for each in named if argument in each)
+
+
+def serialized(value: Any) -> Any:
+    """Initialisers, regularisers, constraints, layers and squashes are all callable."""
+    return keras.saving.serialize_keras_object(value) if callable(value) else value
+
+
 def arguments(owner: Any, owner_class: type, **given: Any) -> dict[str, Any]:
     """A config of that class's own arguments: those `given`, or else the attributes so named."""
     names = _argument_names(owner_class)
-    found = {name: given[name] if name in given else getattr(owner, name) for name in names}
-    # Initialisers, regularisers, constraints and layers are all callable.
-    return {
-        k: keras.saving.serialize_keras_object(v) if callable(v) else v for k, v in found.items()
-    }
+    return {x: serialized(given[x] if x in given else getattr(owner, x)) for x in names}
 
 
 def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +51,8 @@ def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any
     unsaved = list(takewhile(lambda each: "get_config" not in vars(each), classes))
     for subclass in classes:
         if "__init__" in vars(subclass) and (is_ours(subclass) or subclass in unsaved):
-            names += [name for name in _argument_names(subclass) if name not in config]
+            known = {*config, *(Options._fields if is_ours(subclass) else ())}
+            names += [name for name in _argument_names(subclass) if name not in known]
     if lost := [name for name in names if not hasattr(layer, name)]:
         raise InputError(
             f"{type(layer).__name__} cannot be saved or copied without its argument `{lost[0]}`. "
@@ -54,7 +64,7 @@ def added_arguments(layer: keras.Layer, config: dict[str, Any]) -> dict[str, Any
 def copy_of(routing: _Layer, **changes: Any) -> _Layer:
     """A new, unbuilt layer for another layer or a builder to hold."""
     for argument in ("return_coupling", "return_activations"):
-        if getattr(routing, argument):
+        if getattr(routing, argument) and not changes.get(argument):
             raise InputError(
                 f"`routing` has `{argument}=True`, but a layer or a builder that holds a routing "
                 "passes on only its capsules. Leave that out, or call the routing layer yourself."
@@ -80,7 +90,13 @@ def label_of(routing: keras.Layer) -> str:
     config = json.loads(
         json.dumps(routing.get_config(), default=keras.saving.serialize_keras_object)
     )
-    is_set = {k: v for k, v in config.items() if v is not None and v is not False}
+    # A search stores its labels, so those of routings without these options must stay.
+    usual = {name: default_of(routing, name) for name in Options._fields}
+    is_set = {
+        k: v
+        for k, v in config.items()
+        if (v != usual[k] if k in usual else v is not None and v is not False)
+    }
     # Unlike the other switches, this one is usually on.
     is_set |= {} if is_set.pop("coupling_gradient", False) else {"coupling_gradient": False}
     options = (f"{k}={v!r}" for k, v in is_set.items() if k not in _NOT_IN_A_LABEL)

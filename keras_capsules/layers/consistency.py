@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_capsules._errors import InputError, check_choice
 from keras_capsules._types import Tensor
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.votes import Votes
 from keras_capsules.ops.consistency import ByComponent, consistency_logits
-from keras_capsules.ops.numerics import length, squash
+from keras_capsules.ops.numerics import length
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -27,7 +28,8 @@ class ConsistencyRouting(Routing):
         logits: The paper can be read in two ways. `"length"` keeps one logit a pair, with `|·|`
             the Euclidean length and `b` starting at `clip(|û|)`. `"component"` keeps one logit a
             vector component, with `|·|` the absolute value; it is several times slower, and its
-            returned coupling is the mean over components.
+            returned coupling is the mean over components. With any of `squash`, `softmax_over`,
+            `use_bias` and `vote_dropout`, it keeps all the votes in memory at once.
 
     Examples:
         >>> layer = kc.layers.ConsistencyRouting(10, 16, return_coupling=True)
@@ -54,22 +56,26 @@ class ConsistencyRouting(Routing):
         self.logits = check_choice("logits", logits, ("length", "component"))
 
     def couple(self, votes: Votes) -> Tensor:
-        def output_lengths(_: int, b: Tensor) -> Tensor:
-            return length(votes.squash(votes.weighted_sum(votes.softmax(b))))[..., None]
+        by_length = self.logits == "length"
 
-        lengths = votes.lengths()
-        b = consistency_logits(lengths, lengths, output_lengths, self.iterations, self.clip_range)
+        def output_sizes(_: int, b: Tensor) -> Tensor:
+            v = votes.squash(votes.weighted_sum(votes.softmax(b)))
+            return length(v)[..., None] if by_length else ops.abs(v)[:, :, None]
+
+        start = votes.lengths() if by_length else votes.values()
+        sizes = start if by_length else ops.abs(start)
+        b = consistency_logits(start, sizes, output_sizes, self.iterations, self.clip_range)
         return votes.softmax(b)
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
-        if self.logits == "length":
+        if self.logits == "length" or self._changed_options:  # `ByComponent` knows no option.
             return super().route(votes)
         rule = ByComponent(self.iterations, self.leaky, self.clip_range)
         if self.coupling_gradient:
             s, c = rule.sums(votes.values(), votes.scale, votes.training)
         else:
             s, c = rule.sums_with_constant_coupling(votes.inputs, votes.matrices, votes.scale)
-        return squash(votes.normalize(s)), c
+        return votes.squash(votes.normalize(s)), c
 
     def stable_sum_length(self, divisor: int) -> float:
         if self.logits == "length":

@@ -1,7 +1,7 @@
 """Convolutional capsules: a routing at each position of a grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -10,11 +10,14 @@ from keras import ops
 from keras_capsules._errors import InputError, check_choice, check_number
 from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
+from keras_capsules.layers.activated import ActivatedRouting
 from keras_capsules.layers.configs import arguments, copy_of
 from keras_capsules.layers.names import named_routing
 from keras_capsules.layers.routing import KernelWindow, Routing
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.masks import aligned, window_mask
+from keras_capsules.ops.numerics import joined
+from keras_capsules.ops.vote_layouts import InputCapsules, VoteLayout
 from keras_capsules.ops.window_votes import routed_votes, summed_votes, total_of_windows
 from keras_capsules.ops.windows import Cut, centred_cut, keras_cut
 
@@ -39,9 +42,11 @@ class ConvCapsule(SlidingLayer):
         batch_norm: bool = True,
         coupling_gradient: bool | None = None,
         max_vote_gb: float | None = 4.0,
+        return_activations: bool = False,
         **kwargs: Any,
     ) -> None:
         options = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate, **kwargs}
+        options["return_activations"] = return_activations
         super().__init__(num_capsules, capsule_dim, kernel_size, **{"autocast": False, **options})
         self.window = check_choice("window", window, ("summed", "routed"))
         self.batch_norm = bool(batch_norm)
@@ -55,6 +60,10 @@ class ConvCapsule(SlidingLayer):
         own = {"batch_norm": self.batch_norm, "dtype": self.dtype_policy, "name": "routing"}
         if self.coupling_gradient is not None:
             own["coupling_gradient"] = self.coupling_gradient
+        if self.return_activations:
+            kind = type(routing) if isinstance(routing, Routing) else named_routing(routing)
+            _check_has_activations(kind, "return_activations")
+            own["return_activations"] = True
         if not isinstance(routing, Routing):
             return named_routing(routing)(*sizes, share_weights=False, **own)
         if routing.has_one_matrix:
@@ -144,6 +153,7 @@ class ConvCapsule(SlidingLayer):
         grid: Tensor,
         cuts: Sequence[Cut],
         training: bool | None,
+        activations: Tensor | None,
         mask: Tensor | None = None,
         live: Tensor | None = None,
     ) -> Tensor:
@@ -157,21 +167,52 @@ class ConvCapsule(SlidingLayer):
             source = source._replace(total=lambda: total_of_windows(grid, kernel, cuts))
         if live is not None:
             source = source._replace(live_rows=ops.reshape(ops.transpose(live[:, :, 0]), (-1,)))
-        v, c = self.routing.route_votes(layout, source, kernel, training)
-        counts, sizes = [cut.count for cut in cuts], (self.num_capsules, self.capsule_dim)
-        v = ops.transpose(ops.reshape(v, (math.prod(counts), -1, math.prod(sizes))), (1, 0, 2))
-        v = ops.reshape(v, (ops.shape(grid)[0], *counts, *sizes))
-        report(lambda: LayerOutput(self, v, live, c))
-        return v
+        counts = [cut.count for cut in cuts]
 
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        def as_grid(rows: Tensor, width: int) -> Tensor:
+            x = ops.reshape(rows, (math.prod(counts), -1, self.num_capsules * width))
+            x = ops.transpose(x, (1, 0, 2))
+            return ops.reshape(x, (ops.shape(grid)[0], *counts, self.num_capsules, width))
+
+        return self._route(layout, source, kernel, training, activations, as_grid, live)
+
+    def _route(
+        self,
+        layout: VoteLayout,
+        source: InputCapsules,
+        kernel: Tensor,
+        training: bool | None,
+        activations: Tensor | None,
+        as_grid: Callable[[Tensor, int], Tensor],
+        live: Tensor | None = None,
+    ) -> Tensor:
+        """`as_grid` puts the routing's rows, (rows, j, width), in their places."""
+        if activations is not None:  # A summed window has the mean of its capsules' activations.
+            source = source._replace(activations=ops.mean(source.capsules(activations), (2, 3)))
+        v, c, *apart = self.routing.route_votes(layout, source, kernel, training)
+        v = as_grid(v, self.capsule_dim)
+        apart = [ops.cast(as_grid(a[..., None], 1)[..., 0], self.compute_dtype) for a in apart]
+        report(lambda: LayerOutput(self, joined(v, *apart), live, c))
+        return (v, *apart) if apart else v
+
+    def _activations(self, given: Tensor | None, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        """As a grid of capsules of width 1, or `None`."""
+        if given is None:
+            return None
+        _check_has_activations(type(self.routing), "activations")
+        return self.routing.prepare_activations(given, inputs, mask)[..., None]
+
+    def call(
+        self, inputs: Tensor, training: bool | None = None, activations: Tensor | None = None
+    ) -> Tensor:
         self._check_shape(tuple(inputs.shape))
         cuts = list(map(keras_cut, ops.shape(inputs)[1:-2], self._windows))
-        return self._convolve(self.routing.prepare_capsules(inputs), cuts, training)
+        grid = self.routing.prepare_capsules(inputs)
+        return self._convolve(grid, cuts, training, self._activations(activations, inputs))
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
+    def compute_output_shape(self, input_shape: Shape) -> Any:
         sides = self._output_sides(input_shape[1:-2])
-        return input_shape[0], *sides, self.num_capsules, self.capsule_dim
+        return self._output_shapes((input_shape[0], *sides, self.num_capsules, self.capsule_dim))
 
     def get_config(self) -> dict[str, Any]:
         routing = self._routing_name or self.routing
@@ -187,6 +228,14 @@ class ConvCapsule(SlidingLayer):
             unbuilt["config"] = unbuilt["config"] | applied
             config = {**config, "routing": keras.saving.deserialize_keras_object(unbuilt)}
         return cls(**config)
+
+
+def _check_has_activations(routing_class: type[Routing], argument: str) -> None:
+    if not issubclass(routing_class, ActivatedRouting):
+        raise InputError(
+            f"`{argument}` needs a routing that keeps activations apart from poses, and "
+            f'{routing_class.__name__} does not. Use `routing="em"` or `"self"`, or leave it out.'
+        )
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -214,6 +263,8 @@ class ConvCapsule2D(ConvCapsule):
         coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
+        return_activations: Return `(poses, activations)`, with EM routing or self-routing. Those
+            also take activations apart, as `layer(poses, activations=a)`.
 
     Examples:
         >>> layer = kc.layers.ConvCapsule2D(4, 16, 3, strides=2)
@@ -246,6 +297,8 @@ class ConvCapsule1D(ConvCapsule):
         coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
+        return_activations: Return `(poses, activations)`, with EM routing or self-routing. Those
+            also take activations apart, as `layer(poses, activations=a)`.
 
     Examples:
         >>> tuple(kc.layers.ConvCapsule1D(4, 16, 3)(keras.ops.ones((2, 10, 6, 8))).shape)
@@ -255,21 +308,30 @@ class ConvCapsule1D(ConvCapsule):
     _axes = ("steps",)
 
     def call(  # type: ignore[override]
-        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        training: bool | None = None,
+        activations: Tensor | None = None,
+        inputs_mask: Tensor | None = None,
     ) -> Tensor:
+        """Keras passes the mask as `inputs_mask` when a call has a second tensor."""
         self._check_shape(tuple(inputs.shape))
+        mask = inputs_mask if mask is None else mask
         cut = centred_cut(ops.shape(inputs)[1], *self._windows)
-        x, live = self.routing.prepare_capsules(inputs, mask), self.compute_mask(inputs, mask)
+        x = self.routing.prepare_capsules(inputs, mask)
+        a, live = self._activations(activations, inputs, mask), None
         if mask is not None:
-            mask = ops.cast(mask, "bool")
-            x, mask = (aligned(each, ops.any(mask, axis=2), self.strides) for each in (x, mask))
-        return self._convolve(x, [cut], training, mask, live)
+            live, mask = self._live(mask), ops.cast(mask, "bool")
+            steps = ops.any(mask, axis=2)
+            x, a, mask = (y if y is None else aligned(y, steps, self.strides) for y in (x, a, mask))
+        return self._convolve(x, [cut], training, a, mask, live)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
-        if previous_mask is None:
-            return None
-        steps = ops.any(ops.cast(previous_mask, "bool"), axis=2)
-        live = window_mask(steps, *self._windows)
+        return None if previous_mask is None else self._output_masks(self._live(previous_mask))
+
+    def _live(self, mask: Tensor) -> Tensor:
+        live = window_mask(ops.any(ops.cast(mask, "bool"), axis=2), *self._windows)
         return ops.repeat(ops.expand_dims(live, 2), self.num_capsules, axis=2)
 
 

@@ -34,6 +34,7 @@ class DynamicRouting(Routing):
         kernel_initializer: `None` scales a normal distribution to the layer's size.
         kernel_regularizer: As in `keras.layers.Dense`.
         kernel_constraint: As in `keras.layers.Dense`.
+        **kwargs: `squash`, `softmax_over`, `use_bias` and `vote_dropout`, as in `Routing`.
 
     Examples:
         >>> layer = kc.layers.DynamicRouting(10, 16)
@@ -44,7 +45,7 @@ class DynamicRouting(Routing):
     def couple(self, votes: Votes) -> Tensor:
         if self.iterations == 1:
             return votes.softmax(votes.zeros())
-        outputs = [votes.squash(votes.weighted_sum(1 / (self.num_capsules + self.leaky)))]
+        outputs = [votes.squash(votes.weighted_sum(votes.uniform()))]
         for _ in range(self.iterations - 2):
             # The updates add up to û · (the sum of the outputs so far), so `b` need not be kept.
             c = votes.softmax(votes.agreement(*outputs))

@@ -51,7 +51,7 @@ class EMRouting(ActivatedRouting):
         return_activations: Return `(μ, a)`, with `μ` at its own length.
         **kwargs: `leaky`, `batch_norm`, `coupling_gradient`, `return_coupling` and the kernel's
             initialiser, regulariser and constraint, as in `Routing`. `scale_by_count` has no effect
-            on a mean.
+            on a mean. `squash`, `softmax_over`, `use_bias` and `vote_dropout` are refused.
 
     Examples:
         >>> layer = kc.layers.EMRouting(5, 16, matrix_pose=True, return_activations=True)
@@ -62,6 +62,7 @@ class EMRouting(ActivatedRouting):
 
     max_gain = 0.5
     output_weights = ("beta_a", "beta_u")
+    refused_options = ("squash", "softmax_over", "use_bias", "vote_dropout")
 
     def __init__(
         self,

@@ -1,7 +1,8 @@
 """Heinsen's routing of vectors in sequences."""
 
 import math
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any
 
 import keras
 from keras import ops
@@ -9,7 +10,7 @@ from keras import ops
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.votes import Votes
-from keras_capsules.ops.numerics import standardize
+from keras_capsules.ops.numerics import SquashKind, standardize
 
 # Makes the first outputs about as long as the inputs.
 _VOTE_SCALE = 2.5
@@ -37,12 +38,13 @@ class HeinsenRouting(Routing):
         share_weights: Give all inputs the same weights, so that their number may vary. `use` and
             `ignore` are then linear functions of each input.
         normalize: Bring the components of each output to mean 0 and variance 1, as the author does.
-        squash: Squash the outputs at the end. Builders give a class layer this, in place of
-            `normalize`, so that its lengths are scores.
+        squash: As in `Routing`, but only at the end. `True` is `"sabour"`, and `False` is `None`.
+            Builders give a class layer one in place of `normalize`, so that its lengths are scores.
         scale_by_count: Take means over the inputs in place of the two sums. With shared weights
             those grow with `n`, so turn this on if you turn `normalize` off.
         **kwargs: `leaky`, `batch_norm`, `return_coupling` and the initialiser, regulariser and
-            constraint of `W`, the `kernel`, as in `Routing`.
+            constraint of `W`, the `kernel`, as in `Routing`. `softmax_over`, `use_bias` and
+            `vote_dropout` are refused.
 
     Examples:
         >>> layer = kc.layers.HeinsenRouting(10, 32, share_weights=True)
@@ -53,7 +55,8 @@ class HeinsenRouting(Routing):
     has_one_matrix = True
     sums_votes = False
     coupling_has_weights = True
-    score_arguments: ClassVar[dict[str, Any]] = {"normalize": False, "squash": True}
+    refused_options = ("softmax_over", "use_bias", "vote_dropout")
+    score_arguments = MappingProxyType({"normalize": False, "squash": True})
 
     def __init__(
         self,
@@ -63,13 +66,19 @@ class HeinsenRouting(Routing):
         iterations: int = 2,
         share_weights: bool = False,
         normalize: bool = True,
-        squash: bool = False,
+        squash: bool | SquashKind = False,
         **kwargs: Any,
     ) -> None:
+        is_flag = squash in (True, False)
+        kwargs["squash"] = ("sabour" if squash else None) if is_flag else squash
         super().__init__(
             num_capsules, capsule_dim, share_weights=share_weights, iterations=iterations, **kwargs
         )
-        self.normalize, self.squash = bool(normalize), bool(squash)
+        self.normalize = bool(normalize)
+        if is_flag:
+            self.squash = bool(squash)
+        elif squash is not None:
+            self.score_arguments = MappingProxyType({"normalize": False})
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
@@ -125,7 +134,12 @@ class HeinsenRouting(Routing):
             y = outputs(c)
         y = votes.normalize(y)
         y = _layer_norm(y) if self.normalize else y
-        return votes.squash(y) if self.squash else y, c
+        return votes.squash(y), c
+
+    def get_config(self) -> dict[str, Any]:
+        # A run is resumed only with the config that it stored, which may have `True` or `False`.
+        flag = {"squash": self.squash} if isinstance(self.squash, bool) else {}
+        return super().get_config() | flag
 
 
 def _by_input(rows: Tensor, x: Tensor) -> Tensor:

@@ -37,8 +37,7 @@ class InterestRouting(Routing):
             others are zeros, and the output has a mask, `(batch, num_capsules)`.
         seed: Fixes the first logits, as an initialiser's seed does.
         coupling_gradient: As in `Routing`, but off by default, as in MIND.
-        **kwargs: `leaky`, `scale_by_count`, `batch_norm`, `return_coupling` and the kernel's
-            initialiser, regulariser and constraint, as in `Routing`.
+        **kwargs: The other arguments of `Routing`.
 
     Examples:
         >>> items = keras.layers.Embedding(100, 64, mask_zero=True)(np.array([[7, 3, 9, 0, 0]]))
@@ -93,8 +92,9 @@ class InterestRouting(Routing):
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
         v, c = super().route(votes)
-        if self.by_count:  # Batch normalisation would move the unused interests off zero.
-            v = v * ops.cast(self._in_use(votes.mask), v.dtype)[..., None]
+        if self.by_count:  # A bias or batch normalisation would move unused interests off zero.
+            in_use = ops.cast(self._in_use(votes.mask), v.dtype)[..., None]
+            v, c = v * in_use, c * in_use
         return v, c
 
     def _in_use(self, mask: Tensor) -> Tensor:

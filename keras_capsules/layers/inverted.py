@@ -1,7 +1,8 @@
 """Inverted dot-product attention routing."""
 
 import math
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any
 
 import keras
 from keras import ops
@@ -38,8 +39,8 @@ class InvertedAttentionRouting(Routing):
         readout: Make each output's length the sigmoid of one linear function of it, which all the
             outputs share.
         batch_norm: Has no effect, since the layer normalises its outputs anyway.
-        **kwargs: `leaky`, `scale_by_count`, `coupling_gradient`, `return_coupling` and the kernel's
-            initialiser, regulariser and constraint, as in `Routing`.
+        squash: Only `None`, since layer normalisation takes its place.
+        **kwargs: The other arguments of `Routing`.
 
     Examples:
         >>> layer = kc.layers.InvertedAttentionRouting(10, 16, matrix_pose=True, readout=True)
@@ -48,7 +49,8 @@ class InvertedAttentionRouting(Routing):
     """
 
     sums_votes = False
-    score_arguments: ClassVar[dict[str, Any]] = {"readout": True}
+    score_arguments = MappingProxyType({"readout": True})
+    refused_options = ("squash",)
     # Normalisation undoes the votes' length, but the logits grow with it.
     max_gain = 0.5
     output_weights = ("gamma", "beta", "readout_kernel", "readout_bias")
@@ -63,11 +65,11 @@ class InvertedAttentionRouting(Routing):
         matrix_pose: bool = False,
         readout: bool = False,
         batch_norm: bool = False,
+        squash: None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            num_capsules, capsule_dim, share_weights=share_weights, iterations=iterations, **kwargs
-        )
+        kwargs |= {"share_weights": share_weights, "iterations": iterations, "squash": squash}
+        super().__init__(num_capsules, capsule_dim, **kwargs)
         self.matrix_pose, self.readout = bool(matrix_pose), bool(readout)
 
     def matrix_shape(self, width: int) -> tuple[int, int]:

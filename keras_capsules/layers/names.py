@@ -11,6 +11,7 @@ from keras_capsules.layers.dynamic import DynamicRouting
 from keras_capsules.layers.em import EMRouting
 from keras_capsules.layers.hyperplane import HyperplaneRouting
 from keras_capsules.layers.inverted import InvertedAttentionRouting
+from keras_capsules.layers.k_means import KMeansRouting
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.self_routing import SelfRouting
 
@@ -22,6 +23,7 @@ ROUTINGS: dict[str, type[Routing]] = {
     "em": EMRouting,
     "inverted": InvertedAttentionRouting,
     "self": SelfRouting,
+    "k-means": KMeansRouting,
 }
 
 

@@ -10,10 +10,12 @@ from keras_capsules._errors import InputError, check_choice
 from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import arguments
+from keras_capsules.layers.options import NOT_SCORES, check_squash
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.convolution import convolved
+from keras_capsules.ops.holding import is_holding
 from keras_capsules.ops.masks import ready_to_convolve, window_mask, zero_masked
-from keras_capsules.ops.numerics import SQUASHES
+from keras_capsules.ops.numerics import SquashKind, joined, length, squashed
 from keras_capsules.ops.shapes import flat_size
 
 _FLOAT16_MAX = 65504.0
@@ -36,7 +38,7 @@ class PrimaryCapsule(SlidingLayer):
         *,
         batch_norm: bool,
         flatten: bool,
-        squash: str = "sabour",
+        squash: SquashKind = "sabour",
         data_format: str | None = None,
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
@@ -47,7 +49,7 @@ class PrimaryCapsule(SlidingLayer):
         super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
         self.batch_norm = bool(batch_norm)
         self.flatten = bool(flatten)
-        self.squash = check_choice("squash", squash, SQUASHES)
+        self.squash = check_squash("squash", squash)
         data_format = keras.config.image_data_format() if data_format is None else data_format
         self.data_format = check_choice("data_format", data_format, _DATA_FORMATS)
         self.use_bias = bool(use_bias)
@@ -58,6 +60,11 @@ class PrimaryCapsule(SlidingLayer):
             self.normalization = keras.layers.BatchNormalization(
                 momentum=BATCH_NORM_MOMENTUM, dtype=self.dtype_policy, name="batch_norm"
             )
+
+    @property
+    def lengths_are_scores(self) -> bool:
+        """Whether a capsule's length, or its activation, says how present it is."""
+        return self.return_activations or self.squash not in NOT_SCORES
 
     def _moved_last(self, axes: Any) -> tuple[Any, ...]:
         """An input's axes or sizes, with the channels last."""
@@ -86,7 +93,7 @@ class PrimaryCapsule(SlidingLayer):
         self._check_shape(input_shape)
         axis = self._moved_last(range(len(input_shape)))[-1]
         window, channels = self._sizes, input_shape[axis]
-        filters = self.num_capsules * self.capsule_dim
+        filters = self.num_capsules * (self.capsule_dim + self.return_activations)
         if self.depthwise and channels != filters:
             raise InputError(
                 f"With `depthwise=True`, {self.num_capsules} capsules of width {self.capsule_dim} "
@@ -120,22 +127,33 @@ class PrimaryCapsule(SlidingLayer):
             features = self.normalization(features, training=training, mask=mask)
         batch, *positions, _ = ops.shape(features)
         grid = (*positions, self.num_capsules)
-        shape = (batch, *([math.prod(grid)] if self.flatten else grid), self.capsule_dim)
-        capsules = ops.cast(SQUASHES[self.squash](ops.reshape(features, shape)), self.compute_dtype)
-        if mask is not None:
-            capsules = zero_masked(capsules, mask := self._mask_of_capsules(mask))
+        width = self.capsule_dim + self.return_activations
+        x = ops.reshape(features, (batch, *([math.prod(grid)] if self.flatten else grid), width))
+        mask = None if mask is None else self._mask_of_capsules(mask)
+
+        def finished(x: Tensor) -> Tensor:
+            x = ops.cast(x, self.compute_dtype)
+            return x if mask is None else zero_masked(x, mask)
+
+        if not self.return_activations:
+            capsules = finished(squashed(x, self.squash))
+            report(lambda: LayerOutput(self, capsules, mask))
+            return capsules
+        poses = finished(squashed(x[..., :-1], self.squash))
+        activations = finished(ops.sigmoid(x[..., -1:]))[..., 0]
+        capsules = joined(poses, activations)
         report(lambda: LayerOutput(self, capsules, mask))
-        return capsules
+        # Highlights follow a score's gradient back to the capsules that were reported.
+        return poses, length(capsules) if is_holding() else activations
 
     def _mask_of_capsules(self, steps: Tensor) -> Tensor:
         steps = steps if self.flatten else ops.expand_dims(steps, -1)
         return ops.repeat(steps, self.num_capsules, axis=-1)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        sides = self._output_sides(self._moved_last(input_shape)[1:-1])
-        if not self.flatten:
-            return input_shape[0], *sides, self.num_capsules, self.capsule_dim
-        return input_shape[0], flat_size([*sides, self.num_capsules]), self.capsule_dim
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        grid = [*self._output_sides(self._moved_last(input_shape)[1:-1]), self.num_capsules]
+        grid = [flat_size(grid)] if self.flatten else grid
+        return self._output_shapes((input_shape[0], *grid, self.capsule_dim))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | arguments(self, PrimaryCapsule)
@@ -168,7 +186,9 @@ class PrimaryCapsule2D(PrimaryCapsule):
             traced for images of unknown height or width convolves directly, as a dilated one does.
         depthwise: Make each component of a capsule from one input channel, as Efficient-CapsNet
             does. There must be `num_capsules * capsule_dim` channels.
-        squash: `"sabour"` or `"exponential"`, as in `Squash`.
+        squash: A name, a registered function or `None`, as in `Squash`.
+        return_activations: Return `(poses, activations)`, as matrix capsules need. Each capsule
+            gets one more filter, whose sigmoid is its activation. `squash` applies to the poses.
         **kwargs: Also `data_format`, `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv2D`. The format is that of the input alone.
 
@@ -194,11 +214,13 @@ class PrimaryCapsule2D(PrimaryCapsule):
         flatten: bool = True,
         algorithm: str = "auto",
         depthwise: bool = False,
-        squash: str = "sabour",
+        squash: SquashKind = "sabour",
+        return_activations: bool = False,
         **kwargs: Any,
     ) -> None:
         kwargs |= {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
         kwargs |= {"batch_norm": batch_norm, "flatten": flatten, "squash": squash}
+        kwargs["return_activations"] = return_activations
         super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
         self.algorithm = check_choice("algorithm", algorithm, ("auto", "direct", "transform"))
         self.depthwise = bool(depthwise)
@@ -241,7 +263,9 @@ class PrimaryCapsule1D(PrimaryCapsule):
         batch_norm: Normalise the convolution's output before squashing it.
         flatten: If false, return a grid, `(batch, windows, num_capsules, capsule_dim)`, whose mask
             is `(batch, windows, num_capsules)`.
-        squash: `"sabour"` or `"exponential"`, as in `Squash`.
+        squash: A name, a registered function or `None`, as in `Squash`.
+        return_activations: Return `(poses, activations)`, as matrix capsules need. Each capsule
+            gets one more filter, whose sigmoid is its activation. `squash` applies to the poses.
         **kwargs: Also `data_format`, `use_bias`, `kernel_initializer`, `kernel_regularizer` and
             `kernel_constraint`, as in `keras.layers.Conv1D`. The format is that of the input alone.
 
@@ -265,11 +289,13 @@ class PrimaryCapsule1D(PrimaryCapsule):
         dilation_rate: int = 1,
         batch_norm: bool = False,
         flatten: bool = True,
-        squash: str = "sabour",
+        squash: SquashKind = "sabour",
+        return_activations: bool = False,
         **kwargs: Any,
     ) -> None:
         kwargs |= {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
         kwargs |= {"batch_norm": batch_norm, "flatten": flatten, "squash": squash}
+        kwargs["return_activations"] = return_activations
         super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
 
     def call(
@@ -284,7 +310,8 @@ class PrimaryCapsule1D(PrimaryCapsule):
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         if previous_mask is None:
             return None
-        return self._mask_of_capsules(window_mask(previous_mask, *self._windows))
+        steps = window_mask(previous_mask, *self._windows)
+        return self._output_masks(self._mask_of_capsules(steps))
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -314,11 +341,13 @@ class PrimaryCapsule3D(PrimaryCapsule):
         dilation_rate: int | tuple[int, int, int] = 1,
         batch_norm: bool = False,
         flatten: bool = True,
-        squash: str = "sabour",
+        squash: SquashKind = "sabour",
+        return_activations: bool = False,
         **kwargs: Any,
     ) -> None:
         kwargs |= {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
         kwargs |= {"batch_norm": batch_norm, "flatten": flatten, "squash": squash}
+        kwargs["return_activations"] = return_activations
         super().__init__(num_capsules, capsule_dim, kernel_size, **kwargs)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:

@@ -2,8 +2,10 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -12,12 +14,13 @@ from keras_capsules._errors import InputError, check_integer
 from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.base import CapsuleLayer
-from keras_capsules.layers.configs import added_arguments, arguments
+from keras_capsules.layers.configs import added_arguments, arguments, default_of, serialized
+from keras_capsules.layers.options import NOT_SCORES, Options
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
 from keras_capsules.layers.votes import Votes, check_shape
 from keras_capsules.ops.holding import held
 from keras_capsules.ops.masks import zero_masked
-from keras_capsules.ops.numerics import direction, squash
+from keras_capsules.ops.numerics import SquashKind, direction, joined
 from keras_capsules.ops.shapes import flat_size
 from keras_capsules.ops.vote_layouts import InputCapsules, VoteLayout, with_best_layout
 
@@ -59,6 +62,14 @@ class Routing(CapsuleLayer):
         leaky: Add a logit fixed at 0, so that an input can withhold part of its vote.
         scale_by_count: Multiply each sum by `num_capsules / n`, for `n` unmasked inputs, so
             that long sequences do not drive every length to 1.
+        squash: A name as in `Squash`, a registered function of vectors on the last axis, or `None`.
+            Under `"unit"` and `None` the lengths are no scores, so a class layer cannot have them.
+        softmax_over: With `"outputs"`, each input divides its vote among the outputs. With
+            `"inputs"`, each output takes a weighted mean of the unmasked inputs' votes, on which
+            `scale_by_count` has no effect.
+        use_bias: Add a learnt vector to each output's sum, in every pass.
+        vote_dropout: In training, the share of votes that are zeroed. The others are scaled up, as
+            in `keras.layers.Dropout`.
         batch_norm: Normalise the last pass's sums. Hidden layers need it; a class layer does not.
             By default it is off, or as the convolutional layer that holds the routing has it.
         coupling_gradient: With `False`, the backward pass treats the coupling as a constant. The
@@ -87,7 +98,9 @@ class Routing(CapsuleLayer):
     """Whether it has weights that learn only through the coupling, and so need its gradient."""
     output_weights: tuple[str, ...] = ()
     """The names of its further weights that reach the outputs other than through the coupling."""
-    score_arguments: ClassVar[dict[str, Any]] = {}
+    refused_options: tuple[str, ...] = ()
+    """Which of `squash`, `softmax_over`, `use_bias` and `vote_dropout` it cannot honour."""
+    score_arguments: Mapping[str, Any] = MappingProxyType({})
     """The arguments without which all outputs are about equally long. Class layers get them."""
     max_gain = 10.0
     """The most that an untrained matrix lengthens a capsule. Long votes make couplings one-hot."""
@@ -106,6 +119,10 @@ class Routing(CapsuleLayer):
         iterations: int = 3,
         leaky: bool = False,
         scale_by_count: bool = False,
+        squash: SquashKind = "sabour",
+        softmax_over: str = "outputs",
+        use_bias: bool = False,
+        vote_dropout: float = 0.0,
         batch_norm: bool | None = None,
         coupling_gradient: bool | None = None,
         return_coupling: bool = False,
@@ -127,6 +144,7 @@ class Routing(CapsuleLayer):
         self.share_weights = bool(share_weights)
         self.leaky = bool(leaky)
         self.scale_by_count = bool(scale_by_count)
+        self._set_options(Options(squash, softmax_over, use_bias, vote_dropout).checked())
         self.batch_norm = bool(batch_norm)
         self.coupling_gradient = coupling_gradient is None or bool(coupling_gradient)
         optional = {"batch_norm": batch_norm, "coupling_gradient": coupling_gradient}
@@ -155,8 +173,30 @@ class Routing(CapsuleLayer):
                 stacklevel=2,
             )
 
+    def _set_options(self, options: Options) -> None:
+        self._options, given = options, options._asdict()
+        self._changed_options = frozenset(x for x in given if given[x] != default_of(self, x))
+        self._refuse(self._changed_options.intersection(self.refused_options), "")
+        for name, value in given.items():
+            if not hasattr(type(self), name):  # A user's class may have a method `squash`.
+                setattr(self, name, value)
+        if options.softmax_over == "inputs":
+            self.coupling_is_softmax = False
+        if options.vote_dropout:
+            self.dropout_seed = keras.random.SeedGenerator()
+
+    def _refuse(self, options: frozenset[str], cause: str) -> None:
+        for name in sorted(options):
+            raise InputError(
+                f"{type(self).__name__} cannot honour `{name}={getattr(self._options, name)!r}`"
+                f"{cause}. Leave that out, or use a routing such as DynamicRouting."
+            )
+
     def couple(self, votes: Votes) -> Tensor:
-        """Returns the coupling, `(batch, num_capsules, num_inputs)`."""
+        """Returns the coupling, `(batch, num_capsules, num_inputs)`.
+
+        With a last axis of `capsule_dim`, it weighs each component of a vote apart.
+        """
         raise NotImplementedError
 
     def route(self, votes: Votes) -> tuple[Tensor, ...]:
@@ -165,9 +205,11 @@ class Routing(CapsuleLayer):
         With activations, each output keeps its direction and takes its activation as its length.
         """
         c = self.couple(votes)
-        check_shape(c, (None, self.num_capsules, None), "`couple` returns a coupling (B, J, N)")
-        c = votes.as_coupling(c)
-        return squash(votes.normalize(votes.weighted_sum(c))), c
+        pairs = ops.mean(c, axis=3) if len(getattr(c, "shape", ())) == 4 else c
+        check_shape(pairs, (None, self.num_capsules, None), "`couple` returns a coupling (B, J, N)")
+        weights = votes.as_coupling(c)
+        v = votes.squash(votes.normalize(votes.weighted_sum(weights)))
+        return v, weights if pairs is c else votes.as_coupling(pairs)
 
     def matrix_shape(self, width: int) -> tuple[int, int]:
         """The last two axes of `kernel`, for input capsules of this width."""
@@ -186,16 +228,27 @@ class Routing(CapsuleLayer):
 
     def check_as_class_layer(self, multi_label: bool) -> None:
         """Raises `InputError` if the outputs' lengths cannot be the scores of such labels."""
-        if not self.lengths_are_scores:
+        if not self._has_score_arguments:
             remedy = ", ".join(f"`{key}={value!r}`" for key, value in self.score_arguments.items())
             raise InputError(
                 f"{type(self).__name__} makes all its capsules about equally long, so their "
                 f"lengths cannot be scores. Give the layer {self.name!r} {remedy}."
             )
+        if not self.lengths_are_scores:
+            raise InputError(
+                f"Under `squash={self._options.squash!r}` the lengths of capsules are no scores, "
+                f"so {self.name!r} cannot be a class layer. Give it another `squash`, or follow "
+                "it with `Flatten` and `Dense` in a model of your own."
+            )
 
     @property
     def lengths_are_scores(self) -> bool:
-        """Whether the layer has its `score_arguments`."""
+        """Whether the layer has its `score_arguments`, and a squash that keeps lengths below 1."""
+        is_squashed = "squash" in self.refused_options or self._options.squash not in NOT_SCORES
+        return is_squashed and self._has_score_arguments
+
+    @property
+    def _has_score_arguments(self) -> bool:
         return all(getattr(self, key) == value for key, value in self.score_arguments.items())
 
     @property
@@ -222,6 +275,8 @@ class Routing(CapsuleLayer):
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
         )
+        if self._options.use_bias:
+            self.sum_bias = self._weight("sum_bias", (self.num_capsules, self.capsule_dim))
         if self.batch_norm:
             # From Keras's 1, the moving variance would take a hundred steps to come down to this.
             variance = (TYPICAL_LENGTH * sum_length) ** 2 / self.capsule_dim
@@ -261,9 +316,11 @@ class Routing(CapsuleLayer):
         if not self.sums_votes:  # More votes give no longer output.
             gain = min(1.0, self.max_gain)
             return gain / math.sqrt(window.fan_in / inputs), gain / math.sqrt(inputs)
-        divisor = inputs if self.scale_by_count else self.num_capsules
+        over_inputs = self._options.softmax_over == "inputs"
+        divisor = inputs if over_inputs or self.scale_by_count else self.num_capsules
         growth = math.sqrt(window.fan_in) / divisor
-        most = min(self.max_gain, _MAX_GAIN_OF_MEAN if self.scale_by_count else math.inf)
+        may_be_one = self.share_weights if over_inputs else self.scale_by_count
+        most = min(self.max_gain, _MAX_GAIN_OF_MEAN if may_be_one else math.inf)
         gain = min(1.0, self.stable_sum_length(divisor)) / growth
         gain = min(gain, most / math.sqrt(math.prod(window.size)))
         gain *= self.window_gain if self.batch_norm and window.size else 1
@@ -286,17 +343,14 @@ class Routing(CapsuleLayer):
         if is_empty := inputs.shape[1] == 0:  # Many ops refuse an empty tensor, but not padding.
             u, activations = ops.pad(u, [[0, 0], [0, 1], [0, 0]]), None
             mask = ops.zeros(ops.shape(u)[:2], "bool")
-        live_rows = None if mask is None or not self.batch_norm else ops.any(mask, axis=1)
+        is_offset = self.batch_norm or self._options.use_bias  # An empty row must still give zeros.
+        live_rows = ops.any(mask, axis=1) if mask is not None and is_offset else None
         rows, count, _ = ops.shape(u)
-        if activations is not None and mask is not None:
-            activations = ops.where(mask, activations, ops.zeros((), activations.dtype))
         source = InputCapsules(rows, count, lambda: u[:, :, None], mask, live_rows, activations)
         route = partial(self.route_votes, source=source, matrices=matrices, training=training)
         v, c, *apart = with_best_layout(u, matrices, self.num_capsules, route, bool(training))
         c = c[:, :, :0] if is_empty else c
-        report(
-            lambda: LayerOutput(self, direction(v) * apart[0][..., None] if apart else v, None, c)
-        )
+        report(lambda: LayerOutput(self, joined(v, *apart), None, c))
         outputs = [v, *apart, *([ops.transpose(c, (0, 2, 1))] if self.return_coupling else [])]
         return tuple(ops.cast(x, self.compute_dtype) for x in outputs) if outputs[1:] else v
 
@@ -329,8 +383,10 @@ class Routing(CapsuleLayer):
         self, layout: VoteLayout, source: InputCapsules, matrices: Tensor, training: bool | None
     ) -> tuple[Tensor, ...]:
         """Runs the hooks, for outputs (rows, j, e), a coupling (rows, j, i) and any activations."""
-        votes = Votes(self, layout, source, matrices, training)
+        votes = Votes(self, self._options, layout, source, matrices, training)
         v, c, *apart = self._outputs_of(self.route(votes), source)
+        unused = self._changed_options - votes.applied
+        self._refuse(unused, ", since its hooks never call the method of `votes` that applies it")
         if not self.coupling_gradient:
             self._check_weights_learn()
         if self.batch_norm and votes.normalizations != 1:
@@ -340,6 +396,7 @@ class Routing(CapsuleLayer):
             )
         if source.live_rows is not None:
             v = v * ops.cast(source.live_rows, v.dtype)[:, None, None]
+            apart = [a * ops.cast(source.live_rows, a.dtype)[:, None] for a in apart]
         if source.mask is not None:
             c = c * ops.cast(source.mask, c.dtype)[:, None]
         return ops.cast(v, self.compute_dtype), c, *apart
@@ -347,6 +404,7 @@ class Routing(CapsuleLayer):
     def _check_weights_learn(self) -> None:
         """A hook may build a layer of its own, so this waits until the hooks have run."""
         known = [self.kernel, *(self.normalization.weights if self.batch_norm else ())]
+        known += [self.sum_bias] if self._options.use_bias else []
         for weight in self.trainable_weights:
             if weight.name not in self.output_weights and not any(weight is x for x in known):
                 raise self._needs_coupling_gradient(
@@ -389,5 +447,9 @@ class Routing(CapsuleLayer):
         return tuple(shapes) if shapes[1:] else shapes[0]
 
     def get_config(self) -> dict[str, Any]:
-        config = super().get_config() | arguments(self, Routing)
-        return config | added_arguments(self, config)
+        options = self._options._asdict()
+        config = super().get_config() | arguments(self, Routing, **options)
+        # A user's class may have an argument of its own by an option's name.
+        config = {name: value for name, value in config.items() if name not in options}
+        config |= added_arguments(self, config)
+        return config | {k: serialized(v) for k, v in options.items() if config.get(k, v) is v}

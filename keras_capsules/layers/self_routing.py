@@ -32,8 +32,9 @@ class SelfRouting(ActivatedRouting):
         iterations: Has no effect, since there is only one pass.
         gate_scale: Lets gates learn quickly from capsules shorter than 1. The paper's is 1.
         return_activations: Return `(v, a)`, with `v` at its own length.
-        **kwargs: `leaky`, `batch_norm`, `return_coupling` and the kernel's initialiser,
-            regulariser and constraint, as in `Routing`. `scale_by_count` has no effect on a mean.
+        **kwargs: `leaky`, `vote_dropout`, `batch_norm`, `return_coupling` and the kernel's
+            initialiser, regulariser and constraint, as in `Routing`. `scale_by_count` has no effect
+            on a mean. `squash`, `softmax_over` and `use_bias` are refused.
 
     Examples:
         >>> capsules = kc.layers.SelfRouting(10, 16)(keras.ops.ones((2, 72, 8)))
@@ -42,6 +43,7 @@ class SelfRouting(ActivatedRouting):
     """
 
     coupling_has_weights = True
+    refused_options = ("squash", "softmax_over", "use_bias")
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from keras_capsules._errors import InputError, check_choice, check_integer, check_sizes
+from keras_capsules._types import Shape
 from keras_capsules.layers.base import CapsuleLayer
 from keras_capsules.layers.configs import arguments
 from keras_capsules.ops.shapes import Sizes
@@ -23,6 +24,7 @@ class SlidingLayer(CapsuleLayer):
         strides: Any,
         padding: str,
         dilation_rate: Any,
+        return_activations: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -31,6 +33,7 @@ class SlidingLayer(CapsuleLayer):
         self.kernel_size = self._checked("kernel_size", kernel_size)
         self.strides = self._checked("strides", strides)
         self.dilation_rate = self._checked("dilation_rate", dilation_rate)
+        self.return_activations = bool(return_activations)
         self.padding = check_choice("padding", padding, ("valid", "same"))
         if max(w.stride for w in self._windows) > 1 and max(w.dilation for w in self._windows) > 1:
             raise InputError(
@@ -59,6 +62,12 @@ class SlidingLayer(CapsuleLayer):
     def _output_sides(self, sides: Sizes) -> list[Any]:
         pairs = zip(sides, self._windows, strict=True)
         return [None if side is None else self._output_side(side, w) for side, w in pairs]
+
+    def _output_shapes(self, capsules: Shape) -> Any:
+        return (capsules, capsules[:-1]) if self.return_activations else capsules
+
+    def _output_masks(self, capsules: Any) -> Any:
+        return (capsules, None) if self.return_activations else capsules
 
     def _check_fit(self, sides: Sizes, what: str) -> None:
         if any(isinstance(side, int) and side < 1 for side in self._output_sides(sides)):

@@ -7,7 +7,6 @@ import keras
 from keras import ops
 
 from keras_capsules._errors import InputError
-from keras_capsules._observing import LayerOutput, report
 from keras_capsules._types import Tensor
 from keras_capsules.layers.convolution import ConvCapsule
 from keras_capsules.ops import windows
@@ -31,7 +30,9 @@ class _ConvCapsuleTranspose(ConvCapsule):
     def _output_side(self, side: int, window: windows.Window) -> int:
         return windows.transposed_side(side, window)
 
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+    def call(
+        self, inputs: Tensor, training: bool | None = None, activations: Tensor | None = None
+    ) -> Tensor:
         self._check_shape(tuple(inputs.shape))
         batch, *sides, _, _ = ops.shape(inputs)
         cuts, taps = zip(*map(windows.transposed_cut, sides, self._windows), strict=True)
@@ -40,13 +41,15 @@ class _ConvCapsuleTranspose(ConvCapsule):
         size, counts = self._output_sides(sides), [cut.count for cut in cuts]
         if self.padding == "valid":  # The last phases may reach past the edge.
             source = source._replace(live_rows=windows.inside(size, counts, self.strides, batch))
-        v, c = self.routing.route_votes(layout, source, kernel, training)
-        v = windows.interleaved(v, counts, self.strides, batch)
-        if self.padding == "valid":
-            v = v[:, *(slice(side) for side in size)]
-        v = ops.reshape(v, (batch, *size, self.num_capsules, self.capsule_dim))
-        report(lambda: LayerOutput(self, v, None, c))
-        return v
+
+        def as_grid(rows: Tensor, width: int) -> Tensor:
+            x = windows.interleaved(rows, counts, self.strides, batch)
+            if self.padding == "valid":
+                x = x[:, *(slice(side) for side in size)]
+            return ops.reshape(x, (batch, *size, self.num_capsules, width))
+
+        activations = self._activations(activations, inputs)
+        return self._route(layout, source, kernel, training, activations, as_grid)
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -70,6 +73,8 @@ class ConvCapsule2DTranspose(_ConvCapsuleTranspose):
         coupling_gradient: As in `Routing`. `None` leaves it as `routing` has it.
         max_vote_gb: Refuse a batch whose votes would take more gigabytes than this. An unknown
             batch size counts as 4, and `None` allows any size.
+        return_activations: Return `(poses, activations)`, with EM routing or self-routing. Those
+            also take activations apart, as `layer(poses, activations=a)`.
 
     Examples:
         >>> layer = kc.layers.ConvCapsule2DTranspose(4, 16, 4, strides=2)

@@ -90,11 +90,13 @@ def image_routing(
 
 def for_scores(routing: Routing, **changes: Any) -> Routing:
     """A copy whose outputs' lengths are scores."""
-    return copy_of(routing, **routing.score_arguments, **changes)
+    copy = copy_of(routing, **routing.score_arguments, **changes)
+    Routing.check_as_class_layer(copy, multi_label=False)  # A subclass's check needs the data.
+    return copy
 
 
 def resized_routing(
-    routing: str | Routing, num_capsules: int, capsule_dim: int, changes: dict[str, bool]
+    routing: str | Routing, num_capsules: int, capsule_dim: int, changes: dict[str, Any]
 ) -> Routing:
     """`routing`, for a convolutional layer."""
     if not isinstance(routing, Routing):

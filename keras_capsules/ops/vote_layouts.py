@@ -33,8 +33,11 @@ class InputCapsules(NamedTuple):
 
     rows: Tensor | int
     number: Tensor | int
-    capsules: Callable[[], Tensor]
-    """(rows, number, capsules of an input, d). Few routings ask, and a window's are costly."""
+    capsules: Callable[..., Tensor]
+    """(rows, number, capsules of an input, d). Few routings ask, and a window's are costly.
+
+    Given another grid of the same types, that of a window cuts it in the same way.
+    """
     mask: Tensor | None = None
     """(rows, number), false at padding."""
     live_rows: Tensor | None = None
@@ -230,6 +233,30 @@ class BatchLastVotes:
     def squared_deviations(self, mean: Tensor) -> "BatchLastVotes":
         """`(û_ij − mean_j)²` by component, in the same layout."""
         return BatchLastVotes(contractions.squared_deviations(self.votes, mean), self.training)
+
+
+class DroppedVotes:
+    """The votes of any layout under dropout. It scales their couplings, and so stores no vote."""
+
+    def __init__(self, layout: VoteLayout, factors: Tensor) -> None:
+        """`factors` has one number for each pair, in the layout's order."""
+        self.layout, self.order, self.factors = layout, layout.order, factors
+
+    def total(self) -> Tensor:
+        return self.layout.weighted_sum(self.factors)
+
+    def weighted_sum(self, c: Tensor) -> Tensor:
+        return self.layout.weighted_sum(c * self.factors)
+
+    def agreement(self, v: Tensor) -> Tensor:
+        return self.layout.agreement(v) * self.factors
+
+    def lengths(self) -> Tensor:
+        return self.layout.lengths() * self.factors
+
+    def values(self) -> Tensor:
+        factors = ops.transpose(self.factors, tuple(map(self.order.index, range(3))))
+        return self.layout.values() * factors[..., None]
 
 
 def with_best_layout(

@@ -32,20 +32,25 @@ def routed_votes(
 
     u, present = by_row(grid), by_row(_as_grid(mask))[:, :, 0] > 0
     layout = PerInputVotes(u, ops.reshape(kernel, (window * types, *matrices)))
-    return layout, InputCapsules(ops.shape(u)[0], window * types, lambda: u[:, :, None], present)
+
+    def capsules(x: Tensor = grid) -> Tensor:
+        return (u if x is grid else by_row(x))[:, :, None]
+
+    return layout, InputCapsules(ops.shape(u)[0], window * types, capsules, present)
 
 
 def summed_votes(
     grid: Tensor, mask: Tensor | None, kernel: Tensor, cuts: Sequence[Cut], training: bool
 ) -> tuple[VoteLayout, InputCapsules]:
     """A type's whole patch is one input, whose vote is a convolution."""
-    window, types, _, width, _ = kernel.shape
+    window, types = kernel.shape[:2]
     cut = patches(grid, cuts)
     if mask is not None:
         mask = ops.transpose(ops.sum(patches(_as_grid(mask), cuts), axis=1) > 0)
 
-    def capsules() -> Tensor:
-        return ops.transpose(ops.reshape(cut, (types, window, width, -1)), (3, 0, 1, 2))
+    def capsules(x: Tensor = grid) -> Tensor:
+        read = cut if x is grid else patches(x, cuts)
+        return ops.transpose(ops.reshape(read, (types, window, x.shape[-1], -1)), (3, 0, 1, 2))
 
     layout = _convolved(cut, ops.transpose(kernel, (1, 4, 2, 0, 3)), training)
     rows = math.prod(each.count for each in cuts) * ops.shape(grid)[0]
@@ -78,9 +83,10 @@ def transposed_votes(
     spread = ops.reshape(spread, (phases, window, types, outputs, width, dim))
     cut = patches(grid, cuts)
 
-    def capsules() -> Tensor:
-        read = ops.cast(ops.reshape(cut, (types, window, width, -1)), dtype_of(kernel))
-        return ops.reshape(ops.einsum("pwk,iwdr->prikd", picks, read), (-1, types, size, width))
+    def capsules(x: Tensor = grid) -> Tensor:
+        read, d = cut if x is grid else patches(x, cuts), x.shape[-1]
+        read = ops.cast(ops.reshape(read, (types, window, d, -1)), dtype_of(kernel))
+        return ops.reshape(ops.einsum("pwk,iwdr->prikd", picks, read), (-1, types, size, d))
 
     layout = _convolved(cut, ops.transpose(spread, (2, 5, 3, 0, 1, 4)), training)
     return layout, InputCapsules(phases * ops.shape(cut)[2], types, capsules)

@@ -19,6 +19,9 @@ WEIGHTS = {
 ROUTING = {"share_weights": True, "iterations": 2, "leaky": True, "scale_by_count": True, **WEIGHTS}
 ROUTING |= {"batch_norm": True}
 CONSTANT = {"coupling_gradient": False}
+UNSHARED = {"share_weights": False, **CONSTANT}
+# A process that only imports the package can find this one.
+FUNCTION = kc.ops.squash
 PRIMARY = {"strides": 2, "batch_norm": True, "use_bias": False, "flatten": False, **WEIGHTS}
 WINDOWS = {
     "strides": 2,
@@ -28,6 +31,7 @@ WINDOWS = {
     "max_vote_gb": None,
     **CONSTANT,
 }
+OPTIONS = {"squash": "half", "softmax_over": "inputs", "use_bias": True, "vote_dropout": 0.3}
 # (class, arguments, keyword arguments, shape of one input)
 CASES = {
     "squash": ("Squash", (), {}, CAPSULES),
@@ -165,6 +169,25 @@ CASES = {
         {"logits": "component", "clip_range": (-0.2, 0.3), **ROUTING},
         CAPSULES,
     ),
+    "k-means": ("KMeansRouting", (3, 5), {}, CAPSULES),
+    "k-means, changed": ("KMeansRouting", (3, 5), {"squash": "unit", **ROUTING}, CAPSULES),
+    "options": ("DynamicRouting", (3, 5), {"share_weights": True, **OPTIONS}, CAPSULES),
+    "options, many votes, constant": ("KMeansRouting", (3, 5), UNSHARED | OPTIONS, CAPSULES),
+    "options, by component": (
+        "ConsistencyRouting",
+        (3, 5),
+        {"logits": "component", **ROUTING, **OPTIONS},
+        CAPSULES,
+    ),
+    "options, in windows": (
+        "ConvCapsule1D",
+        (3, 5, 2),
+        {"routing": kc.layers.DynamicRouting(3, 5, **OPTIONS), "window": "routed"},
+        IMAGE,
+    ),
+    "options, a function": ("AttentionRouting", (3, 5), {"squash": FUNCTION}, CAPSULES),
+    "squash, a function": ("Squash", (), {"kind": FUNCTION}, CAPSULES),
+    "primary 1d, unit": ("PrimaryCapsule1D", (2, 4, 3), {"squash": "unit"}, CAPSULES),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 # The cases that take a masked sequence of any length.
@@ -294,7 +317,9 @@ def test_a_frozen_layer_stays_frozen(case):
 
 
 @pytest.mark.parametrize("case", SEQUENCES)
-def test_padding_at_either_end_changes_nothing(case):
+def test_padding_at_either_end_changes_nothing(case, monkeypatch):
+    # Each call would drop other votes. This scales them all alike.
+    monkeypatch.setattr(keras.random, "dropout", lambda x, rate, **_: x / (1 - rate))
     layer, (steps, *step) = make(case, **({"dropout": 0} if "features" in case else {}))
     # Each row has its own amount on the left.
     present = np.array([np.roll(np.arange(steps + 5) < steps, left) for left in (0, 1, 2, 5)])

@@ -6,13 +6,13 @@ from reference.layers import (
     primary,
     route,
     route_with_coordinates,
-    squash,
 )
-from reference.published import exponential_squash
-from reference.slopes import slope
+from reference.published import exponential_squash, squash, squashed
+from reference.slopes import dropped, slope
 
 __all__ = [
     "convolve",
+    "dropped",
     "exponential_squash",
     "features",
     "primary",
@@ -20,4 +20,5 @@ __all__ = [
     "route_with_coordinates",
     "slope",
     "squash",
+    "squashed",
 ]

@@ -5,13 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from reference.published import RULES, exponential_squash, layer_norm
-from reference.slopes import Array, coupling, weight
-
-
-def squash(s: Array) -> Array:
-    length = math.sqrt(sum(value * value for value in s))
-    return s * length / (1 + length**2)
+from reference.published import RULES, layer_norm, output_sums, softmax, squashed
+from reference.slopes import Array, after_dropout, coupling, weight
 
 
 def route(
@@ -59,10 +54,11 @@ def _row(
     layer: Any, votes: Array, present: Array, inputs: Array, activations: Array
 ) -> tuple[Array, ...]:
     """The last pass's sums, its coupling, and the outputs' activations or NaN."""
+    votes = after_dropout(votes)
     if rule := RULES.get(type(layer).__name__):
         sums, c, a = rule(layer, votes, present, inputs, activations)
     else:
-        (sums, c), a = _route_row(layer.get_config(), votes, present), None
+        (sums, c), a = _route_row(layer, votes, present), None
     return sums, c, np.full(layer.num_capsules, np.nan) if a is None else a
 
 
@@ -75,23 +71,26 @@ def _outputs(layer: Any, sums: Array, activations: Array, live: Array, training:
         if training:
             mean, variance = sums[live].mean(axis=0), sums[live].var(axis=0)
         sums = gamma * (sums - mean) / np.sqrt(variance + 1e-6) + beta
+    if layer.return_activations:
+        return sums * live[..., None, None], activations * live[..., None]
     if not np.isnan(activations).all():
         lengths = np.linalg.norm(sums, axis=-1, keepdims=True)
         sums = sums * activations[..., None] / np.where(lengths > 0, lengths, 1)
-    elif (name := type(layer).__name__) == "HeinsenRouting":
-        sums = np.apply_along_axis(layer_norm, -1, sums) if layer.normalize else sums
-        sums = np.apply_along_axis(squash, -1, sums) if layer.squash else sums
-    elif name != "InvertedAttentionRouting":
-        shrink = exponential_squash if name == "AttentionRouting" else squash
-        sums = np.apply_along_axis(shrink, -1, sums)
+    elif getattr(layer, "normalize", False):
+        sums = squashed(layer.squash, np.apply_along_axis(layer_norm, -1, sums))
+    else:
+        sums = squashed(layer.squash, sums)
     return sums * live[..., None, None]
 
 
-def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = False) -> Array:
+def convolve(
+    layer: Any, grids: Array, mask: Array = None, training: bool = False, activations: Array = None
+) -> Array:
     """What a convolutional capsule layer should return."""
     routing, grids = layer.routing, np.asarray(grids, "float64")
     kernel = weight(layer.kernel)
     mask = np.ones(grids.shape[:-1], bool) if mask is None else mask
+    given = np.linalg.norm(grids, axis=-1) if activations is None else activations
     batch, *sides, types, _ = grids.shape
     sizes, axes = np.atleast_1d(layer.kernel_size), _all_sources(layer, sides)
     shape = (batch, *map(len, axes))
@@ -100,19 +99,20 @@ def convolve(layer: Any, grids: Array, mask: Array = None, training: bool = Fals
     for b, *position in np.ndindex(shape):
         inputs = np.zeros((*sizes, *grids.shape[-2:]))
         votes = np.zeros((*sizes, types, *sums.shape[-2:]))
-        present = np.zeros((*sizes, types), bool)
+        present, a = np.zeros((*sizes, types), bool), np.zeros((*sizes, types))
         for tap in np.ndindex(*sizes):
             source = [axis[p][t] for axis, p, t in zip(axes, position, tap, strict=True)]
             if None not in source:
                 present[tap] = mask[b, *source]
                 inputs[tap] = np.where(present[tap][:, None], grids[b, *source], 0)
+                a[tap] = np.where(present[tap], given[b, *source], 0)
                 votes[tap] = _votes(routing, inputs[tap], kernel[tap], None)
         if len(sides) == 1:
             centre, last = position[0] * layer.strides, axes[0][position[0]][-1]
             live[b, *position] = mask[b, centre if layer.padding == "same" else last].any()
         votes, present = votes.reshape(-1, *votes.shape[-3:]), present.reshape(-1, types)
         inputs = inputs.reshape(-1, *grids.shape[-2:])
-        a = np.linalg.norm(inputs, axis=-1)
+        a = a.reshape(-1, types)
         if layer.window == "summed":
             votes, present = votes.sum(axis=0), np.asarray(present.any(axis=0) | (len(sides) > 1))
             inputs, a = inputs.swapaxes(0, 1), a.mean(axis=0)
@@ -160,29 +160,21 @@ def _votes(layer: Any, u: Array, kernel: Array, normals: Array) -> Array:
     return votes
 
 
-def _route_row(config: dict[str, Any], votes: Array, present: Array) -> tuple[Array, Array]:
+def _route_row(layer: Any, votes: Array, present: Array) -> tuple[Array, Array]:
     """The last pass's sums and coupling."""
     inputs, outputs, width = votes.shape
-    reading = config.get("logits")
+    reading = getattr(layer, "logits", None)
     size = np.abs if reading == "component" else np.linalg.norm
     # One logit a component throughout. Except by component, they are all equal.
     b = np.zeros(votes.shape)
     if reading:
         for i, j in np.ndindex(inputs, outputs):
             start = votes[i, j] if reading == "component" else size(votes[i, j])
-            b[i, j] = np.clip(start, *config["clip_range"])
-    scale = outputs / max(1, present.sum()) if config["scale_by_count"] else 1
-    for _ in range(config["iterations"]):
-        c = np.zeros(votes.shape)
-        for i, e in np.ndindex(inputs, width):
-            if present[i]:
-                weights = np.exp(b[i, :, e])
-                c[i, :, e] = weights / (weights.sum() + config["leaky"])
-        c = coupling(c)
-        s, v = np.zeros((2, outputs, width))
-        for j in range(outputs):
-            s[j] = scale * sum(c[i, j] * votes[i, j] for i in range(inputs))
-            v[j] = squash(s[j])
+            b[i, j] = np.clip(start, *layer.clip_range)
+    for _ in range(layer.iterations):
+        c = coupling(np.stack([softmax(layer, b[..., e], present) for e in range(width)], axis=2))
+        s = output_sums(layer, c, votes, present)
+        v = squashed(layer.squash, s)
         for i, j in np.ndindex(inputs, outputs):
             if reading:
                 output, vote = size(v[j]), size(votes[i, j])
@@ -202,7 +194,9 @@ def primary(layer: Any, inputs: Array) -> Array:
             source = [axis[p][t] for axis, p, t in zip(sources, position, tap, strict=True)]
             if None not in source:
                 found[b, *position] += inputs[b, *source] @ kernel[tap]
-    return np.apply_along_axis(squash, -1, found.reshape(len(inputs), -1, layer.capsule_dim))
+    found = found.reshape(len(inputs), -1, kernel.shape[-1] // layer.num_capsules)
+    poses = squashed(layer.squash, found[..., : layer.capsule_dim])
+    return (poses, 1 / (1 + np.exp(-found[..., -1]))) if layer.return_activations else poses
 
 
 def features(layer: Any, inputs: Array) -> Array:

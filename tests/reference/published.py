@@ -18,12 +18,19 @@ def _of_pairs(layer: Any, variable: Any, inputs: int) -> Array:
 
 
 def _coupling(layer: Any, logits: Array, present: Array) -> Array:
-    c = np.zeros(logits.shape)
-    for i in np.flatnonzero(present):
-        peak = max(*logits[i], *[0] * layer.leaky, -np.inf)
-        weights = np.exp(logits[i] - peak)
-        c[i] = weights / (weights.sum() + (math.exp(-peak) if layer.leaky else 0))
-    return coupling(c)
+    return coupling(softmax(layer, logits, present))
+
+
+def softmax(layer: Any, logits: Array, present: Array) -> Array:
+    c, inputs = np.zeros(logits.shape), np.flatnonzero(present)
+    rivals = [(i, slice(None)) for i in inputs]
+    if layer.softmax_over == "inputs" and len(inputs):
+        rivals = [(inputs, j) for j in range(logits.shape[1])]
+    for pairs in rivals:
+        peak = max(*logits[pairs], *[0] * layer.leaky, -np.inf)
+        weights = np.exp(logits[pairs] - peak)
+        c[pairs] = weights / (weights.sum() + (math.exp(-peak) if layer.leaky else 0))
+    return c
 
 
 def _sums(c: Array, votes: Array) -> Array:
@@ -32,7 +39,13 @@ def _sums(c: Array, votes: Array) -> Array:
 
 
 def _scale(layer: Any, present: Array) -> float:
-    return layer.num_capsules / max(1, present.sum()) if layer.scale_by_count else 1
+    is_scaled = layer.scale_by_count and layer.softmax_over == "outputs"
+    return layer.num_capsules / max(1, present.sum()) if is_scaled else 1
+
+
+def output_sums(layer: Any, c: Array, votes: Array, present: Array) -> Array:
+    bias = weight(layer.sum_bias) if layer.use_bias else 0
+    return _scale(layer, present) * _sums(c, votes) + bias
 
 
 def _sigmoid(z: Array) -> Array:
@@ -44,20 +57,52 @@ def exponential_squash(s: Array) -> Array:
     return -math.expm1(-length) * s / length if length else s
 
 
+def squash(s: Array) -> Array:
+    length = math.sqrt(sum(value * value for value in s))
+    return s * length / (1 + length**2)
+
+
+_SQUASHES = {
+    "sabour": squash,
+    "exponential": exponential_squash,
+    "half": lambda s: s * np.linalg.norm(s) / (0.5 + s @ s),
+    "unit": lambda s: s / np.linalg.norm(s) if s.any() else s,
+    None: lambda s: s,
+    # The one function that the tests give.
+    "reversed_tanh": lambda s: np.tanh(s[::-1]),
+}
+
+
+def squashed(kind: Any, sums: Array) -> Array:
+    """Each vector on the last axis, by a layer's `squash`."""
+    kind = {True: "sabour", False: None}.get(kind, getattr(kind, "__name__", kind))
+    return np.apply_along_axis(_SQUASHES[kind], -1, sums)
+
+
+def k_means(layer: Any, votes: Array, present: Array, *unused: Array) -> tuple[Array, ...]:
+    logits = np.zeros(votes.shape[:2])
+    for _ in range(layer.iterations):
+        c = _coupling(layer, logits, present)
+        s = output_sums(layer, c, votes, present)
+        for i, j in np.ndindex(logits.shape):
+            logits[i, j] = votes[i, j] @ squashed("unit", s[j])
+    return s, c, None
+
+
 def attention(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Array, ...]:
     scale, logits = _scale(layer, present), np.zeros(votes.shape[:2])
     for i, j in np.ndindex(logits.shape):
         logits[i, j] = sum(votes[i, j] @ other for other in votes[:, j])
     c = _coupling(layer, scale * logits / math.sqrt(layer.capsule_dim), present)
     c += _of_pairs(layer, layer.bias, len(votes)) * present[:, None]
-    return scale * _sums(c, votes), c, None
+    return output_sums(layer, c, votes, present), c, None
 
 
 def inverted(layer: Any, votes: Array, present: Array, *unused: Array) -> tuple[Array, ...]:
     logits = np.zeros(votes.shape[:2])
     for _ in range(layer.iterations):
         c = _coupling(layer, logits, present)
-        v = _scale(layer, present) * _sums(c, votes)
+        v = output_sums(layer, c, votes, present)
         for j in range(len(v) if layer.capsule_dim > 1 else 0):
             v[j] = (v[j] - v[j].mean()) / math.sqrt(v[j].var() + 1e-5)
             v[j] = weight(layer.gamma) * v[j] + weight(layer.beta)
@@ -106,10 +151,9 @@ def interests(layer: Any, votes: Array, present: Array, *_: Array) -> tuple[Arra
         logits[:, max(1, math.floor(math.log2(max(1, present.sum())))) :] = -np.inf
     for _pass in range(layer.iterations):
         c = _coupling(layer, logits, present)
-        s = _scale(layer, present) * _sums(c, votes)
+        s = output_sums(layer, c, votes, present)
         for i, j in np.ndindex(logits.shape):
-            length = np.linalg.norm(s[j])
-            logits[i, j] += votes[i, j] @ s[j] * length / (1 + length**2)
+            logits[i, j] += votes[i, j] @ squashed(layer.squash, s[j])
     return s, c, None
 
 
@@ -149,5 +193,6 @@ RULES = {
     "AttentionRouting": attention,
     "EMRouting": em,
     "InvertedAttentionRouting": inverted,
+    "KMeansRouting": k_means,
     "SelfRouting": self_routing,
 }

@@ -1,6 +1,7 @@
 """Finite differences of the references, which read their weights and couplings through here."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ class _Evaluation:
 
 
 _current = [_Evaluation()]
+_factors: list[Iterator[Array]] = []
 
 
 def weight(variable: Any) -> Array:
@@ -29,6 +31,20 @@ def coupling(c: Array) -> Array:
     if evaluation.recorded is not None:
         evaluation.recorded.append(c.copy())
     return c if evaluation.replayed is None else next(evaluation.replayed).copy()
+
+
+@contextmanager
+def dropped(factors: Array) -> Iterator[None]:
+    """In the block, each row in turn has its votes multiplied by its factors, (rows, i, j)."""
+    _factors.append(iter(factors))
+    try:
+        yield
+    finally:
+        _factors.pop()
+
+
+def after_dropout(votes: Array) -> Array:
+    return votes * next(_factors[-1])[..., None] if _factors else votes
 
 
 def slope(
