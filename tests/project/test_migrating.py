@@ -1,13 +1,15 @@
 """The conversions in docs/migrating.md.
 
 The files are laid out as the other projects save theirs. The expected values are what their own
-code, at the revisions that the page names, computed from these weights under Keras 2.
+code, at the revisions that the page names, computed from these weights, under Keras 2 or, for
+Capsule-Forensics, PyTorch.
 """
 
 from collections import Counter
 from types import SimpleNamespace
 
 import h5py
+import keras
 import numpy as np
 import pytest
 
@@ -97,3 +99,81 @@ def test_deepmatch(page, tmp_path, group, text):
         [[-0.84928, -0.2584, -0.23408], [-0.02381, -0.00723, -0.01654]],
     ]
     assert_close(layer(items, mask=np.arange(5) < [[5], [3]]), interests, 1e-4)
+
+
+STATES = 4 * np.random.RandomState(2).normal(size=(2, 5, 4)).astype("float32")
+# The inputs that have matrices of their own, the function's arguments, and the outputs.
+BOJONE = {
+    "shared": (
+        1,
+        {},
+        [
+            [[-0.67545, -0.00846], [-0.94264, -0.19036], [-0.67227, 0.23911]],
+            [[-0.56498, -0.08383], [-0.87313, -0.42815], [-0.68825, 0.24155]],
+        ],
+    ),
+    "not shared": (
+        5,
+        {},
+        [
+            [[-0.67486, 0.06533], [-0.87343, -0.15428], [-0.38944, -0.69651]],
+            [[-0.48407, 0.74903], [0.53179, -0.41395], [0.69137, 0.41622]],
+        ],
+    ),
+    "kaggle": (
+        1,
+        {"routings": 5, "squash": "unit"},
+        [
+            [[-0.99973, 0.02312], [-0.9825, -0.18625], [-0.93497, 0.35473]],
+            [[-0.99309, -0.1174], [-0.90173, -0.43229], [-0.9421, 0.33532]],
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BOJONE)
+def test_bojone(page, tmp_path, name):
+    inputs, arguments, capsules = BOJONE[name]
+    layers = {"capsule": {"capsule/capsule_kernel": (inputs, 4, 6)}}
+    layer = page.from_bojone(saved_by_keras_2(tmp_path / "trained.h5", layers), 3, **arguments)
+    assert_close(layer(STATES), capsules, 1e-4)
+
+
+def test_an_early_revision_of_bojones(page):
+    layer = page.EarlyCapsule(3, 2)
+    layer.build(STATES.shape)
+    layer.kernel.assign(made_up("capsule_kernel", (4, 3, 2), 0).swapaxes(0, 1))
+    capsules = [
+        [[-0.65498, -0.011], [-0.93492, -0.2292], [-0.60565, 0.17882]],
+        [[-0.50241, -0.02039], [-0.85931, -0.46289], [-0.62101, 0.1821]],
+    ]
+    assert_close(layer(STATES), capsules, 1e-4)
+
+
+def forensics_state():
+    shapes = {"routing_stats.route_weights": (2, 10, 4, 8)}
+    kernels = {0: (64, 256, 3, 3), 3: (16, 64, 3, 3), 7: (8, 2, 5), 9: (1, 8, 3)}
+    for name in (f"fea_ext.capsules.{number}" for number in range(10)):
+        for at, shape in kernels.items():
+            shapes |= {f"{name}.{at}.weight": shape, f"{name}.{at}.bias": shape[:1]}
+            keys = ("weight", "bias", "running_mean", "running_var")
+            shapes |= {f"{name}.{at + 1}.{key}": shape[:1] for key in keys}
+    for seed, (name, shape) in enumerate(sorted(shapes.items())):
+        x = np.random.RandomState(seed).normal(size=shape)
+        if len(shape) > 1:
+            x = 4 * x if "route" in name else x / np.sqrt(np.prod(shape[1:]))
+        else:
+            x = 1 + np.abs(x) / 4 if name.endswith(("weight", "var")) else x / 10
+        yield name, x.astype("float32")
+
+
+def test_capsule_forensics(page, tmp_path):
+    page.from_capsule_forensics(dict(forensics_state()), (4, 5, 256)).save(tmp_path / "x.keras")
+    model = keras.saving.load_model(tmp_path / "x.keras")
+    features = np.random.RandomState(0).normal(size=(2, 4, 5, 256)).astype("float32")
+    assert_close(model(features), [[0.58089, 0.41911], [0.61803, 0.38197]], 1e-4)
+    capsules = [
+        [[0.58992, 0.081, -0.33931, 0.59152], [-0.92809, 0.07248, -0.00794, 0.25519]],
+        [[0.6075, 0.22766, -0.01903, 0.5634], [-0.94339, 0.07111, -0.0549, 0.16184]],
+    ]
+    assert_close(keras.Model(model.input, model.layers[-1].output)(features), capsules, 1e-4)
