@@ -8,9 +8,9 @@ from keras import ops
 import keras_capsules as kc
 
 
-def squash(s: Any) -> Any:
+def squash(s: Any, offset: float = 1) -> Any:
     square = ops.sum(ops.square(s), axis=-1, keepdims=True)
-    return s * ops.sqrt(square + 1e-12) / (1 + square)
+    return s * ops.sqrt(square + 1e-12) / (offset + square)
 
 
 class PlainRouting(keras.layers.Layer):
@@ -50,6 +50,27 @@ class PlainRouting(keras.layers.Layer):
             if remaining:
                 b = b + ops.einsum("bjie,bje->bji", votes, v)
         return v
+
+
+class PlainKMeans(keras.layers.Layer):
+    """K-means routing with shared matrices, which computes and stores every vote."""
+
+    def __init__(self, num_capsules: int, capsule_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sizes = (num_capsules, capsule_dim)
+
+    def build(self, input_shape: Any) -> None:
+        shape = (self.sizes[0], input_shape[2], self.sizes[1])
+        self.kernel = self.add_weight(shape=shape, initializer="random_normal")
+
+    def call(self, u: Any) -> Any:
+        votes = ops.einsum("bid,jde->bjie", u, self.kernel)
+        b = ops.zeros(ops.shape(votes)[:3], votes.dtype)
+        for remaining in (2, 1, 0):
+            s = ops.einsum("bji,bjie->bje", ops.softmax(b, axis=1), votes)
+            if remaining:
+                b = ops.einsum("bjie,bje->bji", votes, ops.normalize(s))
+        return squash(s, 0.5)
 
 
 class PlainConvCapsule(keras.layers.Layer):

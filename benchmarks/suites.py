@@ -9,7 +9,13 @@ import numpy as np
 
 import keras_capsules as kc
 from benchmarks import measuring
-from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
+from benchmarks.baseline import (
+    PlainConvCapsule,
+    PlainKMeans,
+    PlainRouting,
+    UsersRouting,
+    plain_capsnet,
+)
 from benchmarks.timing import Table, median_milliseconds
 
 Factories = dict[str, Callable[..., keras.Layer]]
@@ -90,6 +96,13 @@ def shared(options: Options) -> Table:
     }
     models = {name: _alone(f(20, 16), 1600, 16) for name, f in _both_ways(layers).items()}
     return _compare(models, 64, options)
+
+
+def kmeans(options: Options) -> Table:
+    """K-means routing after an RNN, 200×256 to 10×16, batch 256."""
+    layers = {"baseline": PlainKMeans, **options.peers}
+    layers |= _both_ways({"k-means": kc.layers.KMeansRouting})
+    return _compare({name: _alone(f(10, 16), 200, 256) for name, f in layers.items()}, 256, options)
 
 
 def network(options: Options) -> Table:
@@ -238,6 +251,7 @@ SUITES = {
         routing,
         published,
         shared,
+        kmeans,
         network,
         builders,
         scaling,

@@ -9,7 +9,13 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from benchmarks import measuring
-from benchmarks.baseline import PlainConvCapsule, PlainRouting, UsersRouting, plain_capsnet
+from benchmarks.baseline import (
+    PlainConvCapsule,
+    PlainKMeans,
+    PlainRouting,
+    UsersRouting,
+    plain_capsnet,
+)
 from keras_capsules.ops import consistency, convolution, vote_layouts
 from support import assert_close, normal, op_names
 
@@ -68,9 +74,12 @@ def test_the_papers_network_exports_both_paths_and_equals_the_baseline(tmp_path)
 
 
 @pytest.mark.quick
-def test_the_hyperplane_baseline_computes_what_our_layer_does():
-    ours = kc.layers.HyperplaneRouting(3, 5, scale_by_count=False)
-    plain = PlainRouting(3, 5, on_hyperplanes=True)
+@pytest.mark.parametrize("name", ["hyperplane", "k-means"])
+def test_the_shared_baselines_compute_what_our_layers_do(name):
+    ours, plain = kc.layers.KMeansRouting(3, 5), PlainKMeans(3, 5)
+    if name == "hyperplane":
+        ours = kc.layers.HyperplaneRouting(3, 5, scale_by_count=False)
+        plain = PlainRouting(3, 5, on_hyperplanes=True)
     x = normal(2, 7, 4)
     expected = ours(x)
     plain.build(x.shape)
