@@ -13,9 +13,8 @@ from keras_capsules.layers.configs import arguments
 from keras_capsules.layers.options import NOT_SCORES, check_squash
 from keras_capsules.layers.sliding import SlidingLayer
 from keras_capsules.ops.convolution import convolved
-from keras_capsules.ops.holding import is_holding
 from keras_capsules.ops.masks import ready_to_convolve, window_mask, zero_masked
-from keras_capsules.ops.numerics import SquashKind, joined, length, squashed
+from keras_capsules.ops.numerics import SquashKind, joined, squashed
 from keras_capsules.ops.shapes import flat_size
 
 _FLOAT16_MAX = 65504.0
@@ -141,10 +140,8 @@ class PrimaryCapsule(SlidingLayer):
             return capsules
         poses = finished(squashed(x[..., :-1], self.squash))
         activations = finished(ops.sigmoid(x[..., -1:]))[..., 0]
-        capsules = joined(poses, activations)
-        report(lambda: LayerOutput(self, capsules, mask))
-        # Highlights follow a score's gradient back to the capsules that were reported.
-        return poses, length(capsules) if is_holding() else activations
+        report(lambda: LayerOutput(self, joined(poses, activations), mask))
+        return poses, activations
 
     def _mask_of_capsules(self, steps: Tensor) -> Tensor:
         steps = steps if self.flatten else ops.expand_dims(steps, -1)

@@ -1,14 +1,10 @@
-"""recipes/matrix_capsules.py, on tiny data."""
-
-import json
-import runpy
-import sys
+"""The network of recipes/matrix_capsules.py."""
 
 import matrix_capsules
 import numpy as np
 
 import keras_capsules as kc
-from support import ROOT, stripes
+from support import assert_close, stripes
 
 
 def test_the_papers_small_sizes_give_its_grids_and_67k_weights():
@@ -19,13 +15,13 @@ def test_the_papers_small_sizes_give_its_grids_and_67k_weights():
     assert round(sum(np.prod(w.shape) for w in learnt), -3) == 67_000
 
 
-def test_the_command_learns_and_records_its_figure(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kc, "reuse_memory", lambda: None)  # It would outlast the test.
-    for name, seed in {"train": 0, "test": 1}.items():
-        images, labels = stripes(150, seed, shape=(17, 17, 1))
-        np.savez(f"{name}.npz", x=images, y=labels)
-    line = "matrix_capsules.py --data . --sizes 8 4 4 4 --epochs 25 --figures figures.jsonl"
-    monkeypatch.setattr(sys, "argv", line.split())
-    runpy.run_path(str(ROOT / "recipes" / "matrix_capsules.py"), run_name="__main__")
-    assert json.loads((tmp_path / "figures.jsonl").read_text())["test"] > 0.9
+def test_reports_follow_the_poses_and_the_activations():
+    model, [image] = (
+        matrix_capsules.build((17, 17, 1), 3, [8, 2, 2, 2], 2),
+        stripes(1, 0, (17, 17, 1))[0],
+    )
+    primary, hidden, *_ = kc.reports.capsules(model, image[None]).values()
+    assert (primary.activations.shape, hidden.coupling.shape) == ((1, 7, 7, 2), (1, 3, 3, 18, 2))
+    found = kc.reports.highlights(model, image)
+    assert np.ptp(found.shares) > 0
+    assert_close(found.shares.sum(axis=(1, 2)), found.scores, 1e-3)

@@ -541,6 +541,16 @@ def test_the_text_search_prints_a_winner_that_is_no_worse_than_the_default(pytho
     assert float(found["Best"]) >= float(found["Default"])
 
 
+def test_matrix_capsules_learn(python):
+    for name, seed in {"train": 0, "test": 1}.items():
+        images, labels = stripes(150, seed, shape=(17, 17, 1))
+        np.savez(f"{name}.npz", x=images, y=labels)
+    [row] = python(
+        "recipes/matrix_capsules.py --data . --sizes 8 4 4 4 --epochs 25 --figures figures"
+    )
+    assert row["test"] > 0.9
+
+
 # Recordings and cubes
 
 

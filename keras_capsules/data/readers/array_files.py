@@ -140,7 +140,8 @@ def read_numpy(file: Path, options: ReadOptions) -> Arrays:
 
 
 def read_hdf5(file: Path, options: ReadOptions) -> Arrays:
-    sizes, rates = [], []
+    sizes: list[tuple[str, int]] = []
+    rates: list[float] = []
 
     def note(name: str, found: Any) -> None:
         stated = (np.asarray(found.attrs[x]) for x in found.attrs if RATE.fullmatch(key(x)))

@@ -61,7 +61,7 @@ def as_listing(table: Table, options: ReadOptions) -> ReadOptions | None:
         return None
     cells = {index: table.sample.texts(index) for index in table.named}
     found = [i for i in table.named if forms.are_names(cells[i], RECORDING_SUFFIXES)]
-    stated = as_list(options.text_column) or list(filter(table.has, trained.input_columns))
+    stated = as_list(options.text_column) or [x for x in trained.input_columns if table.has(x)]
     if stated:
         found = [index for index in table.matches(stated[0]) if index in found]
     elif found := [i for i in found if has_recordings(cells[i], options, table.file)]:
