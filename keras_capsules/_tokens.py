@@ -4,13 +4,14 @@ Stored models depend on these rules: a change needs a new name or a new key in t
 """
 
 import re
-import unicodedata
 
 from keras_capsules._accents import composed
 from keras_capsules._errors import InputError
 from keras_capsules._types import Tensor
 
 DEFAULT_MAX_LENGTH = 256
+# What Keras calls padding, and an unknown token.
+SPECIAL_TOKENS = ("", "[UNK]")
 _K_MERS = re.compile(r"([1-9][0-9]?)-mers")
 # Clitics part from their word as in the Penn Treebank, which word vectors and benchmarks follow.
 _WORD = r"n't\b|'(?:s|re|ve|ll|d|m)\b|[\p{L}\p{M}\p{N}]+|\S"
@@ -82,14 +83,3 @@ def padded(ids: Tensor) -> Tensor:
 
     dense = ids.to_tensor()
     return tf.pad(dense, [[0, 0], [0, tf.maximum(1 - tf.shape(dense)[1], 0)]])
-
-
-def vector_rows(vectors: Tensor) -> dict[str, int]:
-    """The row of each lower-case word in gensim `KeyedVectors`: its own, or a cased form's."""
-    keys = {key: row for key, row in vectors.key_to_index.items() if isinstance(key, str)}
-    rows: dict[str, int] = {}
-    for key, row in keys.items():
-        word = unicodedata.normalize("NFC", key.lower())
-        rows.setdefault(word, keys.get(word, row))
-        rows.setdefault(key.lower(), keys.get(key.lower(), row))
-    return rows

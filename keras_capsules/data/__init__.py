@@ -7,6 +7,7 @@ from keras_capsules.data.loading import load
 from keras_capsules.data.readers.formats import SUFFIXES
 from keras_capsules.data.texts import read_lines
 from keras_capsules.data.walking import find_images
+from keras_capsules.data.words.matrix import embedding_matrix
 from keras_capsules.data.words.vectors import load_vectors
 from keras_capsules.data.words.vocabulary import build_vocabulary
 
@@ -16,6 +17,7 @@ __all__ = [
     "Data",
     "Examples",
     "build_vocabulary",
+    "embedding_matrix",
     "find_images",
     "from_batches",
     "load",

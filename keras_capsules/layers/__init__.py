@@ -14,6 +14,7 @@ from keras_capsules.layers.inverted import InvertedAttentionRouting
 from keras_capsules.layers.primary import PrimaryCapsule1D, PrimaryCapsule2D, PrimaryCapsule3D
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.self_routing import SelfRouting
+from keras_capsules.layers.tokenizer import Tokenizer
 from keras_capsules.layers.transposed import ConvCapsule2DTranspose, ConvCapsule3DTranspose
 
 __all__ = [
@@ -40,4 +41,5 @@ __all__ = [
     "Routing",
     "SelfRouting",
     "Squash",
+    "Tokenizer",
 ]

@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_capsules._embeddings import embedding_table
 from keras_capsules._errors import InputError
 from keras_capsules.layers.configs import rebuilt
 from keras_capsules.layers.routing import Routing
+from keras_capsules.layers.tokenizer import FIRST_TOKEN_ID, Tokenizer
 from keras_capsules.models.head import head_of
-from keras_capsules.models.text import embedding_table
-from keras_capsules.models.text_layers import FIRST_TOKEN_ID, Tokenizer
 
 # From a layer's name to the unbuilt layer that replaces it, and the weights that this is to hold.
 Replacements = dict[str, tuple[keras.Layer, list[np.ndarray]]]

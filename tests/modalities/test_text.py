@@ -9,7 +9,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_capsules as kc
 from keras_capsules.classification.modalities import MODALITIES
-from keras_capsules.models.text_layers import Tokenizer
+from keras_capsules.layers.tokenizer import Tokenizer
 from processes import python
 from support import assert_close, default_settings, normal, sentences, word_vectors
 

@@ -1,7 +1,6 @@
 """The text modality."""
 
 import math
-import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -13,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_capsules._console import say
-from keras_capsules._errors import InputError
-from keras_capsules._tokens import is_blank, padded, vector_rows
+from keras_capsules._embeddings import vector_rows
+from keras_capsules._tokens import is_blank, padded
 from keras_capsules.classification.modalities.base import (
     Builder,
     Modality,
@@ -30,16 +29,15 @@ from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples, class_counts
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.texts import check_texts
-from keras_capsules.data.words.vectors import load_vectors
+from keras_capsules.data.words.matrix import POOR_COVERAGE, keyed_vectors
 from keras_capsules.data.words.vocabulary import choose_vocabulary, count_tokens
+from keras_capsules.layers.tokenizer import TokenIds, Tokenizer
 from keras_capsules.models.growing import Replacements, for_words
 from keras_capsules.models.names import named_model
-from keras_capsules.models.text_layers import TokenIds, Tokenizer
 from keras_capsules.training.settings import Arguments
 
 _TOKENISE_BATCH = 1024
 _PREDICT_BATCH, _BACKBONE_BATCH = 128, 64
-_POOR_COVERAGE = 0.5
 _FEW_TEXTS = 4000
 _STEPS_FOR_FEW_TEXTS, _MOST_EPOCHS_FOR_FEW_TEXTS, _DROPOUT_FOR_FEW_TEXTS = 2000, 80, 0.5
 _TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine.", "", "Été 2020")
@@ -168,7 +166,7 @@ def for_new_words(
 
 def _vectors_in(arguments: Arguments) -> Any:
     vectors = arguments.get("vectors")
-    return load_vectors(vectors) if isinstance(vectors, str | os.PathLike) else vectors
+    return None if vectors is None else keyed_vectors(vectors)
 
 
 def _is_imbalanced(train: Examples) -> bool:
@@ -203,10 +201,6 @@ def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTen
 
 
 def _report_coverage(counts: Counter[str], vectors: Any) -> None:
-    if not hasattr(vectors, "key_to_index"):
-        raise InputError(
-            f"`vectors` must be a path or gensim KeyedVectors. Received a {type(vectors).__name__}."
-        )
     rows = vector_rows(vectors)
     covered = [count for token, count in counts.items() if token in rows]
     share = sum(covered) / max(1, counts.total())
@@ -214,7 +208,7 @@ def _report_coverage(counts: Counter[str], vectors: Any) -> None:
         f"The vectors cover {len(covered):,} of {len(counts):,} distinct training tokens, "
         f"and {share:.1%} of the text."
     )
-    if share < _POOR_COVERAGE:
+    if share < POOR_COVERAGE:
         warnings.warn(f"{coverage} Check their language, or train without them.", stacklevel=2)
     else:
         say(coverage)

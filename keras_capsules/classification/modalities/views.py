@@ -24,10 +24,10 @@ from keras_capsules.classification.modalities.backbone_shares import (
 from keras_capsules.data.readers.formats import FORMATS
 from keras_capsules.data.signals import unpadded
 from keras_capsules.data.walking import find_images
+from keras_capsules.layers.tokenizer import Tokenizer
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.pretrained.encoders import PieceTokenizer
 from keras_capsules.models.rocket.builder import rocket_of
-from keras_capsules.models.text_layers import Tokenizer
 
 _BLUR_SHARE_OF_SIDE = 1 / 28
 _MOST_TOKENS_DRAWN = 60

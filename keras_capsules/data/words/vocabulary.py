@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_capsules._embeddings import vector_rows
 from keras_capsules._errors import check_integer
-from keras_capsules._tokens import check_tokens, split, vector_rows
+from keras_capsules._tokens import check_tokens, split
 from keras_capsules.data.texts import canonical, check_texts
 
 DEFAULT_LIMIT = 50_000
@@ -30,7 +31,7 @@ class TokenCounts(NamedTuple):
 def build_vocabulary(
     texts: Sequence[str], *, tokens: str = "words", vectors: Any = None, limit: int = DEFAULT_LIMIT
 ) -> list[str]:
-    """Returns the tokens for `kc.models.hcapsnet`, commonest first.
+    """Returns the tokens for `kc.layers.Tokenizer` or `kc.models.hcapsnet`, commonest first.
 
     The vocabulary is saved with the model. For privacy, it omits a token that occurs in only one
     text, unless that token has a vector. Equally common tokens are sorted alphabetically.

@@ -12,7 +12,7 @@ from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules._tokens import as_bert_reads, valid
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.configs import arguments
-from keras_capsules.models.text_layers import TokenIds
+from keras_capsules.layers.tokenizer import TokenIds
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
