@@ -43,6 +43,13 @@ class CapsuleHyperModel(keras_tuner.HyperModel):
         return self._builder(routing=self._space.routing(values), **self._space.sizes(values))
 
     def fit(self, hp: Any, model: keras.Model, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if "batch_size" in hp.values:
+            if not hasattr(x, "shape") or "batch_size" in kwargs:
+                raise InputError(
+                    "To search `batch_size`, give the tuner arrays and no `batch_size`, since a "
+                    "dataset has its own. Or use `kc.tune`."
+                )
+            kwargs["batch_size"] = hp.values["batch_size"]
         self._space.modality.adapt(model, x)
         return model.fit(x, *args, **kwargs)
 
@@ -74,9 +81,9 @@ class ImageHyperModel(_ArrayHyperModel):
         space: Changes to the space, by name: one value fixes it, a list gives the choices, and
             `(low, high)` a range. The names are `routing`, `iterations`, `leaky`, `logits`, `clip`,
             `project`, `orthogonality`, `primary_capsules`, `primary_dim`, `capsule_dim`, `dropout`
-            and `learning_rate`. `coupling_gradient` is searched only if you name it. A choice of
-            `routing` may be a configured layer, which each trial copies with its own sizes,
-            `iterations` and `leaky`.
+            and `learning_rate`. `batch_size` and `coupling_gradient` are searched only if you
+            name them. A choice of `routing` may be a configured layer, which each trial copies
+            with its own sizes, `iterations` and `leaky`.
         multi_label: Take multi-hot targets, and report `micro_f1` at a threshold of 0.5.
 
     Examples:

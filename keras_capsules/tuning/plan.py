@@ -86,6 +86,7 @@ def _default_hypermodel(task: Classification, settings: Any, given: Any) -> Caps
     model = model._replace(learning_rate=settings.learning_rate or model.learning_rate)
     sizes = model.sizes(settings.share_weights) | settings.sizes
     space = Space(model, len(task.data.class_names), given, sizes, settings.given_gradient)
+    space.defaults["batch_size"] = settings.batch_size
     return CapsuleHyperModel(builder, space, task.labelling.multi_label)
 
 

@@ -47,11 +47,11 @@ class Search:
             keras.utils.set_random_seed(self.record.seed)
             if not isinstance(model := self.hypermodel.build(hp), keras.Model):
                 raise InputError(f"`hypermodel` must return a Keras model. It returned {model!r}.")
-            return replace(self.task, arguments=arguments | {"model": model})
+            return replace(self.task, arguments=arguments | _batching(hp) | {"model": model})
         assert isinstance(self.task, Classification)
         space = self.hypermodel._space
         values = space.declare(hp)
-        arguments |= {
+        arguments |= _batching(hp) | {
             "routing": space.routing(values),
             "learning_rate": values["learning_rate"],
             "sizes": space.sizes(values),
@@ -66,6 +66,7 @@ class Search:
         with tempfile.TemporaryDirectory() as scratch:
             tuner = keras_tuner.engine.base_tuner.BaseTuner(self.oracle, self.hypermodel, scratch)
             self.record = replace(self.record, space=self.oracle.get_space().get_config()["space"])
+            self._check_batch_size()
             if host and "chief" not in name:
                 wait_for([f"{host}:{port}"])
                 return self._work_for_chief(tuner.oracle, name)
@@ -80,6 +81,17 @@ class Search:
                 else:
                     self._work(self.oracle, name)
                 return self._conclude()
+
+    def _check_batch_size(self) -> None:
+        if not any(entry["config"]["name"] == "batch_size" for entry in self.record.space):
+            return
+        if not isinstance(self.task, Classification):
+            raise InputError(
+                "`batch_size` cannot be searched on batches, whose pipeline has set it. Leave it "
+                "out of the hypermodel, or give data from `kc.data.load`."
+            )
+        if "batch_size" in self.task.arguments:
+            raise InputError("`batch_size` is both given and searched. Leave one of them out.")
 
     def _store(self) -> None:
         rows = leaderboard.ranked(self.oracle, self.record.settings.epochs)
@@ -151,6 +163,11 @@ class Search:
             leaderboard.print_leaderboard(rows, self.record.settings.monitor)
         task.review(run := task.opened(self.folder.best))
         return run
+
+
+def _batching(hp: keras_tuner.HyperParameters) -> dict[str, int]:
+    """The trial's batch size, once its hypermodel has declared any."""
+    return {"batch_size": hp.values["batch_size"]} if "batch_size" in hp.values else {}
 
 
 def _parallel_role() -> tuple[str, str, str]:

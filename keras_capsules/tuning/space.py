@@ -63,6 +63,7 @@ _DIMENSIONS = {
     "capsule_dim": _Dimension([8, 16, 32], _check_width, CLASS_CAPSULE_DIM),
     "dropout": _Dimension([0.0, 0.1, 0.2, 0.3, 0.4, 0.5], partial(check_number, high=0.99)),
     "learning_rate": _Dimension((1e-3, 2e-2), _check_positive),
+    "batch_size": _Dimension([], check_integer, 32),  # The default of Keras's `fit`.
 }
 
 

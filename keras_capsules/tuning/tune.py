@@ -40,6 +40,7 @@ def tune(
         out: The folder for the search and its run.
         hypermodel: One of `kc.tuning`'s, any other KerasTuner HyperModel, or a function from `hp`
             to a model. The default suits loaded data. For batches, give one that compiles it.
+            On loaded data, a hyperparameter named `batch_size` sets each trial's.
         trials: How many models to train, by default 20. A resumed search may be given more.
         algorithm: `"random"`, which is the default, `"hyperband"` or `"bayesian"`.
         space: Changes to the default hypermodel's space, as in `kc.tuning.ImageHyperModel`.
