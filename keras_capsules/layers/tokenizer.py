@@ -85,6 +85,11 @@ class Tokenizer(TokenIds):
         self.tokens, self.compose = check_tokens(tokens), bool(compose)
         self.max_length = check_integer("max_length", max_length)
         self.buckets = check_integer("buckets", buckets)
+        if isinstance(vocabulary, dict | set | frozenset):  # A dict's own ids would be lost.
+            raise InputError(
+                "`vocabulary` must be a list of tokens, in the order of their ids. "
+                f"Received a {type(vocabulary).__name__}."
+            )
         known = [token for token in check_vocabulary(vocabulary) if token not in SPECIAL_TOKENS]
         if compose:  # A second form of a token is never matched, but it keeps its place.
             given, spelt = set(known), spellings(known)

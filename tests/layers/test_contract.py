@@ -199,7 +199,8 @@ def make(case, **changes):
 @pytest.mark.quick
 def test_every_public_layer_is_a_case():
     # The base has no rule for the coupling, and stands in the contract through its subclasses.
-    assert {name for name, *_ in CASES.values()} | {"Routing"} == set(kc.layers.__all__)
+    # The tokeniser takes strings, and has a contract of its own in test_tokenizer.py.
+    assert {name for name, *_ in CASES.values()} | {"Routing", "Tokenizer"} == {*kc.layers.__all__}
 
 
 @each_case

@@ -11,7 +11,7 @@ FLOAT32 = [device.Setting("float32", False)]
 
 def test_every_public_layer_is_checked():
     checked = {type(case.make()).__name__ for case in checks.CASES.values()}
-    assert checked | {"Routing"} == set(kc.layers.__all__)
+    assert checked | {"Routing", "Tokenizer"} == set(kc.layers.__all__)  # Strings stay on the CPU.
 
 
 @pytest.mark.skipif(keras.config.backend() == "jax", reason="it compiles each op")
