@@ -129,6 +129,17 @@ def routings_table(groups: Groups) -> Iterator[list[str]]:
         yield [experiment.removesuffix("-routings"), variant, accuracy, *leads, *cost]
 
 
+def several_labels_table(groups: Groups) -> Iterator[list[str]]:
+    scores = {"single": "One label", "validation": "Validation", "at_half": "Test at 0.5"}
+    scores["test"] = "Test"
+    yield ["Head", "Rate", *scores.values(), "Lead over sigmoids-max", "Weights"]
+    best_first = sorted(groups.items(), key=lambda x: -statistics.mean(r["test"] for r in x[1]))
+    for (experiment, head), runs in best_first:
+        cells = [percent([run[score] for run in runs]) for score in scores]
+        lead = paired_lead(runs, groups[experiment, "sigmoids-max"], "test")
+        yield [head, str(runs[0]["rate"]), *cells, lead, f"{runs[0]['weights']:,}"]
+
+
 def gradient_table(groups: Groups) -> Iterator[list[str]]:
     """Validation scores with and without the coupling's gradient, paired by seed."""
     yield ["Model", "Data", "Epochs", "Seeds", "With gradient", "Without", "Change"]
@@ -175,6 +186,7 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "overlap": partial(against_cnn_table, scores={"validation": "Validation", "test": "Test"}),
     "removal": removal_table,
     "routings": routings_table,
+    "several": several_labels_table,
     "signals": signals_table,
     "starts": starts_table,
     "unknown": unknown_table,

@@ -40,7 +40,10 @@ OUTCOMES = {
         x.result["label"].numpy().astype(str).tolist()
         == list(x.run.predict(x.data.test.inputs[:2])["label"])
     ),
-    "other-tasks.md": lambda x: (x.tags.shape, x.apart.shape) == ((None, None, 9), x.parts.shape),
+    "other-tasks.md": lambda x: (
+        (x.tags.shape, x.apart.shape) == ((None, None, 9), x.parts.shape)
+        and x.found == ["music", "table"]
+    ),
     "own-models.md": lambda x: x.run.metrics["test_mae"] < 0.4,
     "pretrained.md": lambda x: x.model.output_shape == (None, 5),
     "reading-data.md": lambda x: kc.data.load(x.frame).class_names == ["bad", "good"],
@@ -146,7 +149,17 @@ def test_the_tutorial_on_routing_finds_that_its_routing_learns_and_trails_ours()
 
 
 @pytest.mark.usefixtures("in_a_clone")
-def test_the_last_tutorial_answers_a_request_as_its_run_does():
+def test_the_text_tutorial_learns_and_answers_a_request_as_its_model_does():
+    x = SimpleNamespace(**runpy.run_path(str(DOCS / "tutorials" / "text_model.py")))
+    assert [trial.status for trial in x.tuner.oracle.trials.values()] == ["COMPLETED"] * 3
+    assert x.model.history.history["val_accuracy"][-1] > 0.8
+    assert x.data.class_names[np.argmax(x.reply["scores"])] == "scipy.linalg"
+    texts = np.array(x.request["inputs"]["text"], object)
+    assert_close(x.reply["scores"], x.model.predict(texts, verbose=0), 1e-4)
+
+
+@pytest.mark.usefixtures("in_a_clone")
+def test_the_tutorial_on_your_own_model_answers_a_request_as_its_run_does():
     x = run_tutorial("own_model")
     assert x.run.metrics["test_garment_accuracy"] > 0.7
     assert x.run.metrics["test_degrees_mae"] < 10  # Answering 0 would be out by 22.5.

@@ -521,6 +521,26 @@ def test_slots_routes_words_to_their_slots_and_exports(python):
         slots.read_split(Path("test"))
 
 
+def write_intents(file, rows):
+    blocks = [[*(f"{word} O" for word in text.split()), intents, ""] for text, intents in rows]
+    write_lines(file, [line for block in blocks for line in block])
+
+
+def test_several_labels_chooses_on_validation_data_and_scores_whole_sets(python):
+    singles = [("play some jazz", "Play"), ("rain in oslo", "Weather"), ("book a table", "Book")]
+    more = [(f"{text} now", intent) for text, intent in singles]
+    write_intents("SNIPS/train.txt", (singles + more) * 200)
+    mixed = [*singles, ("play some jazz and book a table", "Play#Book")]
+    write_intents("MixSNIPS_clean/dev.txt", mixed)
+    write_intents("MixSNIPS_clean/test.txt", [*singles, (mixed[-1][0], "Weather")])  # One is wrong.
+    flags = f"--models capsules-sum sigmoids-max --seeds 1 --epochs 2 --rates 1e-7 0.01 {FILES}"
+    rows = python(f"recipes/several_labels.py snips {flags}")
+    found = [(row["rate"], row["validation"], row["test"]) for row in rows]
+    assert found == [(0.01, 1, 0.75)] * 2
+    page = tables.with_tables("<!-- several: snips-several-labels -->\n<!-- end -->", rows)
+    assert "| capsules-sum | 0.01 | 75.00 | 100.00 |" in page
+
+
 # Searches
 
 
