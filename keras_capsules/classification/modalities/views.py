@@ -33,6 +33,7 @@ from keras_capsules.classification.modalities.backbone_shares import (
 from keras_capsules.data.readers.formats import FORMATS
 from keras_capsules.data.signals import unpadded
 from keras_capsules.data.walking import find_images
+from keras_capsules.layers.tokenizer import Tokenizer
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.pretrained.encoders import PieceTokenizer
 from keras_capsules.models.rocket.kernels import RocketCapsules
