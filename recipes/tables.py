@@ -169,6 +169,17 @@ def signals_table(groups: Groups) -> Iterator[list[str]]:
         ]
 
 
+def splits_table(groups: Groups) -> Iterator[list[str]]:
+    """Each model's mean accuracy under each way of splitting one data set."""
+    rows = {split: row for (_, split), [row] in groups.items()}
+    models = list(next(iter(rows.values()))["means"])
+    yield ["Split", "Runs", *models, "Lead of capsules over pooled"]
+    for split, row in sorted(rows.items(), key=lambda item: -item[1]["means"]["capsules"]):
+        mean, low, high = (f"{100 * x:+.2f}" for x in row["leads"]["pooled"].values())
+        means = (percent([row["means"][model]]) for model in models)
+        yield [split, str(row["runs"]), *means, f"{mean} ({low} to {high})"]
+
+
 def removal_table(groups: Groups) -> Iterator[list[str]]:
     yield ["Data", "Inputs", "Top fifth removed", "Random fifth removed", "Standard error"]
     for (_, benchmark), [run] in groups.items():
@@ -188,6 +199,7 @@ TABLES: dict[str, Callable[[Groups], Iterator[list[str]]]] = {
     "routings": routings_table,
     "several": several_labels_table,
     "signals": signals_table,
+    "splits": splits_table,
     "starts": starts_table,
     "unknown": unknown_table,
     "viewpoints": partial(
