@@ -37,7 +37,6 @@ from keras_capsules.layers.tokenizer import Tokenizer
 from keras_capsules.models.parts import input_shape
 from keras_capsules.models.pretrained.encoders import PieceTokenizer
 from keras_capsules.models.rocket.kernels import RocketCapsules
-from keras_capsules.models.text_layers import Tokenizer
 from keras_capsules.training.adapting import first_layers
 
 _BLUR_SHARE_OF_SIDE = 1 / 28
