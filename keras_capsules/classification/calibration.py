@@ -20,7 +20,7 @@ _TIE = 1e-3
 _PREFIX = "landmarks_"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """It holds for the model of one epoch alone.
 

@@ -33,6 +33,7 @@ class DecidingRun(StoredRun):
     modality: Modality | None = None
     # Of the test data, if this process has just trained the run. They are not stored.
     test_scores: np.ndarray | None = None
+    _decision: Decision | None = None
 
     @cached_property
     def calibration(self) -> Calibration | None:
@@ -46,8 +47,11 @@ class DecidingRun(StoredRun):
 
     @property
     def decision(self) -> Decision:
+        """The same one until the run changes, since each traces its own answer."""
         record = self.record
-        return Decision(record.class_names, record.labelling, record.thresholds, self.calibration)
+        now = Decision(record.class_names, record.labelling, record.thresholds, self.calibration)
+        self._decision = self._decision if self._decision and now == self._decision else now
+        return self._decision
 
     @cached_property
     def _with_capsules(self) -> keras.Model:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from keras_capsules.classification.labelling import (
     SeveralLabels,
     Thresholds,
     are_present,
+    check_finite,
     predicted_labels,
 )
 from keras_capsules.classification.outputs import Outputs, in_parts
@@ -75,14 +77,19 @@ class Decision:
             found["unfamiliar"] = tf.where(has_answer, self.calibration.unfamiliar(outputs), 1.0)
         return found
 
+    @cached_property
+    def _traced_answer(self) -> Any:
+        return tf.function(self.answer, reduce_retracing=True, autograph=False)
+
     def answer_in_python(
         self, outputs: Outputs, min_confidence: float | None = None
     ) -> dict[str, Any]:
         """`answer` as arrays. A row of names becomes the list of those that are present."""
-        predicted = self.labels(outputs["scores"], outputs.get("blank", False))
-        parts = list(map(self.answer, in_parts(outputs)))
+        check_finite(outputs["scores"])
+        parts = list(map(self._traced_answer, in_parts(outputs)))
         found = {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
         if min_confidence is not None:
+            predicted = self.labels(outputs["scores"], outputs.get("blank", False))
             is_doubtful = sureness(found["confidence"], predicted) < min_confidence
             for name in found.keys() & {"label", "labels"}:
                 found[name][is_doubtful] = b""

@@ -75,10 +75,11 @@ class SeveralLabels:
 
 
 Labelling = OneLabel | SeveralLabels
+_ONE_LABEL, _SEVERAL_LABELS = OneLabel(), SeveralLabels()
 
 
 def labelling_for(multi_label: bool) -> Labelling:
-    return SeveralLabels() if multi_label else OneLabel()
+    return _SEVERAL_LABELS if multi_label else _ONE_LABEL
 
 
 def are_present(scores: Any, thresholds: list[float]) -> tf.Tensor:

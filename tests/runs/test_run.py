@@ -1,6 +1,8 @@
 import csv
+import gc
 import json
 import shutil
+import weakref
 
 import keras
 import numpy as np
@@ -125,3 +127,19 @@ def test_a_record_that_contradicts_itself_or_its_model_is_named(image_run, tmp_p
     folder = with_record(image_run, tmp_path, record_of(image_run.path) | change)
     with pytest.raises(kc.InputError, match=rf"run.json is damaged .*`{named}"):
         kc.load_run(folder).predict(stripes(1)[0])
+
+
+def test_predicting_again_traces_nothing_and_keeps_no_run_alive(text_run, monkeypatch):
+    run = kc.load_run(text_run.path)
+    expected = [run.predict(["a good film"] * count)["scores"] for count in (1, 2)]
+    with monkeypatch.context() as patch:
+        for name in ("token_ids", "call"):
+            patch.setattr(kc.layers.Tokenizer, name, None)
+        patch.setattr(tf, "argmax", None)
+        assert_close(
+            run.predict(["a good film", "dull", "a longer text"])["scores"][:1], expected[0]
+        )
+    tokenizer = weakref.ref(run.model.get_layer("tokenizer"))
+    del run
+    gc.collect()
+    assert tokenizer() is None

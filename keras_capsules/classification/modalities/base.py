@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary, proxy
 
 import keras
 import numpy as np
@@ -29,6 +30,7 @@ from keras_capsules.models.parts import input_shape
 from keras_capsules.training.adapting import units_of
 from keras_capsules.training.settings import Arguments
 
+T = TypeVar("T")
 # Takes `routing=` and the sizes of the capsules.
 Builder = Callable[..., keras.Model]
 # Stands in for a size that the model leaves open.
@@ -205,14 +207,28 @@ def chunks(inputs: Any, size: int) -> Iterator[Any]:
 
 def predict_batches(model: keras.Model, batches: Iterable[Any]) -> Any:
     """An array of float32 for each of the model's outputs, nested as those are."""
-    found = [model.predict_on_batch(batch) for batch in batches]
+    found = list(map(traced(model), batches))
     if not found:
         outputs = model.outputs[0] if isinstance(model, keras.Sequential) else model.output
         found = [keras.tree.map_structure(lambda x: np.empty((0, *x.shape[1:])), outputs)]
     return keras.tree.map_structure(lambda *x: np.concatenate(x).astype("float32"), *found)
 
 
+def once_a_layer(make: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Keeps each result while its layer lives. `make` gets a weak proxy, which it may keep."""
+    kept: WeakKeyDictionary[keras.Layer, T] = WeakKeyDictionary()
+
+    def get(layer: keras.Layer) -> T:
+        if layer not in kept:
+            kept[layer] = make(proxy(layer))
+        return kept[layer]
+
+    return get
+
+
+@once_a_layer
 def traced(model: keras.Model) -> Any:
     """Left alone, Keras traces anew for each of the first few shapes."""
-    spec = tf.TensorSpec(model.inputs[0].shape, model.inputs[0].dtype)
-    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
+    spec = tf.TensorSpec((None, *model.inputs[0].shape[1:]), model.inputs[0].dtype)
+    call = tf.function(lambda x: model(x, training=False), [spec], autograph=False)
+    return lambda x: call(keras.ops.convert_to_tensor(x, spec.dtype.name))

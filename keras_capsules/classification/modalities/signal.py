@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import keras
@@ -17,8 +17,8 @@ from keras_capsules.classification.modalities.base import (
     Modality,
     chunks,
     default_schedule,
+    once_a_layer,
     predict_batches,
-    traced,
 )
 from keras_capsules.classification.modalities.views import SignalView
 from keras_capsules.data.examples import Examples
@@ -43,7 +43,6 @@ _ANY_LENGTH = (
     "Cut or resample them to fit, or train on windows (`window=`). rocket_capsnet takes any "
     "length, and so does a model of your own on whose scores NaN at the end has no effect."
 )
-_traced = lru_cache(maxsize=2)(traced)
 
 
 class Signals(Modality):
@@ -127,8 +126,8 @@ class Signals(Modality):
             _refuse_padding(inputs)
             return predict_batches(classifier, map(np.asarray, chunks(inputs, _PREDICT_BATCH)))
         order = np.argsort(-(lengths := lengths_of(inputs)), kind="stable")
-        found, back = map(_traced(classifier), _by_steps(inputs, order, lengths)), np.argsort(order)
-        return keras.tree.map_structure(lambda *x: np.concatenate(x, dtype="float32")[back], *found)
+        found = predict_batches(classifier, _by_steps(inputs, order, lengths))
+        return keras.tree.map_structure(itemgetter(np.argsort(order)), found)
 
     def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
         steps, channels = input_shape(classifier)
@@ -152,7 +151,7 @@ def _with_lengths(signals: tf.Tensor) -> list[tf.Tensor]:
     return [tf.pad(signals, [[0, 0], [0, 3], [0, 0]]), tf.fill([len(signals)], signals.shape[1])]
 
 
-@lru_cache(maxsize=2)
+@once_a_layer
 def _takes_padding(classifier: keras.Model) -> bool:
     """Whether it takes any length, and NaN at the end of a signal changes no score."""
     steps, channels = input_shape(classifier)

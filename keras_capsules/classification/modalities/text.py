@@ -19,6 +19,7 @@ from keras_capsules.classification.modalities.base import (
     Modality,
     chunks,
     default_schedule,
+    once_a_layer,
     predict_batches,
 )
 from keras_capsules.classification.modalities.batchers import SequenceBatcher
@@ -34,6 +35,7 @@ from keras_capsules.data.words.vocabulary import choose_vocabulary, count_tokens
 from keras_capsules.layers.tokenizer import TokenIds, Tokenizer
 from keras_capsules.models.growing import Replacements, for_words
 from keras_capsules.models.names import named_model
+from keras_capsules.models.parts import input_shape
 from keras_capsules.training.settings import Arguments
 
 _TOKENISE_BATCH = 1024
@@ -139,7 +141,7 @@ class Texts(Modality):
         else:
             lengths = np.array([len(text) for text in inputs])
         order = np.argsort(lengths, kind="stable")  # Like lengths together need little padding.
-        batches = (tf.constant(texts, tf.string) for texts in chunks(inputs[order], _PREDICT_BATCH))
+        batches = chunks(inputs[order].reshape(-1, *input_shape(classifier)), _PREDICT_BATCH)
         found, places = predict_batches(classifier, batches), np.argsort(order)
         return keras.tree.map_structure(lambda rows: rows[places], found)
 
@@ -184,20 +186,26 @@ def _tokenizer_of(classifier: keras.Model) -> TokenIds | None:
 def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTensor:
     """The ids that the model reads of each text. Warns of the texts that this cuts."""
     limit = tokenizer.max_length
-
-    def one_past_the_limit(batch: tf.Tensor) -> tf.RaggedTensor:
-        return tokenizer.token_ids(batch)[:, : limit + 1]
-
     with tf.device("CPU:0"):  # The ids of a whole data set stay off a GPU.
-        batches = tf.data.Dataset.from_tensor_slices(texts).batch(_TOKENISE_BATCH)
-        ids = tf.concat(list(batches.map(one_past_the_limit)), axis=0)
-        ids, cut = ids[:, :limit], int(np.sum(ids.row_lengths() > limit))
+        ids = tf.concat(
+            list(map(_one_past_the_limit(tokenizer), chunks(texts, _TOKENISE_BATCH))), 0
+        )
+        cut = int(np.sum(np.diff(ids.row_splits) > limit))
+        ids = ids[:, :limit] if cut else ids
     if cut:
         remedy = "To read more, train with a larger --max-length (`max_length=`)."
         if limit == tokenizer.limit:
             remedy = "The encoder reads no more, so put what matters first, or split the texts."
         warnings.warn(CutTexts(cut, len(texts), role, limit, remedy), stacklevel=2)
     return ids
+
+
+@once_a_layer
+def _one_past_the_limit(tokenizer: TokenIds) -> Any:
+    def ids(texts: tf.Tensor) -> tf.RaggedTensor:
+        return tokenizer.token_ids(texts)[:, : tokenizer.max_length + 1]
+
+    return tf.function(ids, [tf.TensorSpec((None,), tf.string)], autograph=False)
 
 
 def _report_coverage(counts: Counter[str], vectors: Any) -> None:
