@@ -18,11 +18,11 @@ from keras_capsules.classification.modalities.text import for_new_words
 from keras_capsules.classification.record import LABELLINGS
 from keras_capsules.classification.rocket import AFTER_RIDGE
 from keras_capsules.classification.settings import ClassifierSettings
+from keras_capsules.data.channels import check_alike
 from keras_capsules.data.examples import abridged, class_counts, subset
 from keras_capsules.data.labels import multi_hot, positions_in
 from keras_capsules.data.loaded import Data, divided
 from keras_capsules.data.loading import pool_of, quietly
-from keras_capsules.data.readers.recordings import check_alike
 from keras_capsules.data.seen import is_seen
 from keras_capsules.data.splitting import draw_rows, validating_on_others
 from keras_capsules.models import growing

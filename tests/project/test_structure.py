@@ -27,7 +27,17 @@ ORDERS = {
     ],
     "keras_capsules.data": [
         *("schema", "frames", "options", "signals", "texts", "labels", "batching", "inputs"),
-        *("cells", "writers", "words", "images", "grids", "examples", "seen", "windows"),
+        *(
+            "cells",
+            "writers",
+            "words",
+            "images",
+            "grids",
+            "examples",
+            "channels",
+            "seen",
+            "windows",
+        ),
         *("summary", "loaded"),
         *("splitting", "walking", "split_names", "tables", "readers", "sources", "loading"),
     ],
@@ -38,8 +48,8 @@ ORDERS = {
     ],
     "keras_capsules.data.readers": [
         *("records", "line_lists", "header", "quotes", "delimited", "spreadsheets", "parquet"),
-        *("ts", "arff", "memory", "tf_data", "array_files", "sound", "formats", "recordings"),
-        *("recording_sets", "class_folders", "folders", "unlabelled"),
+        *("ts", "arff", "memory", "tf_data", "array_files", "sound", "formats", "recorded_arrays"),
+        *("recordings", "recording_sets", "class_folders", "folders", "unlabelled"),
     ],
     "keras_capsules_cli": ["flags", "process", "inputs", "printing", "predictions", "commands"],
 }

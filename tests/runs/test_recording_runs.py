@@ -222,6 +222,9 @@ def test_later_data_is_read_as_the_training_files_were(tmp_path):
     assert_close(run.predict(tmp_path / "b")["scores"], expected)
     frames = [pd.read_csv(tmp_path / "b" / "fast" / f"{take}.csv") for take in range(2)]
     assert_close(run.predict(frames)["scores"], expected[:2])
+    frames[0].set_axis(["blue", "red"], axis=1).to_csv(file := tmp_path / "new.csv", index=False)
+    [row] = run.predict_rows(file, input_columns=["red", "blue"])
+    assert_close(np.array([*row["scores"].values()]), expected[0])
     with pytest.raises(kc.InputError, match=r"\('940', '660'\).*in that order"):
         run.evaluate(swapped)
     with pytest.raises(kc.InputError, match="in that order"):

@@ -16,12 +16,12 @@ from keras_capsules.classification.modalities.views import View
 from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.data.batching.augmentation import Augment
 from keras_capsules.data.batching.batcher import Batcher
+from keras_capsules.data.channels import check_alike
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.frames import is_frame, is_list
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.memory import plain_inputs
-from keras_capsules.data.readers.recordings import check_alike
 from keras_capsules.data.readers.unlabelled import whole_inputs
 from keras_capsules.data.schema import Schema
 from keras_capsules.data.windows import Windows
