@@ -1,10 +1,11 @@
 """Does a model find a bearing's fault, or only know its recording? Three splits of CWRU's data.
 
 `--data-dir` holds the drive end's 12 kHz recordings as KIND/SIZE/NUMBER_LOAD.mat. Of the outer
-race, those at 6 o'clock are used, whose names have `@6`.
+race, whose faults may have folders by their place, those in `@6` are used.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,12 @@ READING: dict[str, Any] = {"input_columns": "*_DE_time", "window": 1024}
 
 def recordings(folder: Path) -> list[tuple[Path, str, str]]:
     """Each file, with its fault's kind and size."""
-    found = [
-        (file, kind, size)
-        for kind in KINDS
-        for size in SIZES
-        for file in sorted((folder / kind / size).rglob("*@6_?.mat" if kind == "OR" else "*.mat"))
-    ]
-    if not found:
-        raise kc.InputError(f"{folder} has no files such as B/007/118_0.mat. Check --data-dir.")
+    found = []
+    for kind, size in product(KINDS, SIZES):
+        files = sorted((folder / kind / size).rglob("*.mat"))
+        if not (files := [file for file in files if file.parent.name in (size, "@6")]):
+            raise kc.InputError(f"{folder / kind / size} has no recordings. Check --data-dir.")
+        found += [(file, kind, size) for file in files]
     return found
 
 

@@ -180,6 +180,13 @@ def test_a_pattern_picks_arrays_whose_names_differ_by_file(tmp_path):
         load(tmp_path, input_columns="X*")
 
 
+def test_a_pattern_of_names_leaves_a_later_file_without_any_whole(tmp_path):
+    saved(tmp_path / "train", "named.mat")
+    saved(tmp_path / "test", signals=[x[::-1, 1] for x in SIGNALS])
+    test = load(tmp_path, input_columns="*_b").test
+    np.testing.assert_allclose(test.inputs[5, :, 0], SIGNALS[5][::-1, 1], atol=1e-6)
+
+
 def test_the_order_of_the_axes_is_asked_for(tmp_path):
     saved(tmp_path, signals=[x.T for x in SIGNALS])
     with pytest.raises(kc.InputError, match=r"0-array.npy.*--channels-first"):

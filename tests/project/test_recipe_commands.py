@@ -10,6 +10,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+import bearings
 import best_images
 import hippocampus
 import indian_pines
@@ -574,7 +575,10 @@ def test_matrix_capsules_learn(python):
 # Recordings and cubes
 
 
-def test_bearings_are_known_at_a_new_load(python):
+def test_bearings_are_known_at_a_new_load(python, shrink):
+    with pytest.raises(kc.InputError, match="007 has no recordings"):
+        bearings.recordings(Path())
+    shrink(bearings, KINDS=("B", "IR"), SIZES=("007", "014"))
     for number, (kind, size, load) in enumerate(product(["B", "IR"], ["007", "014"], range(4))):
         wave = np.sin((0.3 + (kind == "B") + (size == "007") / 2) * np.arange(2048) + number)
         Path(kind, size).mkdir(parents=True, exist_ok=True)

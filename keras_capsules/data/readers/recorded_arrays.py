@@ -22,10 +22,13 @@ from keras_capsules.data.tables.columns import chosen_inputs
 from keras_capsules.data.tables.table import stream_of
 from keras_capsules.data.tables.times import measured_rate
 
+# Such a file has one array, without a name.
+UNNAMED = (".npy", ".wav")
+
 
 def in_arrays(arrays: Arrays, options: ReadOptions) -> tuple[np.ndarray, Recordings]:
     file, suffix = arrays.file, arrays.file.suffix.lower()
-    has_names = suffix not in (".npy", ".wav")
+    has_names = suffix not in UNNAMED
     options = replace(options, channels_first=False) if suffix == ".wav" else options
     picked = _picked(arrays, options.input_patterns * has_names)
     parts = {name: checked_input(file, values, options) for name, values in picked.items()}

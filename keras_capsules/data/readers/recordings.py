@@ -14,7 +14,7 @@ from keras_capsules.data.examples import abridged
 from keras_capsules.data.options import ReadOptions
 from keras_capsules.data.readers.array_files import Arrays
 from keras_capsules.data.readers.formats import open_file
-from keras_capsules.data.readers.recorded_arrays import checked_input, in_arrays
+from keras_capsules.data.readers.recorded_arrays import UNNAMED, checked_input, in_arrays
 from keras_capsules.data.schema import Recordings
 from keras_capsules.data.tables.series import one_series
 from keras_capsules.data.tables.table import TableStream
@@ -52,6 +52,9 @@ class RecordingReader:
     def __call__(self, file: Any, opened: TableStream | None = None) -> np.ndarray:
         """`file` only names a table that is `opened`."""
         options, path = self.options, Path(file).expanduser()
+        suffix = path.suffix.lower()
+        if self.layout and suffix in UNNAMED and suffix not in self.layout.suffixes:
+            options = replace(options, input_columns=None)  # It picked from files of another type.
         with silenced(bool(self.layout)):  # What is said of one file holds for the others.
             found = open_file(path, options) if opened is None else opened
             if isinstance(found, Arrays):
@@ -68,7 +71,7 @@ class RecordingReader:
         if own.rate and not self.layout.rate:
             self.layout = replace(self.layout, rate=own.rate, is_timed=own.is_timed)
             self.first = f"the recordings up to {file} have"
-        suffixes = tuple(sorted({*self.layout.suffixes, path.suffix.lower()}))
+        suffixes = tuple(sorted({*self.layout.suffixes, suffix}))
         self.layout = replace(self.layout, suffixes=suffixes)
         return values if order == sorted(order) else np.ascontiguousarray(values[..., order])
 
