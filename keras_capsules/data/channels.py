@@ -11,7 +11,8 @@ from keras_capsules.data.schema import Recordings
 
 # A rate that is measured from rounded or jittery times may be off by this share.
 _JITTER = 0.05
-CHOOSE, TRAINED = "--input-columns (`input_columns=`)", "the training recordings have"
+CHOOSE = "--input-columns (`input_columns=`)"
+TRAINED = "the training recordings have"
 _OR_IGNORE = " To ignore the times, pass --time-column '' (`time_column=\"\"`)."
 
 
