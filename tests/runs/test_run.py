@@ -11,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules.classification.modalities.base import traced
 from support import (
     STRIPE_NAMES,
     assert_close,
@@ -127,6 +128,12 @@ def test_a_record_that_contradicts_itself_or_its_model_is_named(image_run, tmp_p
     folder = with_record(image_run, tmp_path, record_of(image_run.path) | change)
     with pytest.raises(kc.InputError, match=rf"run.json is damaged .*`{named}"):
         kc.load_run(folder).predict(stripes(1)[0])
+
+
+def test_a_traced_model_needs_no_other_owner():
+    call = traced(keras.Sequential([keras.Input((2,)), keras.layers.Rescaling(2)]))
+    gc.collect()
+    assert call([[1, 2]]).numpy().tolist() == [[2, 4]]
 
 
 def test_predicting_again_traces_nothing_and_keeps_no_run_alive(text_run, monkeypatch):

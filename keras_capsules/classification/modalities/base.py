@@ -226,9 +226,12 @@ def once_a_layer(make: Callable[[Any], T]) -> Callable[[Any], T]:
     return get
 
 
+def traced(model: keras.Model) -> Callable[[Any], Any]:
+    """From a batch to the outputs. Left alone, Keras traces anew for each of the first shapes."""
+    return lambda x: _graph_of(model)(keras.ops.convert_to_tensor(x, model.inputs[0].dtype))
+
+
 @once_a_layer
-def traced(model: keras.Model) -> Any:
-    """Left alone, Keras traces anew for each of the first few shapes."""
+def _graph_of(model: keras.Model) -> Any:
     spec = tf.TensorSpec((None, *model.inputs[0].shape[1:]), model.inputs[0].dtype)
-    call = tf.function(lambda x: model(x, training=False), [spec], autograph=False)
-    return lambda x: call(keras.ops.convert_to_tensor(x, spec.dtype.name))
+    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
