@@ -137,9 +137,10 @@ def shared_groups(one: Examples, other: Examples) -> list[str]:
 
 def _count_duplicates(train: Examples, **others: Examples) -> dict[str, int]:
     """How many inputs of each other split are in the training data too. Warns of any."""
-    seen, counts = copy_hashes(train) if others else (), {}
+    seen, counts = np.sort(copy_hashes(train) if others else []), {}
     for role, other in others.items():
-        counts[role] = int(np.isin(copy_hashes(other), seen).sum())
+        own = np.sort(copy_hashes(other))  # `np.isin` hashes, and slows down beyond the cache.
+        counts[role] = int(np.sum(seen.searchsorted(own) < seen.searchsorted(own, "right")))
         if counts[role]:
             warnings.warn(
                 f"{counts[role]:,} of {len(other):,} {role} examples are in the training data "
