@@ -1,0 +1,1 @@
+"""Whole jobs, each beside a floor. Run `python -m benchmarks.jobs --help`."""
