@@ -23,6 +23,7 @@ from keras_capsules.classification.labelling import (
     check_finite,
     predicted_labels,
 )
+from keras_capsules.classification.modalities.base import graph
 from keras_capsules.classification.outputs import Outputs, in_parts
 from keras_capsules.data.labels import check_class_names
 
@@ -78,15 +79,19 @@ class Decision:
         return found
 
     @cached_property
-    def _traced_answer(self) -> Any:
-        return tf.function(self.answer, reduce_retracing=True, autograph=False)
+    def _graphs(self) -> dict[Any, Any]:
+        """Of `answer`, by the specs of the outputs that it takes."""
+        return {}
 
     def answer_in_python(
         self, outputs: Outputs, min_confidence: float | None = None
     ) -> dict[str, Any]:
         """`answer` as arrays. A row of names becomes the list of those that are present."""
         check_finite(outputs["scores"])
-        parts = list(map(self._traced_answer, in_parts(outputs)))
+        specs = {name: tf.TensorSpec((None, *x.shape[1:]), x.dtype) for name, x in outputs.items()}
+        if (key := tuple(specs.items())) not in self._graphs:
+            self._graphs[key] = graph(self.answer, specs)
+        parts = list(map(self._graphs[key], in_parts(outputs)))
         found = {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
         if min_confidence is not None:
             predicted = self.labels(outputs["scores"], outputs.get("blank", False))

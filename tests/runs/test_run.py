@@ -11,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import keras_capsules as kc
+from keras_capsules.classification.modalities import MODALITIES
 from keras_capsules.classification.modalities.base import traced
 from support import (
     STRIPE_NAMES,
@@ -128,6 +129,34 @@ def test_a_record_that_contradicts_itself_or_its_model_is_named(image_run, tmp_p
     folder = with_record(image_run, tmp_path, record_of(image_run.path) | change)
     with pytest.raises(kc.InputError, match=rf"run.json is damaged .*`{named}"):
         kc.load_run(folder).predict(stripes(1)[0])
+
+
+def test_a_text_is_split_once_unless_the_model_changes_it_first(monkeypatch):
+    split, own = [], kc.layers.Tokenizer.token_ids
+    monkeypatch.setattr(kc.layers.Tokenizer, "token_ids", lambda *x: split.append(1) or own(*x))
+    texts = np.array(["good bad good", "", "bad"], object)
+
+    class Swap(keras.Layer):
+        def call(self, texts):
+            return tf.strings.regex_replace(texts, "bad", "good")
+
+    for first, splits in (([], 1), ([Swap()], 2)):
+        layers = [*first, kc.layers.Tokenizer(["good", "bad"]), keras.layers.Embedding(4, 3)]
+        model = keras.Sequential([keras.Input((), dtype="string"), *layers])
+        expected = model(tf.constant(texts))
+        split.clear()
+        assert_close(MODALITIES["text"].scores(model, texts), expected)
+        assert len(split) == splits
+
+
+def test_predicting_with_one_run_after_another_logs_nothing(image_run, caplog):
+    tf.get_logger().addHandler(caplog.handler)
+    try:
+        for _ in range(6):
+            kc.load_run(image_run.path).predict(stripes(1)[0])
+    finally:
+        tf.get_logger().removeHandler(caplog.handler)
+    assert "retracing" not in caplog.text
 
 
 def test_a_traced_model_needs_no_other_owner():

@@ -207,7 +207,10 @@ def chunks(inputs: Any, size: int) -> Iterator[Any]:
 
 def predict_batches(model: keras.Model, batches: Iterable[Any]) -> Any:
     """An array of float32 for each of the model's outputs, nested as those are."""
-    found = list(map(traced(model), batches))
+    return joined_outputs(model, list(map(traced(model), batches)))
+
+
+def joined_outputs(model: keras.Model, found: list[Any]) -> Any:
     if not found:
         outputs = model.outputs[0] if isinstance(model, keras.Sequential) else model.output
         found = [keras.tree.map_structure(lambda x: np.empty((0, *x.shape[1:])), outputs)]
@@ -234,4 +237,9 @@ def traced(model: keras.Model) -> Callable[[Any], Any]:
 @once_a_layer
 def _graph_of(model: keras.Model) -> Any:
     spec = tf.TensorSpec((None, *model.inputs[0].shape[1:]), model.inputs[0].dtype)
-    return tf.function(lambda x: model(x, training=False), [spec], autograph=False)
+    return graph(lambda x: model(x, training=False), spec)
+
+
+def graph(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
+    """Quicker to call than a `tf.function`, which also warns once it has traced five models."""
+    return tf.function(function, autograph=False).get_concrete_function(*specs)

@@ -13,14 +13,17 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._embeddings import vector_rows
+from keras_capsules._observing import intercepting
 from keras_capsules._tokens import is_blank, padded
 from keras_capsules.classification.modalities.base import (
     Builder,
     Modality,
     chunks,
     default_schedule,
+    graph,
+    joined_outputs,
     once_a_layer,
-    predict_batches,
+    traced,
 )
 from keras_capsules.classification.modalities.batchers import SequenceBatcher
 from keras_capsules.classification.modalities.views import TextView
@@ -136,13 +139,18 @@ class Texts(Modality):
         return is_blank(tf.reshape(inputs, (-1,)))
 
     def scores(self, classifier: keras.Model, inputs: Any) -> Any:
-        if (tokenizer := _tokenizer_of(classifier)) and len(inputs):
-            lengths = _tokenise(tokenizer, inputs, "scored").row_lengths().numpy()
-        else:
-            lengths = np.array([len(text) for text in inputs])
+        texts, tokenizer = inputs.reshape(-1, *input_shape(classifier)), _tokenizer_of(classifier)
+        ids = _tokenise(tokenizer, inputs, "scored") if tokenizer and len(inputs) else None
+        lengths = [len(text) for text in inputs] if ids is None else np.diff(ids.row_splits)
         order = np.argsort(lengths, kind="stable")  # Like lengths together need little padding.
-        batches = chunks(inputs[order].reshape(-1, *input_shape(classifier)), _PREDICT_BATCH)
-        found, places = predict_batches(classifier, batches), np.argsort(order)
+
+        def outputs(rows: np.ndarray) -> Any:
+            if ids is None:
+                return traced(classifier)(texts[rows])
+            return _given_ids(classifier)(texts[rows], ids.values, ids.row_splits, rows)
+
+        found = joined_outputs(classifier, list(map(outputs, chunks(order, _PREDICT_BATCH))))
+        places = np.argsort(order)
         return keras.tree.map_structure(lambda rows: rows[places], found)
 
     def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
@@ -205,7 +213,28 @@ def _one_past_the_limit(tokenizer: TokenIds) -> Any:
     def ids(texts: tf.Tensor) -> tf.RaggedTensor:
         return tokenizer.token_ids(texts)[:, : tokenizer.max_length + 1]
 
-    return tf.function(ids, [tf.TensorSpec((None,), tf.string)], autograph=False)
+    return graph(ids, tf.TensorSpec((None,), tf.string))
+
+
+@once_a_layer
+def _given_ids(classifier: keras.Model) -> Any:
+    """The model for some rows of texts that `_tokenise` has read, so that none is read twice."""
+
+    def outputs(texts: tf.Tensor, values: tf.Tensor, splits: tf.Tensor, rows: tf.Tensor) -> Any:
+        ids = padded(
+            tf.gather(tf.RaggedTensor.from_row_splits(values, splits, validate=False), rows)
+        )
+        tokenizer = _tokenizer_of(classifier)
+
+        def known(layer: TokenIds, _: Any, call: Any) -> tf.Tensor:
+            # A user's model may change the texts before it splits them.
+            return ids if layer is tokenizer and call.args and call.args[0] is texts else call()
+
+        with intercepting(classifier, TokenIds, known):
+            return classifier(texts, training=False)
+
+    texts = tf.TensorSpec((None, *input_shape(classifier)), tf.string)
+    return graph(outputs, texts, *(tf.TensorSpec((None,), x) for x in ("int32", "int64", "int64")))
 
 
 def _report_coverage(counts: Counter[str], vectors: Any) -> None:
