@@ -22,21 +22,39 @@ _OUT_OF_MEMORY = (
 )
 
 
-@contextmanager
-def library(command: str, modules: list[str] | None, strategy: str | None) -> Iterator[None]:
-    """Imports `keras_capsules` quietly, and reports a user's mistake in a line or two."""
-    training = command in ("train", "tune", "compare")
+def set_environment(force_onednn: bool) -> None:
+    """What TensorFlow reads as it loads. The recipes call this and `settle` too."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # TensorFlow would reserve nearly all of every GPU, and leave none for another process.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    is_chief = "chief" in os.environ.get("KERASTUNER_TUNER_ID", "")
-    if command == "tune" and is_chief and os.environ.get("KERASTUNER_ORACLE_IP"):
-        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # A parallel search's chief trains nothing.
-    if training and platform.machine().lower() in ("x86_64", "amd64"):
+    if force_onednn and platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on processors without AVX-512. It trains faster there, but
         # convolves a lone image a hundred times slower.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def settle() -> None:
+    """The settings that come after TensorFlow has loaded."""
+    import tensorflow as tf
+
+    import keras_capsules as kc
+
+    kc.reuse_memory()
+    gc.freeze()  # Or each full collection would walk all that was imported.
+    tf.get_logger().setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+
+
+@contextmanager
+def library(command: str, modules: list[str] | None, strategy: str | None) -> Iterator[None]:
+    """Imports `keras_capsules` quietly, and reports a user's mistake in a line or two."""
+    training = command in ("train", "tune", "compare")
+    set_environment(force_onednn=training)
+    is_chief = "chief" in os.environ.get("KERASTUNER_TUNER_ID", "")
+    if command == "tune" and is_chief and os.environ.get("KERASTUNER_ORACLE_IP"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # A parallel search's chief trains nothing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class name may not fit the locale.
     gc.disable()  # Collecting while TensorFlow loads takes a quarter of the time.
@@ -44,12 +62,8 @@ def library(command: str, modules: list[str] | None, strategy: str | None) -> It
         import tensorflow as tf
 
         import keras_capsules as kc
-    kc.reuse_memory()
-    gc.freeze()
+    settle()
     gc.enable()
-    tf.get_logger().setLevel(logging.ERROR)
-    logging.getLogger("absl").setLevel(logging.ERROR)
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         with native_stderr_silenced():
             if strategy == "multi-worker":

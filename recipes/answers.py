@@ -8,8 +8,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from common import harness, results, sources
+
+import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import keras_capsules as kc

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from common import harness, results, sources
+
+import numpy as np
 
 import keras_capsules as kc
 

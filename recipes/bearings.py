@@ -9,8 +9,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from common import harness, results
+
+import numpy as np
 from sklearn.model_selection import train_test_split
 
 import keras_capsules as kc

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import keras
-import numpy as np
 from common import harness, optimizers, results
 from common.convnets import conv_block
+
+import keras
+import numpy as np
 from keras import layers
 
 import keras_capsules as kc

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from common import harness, results
+
 import keras
 import numpy as np
-from common import harness, results
 
 import keras_capsules as kc
 

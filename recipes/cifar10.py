@@ -12,9 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from common import harness, optimizers, results
+
 import keras
 import numpy as np
-from common import harness, optimizers, results
 
 import keras_capsules as kc
 

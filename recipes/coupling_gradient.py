@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import keras
 from common import harness, isbi, results
+
+import keras
 
 import keras_capsules as kc
 

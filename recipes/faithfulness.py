@@ -11,8 +11,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from common import harness, results
+
+import numpy as np
 from scipy import ndimage
 
 import keras_capsules as kc

@@ -6,8 +6,9 @@ Both learn from the same rows, and are tested on all the others, or on --test.
 import argparse
 from pathlib import Path
 
-import numpy as np
 from common import harness, results, sources
+
+import numpy as np
 
 import keras_capsules as kc
 

@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from common import convnets, harness, optimizers, results
+
 import keras
 import numpy as np
 import tensorflow as tf
-from common import convnets, harness, optimizers, results
 from keras import ops
 from matplotlib.figure import Figure
 

@@ -8,8 +8,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from common import harness, results
+
+import numpy as np
 from scipy import ndimage
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, train_test_split
 from sklearn.pipeline import make_pipeline

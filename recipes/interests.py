@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from common import harness, optimizers, results
+
 import keras
 import numpy as np
 import tensorflow as tf
-from common import harness, optimizers, results
 from keras import ops
 
 import keras_capsules as kc

@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-import keras
 from common import harness, results
+
+import keras
 
 import keras_capsules as kc
 

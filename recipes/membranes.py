@@ -9,8 +9,9 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from common import harness, isbi, results
+
+import numpy as np
 from matplotlib.figure import Figure
 
 import keras_capsules as kc

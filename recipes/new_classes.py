@@ -4,8 +4,9 @@ import argparse
 import time
 from pathlib import Path
 
-import numpy as np
 from common import harness, results, sources
+
+import numpy as np
 
 import keras_capsules as kc
 

@@ -11,11 +11,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from common import digits, harness, optimizers, results
+from common.convnets import conv_block
+
 import keras
 import numpy as np
 import tensorflow as tf
-from common import digits, harness, optimizers, results
-from common.convnets import conv_block
 from keras import layers, ops
 from matplotlib.figure import Figure
 

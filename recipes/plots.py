@@ -2,8 +2,9 @@
 
 import argparse
 
-import numpy as np
 from common import results
+
+import numpy as np
 from matplotlib.figure import Figure
 
 # Colours and markers both differ, for readers who cannot tell the colours apart.

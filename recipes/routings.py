@@ -13,9 +13,10 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-import keras
 from common import harness, results
 from common.li_protocol import NARROW
+
+import keras
 
 import keras_capsules as kc
 from benchmarks import measuring, timing

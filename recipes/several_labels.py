@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from common import harness, optimizers, results
+
 import keras
 import numpy as np
 import tensorflow as tf
-from common import harness, optimizers, results
 from keras import layers, ops
 
 import keras_capsules as kc

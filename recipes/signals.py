@@ -11,8 +11,9 @@ import csv
 import time
 from pathlib import Path
 
-import numpy as np
 from common import harness, results
+
+import numpy as np
 
 import keras_capsules as kc
 

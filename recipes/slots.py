@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from common import harness, optimizers, results
+
 import keras
 import numpy as np
 import tensorflow as tf
-from common import harness, optimizers, results
 from keras import layers
 
 import keras_capsules as kc

@@ -6,8 +6,9 @@ Word vectors are most of a text model's size, so it keeps fewer words and narrow
 import argparse
 from pathlib import Path
 
-import keras
 from common import harness, results
+
+import keras
 from sklearn.decomposition import PCA
 
 import keras_capsules as kc

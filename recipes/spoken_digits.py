@@ -8,9 +8,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from common import harness, results
+
 import keras
 import numpy as np
-from common import harness, results
 from keras import ops
 
 import keras_capsules as kc

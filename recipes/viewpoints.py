@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from common import digits, harness, results
+
 import keras
 import numpy as np
-from common import digits, harness, results
 from PIL import Image
 
 import keras_capsules as kc

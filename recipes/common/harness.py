@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras_capsules as kc
+from keras_capsules_cli.process import settle
 
 
 def new_parser(
@@ -27,7 +28,7 @@ def new_parser(
 
 
 def launch(parser: argparse.ArgumentParser, recipe: Callable[[argparse.Namespace], None]) -> None:
-    kc.reuse_memory()
+    settle()
     try:
         recipe(parser.parse_args())
     except (kc.InputError, OSError, ModuleNotFoundError) as error:

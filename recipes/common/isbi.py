@@ -1,11 +1,12 @@
 """The cell membranes of ISBI 2012: their batches, and the two models that segment them."""
 
+from common import convnets, harness, optimizers
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 import keras_capsules as kc
-from common import convnets, harness, optimizers
 
 SPLITS = {"train": slice(0, 20), "validation": slice(20, 24), "test": slice(24, 30)}
 CROP, BATCH_SIZE, STEPS_AN_EPOCH, LEARNING_RATE = 96, 8, 100, 1e-2

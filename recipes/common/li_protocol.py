@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from common import harness, results
+
 import keras
 import numpy as np
 
 import keras_capsules as kc
-from common import harness, results
 
 ROUTINGS = {
     "consistency": lambda: kc.layers.ConsistencyRouting(10, 16),

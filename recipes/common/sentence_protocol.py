@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from common import harness, results
+
 import numpy as np
 
 import keras_capsules as kc
-from common import harness, results
 
 FOLDS = 10
 

@@ -1,10 +1,11 @@
 """The data and the scoring behind the results on overlapping digits and new viewpoints."""
 
+from common import digits
+
 import numpy as np
 import overlap
 import pytest
 import viewpoints
-from common import digits
 from PIL import Image
 
 import keras_capsules as kc

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import platform
 import re
 import runpy
 import shutil
@@ -9,6 +10,8 @@ import sys
 from functools import partial
 from itertools import product
 from pathlib import Path
+
+from common import digits, harness, isbi, results
 
 import bearings
 import best_images
@@ -24,10 +27,10 @@ import slots
 import tables
 import tensorflow as tf
 import viewpoints
-from common import digits, harness, isbi, results
 from PIL import Image
 
 import keras_capsules as kc
+import processes
 from support import ROOT, assert_close, normal, record_of, sentences, stripes, write_idx
 
 COMMANDS = sorted([*ROOT.glob("recipes/*.py"), *ROOT.glob("tuning/*.py")])
@@ -60,11 +63,32 @@ def test_commands_stay_at_the_top_and_nothing_imports_one_or_a_private_name():
                 assert not set(modules) & {command.stem for command in COMMANDS}, file
 
 
+@pytest.mark.parametrize(("recipe", "onednn"), [("cifar10", "1"), ("hippocampus", "None")])
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is forced on only there")
+def test_a_recipe_has_the_command_lines_settings_before_keras_loads(recipe, onednn):
+    code = """
+import os, runpy, sys
+names = "TF_ENABLE_ONEDNN_OPTS", "TF_FORCE_GPU_ALLOW_GROWTH"
+def stop(event, arguments):
+    if event == "import" and arguments[0] in ("keras", "tensorflow"):
+        print(*map(os.environ.get, names), flush=True)
+        os._exit(0)
+for name in names:
+    os.environ.pop(name, None)
+sys.addaudithook(stop)
+sys.path.insert(0, os.path.dirname(sys.argv[1]))
+runpy.run_path(sys.argv[1], run_name="__main__")
+"""
+    found = processes.python(code, ROOT / "recipes" / f"{recipe}.py", fresh=True)
+    assert found.split() == [onednn, "true"]
+
+
 @pytest.fixture(autouse=True)
 def python(tmp_path, monkeypatch):
     """Runs a command line in an empty folder, and returns the rows of its file `figures`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kc, "reuse_memory", lambda: None)  # It would outlast the test.
+    monkeypatch.setattr(kc, "reuse_memory", lambda: None)  # These would outlast the test.
+    monkeypatch.setattr(harness, "settle", lambda: None)
 
     def run(line):
         monkeypatch.setattr(sys, "argv", line.split())

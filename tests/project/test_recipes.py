@@ -4,6 +4,8 @@ import json
 from functools import partial
 from types import SimpleNamespace
 
+from common import convnets, isbi, li_protocol, optimizers, results, sentence_protocol
+
 import answers
 import backbones
 import best_images
@@ -17,7 +19,6 @@ import pytest
 import routings
 import tables
 import viewpoints
-from common import convnets, isbi, li_protocol, optimizers, results, sentence_protocol
 
 import keras_capsules as kc
 from support import assert_close, sentences

@@ -99,6 +99,7 @@ with tf.device("CPU:1"):  # The card.
 def test_the_command_line_shares_the_cards(role, cards):
     code = """
 import os, keras_capsules, keras_capsules_cli
+os.environ.pop("TF_FORCE_GPU_ALLOW_GROWTH", None)  # Importing a recipe sets it.
 def stop(*_, **__):
     print(os.environ["TF_FORCE_GPU_ALLOW_GROWTH"], os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
     os._exit(0)
