@@ -45,6 +45,13 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--reuse-memory", action="store_true", help="call kc.reuse_memory() first")
     parser.add_argument("--rounds", type=int, default=5, help="timed turns each (default: 5)")
     parser.add_argument("--training-only", action="store_true", help="skip timing prediction")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=[""],
+        metavar="START",
+        help="in routing, shared, kmeans and network, time the rows whose names start so",
+    )
     parser.add_argument("--policy", default="float32", help="such as mixed_bfloat16")
     args = parser.parse_args(arguments)
     if set(args.suites) - set(SUITES) or args.rounds < 1:
@@ -62,6 +69,6 @@ def main(arguments: list[str]) -> None:
     keras.utils.set_random_seed(0)
     device = "GPU" if tf.config.get_visible_devices("GPU") else f"{os.cpu_count()} CPU cores"
     print(f"Keras {keras.__version__}, TensorFlow {tf.__version__}, {args.policy}, {device}")
+    options = Options(peers, args.rounds, args.training_only, torch_peers, authors, (*args.only,))
     for name in args.suites or SUITES:
-        rows = SUITES[name](Options(peers, args.rounds, args.training_only, torch_peers, authors))
-        print_table(SUITES[name].__doc__, rows)
+        print_table(SUITES[name].__doc__, SUITES[name](options))

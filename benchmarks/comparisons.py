@@ -1,4 +1,4 @@
-"""Times `kc.compare` beside the same calls of `kc.train`, and with two jobs. It needs Linux."""
+"""Times `kc.compare` with one job and with two, and follows its memory. It needs Linux."""
 
 import argparse
 import subprocess
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 import keras_capsules as kc
 
@@ -27,48 +26,14 @@ def few_images() -> kc.data.Data:
     return kc.data.load(train, test=test)
 
 
-def signals() -> kc.data.Data:
-    rng, labels = np.random.default_rng(0), np.arange(800) % 4
-    x = rng.normal(size=(800, 200)) + 0.4 * np.sin(np.arange(200) * (0.5 + labels[:, None] / 4))
-    return kc.data.load((x[:400], labels[:400]), test=(x[400:], labels[400:]))
-
-
-def train_images(out: Path, runs: int) -> None:
-    data = few_images()
-    for seed in range(runs):
-        keras.utils.set_random_seed(seed)
-        kc.train(data, out / str(seed), model=small_model(data), epochs=5, seed=seed, verbose=False)
-
-
 def compare_images(out: Path, runs: int, jobs: int = 1, epochs: int = 5) -> None:
     options: dict[str, Any] = {"seeds": runs, "jobs": jobs, "epochs": epochs, "verbose": False}
     kc.compare(few_images(), out, {"small": small_model}, **options)
 
 
-def train_signals(out: Path, runs: int) -> None:
-    """The first model's runs fit the baseline too."""
-    data = signals()
-    models: list[dict[str, Any]] = [{}, {"iterations": 1}, {"pooled": True}]
-    for seed in range(runs // 4):
-        for number, model in enumerate(models):
-            options: dict[str, Any] = model | {
-                "refit": False,
-                "rival": not number,
-                "verbose": False,
-            }
-            kc.train(data, out / f"{number}-{seed}", seed=seed, **options)
-
-
-def compare_signals(out: Path, runs: int) -> None:
-    kc.compare(signals(), out, seeds=runs // 4, verbose=False)
-
-
 CASES: dict[str, tuple[Callable[[Path, int], None], int]] = {
-    "images-train": (train_images, 24),
-    "images-compare": (compare_images, 24),
-    "images-two-jobs": (partial(compare_images, jobs=2), 24),
-    "signals-train": (train_signals, 12),
-    "signals-compare": (compare_signals, 12),
+    "one-job": (compare_images, 24),
+    "two-jobs": (partial(compare_images, jobs=2), 24),
     "memory-5": (partial(compare_images, epochs=1), 5),
     "memory-50": (partial(compare_images, epochs=1), 50),
 }

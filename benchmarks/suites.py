@@ -1,7 +1,9 @@
 """What is compared. Each suite returns a table."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import keras
@@ -27,6 +29,8 @@ class Options(NamedTuple):
     training_only: bool
     torch_peers: dict[str, Callable[..., Any]]
     authors: Any
+    # How the names of the rows to time begin.
+    only: tuple[str, ...] = ("",)
 
 
 ROUTINGS: Factories = {
@@ -109,6 +113,14 @@ def network(options: Options) -> Table:
     """The papers' network, batch 128."""
     others = _both_ways({"baseline": PlainRouting}) | options.peers
     models = {name: plain_capsnet(make(10, 16)) for name, make in others.items()}
+    if importlib.util.find_spec("torch"):
+        from benchmarks.torch_network import new_network
+
+        peers: Factories = {
+            "PyTorch": partial(new_network, compiled=False),
+            "PyTorch, compiled": partial(new_network, compiled=True),
+        }
+        models |= {name: make() for name, make in _both_ways(peers).items()}
     for name, make in _both_ways(ROUTINGS).items():
         models[name] = kc.models.capsnet((28, 28, 1), 10, routing=make(10, 16))
     return _compare(models, 128, options, exported=True)
@@ -272,7 +284,7 @@ def _both_ways(factories: Factories) -> Factories:
 
 def _gain(times: dict[str, float], name: str) -> str:
     full = name.removesuffix(CONSTANT)
-    return "" if full == name else f"{times[full] / times[name]:.2f}×"
+    return f"{times[full] / times[name]:.2f}×" if full != name and full in times else ""
 
 
 def _alone(layer: keras.Layer, *shape: int) -> keras.Model:
@@ -281,28 +293,38 @@ def _alone(layer: keras.Layer, *shape: int) -> keras.Model:
 
 
 def _compare(
-    models: dict[str, keras.Model], batch_size: int, options: Options, exported: bool = False
+    models: dict[str, Any], batch_size: int, options: Options, exported: bool = False
 ) -> Table:
+    """Each time is followed by how many times as fast as the first row it is."""
+    models = {name: model for name, model in models.items() if name.startswith(options.only)}
     columns = {
-        "training step": (measuring.training_step, batch_size),
-        "predict 1": (measuring.prediction, 1),
-        "predict 128": (measuring.prediction, 128),
+        "training step": ("training_step", batch_size),
+        "predict 1": ("prediction", 1),
+        "predict 128": ("prediction", 128),
     }
     if exported:
-        columns["export, predict 1"] = (measuring.exported_prediction, 1)
+        columns["export, predict 1"] = ("exported_prediction", 1)
     if options.training_only:
         columns = {"training step": columns["training step"]}
     table: Table = {name: {} for name in models}
-    for column, (make_job, batch) in columns.items():
-        trains = make_job is measuring.training_step
+    for column, (job, batch) in columns.items():
+        trains = job == "training_step"
         # The gradient makes no difference to a prediction.
         timed = [name for name in models if trains or not name.endswith(CONSTANT)]
-        jobs = {name: make_job(models[name], batch) for name in timed}
+        makers = {name: getattr(_jobs_for(models[name]), job, None) for name in timed}
+        jobs = {name: make(models[name], batch) for name, make in makers.items() if make}
         # Single requests are quick and noisy, so they get more turns.
         times = median_milliseconds(jobs, options.rounds * (5 if batch == 1 else 1))
         for name, time in times.items():
-            table[name][column] = f"{time:,.1f} ms ({times['baseline'] / time:.2f}×)"
+            table[name][column] = f"{time:,.1f} ms ({next(iter(times.values())) / time:.2f}×)"
             if trains:
                 table[name]["as fast as the full gradient"] = _gain(times, name)
+            # TensorFlow's allocator does not see PyTorch's memory.
+            if trains and isinstance(models[name], keras.Model):
                 table[name]["its peak memory"] = f"{measuring.peak_megabytes(jobs[name]):,.0f} MB"
     return table
+
+
+def _jobs_for(model: Any) -> ModuleType:
+    is_keras = isinstance(model, keras.Model)
+    return measuring if is_keras else importlib.import_module("benchmarks.torch_network")

@@ -29,8 +29,8 @@ def median_milliseconds(jobs: dict[str, Job], rounds: int) -> dict[str, float]:
 
 
 def print_table(title: str | None, rows: Table) -> None:
-    """As Markdown. The first row has every column."""
-    columns = list(next(iter(rows.values())))
+    """As Markdown."""
+    columns = list({column: None for cells in rows.values() for column in cells})
     table = rich.table.Table("", *columns, box=box.MARKDOWN)
     for row, cells in rows.items():
         table.add_row(row, *(cells.get(column, "") for column in columns))

@@ -61,13 +61,7 @@ class Jobs:
         run, seconds = self.trained(size)
         data, model = self.data(size), kc.load_run(run.path).model
         model.compile("adamw", kc.losses.SparseMarginLoss(), metrics=["accuracy"])
-        train, validation = (
-            tf.data.Dataset.from_tensor_slices((np.asarray(x.inputs), x.labels)).batch(
-                _SCHEDULE["batch_size"]
-            )
-            for x in (data.train, data.validation)
-            if x
-        )
+        train, validation = (_whole_batches(data.train), _whole_batches(data.validation))
         floor = once(model.fit, train, validation_data=validation, shuffle=False, verbose=0)
         yield (row := Row(f"Train on {SIZES[size]:,}", "Plain `fit`", seconds, floor))
         if size == "small":
@@ -173,12 +167,17 @@ class Jobs:
 
     def singly(self, answer: Callable[[Any], Any]) -> Callable[[], Any]:
         """Each call is for another input, at its own length."""
-        rows = cycle([x[x == x].reshape(1, -1, 1) if x.ndim == 3 else x for x in self.alone])
-        return lambda: answer(next(rows))
+        batches = np.split(self.request, _REQUEST)
+        if self.name == "signal":
+            batches = [x[:, ~np.isnan(x[0, :, 0])] for x in batches]
+        turns = cycle(batches)
+        return lambda: answer(next(turns))
 
-    @property
-    def alone(self) -> list[np.ndarray]:
-        return np.split(self.request, _REQUEST)
+
+def _whole_batches(split: Any) -> tf.data.Dataset:
+    """A shorter last one would have Keras trace its step again."""
+    pairs = tf.data.Dataset.from_tensor_slices((np.asarray(split.inputs), split.labels))
+    return pairs.batch(_SCHEDULE["batch_size"], drop_remainder=True)
 
 
 def _empty_plot() -> None:
