@@ -26,9 +26,10 @@ def texts(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def waves(labels: np.ndarray, rng: np.random.Generator, steps: int) -> np.ndarray:
-    """Noisy, with a frequency for each class."""
+    """With a frequency for each class. Longer ones are fainter, so that none is too easy."""
     angles = np.arange(steps) * (0.3 + 0.3 * labels[:, None]) + rng.uniform(0, 7, (len(labels), 1))
-    return (np.sin(angles) + rng.normal(size=angles.shape)).astype("float32")[..., None]
+    noisy = 5 / np.sqrt(steps) * np.sin(angles) + rng.normal(size=angles.shape)
+    return noisy.astype("float32")[..., None]
 
 
 def signals(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
