@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 import keras_capsules as kc
 from benchmarks.jobs.inputs import KINDS, examples, waves
 from benchmarks.jobs.rows import SIZES, Row
-from benchmarks.timing import median_milliseconds
+from benchmarks.timing import Job, median_milliseconds
 
 _SCHEDULE: dict[str, Any] = {"epochs": 1, "batch_size": 32}
 _TRAINING, _HELD_OUT = 0, 1  # Seeds.
@@ -34,7 +34,7 @@ def once(job: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(ours: Callable[[], Any], floor: Callable[[], Any], rounds: int) -> tuple[float, float]:
+def in_turns(ours: Job, floor: Job, rounds: int = 3) -> tuple[float, float]:
     found = median_milliseconds({"ours": ours, "floor": floor}, rounds)
     return found["ours"] / 1000, found["floor"] / 1000
 
@@ -52,7 +52,7 @@ class Jobs:
         file = self.source(count)
         ours, floor = partial(kc.data.load, file, kind=self.name), partial(self.kind.read, file)
         if size == "small":
-            yield Row(f"Load {count:,}", _READING, *in_turns(ours, floor, 3))
+            yield Row(f"Load {count:,}", _READING, *in_turns(ours, floor))
             return
         yield (row := Row("Load many", _READING, once(ours), once(floor)))
         yield row._replace(job="`inspect`, many", command=["inspect", *self.flags(count)])
@@ -83,10 +83,11 @@ class Jobs:
 
     def predict(self, size: str) -> Iterator[Row]:
         if size == "small":
-            yield Row("Predict 1", _EXPORT, *in_turns(*map(self.singly, self.answerers), 15))
+            ours, floor = map(self.singly, self.answerers)
+            yield Row("Predict 1", _EXPORT, *in_turns(ours, floor, rounds=15))
             return
         ours, floor = (partial(answer, self.request) for answer in self.answerers)
-        yield (row := Row(f"Predict {_REQUEST:,}", _EXPORT, *in_turns(ours, floor, 3)))
+        yield (row := Row(f"Predict {_REQUEST:,}", _EXPORT, *in_turns(ours, floor)))
         source, out = self.source(self.kind.many), self.folder / "answers.csv"
         yield row._replace(
             job="`predict --out`, many",
@@ -105,13 +106,14 @@ class Jobs:
 
     def explain(self, size: str) -> Iterator[Row]:
         if size == "small":
-            turns = map(self.singly, (partial(kc.reports.highlights, self.run), self.answerers[1]))
-            yield Row("Highlights of 1", _EXPORT, *in_turns(*turns, 7))
+            ours = self.singly(partial(kc.reports.highlights, self.run))
+            floor = self.singly(self.answerers[1])
+            yield Row("Highlights of 1", _EXPORT, *in_turns(ours, floor, rounds=7))
             return
         seconds = once(kc.explain, self.trained(size)[0], None, page := self.folder / "page.html")
         plots = page.read_text("utf-8").count("data:image/")
-        floor = sum(once(_empty_plot) for _ in range(plots))
-        yield Row("Explain a run", "As many empty plots", seconds, floor)
+        drawing = sum(once(_empty_plot) for _ in range(plots))
+        yield Row("Explain a run", "As many empty plots", seconds, drawing)
 
     def export(self, size: str) -> Iterator[Row]:
         if size == "small":
@@ -165,7 +167,7 @@ class Jobs:
     def request(self) -> np.ndarray:
         return examples(self.kind.make, _REQUEST, _HELD_OUT)[0]
 
-    def singly(self, answer: Callable[[Any], Any]) -> Callable[[], Any]:
+    def singly(self, answer: Callable[[Any], Any]) -> Job:
         """Each call is for another input, at its own length."""
         batches = np.split(self.request, _REQUEST)
         if self.name == "signal":
