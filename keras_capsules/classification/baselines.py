@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
@@ -33,7 +33,6 @@ ON_VALUES = "logistic regression"
 # scikit-learn's `C`: the choices where there is validation data, and the value where there is none.
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY = (1.0, 10.0, 100.0), 30.0
 _SVM_INVERSE_PENALTIES = (1.0, 0.3, 3.0)
-_RIDGE_PENALTIES = np.logspace(-3, 2, 11)
 _QUICK_EXAMPLES_A_CLASS = 20
 # The logit of a class that the training data never shows, or with the sign turned, always does.
 _UNSEEN = -5.0
@@ -139,19 +138,6 @@ def quick_probe(store: FeatureStore, train: Examples, settings: ClassifierSettin
 def probe(store: FeatureStore, data: Data, settings: ClassifierSettings) -> Baseline:
     model = linear_probe(store, data, settings)
     return Baseline(PROBE, lambda x, role: model.logits(store.features(x, role).pooled), model.size)
-
-
-def ridge(
-    features: np.ndarray, train: Examples, class_weight: ClassWeight, known: Any = 0
-) -> Linear:
-    """Fits ±1 less `known`, with the penalty that best predicts each row from the others."""
-    features = features.reshape(len(train), -1)
-    targets = 2.0 * multi_hot(train.labels, len(train.class_names)) - 1 - known
-    weights = example_weights(class_weight, train)
-    kept = np.full(len(train), True) if weights is None else weights > 0
-    weights = None if weights is None else weights[kept]
-    model = RidgeCV(_RIDGE_PENALTIES).fit(features[kept].astype("float64"), targets[kept], weights)
-    return Linear(model.coef_.T.astype("float32"), model.intercept_.astype("float32"))
 
 
 def is_quick_for_tf_idf(train: Examples) -> bool:

@@ -1,7 +1,7 @@
 """For signals: a head on stored primary capsules, which starts as a ridge regression."""
 
-import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,19 @@ import numpy as np
 from keras_capsules.classification import baselines
 from keras_capsules.classification.baselines import Baseline, Linear
 from keras_capsules.classification.classifier import Classifier
+from keras_capsules.classification.familiarity import MOST_REFERENCES, References, references_of
+from keras_capsules.classification.kernel_features import KernelFeatures
 from keras_capsules.classification.measures import BaselineScore
-from keras_capsules.classification.modalities.base import Builder, chunks
+from keras_capsules.classification.modalities.base import Builder
 from keras_capsules.classification.outputs import Outputs
 from keras_capsules.classification.record import ClassifierRecord
+from keras_capsules.classification.ridge import ridge
 from keras_capsules.classification.settings import ClassifierSettings
 from keras_capsules.classification.stage import StageConfig, Submodel
 from keras_capsules.classification.trainer import Trainer
 from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples, subset
+from keras_capsules.data.loaded import on_every_row
 from keras_capsules.data.signals import lengths_of
 from keras_capsules.data.splitting import balanced_sample
 from keras_capsules.models.controls import start_pooled
@@ -38,7 +42,7 @@ from keras_capsules.models.rocket.projection import (
     start_projection,
     with_projection,
 )
-from keras_capsules.training.adapting import in_memory
+from keras_capsules.training.adapting import first_layers, in_memory
 from keras_capsules.training.settings import OWN_MODEL, Arguments
 
 # A signal's capsules take 24 kB, and the time of a ridge grows with the cube of the rows.
@@ -77,6 +81,15 @@ class RocketTrainer(Trainer):
 
         return build
 
+    def adapt(self, classifier: keras.Model) -> None:
+        if (rocket := rocket_of(classifier)) and rocket in first_layers(classifier):
+            self._adapt(rocket)
+        super().adapt(classifier)
+
+    def _adapt(self, rocket: RocketCapsules) -> None:
+        if not rocket.is_adapted:
+            rocket.adapt(in_memory(self.data.train.inputs), self._features(rocket).of)
+
     def stages(
         self, model: keras.Model, record: ClassifierRecord, kept: list[bool] | None
     ) -> Iterator[StageConfig]:
@@ -102,15 +115,15 @@ class RocketTrainer(Trainer):
     ) -> float:
         """Starts a new run's head as the ridge. Returns how much smaller than usual that is."""
         settings, rows = record.settings, self._ridge_rows
-        capsules, neutral = self._capsules(rocket, rows), record.labelling.neutral_sum
         kernel, bias = self._ridge(rocket, settings)
+        capsules, neutral = self._capsules(rocket, rows), record.labelling.neutral_sum
         divisor = start_divisor(kernel, capsules)
         if not record.history and share_of(model):
             linear = np.zeros((1, 1, 1))
             if any(kept):  # Those classes keep what they know, and the ridge adds what that lacks.
                 linear = linear_of(model) * kept
                 known = np.tensordot(capsules, linear, 2)
-                kernel, bias = baselines.ridge(capsules, rows, settings.class_weight, known)
+                kernel, bias = ridge(capsules, rows, settings.class_weight, known)
             linear = linear + kernel.reshape(*capsules.shape[1:], -1)
             linear[:, -1] += bias / len(linear)
             start_projection(model, linear, capsules, neutral**2 / (1 + neutral**2), record.seed)
@@ -124,13 +137,17 @@ class RocketTrainer(Trainer):
         rocket = self._rocket(run.model, run.record.settings)
         if not rocket or len(examples) > _MOST_STORED_ROWS:
             return super().outputs(run, examples, role)
-        stored = self._capsules(rocket, examples)
+        parts = self._features(rocket).capsules_in_parts(examples.inputs)
         if run.record.settings.pooled:
-            return {"scores": np.asarray(after_kernels(run.model)(stored))}
+            return {"scores": np.concatenate(list(map(after_kernels(run.model), parts)))}
         routed = after_kernels(run.model, "class_capsules")
-        capsules = np.concatenate([routed(part) for part in chunks(stored, 128)]).astype("float32")
+        capsules = np.concatenate(list(map(routed, parts))).astype("float32")
         scores = np.asarray(run.model.get_layer("scores")(capsules))
         return {"scores": scores, "capsules": capsules}
+
+    def references(self, run: Classifier) -> References:
+        sample = subset(self.data.train, balanced_sample(self.data.train, MOST_REFERENCES))
+        return references_of(self.outputs(run, sample, "training"), sample)
 
     def rivals(self, run: Classifier, is_asked_for: bool) -> dict[str, BaselineScore]:
         data, settings = self.data, run.record.settings
@@ -139,34 +156,38 @@ class RocketTrainer(Trainer):
             steps = sum(lengths_of(split.inputs).sum() for split in splits)
             if steps > _MOST_STEPS_FOR_A_BASELINE and not is_asked_for:
                 return self._skipped(baselines.RIDGE)
-        return self.baseline(settings, rocket).scores(data, settings.monitor)
+        return self._baseline(settings, rocket or self._kernels()).scores(data, settings.monitor)
 
-    def baseline(
-        self, settings: ClassifierSettings, fitted: RocketCapsules | None = None
-    ) -> Baseline:
-        inputs = self.data.train.inputs
-        if (rocket := fitted or RocketCapsules(inputs.shape[1])) is not fitted:
-            rocket.build(inputs.shape)
-            rocket.adapt(in_memory(inputs))
-        ridge = self._ridge(rocket, settings)
+    def baseline(self, settings: ClassifierSettings) -> Baseline:
+        """With `refit` it learns from the validation data too, and on the same kernels as a run."""
+        data = on_every_row(self.data) if settings.refit else self.data
+        return replace(self, data=data)._baseline(settings, self._kernels())
+
+    def _kernels(self) -> RocketCapsules:
+        shape = self.data.train.inputs.shape
+        (rocket := RocketCapsules(shape[1])).build(shape)
+        self._adapt(rocket)
+        return rocket
+
+    def _baseline(self, settings: ClassifierSettings, rocket: RocketCapsules) -> Baseline:
+        linear = self._ridge(rocket, settings)
 
         def logits(examples: Examples, _: str) -> np.ndarray:
-            if len(examples) <= _MOST_STORED_ROWS:
-                return ridge.logits(self._capsules(rocket, examples).reshape(len(examples), -1))
-            linear = [keras.layers.Flatten(), keras.layers.Dense(len(ridge.bias))]
-            model = _after(rocket, *linear)
-            linear[1].set_weights(ridge)
-            return self.modality.scores(model, examples.inputs)
+            parts = self._features(rocket).capsules_in_parts(
+                examples.inputs, len(examples) <= _MOST_STORED_ROWS
+            )
+            return np.concatenate([linear.logits(x.reshape(len(x), -1)) for x in parts])
 
-        return Baseline(baselines.RIDGE, logits, ridge.size)
+        return Baseline(baselines.RIDGE, logits, linear.size)
 
     def _ridge(self, rocket: RocketCapsules, settings: ClassifierSettings) -> Linear:
         """It is solved once for these capsules and these labels, in whichever model."""
         rows, weight = self._ridge_rows, settings.class_weight
-        capsules = self._capsules(rocket, rows)  # `memory` keeps them, and so their id.
-        key = id(capsules), rows.labels.tobytes(), repr((rows.class_names, weight))
+        features = tuple(map(id, self._features(rocket).of(rows.inputs)))  # `memory` keeps them.
+        scales = rocket.feature_moments.numpy().tobytes()
+        key = features, scales, rows.labels.tobytes(), repr((rows.class_names, weight))
         if key not in self.memory:
-            self.memory[key] = baselines.ridge(capsules, rows, weight)
+            self.memory[key] = ridge(self._capsules(rocket, rows), rows, weight)
         return self.memory[key]
 
     def _rocket(self, model: keras.Model, settings: ClassifierSettings) -> RocketCapsules | None:
@@ -180,19 +201,7 @@ class RocketTrainer(Trainer):
         return subset(train, balanced_sample(train, _MOST_STORED_ROWS))
 
     def _capsules(self, rocket: RocketCapsules, examples: Examples) -> np.ndarray:
-        """They are computed once for these signals and these weights, in whichever model."""
-        digest = hashlib.sha256(repr(examples.inputs.shape).encode())
-        for part in (np.ascontiguousarray(examples.inputs), *rocket.get_weights()):
-            digest.update(part.data)
-        if (key := digest.digest()) not in self.memory:
-            self.memory[key] = self.modality.scores(_after(rocket), examples.inputs)
-        return self.memory[key]
+        return self._features(rocket).capsules(examples.inputs)
 
-
-def _after(rocket: RocketCapsules, *layers: keras.Layer) -> keras.Model:
-    """A copy of the primary capsules, and then `layers`."""
-    copy = RocketCapsules(rocket.reach)
-    model = keras.Sequential([keras.Input(rocket.input_spec.shape[1:]), copy, *layers])
-    copy.set_weights(rocket.get_weights())
-    model.jit_compile = False  # XLA would compile anew for each length.
-    return model
+    def _features(self, rocket: RocketCapsules) -> KernelFeatures:
+        return KernelFeatures(rocket, self.memory)

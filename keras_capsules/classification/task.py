@@ -43,6 +43,7 @@ from keras_capsules.models.controls import is_pooled, varied
 from keras_capsules.models.head import head_of
 from keras_capsules.models.names import named_model
 from keras_capsules.models.parts import classifier_of
+from keras_capsules.models.rocket.builder import untrained_copy
 from keras_capsules.training.distribute.strategies import Strategy
 from keras_capsules.training.fitting import precision_of
 from keras_capsules.training.job import Job
@@ -168,7 +169,7 @@ class Classification(Task):
         if any(not module.startswith("keras_capsules.layers.") for module in modules):
             reloaded(classifier)
         if not record.history:
-            self.trainer(None).modality.adapt(classifier, self.data.train.inputs)
+            self.trainer(None).adapt(classifier)
 
     def check(self, model: keras.Model, settings: ClassifierSettings) -> None:
         classifier = classifier_of(model)
@@ -259,7 +260,7 @@ class Classification(Task):
         run.model, run.is_refitted = whole._trained_like(validated), True
         run.calibration = validated.calibration
         if run.calibration:  # Only models of signals are trained again, and those are pooled.
-            references = Pooled.of(run.references(whole.data.train))
+            references = Pooled.of(whole.trainer(None).references(run))
             run.calibration = replace(run.calibration, references=references)
         replace(whole, verbose=False)._judge(run)
         record.examples |= {
@@ -269,7 +270,7 @@ class Classification(Task):
 
     def _trained_like(self, validated: Classifier) -> keras.Model:
         """A new model like the run's, after as many epochs on this data as were best for it."""
-        record, builder = validated.record, partial(keras.models.clone_model, validated.model)
+        record, builder = validated.record, partial(untrained_copy, validated.model)
         settings = replace(record.settings, epochs=record.best_epoch, patience=0, refit=False)
         task = replace(self.as_trial(), arguments={}, builder=builder)
         with tempfile.TemporaryDirectory() as scratch:

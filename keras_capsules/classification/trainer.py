@@ -55,6 +55,9 @@ class Trainer:
     def builder(self, settings: ClassifierSettings) -> Builder:
         return self.modality.builder(self.data, settings, self.arguments)
 
+    def adapt(self, classifier: keras.Model) -> None:
+        self.modality.adapt(classifier, self.data.train.inputs)
+
     def sized(
         self, classifier: keras.Model, settings: ClassifierSettings, examples: Examples
     ) -> Examples:

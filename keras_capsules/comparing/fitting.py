@@ -115,14 +115,17 @@ class Fit:
     def baseline_task(self, data: Any) -> tuple[Classification, ClassifierSettings]:
         if not isinstance(data, Data):
             raise InputError("Batches have no baseline. Give a function for each of the `models`.")
-        task = self._task(data, self.entry | {"baseline": None, "refit": None})
+        task = self._task(
+            data, self.entry | {"baseline": None, "refit": bool(self.entry.get("refit"))}
+        )
         assert isinstance(task, Classification)
         return task, task.new_settings(task.default_settings(self.home))
 
     def _of_baseline(self, data: Data) -> Outcome:
-        task, settings = self.baseline_task(on_every_row(data) if self.entry.get("refit") else data)
+        task, settings = self.baseline_task(data)
         baseline = task.trainer(settings.backbone).baseline(settings)
-        answers = self._answers(data, *baseline.answers(task.data, settings.monitor)["test"])
+        scored = on_every_row(data) if settings.refit else data
+        answers = self._answers(data, *baseline.answers(scored, settings.monitor)["test"])
         return Outcome(answers=answers, name=baseline.name, weights=baseline.weights)
 
     def _answers(self, data: Data, scores: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:

@@ -2,9 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
-from operator import itemgetter
 from typing import Any
 
 import keras
@@ -19,6 +17,7 @@ from keras_capsules.classification.modalities.base import (
     default_schedule,
     once_a_layer,
     predict_batches,
+    traced,
 )
 from keras_capsules.classification.modalities.views import SignalView
 from keras_capsules.data.examples import Examples
@@ -30,11 +29,10 @@ from keras_capsules.data.signals import (
     each_signal,
     lengths_of,
     padded,
-    unpadded,
 )
 from keras_capsules.data.windows import Windows
 from keras_capsules.models.parts import input_shape
-from keras_capsules.models.rocket.kernels import STEPS_AT_ONCE, RocketCapsules
+from keras_capsules.models.rocket.kernels import RocketCapsules, by_steps
 from keras_capsules.training.adapting import adapt_first_layers, first_layers, units_of
 from keras_capsules.training.settings import Arguments
 
@@ -125,9 +123,7 @@ class Signals(Modality):
         if not _takes_padding(classifier) or not len(inputs):
             _refuse_padding(inputs)
             return predict_batches(classifier, map(np.asarray, chunks(inputs, _PREDICT_BATCH)))
-        order = np.argsort(-(lengths := lengths_of(inputs)), kind="stable")
-        found = predict_batches(classifier, _by_steps(inputs, order, lengths))
-        return keras.tree.map_structure(itemgetter(np.argsort(order)), found)
+        return by_steps(traced(classifier), inputs)
 
     def input_spec(self, classifier: keras.Model) -> tf.TensorSpec:
         steps, channels = input_shape(classifier)
@@ -169,11 +165,3 @@ def _takes_padding(classifier: keras.Model) -> bool:
 def _refuse_padding(signals: Any) -> None:
     if (lengths_of(signals) < signals.shape[1]).any():
         raise InputError(f"The signals differ in length, but the model takes one. {_ANY_LENGTH}")
-
-
-def _by_steps(signals: np.ndarray, order: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
-    """Batches of about as many steps each, so that memory follows the longest signal alone."""
-    while len(order):
-        count = max(1, STEPS_AT_ONCE // lengths[order[0]])
-        yield unpadded(np.asarray(signals[order[:count]]))
-        order = order[count:]

@@ -75,6 +75,14 @@ def rocket_of(model: keras.Model) -> RocketCapsules | None:
     return next((layer for layer in model.layers if isinstance(layer, RocketCapsules)), None)
 
 
+def untrained_copy(model: keras.Model) -> keras.Model:
+    """It keeps any fixed kernels as they are, unless their thresholds give signals away."""
+    copy = keras.models.clone_model(model)
+    if (rocket := rocket_of(model)) and rocket.has_quantiles:
+        copy.get_layer(rocket.name).set_weights(rocket.get_weights())
+    return copy
+
+
 def after_kernels(model: keras.Model, last: str = "scores") -> keras.Model:
     """The layers of a `rocket_capsnet` after its primary capsules, up to the one named `last`."""
     names = [layer.name for layer in model.layers]
@@ -91,8 +99,8 @@ def start_divisor(kernel: np.ndarray, capsules: np.ndarray) -> float:
     error grows with the square of their size, so dividing shrinks it faster than the margins.
     """
     count, width = capsules.shape[1:]
-    votes = count * np.einsum("bnd,ndj->bnj", capsules, kernel.reshape(count, width, -1))
-    return max(1.0, float(votes.var(axis=1).mean()))
+    votes = count * (capsules.swapaxes(0, 1) @ kernel.reshape(count, width, -1))
+    return max(1.0, float(votes.var(axis=0).mean()))
 
 
 def start_as_linear(

@@ -1,12 +1,12 @@
 """The primary capsules of `rocket_capsnet`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
+from keras import ops, tree
 
 from keras_capsules._errors import check_integer
 from keras_capsules._observing import LayerOutput, report
@@ -31,7 +31,7 @@ _BANDS, _FEWEST_IN_A_BAND, _STEPS_TO_RANK = 32, 16, 4096
 # `adapt` measures the features on about this many steps, and on no fewer signals than this.
 _STEPS_TO_MEASURE, _FEWEST_TO_MEASURE = 2**16, 16
 # In a batch of this many steps, what one dilation computes stays in the processor's cache.
-STEPS_AT_ONCE = 2048
+_STEPS_AT_ONCE = 4096
 # Long signals are averaged in parts, which bounds the memory.
 _MOST_STEPS_A_PART = 12_500
 
@@ -86,17 +86,20 @@ class RocketCapsules(keras.Layer):
         thresholds = ops.convert_to_numpy(self.thresholds)
         return bool((thresholds == _rounded(thresholds)).all())
 
-    def adapt(self, signals: Any) -> None:
-        """Fits the scales and the thresholds to `(n, steps, channels)` training signals."""
+    def adapt(self, signals: Any, features_of: Callable[[Any], Any] | None = None) -> None:
+        """Fits the scales and the thresholds to `(n, steps, channels)` training signals.
+
+        `features_of` may compute the `features` of some of them, for a caller that keeps those.
+        """
         signals, rng = as_float32(np.asarray(signals)), np.random.default_rng(0)
         lengths = np.sum(~np.isnan(signals[..., 0]), axis=1)
         self.signal_moments.assign(_typical_moments(signals, lengths))
         self.thresholds.assign(_rounded(self._quantiles(signals, lengths, rng)))
         count = max(_FEWEST_TO_MEASURE, _STEPS_TO_MEASURE // int(lengths.mean()))
-        rows = sorted(rng.permutation(len(signals))[:count], key=lambda row: lengths[row])
-        parts = np.array_split(rows, min(len(rows), 1 + lengths[rows].sum() // STEPS_AT_ONCE))
-        batches = (signals[part, : lengths[part].max()] for part in parts)
-        features = np.concatenate([ops.convert_to_numpy(self._features(x)) for x in batches])
+        sample = signals[rng.permutation(len(signals))[:count]]
+        features = np.asarray(
+            features_of(sample) if features_of else by_steps(self.features, sample)
+        )
         # A feature that hardly varies in the sample is not blown up.
         parts = np.split(features.std(axis=0), [len(_PATTERNS)], axis=1)
         spread = np.concatenate([x + x.mean(axis=1, keepdims=True) for x in parts], axis=1) / 2
@@ -132,10 +135,14 @@ class RocketCapsules(keras.Layer):
         return np.array(found)
 
     def call(self, inputs: Tensor) -> Tensor:
-        u = (self._features(inputs) - self.feature_moments[0]) / self.feature_moments[1]
-        u = ops.concatenate([u, ops.ones_like(u[..., :1])], axis=2)
+        u = self.capsules_from(self.features(inputs))
         report(lambda: LayerOutput(self, u))
         return u
+
+    def capsules_from(self, features: Tensor) -> Tensor:
+        mean, spread = ops.unstack(self.feature_moments)
+        u = ops.divide(ops.subtract(features, mean), spread)
+        return ops.pad(u, [[0, 0], [0, 0], [0, 1]], constant_values=1)
 
     def step_shares(self, signal: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """`(classes, steps, channels)`: the parts of the capsules' dot products with `gradients`.
@@ -146,8 +153,9 @@ class RocketCapsules(keras.Layer):
         mean, spread = ops.convert_to_numpy(self.feature_moments)
         shares = np.zeros((len(gradients), *signal.shape))
         taps, channels = (ops.convert_to_numpy(x) for x in (self.taps, self.channels))
-        pairs = zip(self._windows(signal[None])[1], self._filters(), strict=True)
-        for index, (windows, filters) in enumerate(pairs):
+        _, windows_at = self._windows(signal[None])
+        for index, (dilation, *filters) in enumerate(self._filters()):
+            windows = windows_at(dilation)
             above, won = (ops.convert_to_numpy(x)[0] for x in _activities(windows, *filters))
             won = (won + _FLOOR) / np.sqrt(won.mean(axis=0) + _FLOOR)
             u = (np.concatenate([above / 6, won], axis=1) - mean[index]) / spread[index]
@@ -161,12 +169,14 @@ class RocketCapsules(keras.Layer):
                 shares[..., channel] += gradients[:, index, read] @ part.T / len(signal)
         return shares
 
-    def _features(self, signals: Tensor) -> Tensor:
+    def features(self, signals: Tensor, capsule: Tensor | None = None) -> Tensor:
+        """`(batch, capsules, width)`, before they are scaled: of all the capsules, or of one."""
         parts, features, zero = -(-self.reach // _MOST_STEPS_A_PART), [], 0.0
         if parts > 1:  # So that no part of a short signal is empty.
             signals = ops.pad(signals, [[0, 0], [0, parts - 1], [0, 0]], constant_values=np.nan)
-        weights, all_windows = self._windows(signals)
-        for windows, filters in zip(all_windows, self._filters(), strict=True):
+        weights, windows_at = self._windows(signals)
+        for dilation, *filters in self._filters(capsule):
+            windows = windows_at(dilation)
             means: Tensor = 0.0
             for part in range(parts):
                 activities = _activities(windows[:, part::parts] + zero, *filters)
@@ -178,8 +188,8 @@ class RocketCapsules(keras.Layer):
         above, won = ops.split(ops.concatenate(features, axis=1), [len(_PATTERNS)], axis=2)
         return ops.concatenate([above / 6, ops.sqrt(won + _FLOOR)], axis=2)
 
-    def _windows(self, signals: Tensor) -> tuple[Tensor, Iterator[Tensor]]:
-        """Each step's weight in a mean, `(batch, 1, steps)`, and each capsule's windows."""
+    def _windows(self, signals: Tensor) -> tuple[Tensor, Callable[[Any], Tensor]]:
+        """Each step's weight in a mean, `(batch, 1, steps)`, and the windows at a dilation."""
         x = (ops.convert_to_tensor(signals) - self.signal_moments[0]) / self.signal_moments[1]
         is_missing = ops.isnan(x)
         x = ops.where(is_missing, 0.0, x)
@@ -190,30 +200,50 @@ class RocketCapsules(keras.Layer):
         gaps = ops.sum(filled * (1 - before * present), axis=(1, 2), keepdims=True)
         gaps += ops.sum(ops.cast(ops.abs(x) > _LARGEST, x.dtype), axis=(1, 2), keepdims=True)
         count = ops.where(gaps > 0, np.nan, ops.sum(present, axis=1, keepdims=True))
+        shape, margin = ops.shape(x), _TAPS // 2 * max(self.dilations)
+        padded = ops.pad(x, [[0, 0], [margin, margin], [0, 0]])
 
-        def windows(dilation: int) -> Tensor:
-            span = (_TAPS - 1) * dilation
-            padded = ops.pad(x, [[0, 0], [span // 2, span // 2], [0, 0]])
-            starts = range(0, span + 1, dilation)
-            return ops.concatenate([padded[:, at : at - span or None] for at in starts], axis=2)
+        def windows_at(dilation: Any) -> Tensor:
+            starts = (margin + (tap - _TAPS // 2) * dilation for tap in range(_TAPS))
+            return ops.concatenate([ops.slice(padded, (0, at, 0), shape) for at in starts], axis=2)
 
-        weights = ops.transpose(present / count, (0, 2, 1))
-        return weights, map(windows, self.dilations)
+        return ops.transpose(present / count, (0, 2, 1)), windows_at
 
-    def _filters(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each capsule's patterns and biases, which give ramps from 0 to 6, and random kernels."""
+    def _filters(self, capsule: Tensor | None = None) -> list[tuple[Tensor, ...]]:
+        """Each one's dilation, patterns and biases that give ramps from 0 to 6, and kernels."""
         kernels = ops.expand_dims(self.taps, 2) * ops.expand_dims(self.channels, 1)
         kernels = ops.reshape(kernels, (len(self.dilations), -1, self.width))
         patterns, competing = ops.split(kernels, [len(_PATTERNS)], axis=2)
         slopes = 6 / ops.maximum(_RAMP_SHARE * ops.abs(self.thresholds), _NARROWEST_RAMP)
         parts = patterns * slopes[:, None], -slopes * self.thresholds, competing
-        return list(zip(*map(ops.unstack, parts), strict=True))
+        if capsule is None:
+            return list(zip(self.dilations, *map(ops.unstack, parts), strict=True))
+        return [tuple(x[capsule] for x in (ops.array(self.dilations, "int32"), *parts))]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], len(self.dilations), self.capsule_dim
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "reach": self.reach}
+
+
+def by_steps(function: Callable[[np.ndarray], Any], signals: Any) -> Any:
+    """Its outputs as arrays. It gets about as many steps at a time, which bounds the memory."""
+    lengths = np.full(len(signals), signals.shape[1])
+    if isinstance(signals, np.ndarray):  # Windows have no padding.
+        lengths -= np.isnan(signals[..., 0]).sum(axis=1)
+    left, found = np.argsort(-lengths, kind="stable"), None
+    while len(left):
+        longest = max(1, lengths[left[0]])
+        rows, left = np.split(left, [max(1, _STEPS_AT_ONCE // longest)])
+        outputs = function(np.asarray(signals[rows])[:, :longest])
+        if found is None:
+            found = tree.map_structure(
+                lambda x: np.empty((len(signals), *x.shape[1:]), "f"), outputs
+            )
+        for whole, part in zip(tree.flatten(found), tree.flatten(outputs), strict=True):
+            whole[rows] = ops.convert_to_numpy(part)
+    return found
 
 
 def _typical_moments(signals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
