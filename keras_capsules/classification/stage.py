@@ -1,8 +1,10 @@
 """Fitting a classifier: its loss and optimiser, and its validation."""
 
 import math
+import shutil
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -79,13 +81,17 @@ class ClassifierStage(Stage):
         steps = self.batcher.steps * len(self.epochs)
         with strategy.scope():
             self._compile(users_optimizer(whole) or default_optimizer(config.rate, steps))
-        self.first_epoch = self._epochs_from(0, 1)
-        self.spec = self.first_epoch.element_spec
+        # One stream holds all the epochs, so the next one's batches are ready when it begins.
+        first = min(len(record.history), self.epochs.stop - 1)
+        self.epochs_left = self._epochs_from(first, self.epochs.stop)
+        self.spec = self.epochs_left.element_spec
         self.stream: Iterator[Any] | None = None
         if data.validation:
             # Batches may come in another order, so each says which rows it holds.
             numbered = replace(data.validation, labels=np.arange(len(data.validation)))
-            self.held_out = config.validation.batcher(numbered, False).passes()
+            held_out = config.validation.batcher(numbered, False)
+            # Starting a stream takes longer than validating a small run, so one serves each epoch.
+            self.held_out, self.held_out_steps = iter(held_out.passes().repeat()), held_out.steps
             self.blank = are_blank(data.validation)
             spec = self.held_out.element_spec[0]
             self.predict = prediction_step(config.validation.model, spec, strategy)
@@ -117,9 +123,12 @@ class ClassifierStage(Stage):
                 self._compile(default_optimizer(self.config.rate))
 
     def batches(self, epoch: int) -> Generator[Any, None, None]:
-        # One stream holds all the epochs, so the next one's batches are ready when it begins.
-        self.stream = self.stream or iter(self._epochs_from(epoch, self.epochs.stop))
+        self.stream = self.stream or iter(self.epochs_left)
         yield from islice(self.stream, self.steps)
+
+    @cached_property
+    def first_epoch(self) -> tf.data.Dataset:
+        return self._epochs_from(0, 1)
 
     def _epochs_from(self, first: int, stop: int) -> tf.data.Dataset:
         batches = self.batcher.epochs(first, stop, self.record.seed)
@@ -144,7 +153,8 @@ class ClassifierStage(Stage):
         """Keras's own validation cannot fit thresholds, or weigh the classes alike."""
         if not self.data.validation:
             return {}
-        found = [(np.asarray(self.predict(x), "float32"), y.numpy()) for x, y in self.held_out]
+        batches = islice(self.held_out, self.held_out_steps)
+        found = [(np.asarray(self.predict(x), "float32"), y.numpy()) for x, y in batches]
         scores, rows = map(np.concatenate, zip(*found, strict=True))
         labels, blank = self.data.validation.labels[rows], self.blank[rows]
         if not np.isfinite(scores).all():
@@ -168,12 +178,16 @@ class ClassifierStage(Stage):
             self.unwritten.write(staged)
             write_rows(staged, rows_of(self.data))
             self.unwritten = None
+        if is_best:
+            self._store(staged)
+
+    def _store(self, staged: RunFolder) -> None:
         refit = self.record.settings.refit
-        if is_best and refit:
-            self.whole.save(staged.path / VALIDATED_FILE)
-        if is_best and not (refit and self.record.reports):  # Or the refit is there already.
-            classifier_of(self.whole).save(staged.model_file)
-        if is_best and (decoder := decoder_of(self.model)):
+        first = staged.path / VALIDATED_FILE if refit else staged.model_file
+        classifier_of(self.whole).save(first)
+        if refit and not self.record.reports:  # Or the refit is there already.
+            shutil.copyfile(first, staged.model_file)
+        if decoder := decoder_of(self.model):
             decoder.save(staged.path / DECODER_FILE)
 
     def describe(self, first_epoch: int, devices: str) -> str:
@@ -187,6 +201,19 @@ class ClassifierStage(Stage):
             f"and {len(data.validation or ()):,} validation examples, {len(data.class_names)} "
             f"classes{', weighted to count alike' * is_balanced}."
         )
+
+
+class RefitStage(ClassifierStage):
+    """A refit is never resumed, so its last sound weights need no file."""
+
+    weights: list[np.ndarray] | None = None
+
+    def _store(self, staged: RunFolder) -> None:
+        self.weights = self.whole.get_weights()
+
+    def release(self) -> None:
+        if self.weights:
+            self.whole.set_weights(self.weights)
 
 
 def _users_metrics(model: keras.Model) -> dict[str, list[Any]]:

@@ -4,7 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ from keras_capsules.classification.record import (
 )
 from keras_capsules.classification.rocket import RocketTrainer
 from keras_capsules.classification.settings import ClassifierSettings
-from keras_capsules.classification.stage import ClassifierStage
+from keras_capsules.classification.stage import ClassifierStage, RefitStage
 from keras_capsules.classification.start import Start
 from keras_capsules.classification.trainer import Trainer
 from keras_capsules.data.examples import Examples, fingerprint
@@ -65,6 +65,7 @@ class Classification(Task):
     # Examples that hold all of the data's, and whose features other runs in `home` will need.
     pool: Examples | None = None
     _start: Start | None = None
+    _stage_type: type[ClassifierStage] = ClassifierStage
     # The hashes of what the runs that this one started from were trained on.
     inherited = np.empty(0, "u8")
 
@@ -220,7 +221,7 @@ class Classification(Task):
                 config = next(configs, None)
             if config is None:
                 return
-            stage = ClassifierStage(model, config, self.data, record, seen, strategy)
+            stage = self._stage_type(model, config, self.data, record, seen, strategy)
             try:
                 yield stage
             finally:
@@ -270,12 +271,12 @@ class Classification(Task):
 
     def _trained_like(self, validated: Classifier) -> keras.Model:
         """A new model like the run's, after as many epochs on this data as were best for it."""
-        record, builder = validated.record, partial(untrained_copy, validated.model)
+        record, build = validated.record, cache(partial(untrained_copy, validated.model))
         settings = replace(record.settings, epochs=record.best_epoch, patience=0, refit=False)
-        task = replace(self.as_trial(), arguments={}, builder=builder)
+        task = replace(self.as_trial(), arguments={}, builder=build, _stage_type=RefitStage)
         with tempfile.TemporaryDirectory() as scratch:
-            job = Job(task, validated.folder.at(Path(scratch)), record.seed, settings)
-            return job.run(resume=False).model
+            Job(task, validated.folder.at(Path(scratch)), record.seed, settings).run(resume=False)
+        return build()  # The job made it, under its own seed.
 
     def _calibrate(self, trainer: Trainer, run: Classifier, outputs: Outputs) -> None:
         """A run that is calibrated already stays so, unless that gives its examples away."""

@@ -73,6 +73,8 @@ class Batcher:
                 order = tf.random.experimental.stateless_shuffle(order, tf.stack([seed, -1]))
             return self._group(order, seed if shuffle else None).enumerate().map(load)
 
+        if not self.augment:  # Only a user's layer may need AutoGraph, which is slow.
+            one_pass = tf.autograph.experimental.do_not_convert(one_pass)
         options = tf.data.Options()
         # The autotuner has nothing to tune here, and its thread delays the end of a pass.
         options.autotune.enabled = False

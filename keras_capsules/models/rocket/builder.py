@@ -78,6 +78,7 @@ def rocket_of(model: keras.Model) -> RocketCapsules | None:
 def untrained_copy(model: keras.Model) -> keras.Model:
     """It keeps any fixed kernels as they are, unless their thresholds give signals away."""
     copy = keras.models.clone_model(model)
+    copy.jit_compile = False  # XLA would compile anew for each length.
     if (rocket := rocket_of(model)) and rocket.has_quantiles:
         copy.get_layer(rocket.name).set_weights(rocket.get_weights())
     return copy

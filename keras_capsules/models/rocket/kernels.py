@@ -62,9 +62,8 @@ class RocketCapsules(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         def fixed(name: str, values: np.ndarray) -> keras.Variable:
-            weight = self.add_weight(values.shape, "zeros", trainable=False, name=name)
-            weight.assign(values)
-            return weight
+            start = ops.convert_to_tensor(values.astype("float32"))
+            return self.add_weight(values.shape, lambda *_, **__: start, trainable=False, name=name)
 
         rng, count, channels = np.random.default_rng(0), len(self.dilations), input_shape[-1] or 1
         self.taps = fixed("taps", np.array([_draw_taps(rng) for _ in range(count)]))
@@ -124,12 +123,13 @@ class RocketCapsules(keras.Layer):
         firsts = (levels * (len(rows) - band + 1)).astype(int)
         found = []
         for index, dilation in enumerate(self.dilations):
-            outputs = np.zeros((len(_PATTERNS), len(rows)), "float32")
-            for tap in range(_TAPS):
-                at = steps + (tap - _TAPS // 2) * dilation
-                x = (signals[rows, at.clip(0, lengths[rows] - 1)] - mean) / deviation
-                x[(at < 0) | (at >= lengths[rows])] = 0
-                outputs += np.dot((channels[index] * taps[index, tap]).T, x.T)
+            at, ends = (
+                steps[:, None] + (np.arange(_TAPS) - _TAPS // 2) * dilation,
+                lengths[rows, None],
+            )
+            x = (signals[rows[:, None], at.clip(0, ends - 1)] - mean) / deviation
+            x[(at < 0) | (at >= ends)] = 0
+            outputs = np.tensordot(taps[index, :, None] * channels[index], x, ([0, 1], [1, 2]))
             ranks = firsts[index, :, None] + np.arange(band)
             found.append(np.take_along_axis(np.sort(outputs), ranks, axis=1).mean(axis=1))
         return np.array(found)
