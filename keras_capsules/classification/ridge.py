@@ -13,7 +13,7 @@ from keras_capsules.data.labels import multi_hot
 
 _PENALTIES = np.logspace(-3, 2, 11)
 # Trying the penalties takes an eigendecomposition, which costs as much as thirty solutions.
-_MOST_ROWS_TO_CHOOSE_ON = 1000
+_MOST_ROWS_TO_CHOOSE_ON = 640
 # The bias is the weight of a constant feature with this square, so it is hardly penalised.
 _BIAS_SQUARED = 1e4
 # Of the diagonal. Rounding could otherwise outweigh the penalty on copies of a very large row.
