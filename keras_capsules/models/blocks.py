@@ -8,6 +8,7 @@ import keras
 from keras_capsules._errors import InputError, check_integer
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.primary import BATCH_NORM_MOMENTUM
+from keras_capsules.models.normalization import BatchNormalization
 
 _MOST_USUAL_CHANNELS = 16
 
@@ -78,7 +79,7 @@ def convolution(
 
 
 def normalized(x: Tensor, name: str) -> Tensor:
-    return keras.layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
+    return BatchNormalization(momentum=BATCH_NORM_MOMENTUM, name=f"{name}_norm")(x)
 
 
 def halved_until(x: Tensor, side: int) -> tuple[Tensor, int]:

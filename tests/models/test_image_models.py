@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import keras_capsules as kc
-from support import assert_close, stripes, tiny_image_model, to_numpy
+from keras_capsules.models import blocks
+from keras_capsules.models.normalization import BatchNormalization
+from support import assert_close, normal, stripes, tiny_image_model, to_numpy
 
 IMAGES, LABELS = stripes(6)
 IMAGES = IMAGES.astype("float32")
@@ -187,3 +189,42 @@ def test_a_plainly_channels_first_image_is_refused_under_any_setting():
     with pytest.raises(kc.InputError, match="looks channels-first"):
         kc.models.compact_capsnet((1, 28, 28), 10)
     assert kc.models.compact_capsnet((3, 3, 200), 2).input_shape == (None, 3, 3, 200)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        pytest.param((3, 2, 2, 5), {}, marks=pytest.mark.quick),
+        ((3, 2, 2, 5), {"xla": True}),
+        ((1, 1, 1, 5), {}),
+        ((3, 2, 5), {}),
+        ((3, 2, 2, 5), {"axis": 1}),
+        ((3, 2, 2, 5), {"center": False}),
+        ((3, 2, 2, 5), {"trainable": False}),
+        ((3, 2, 2, 5), {"dtype": "mixed_float16"}),
+    ],
+)
+def test_a_trunks_normalisation_trains_as_keras_s_own(shape, options):
+    x, weights, options = 3 * normal(*shape) + 1, [], dict(options)
+    is_xla = options.pop("xla", False) and keras.config.backend() != "torch"
+    for kind in (BatchNormalization, keras.layers.BatchNormalization):
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(5), kind(momentum=0.5, **options)]
+        model = keras.Sequential([keras.Input(shape[1:]), *layers])
+        model.compile(keras.optimizers.SGD(0.5), "mse", jit_compile=is_xla)
+        model.train_on_batch(x, normal(*shape, seed=1))
+        weights.append(np.concatenate([np.ravel(each) for each in model.get_weights()]))
+    assert_close(*weights)
+
+
+def test_a_file_of_weights_from_keras_s_own_normalisation_still_loads(tmp_path, monkeypatch):
+    model = kc.models.compact_capsnet(IMAGES.shape[1:], 3)
+    monkeypatch.setattr(blocks, "BatchNormalization", keras.layers.BatchNormalization)
+    earlier = kc.models.compact_capsnet(IMAGES.shape[1:], 3)
+    earlier(IMAGES, training=True)
+    earlier.save_weights(tmp_path / "earlier.weights.h5")
+    model.load_weights(tmp_path / "earlier.weights.h5")
+    assert_close(model(IMAGES), earlier(IMAGES), 0)
+    for each in (model, earlier):
+        kind = type(each.get_layer("conv1_norm"))
+        assert type(reloaded(each, tmp_path).get_layer("conv1_norm")) is kind
