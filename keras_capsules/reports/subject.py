@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -18,6 +18,7 @@ from keras_capsules.classification.labelling import labelling_for
 from keras_capsules.classification.measures import Report
 from keras_capsules.classification.modalities import modality_of
 from keras_capsules.classification.modalities.attributor import Attributor
+from keras_capsules.classification.modalities.base import once_a_layer
 from keras_capsules.classification.own_split import with_own_split
 from keras_capsules.classification.record import EXAMPLES_FILE
 from keras_capsules.classification.streamed import StreamedClassifier
@@ -32,6 +33,7 @@ NO_EXAMPLES = (
     "There are no labelled examples to show: a run stores none, and finds its validation data only "
     "where it was. To see the mistakes, give some with --data (`data=`)."
 )
+_attributor_of = once_a_layer(Attributor)
 
 
 class Subject:
@@ -43,9 +45,9 @@ class Subject:
         self.decision = run.decision if run else decision_for(self.model, names)
         self.class_names = self.decision.class_names
 
-    @cached_property
+    @property
     def attributor(self) -> Attributor:
-        return Attributor(self.model)
+        return _attributor_of(self.model)
 
     def read(self, inputs: Any, most: int) -> np.ndarray:
         """What `Run.predict` takes, as the model takes it."""
@@ -113,10 +115,6 @@ class Subject:
         return self.validated.assess(data.validation).shown() if data else None
 
 
-# A loop over inputs then builds its attributor once.
-_subject_of_run = lru_cache(maxsize=1)(Subject)
-
-
 def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any = None) -> Subject:
     if isinstance(source, Subject):
         return source
@@ -125,9 +123,7 @@ def subject_of(source: Any, class_names: Sequence[str] | None = None, data: Any 
     if isinstance(source, Run | str | os.PathLike):
         if class_names is not None:
             raise InputError("A run has its own class names. Leave out `class_names`.")
-        subject = _subject_of_run(run := classifier_in(source, "This report"))
-        subject.decision = run.decision  # It may have been calibrated since.
-        return subject
+        return Subject(classifier_in(source, "This report"))
     if not isinstance(source, keras.Model):
         raise InputError(f"Give a run, its folder or a Keras model. Received: {source!r}")
     if class_names is None:

@@ -1,9 +1,13 @@
 """Highlights by channel, of arrays, and of models that have no primary layer."""
 
+import gc
+import weakref
+
 import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import keras_capsules as kc
@@ -177,3 +181,74 @@ def test_capsules_that_no_gradient_reaches_are_refused():
     model = keras.Sequential([keras.Input((4, 4)), cut, kc.layers.Squash(), *ending()])
     with pytest.raises(kc.InputError, match="back to its input"):
         kc.reports.highlights(model, normal(4, 4))
+
+
+class Counted(layers.Identity):
+    calls = 0
+
+    def call(self, inputs):
+        self.calls += 1
+        return inputs
+
+
+def counted(model):
+    first = keras.Input(model.inputs[0].shape[1:], dtype=model.inputs[0].dtype)
+    return keras.Sequential([first, model, Counted()])
+
+
+def deep():
+    routed = kc.layers.ConvCapsule1D(2, 4, 2, routing="em")
+    primary = kc.layers.PrimaryCapsule1D(2, 4, 1, flatten=False)
+    return keras.Sequential(
+        [keras.Input((None, 2)), primary, routed, kc.layers.FlattenCapsules(), *ending()]
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "inputs"),
+    [
+        pytest.param(tiny_image_model, stripes(2)[0], marks=pytest.mark.quick, id="image"),
+        (lambda: kc.models.hcapsnet(["good", "film"], 3), ["A good film, a good one", "film good"]),
+        (deep, [normal(9, 2), normal(5, 2)]),
+    ],
+)
+def test_from_the_third_call_a_graph_gives_the_same_highlights(build, inputs):
+    model, (first, other) = counted(build()), inputs
+    options = {"by_channel": build is deep}
+    expected = kc.reports.highlights(model, first, **options).shares
+    kc.reports.highlights(model, other, **options)
+    calls = model.layers[-1].calls
+    tolerance = 1e-4 * np.abs(expected).max()
+    assert_close(kc.reports.highlights(model, first, **options).shares, expected, tolerance)
+    kernel = model.trainable_weights[0]
+    kernel.assign(2 * kernel)
+    found = kc.reports.highlights(model, first, **options)
+    assert_close(found.shares.reshape(3, -1).sum(axis=1), found.scores, 1e-4 * found.scores[0])
+    assert np.abs(found.shares - expected).max() > tolerance
+    assert model.layers[-1].calls == calls
+    kept = weakref.ref(model)
+    del model
+    gc.collect()
+    assert kept() is None
+
+
+class Branching(keras.Model):
+    """A graph hides the layers in its branches."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    @tf.function
+    def call(self, x):
+        if tf.reduce_mean(x) > 0:
+            return self.inner(x)
+        return self.inner(-x)
+
+
+def test_a_model_that_cannot_be_watched_in_a_graph_keeps_its_highlights():
+    inner, image = tiny_image_model(), stripes(1)[0][0]
+    model = keras.Sequential([keras.Input(image.shape), Branching(inner)])
+    expected = kc.reports.highlights(inner, image).shares
+    for _ in range(3):
+        assert_close(kc.reports.highlights(model, image).shares, expected)

@@ -1,17 +1,21 @@
 """Dividing a classifier's scores among its primary capsules, and then among values or tokens."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.tree import flatten
+from keras.tree import flatten, map_structure
 
 from keras_capsules._errors import InputError
 from keras_capsules._observing import intercepting
+from keras_capsules._sublayers import sublayers
 from keras_capsules.layers import CapsuleLength, FeatureCapsules, PrimaryCapsule1D, Routing, Squash
 from keras_capsules.layers.convolution import ConvCapsule
 from keras_capsules.layers.primary import PrimaryCapsule
+from keras_capsules.models.parts import input_shape
 from keras_capsules.models.rocket.kernels import RocketCapsules
 from keras_capsules.ops.holding import holding_factors
 
@@ -35,8 +39,8 @@ class Attribution(NamedTuple):
     scores: np.ndarray
     layers: dict[int, keras.Layer]
     """Those that made the capsules or were first to route them, by their place among the calls."""
-    gradients: list[np.ndarray]
-    """(classes, values): of each score. A tensor of capsules supplies its dot product with this."""
+    gradients: dict[int, list[np.ndarray]]
+    """(classes, values): of the scores, by each tensor of a call. It supplies their product."""
     shares: list[np.ndarray]
     """(classes, positions) for each layer, adding up to the scores. Empty if these are unknown."""
 
@@ -50,29 +54,27 @@ class Attributor:
     """
 
     def __init__(self, model: keras.Model) -> None:
-        self.model = model
+        self.model, self.layers = model, list(sublayers(model))
+        self._tried: set[str] = set()
+        self._graphs: dict[str, Callable[..., Any]] = {}
 
     def credit(self, x: tf.Tensor, classes: list[int]) -> Attribution:
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            with holding_factors():
-                all_scores, primary = self._find_primary(x, tape)
-            scores = [tf.cast(all_scores[0, j], tf.float32) for j in classes]
-        gradients: list[np.ndarray] = []
-        shares: list[Any] = []
-        for layer, tensors in primary.values():
-            by_class = [tape.gradient(s, tensors, unconnected_gradients="zero") for s in scores]
-            own = [np.array(each, "float32") for each in zip(*by_class, strict=True)]
+        totals, are_scores, primary = self._run(self._by_capsule, x, np.array(classes, "int32"))
+        if not are_scores:
+            raise _no_capsules()
+        layers, gradients, shares, are_active = {}, {}, [], False
+        for (at, number), (tensors, own) in sorted(primary.items()):
+            layer = layers[at] = self.layers[number]
+            are_active |= tensors[0].any()
             if isinstance(layer, FeatureCapsules | RocketCapsules):
                 own[0][..., layer.width] = 0  # The constant component is a bias.
-            gradients += [each.reshape(len(classes), -1) for each in own]
+            gradients[at] = [each.reshape(len(classes), -1) for each in own]
             if isinstance(layer, PrimaryCapsule1D | FeatureCapsules):
                 positions = np.size(tensors[0]) // (layer.num_capsules * layer.capsule_dim)
-                parts = (g * np.asarray(u, "float32") for g, u in zip(own, tensors, strict=True))
+                parts = (g * u for g, u in zip(own, tensors, strict=True))
                 shares.append(sum(p.reshape(len(classes), positions, -1).sum(2) for p in parts))
-        totals, capsules = np.array(scores), [call.tensors[0] for call in primary.values()]
-        if totals.any() and any(map(np.any, capsules)) and not any(map(np.any, gradients)):
+        if totals.any() and are_active and not any(map(np.any, flatten(gradients))):
             raise _no_gradient("its scores back to its primary capsules")
-        layers = {at: call.layer for at, call in primary.items()}
         if len(shares) < len(primary):
             return Attribution(totals, layers, gradients, [])
         ends = np.cumsum([each.shape[1] for each in shares])[:-1]
@@ -90,14 +92,9 @@ class Attributor:
         faded = (np.arange(_FADING_STEPS, dtype="float32") + 0.5) / _FADING_STEPS
         batches = min(_FADING_STEPS, 1 + _FADING_STEPS * x.size // _VALUES_AT_ONCE)
         for steps in np.array_split(faded, batches):
-            copies = tf.constant(x - np.multiply.outer(steps, contrast))
-            with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-                tape.watch(copies)
-                calls = self._calls(copies, tape)
-                by_class = zip(*credit.gradients, strict=True)
-                supplied = [_supplied(calls, credit, [g[None] for g in each]) for each in by_class]
-            for row, each in zip(effects, supplied, strict=True):
-                row += np.ravel(np.sum(_slope(tape, each, copies), axis=0) * contrast)
+            copies = x - np.multiply.outer(steps, contrast)
+            slopes = self._run(self._by_value, copies, credit.gradients)
+            effects += np.reshape(slopes * contrast, effects.shape)
         return _adding_up_to(credit.scores, effects / _FADING_STEPS).reshape(-1, *x.shape)
 
     def token_shares(self, text: tf.Tensor, count: int, credit: Attribution) -> np.ndarray:
@@ -105,18 +102,69 @@ class Attributor:
 
         After an RNN every capsule has read the whole text, so their own shares are nearly even.
         """
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            calls = self._calls(tf.repeat(text, len(credit.scores), 0), tape)
-            supplied = _supplied(calls, credit, credit.gradients)
-        [embedded] = next(x for layer, x in calls if isinstance(layer, keras.layers.Embedding))
-        effects = np.asarray(_slope(tape, supplied, embedded) * embedded, "float32")
-        effects = effects.sum(-1)[:, :count]
+        copies = tf.repeat(text, len(credit.scores), 0)
+        effects = self._run(self._by_token, copies, credit.gradients)[:, :count]
         effects /= np.maximum(np.abs(effects).sum(axis=1, keepdims=True), 1e-30)
         rest = (1 - effects.sum(axis=1, keepdims=True)) / max(1, count)
         return credit.scores[:, None] * (effects + rest)
 
-    def _find_primary(self, x: tf.Tensor, tape: tf.GradientTape) -> tuple[Any, dict[int, _Call]]:
-        """The scores, and the calls with the primary capsules, which `tape` is made to watch."""
+    def _run(self, step: Callable[..., Any], x: Any, *others: Any) -> Any:
+        """What `step` returns, as arrays. Tracing takes as long as several eager calls, so it waits
+        for the second. A step stays eager if the user's model cannot be watched in a graph."""
+        given = map_structure(tf.convert_to_tensor, (x, *others))
+        specs = map_structure(lambda t: tf.TensorSpec([None] * t.ndim, t.dtype), given[1:])
+        specs = (tf.TensorSpec((len(x), *input_shape(self.model)), given[0].dtype), *specs)
+        key = f"{step.__name__} {specs}"
+        found = self._graphs.get(key, step)(*given)
+        if key in self._tried and key not in self._graphs:
+            self._graphs[key] = step
+            with suppress(Exception):  # A user's model may raise anything.
+                graph = tf.function(step, autograph=False).get_concrete_function(*specs)
+                tf.nest.assert_same_structure(graph(*given), found)
+                self._graphs[key] = graph
+        self._tried.add(key)
+        return map_structure(np.array, found)
+
+    def _by_capsule(self, x: tf.Tensor, classes: tf.Tensor) -> Any:
+        """The classes' scores, whether those are capsules' lengths, and each primary call's tensors
+        and gradients, by its place and its layer's number."""
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            with holding_factors():
+                all_scores, are_scores, primary = self._find_primary(x, tape)
+            scores = tf.gather(tf.cast(all_scores[0], tf.float32), classes)
+        tensors = [call.tensors for call in primary.values()]
+
+        def gradients_of(chosen: tf.Tensor) -> Any:
+            return _in_float32(tape.gradient(scores, tensors, chosen, unconnected_gradients="zero"))
+
+        gradients = _for_each(gradients_of, tf.eye(tf.size(classes)), tensors)
+        keys = [(at, self.layers.index(call.layer)) for at, call in primary.items()]
+        pairs = zip(_in_float32(tensors), gradients, strict=True)
+        return scores, are_scores, dict(zip(keys, pairs, strict=True))
+
+    def _by_value(self, copies: tf.Tensor, gradients: dict[int, list[tf.Tensor]]) -> tf.Tensor:
+        """For each class, the sum of the copies' slopes of what their capsules supply."""
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(copies)
+            calls = self._calls(copies, tape)
+
+        def slope_of(row: dict[int, list[tf.Tensor]]) -> tf.Tensor:
+            return tf.reduce_sum(_slope(tape, calls, row, copies), axis=0)
+
+        return _for_each(slope_of, gradients, copies)
+
+    def _by_token(self, copies: tf.Tensor, gradients: dict[int, list[tf.Tensor]]) -> tf.Tensor:
+        """Slope times embedding, in a copy of the text for each class."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            calls = self._calls(copies, tape)
+        [embedded] = next(x for layer, x in calls if isinstance(layer, keras.layers.Embedding))
+        return tf.reduce_sum(_in_float32(_slope(tape, calls, gradients, embedded) * embedded), -1)
+
+    def _find_primary(
+        self, x: tf.Tensor, tape: tf.GradientTape
+    ) -> tuple[Any, tf.Tensor, dict[int, _Call]]:
+        """The scores, whether they are capsules' lengths, and the calls with the primary capsules,
+        which `tape` is made to watch."""
         primary: dict[int, _Call] = {}
         returned: list[_Call] = []
 
@@ -130,7 +178,7 @@ class Attributor:
             tape.watch(tensors)
             outputs = call()
             if isinstance(layer, PRIMARY_LAYERS):  # Or any that led to it would be counted twice.
-                outputs = keras.tree.map_structure(tf.stop_gradient, outputs)
+                outputs = map_structure(tf.stop_gradient, outputs)
             if isinstance(layer, PRIMARY_LAYERS) or (isinstance(layer, Squash) and are_new(inputs)):
                 tape.watch(tensors := flatten(outputs))
             if tensors:
@@ -141,13 +189,9 @@ class Attributor:
         scores = run_intercepted(self.model, x, _WATCHED, watch)
         lengths = [y for layer, ys in returned if isinstance(layer, CapsuleLength) for y in ys]
         lengths += [y for layer, ys in returned if isinstance(layer, Routing) for y in ys[1:]]
-        are_scores = (np.array_equal(tf.cast(y, scores.dtype), scores, True) for y in lengths)
-        if not primary or not any(are_scores):
-            raise InputError(
-                "Highlights need a model of capsule layers, which ends in CapsuleLength or in a "
-                "routing's activations. For an ensemble, use one of its members."
-            )
-        return scores, primary
+        if not (primary and lengths):
+            raise _no_capsules()
+        return scores, tf.reduce_any([_are_same(y, scores) for y in lengths]), primary
 
     def _calls(self, x: tf.Tensor, tape: tf.GradientTape) -> list[_Call]:
         """Of the watched layers, in the order in which they return. `tape` follows embeddings."""
@@ -166,7 +210,7 @@ class Attributor:
 
 
 def run_intercepted(model: keras.Model, x: Any, kinds: Any, instead: Any) -> Any:
-    """Eagerly, since a user's `call` may be a `tf.function`, whose graph bypasses the layers."""
+    """A user's `call` may be a `tf.function`, whose own graph would bypass the layers."""
     with intercepting(model, kinds, instead):
         before = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(True)
@@ -176,17 +220,40 @@ def run_intercepted(model: keras.Model, x: Any, kinds: Any, instead: Any) -> Any
             tf.config.run_functions_eagerly(before)
 
 
-def _supplied(calls: list[_Call], credit: Attribution, gradients: list[np.ndarray]) -> tf.Tensor:
-    """Each of `gradients` has a row for each input of the batch, or one for them all."""
-    capsules = [tf.cast(u, tf.float32) for at in credit.layers for u in calls[at].tensors]
-    pairs = zip(capsules, gradients, strict=True)
-    return sum(tf.reduce_sum(tf.reshape(u, (-1, g.shape[1])) * g) for u, g in pairs)
+def _in_float32(tensors: Any) -> Any:
+    return map_structure(lambda x: tf.cast(tf.convert_to_tensor(x), tf.float32), tensors)
 
 
-def _slope(tape: tf.GradientTape, supplied: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    if (slope := tape.gradient(supplied, x)) is None:
+def _for_each(function: Callable[[Any], Any], rows: Any, like: Any) -> Any:
+    """A loop, so that one graph serves any number of classes. It returns tensors like `like`."""
+    dtypes = map_structure(lambda _: tf.float32, like)
+    function = tf.autograph.experimental.do_not_convert(function)
+    return tf.map_fn(function, rows, fn_output_signature=dtypes, parallel_iterations=1)
+
+
+def _are_same(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """Whatever their shapes. A NaN in `y`, which equals nothing, is taken on trust."""
+    x, y = (tf.reshape(tf.cast(each, y.dtype), [-1]) for each in (x, y))
+    unequal = tf.raw_ops.NotEqual(x=x, y=y, incompatible_shape_error=False)
+    return ~tf.reduce_any(unequal) | tf.reduce_any(tf.math.is_nan(y))
+
+
+def _slope(tape: tf.GradientTape, calls: list[_Call], gradients: Any, x: tf.Tensor) -> tf.Tensor:
+    """Of what the capsules supply. `gradients` have a row for each input, or one for them all."""
+    capsules, weights = flatten({at: calls[at].tensors for at in gradients}), []
+    for u, g in zip(capsules, flatten(gradients), strict=True):
+        rows = tf.shape(tf.reshape(u, (-1, tf.shape(g)[-1])))
+        weights.append(tf.reshape(tf.broadcast_to(tf.cast(g, u.dtype), rows), tf.shape(u)))
+    if (slope := tape.gradient(capsules, x, weights)) is None:
         raise _no_gradient("its primary capsules back to its input")
     return tf.convert_to_tensor(slope)
+
+
+def _no_capsules() -> InputError:
+    return InputError(
+        "Highlights need a model of capsule layers, which ends in CapsuleLength or in a "
+        "routing's activations. For an ensemble, use one of its members."
+    )
 
 
 def _no_gradient(path: str) -> InputError:

@@ -165,7 +165,8 @@ class SignalView(View):
         credit = attributor.credit(tf.constant(batch), classes)
         first = next(first_layers(attributor.model), None)
         if isinstance(first, RocketCapsules) and list(credit.layers.values()) == [first]:
-            gradients = credit.gradients[0].reshape(len(classes), -1, first.capsule_dim)
+            [[gradient]] = credit.gradients.values()
+            gradients = gradient.reshape(len(classes), -1, first.capsule_dim)
             shares = first.step_shares(signal, gradients)
             # The votes' biases speak for the whole signal.
             shares += (credit.scores - shares.sum(axis=(1, 2)))[:, None, None] / signal.size
