@@ -97,9 +97,9 @@ OPTIONS = {
     ),
     "share_weights": Option(
         bool,
-        "Use the same matrices at every place in the image. It suits photographs, and objects "
-        "that move about the frame. It is the default for arrays with more channels than their "
-        "longest side.",
+        "Use the same matrices at every place in the image, which suits objects that move about "
+        "the frame. The default model does so for colour images of at least 64 pixels a side, and "
+        "for arrays with more channels than their longest side.",
         kinds=("image", "array"),
         builds=True,
         backbone=False,

@@ -36,7 +36,7 @@ def plan_search(
     arguments = {name: value for name, value in task.arguments.items() if value is not None}
     if is_own := hypermodel is not None:
         hypermodel, model = _checked_hypermodel(hypermodel, task, arguments, space)
-        arguments |= {"model": model}
+        arguments |= {"model": model, "share_weights": False}  # No default changes its models.
     elif not isinstance(task, Classification):
         raise InputError(
             "A search on batches needs a `hypermodel`: a function from `hp` to a compiled model, "

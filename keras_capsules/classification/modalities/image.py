@@ -50,7 +50,11 @@ class Images(Modality):
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
         batch_size = int(np.clip(len(train) // 8, 8, 64))
-        return default_schedule(train, given, batch_size, 9, fewest_steps=300, most_steps=20_000)
+        found = default_schedule(train, given, batch_size, 9, fewest_steps=300, most_steps=20_000)
+        # The papers' networks keep their heads, and a configured routing says whether it shares.
+        is_open = given.get("model", self.default_model) == self.default_model
+        is_open &= not isinstance(given.get("routing"), dict)
+        return found | {"share_weights": is_open and _are_photographs(train)}
 
     def builder(self, data: Data, settings: ClassifierSettings, arguments: Arguments) -> Builder:
         build = super().builder(data, settings, arguments)
@@ -65,9 +69,7 @@ class Images(Modality):
     def wants_backbone(
         self, train: Examples, settings: ClassifierSettings, baseline_wins: bool
     ) -> bool:
-        *size, channels = train.inputs.shape[1:]
-        is_photograph = channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
-        return is_photograph and len(train) < _FEW_PHOTOGRAPHS
+        return _are_photographs(train) and len(train) < _FEW_PHOTOGRAPHS
 
     def sized_for(self, classifier: keras.Model, examples: Examples) -> Examples:
         return replace(examples, inputs=images_in(examples.inputs).read_at(input_shape(classifier)))
@@ -128,6 +130,11 @@ class Images(Modality):
         files = tf.TensorSpec((None,), tf.string, name="image_bytes")
         decode = partial(decode_files, shape=shape, bits=self.schema.pixel_bits)
         return {"encoded_image": Encoding([files], decode, _as_png)}
+
+
+def _are_photographs(examples: Examples) -> bool:
+    *size, channels = examples.inputs.shape[1:]
+    return channels == 3 and min(size) >= _LEAST_SIDE_OF_A_PHOTOGRAPH
 
 
 def _can_be_stacked(images: Sequence[Any]) -> bool:
