@@ -4,6 +4,7 @@ Stored models depend on these rules: a change needs a new name or a new key in t
 """
 
 import re
+from typing import Any
 
 from keras_capsules._accents import composed
 from keras_capsules._errors import InputError
@@ -18,6 +19,11 @@ _WORD = r"n't\b|'(?:s|re|ve|ll|d|m)\b|[\p{L}\p{M}\p{N}]+|\S"
 # Marks that do not show: byte-order marks, joiners, soft hyphens and emoji variation selectors.
 _INVISIBLE = r"[\p{Cf}\x{FE0E}\x{FE0F}]"
 _SPACE = r"[\p{Z}\p{Cc}]"
+# The start and the length of each run of characters that is read of "<word>".
+_RUNS_WITHIN = 12
+_RUNS = [(start, size) for size in (1, 2, 4) for start in range(_RUNS_WITHIN - size + 1)]
+# Also the word itself, and its pair with the word before.
+NGRAMS_A_WORD = len(_RUNS) + 2
 
 
 def check_tokens(tokens: str) -> str:
@@ -44,6 +50,21 @@ def split(texts: Tensor, tokens: str, compose: bool = True) -> Tensor:
     letters = tf.strings.unicode_split(replace(texts, " ", ""), "UTF-8")
     width = int(tokens.removesuffix("-mers"))
     return tf.strings.ngrams(letters, width, separator="", preserve_short_sequences=True)
+
+
+def own_ngrams(words: Tensor) -> Tensor:
+    """A row for each word: "<word>", and runs of its characters. Spaces fill those past its end."""
+    import tensorflow as tf
+
+    marked = "<" + words[:, None] + ">"
+    starts, sizes = zip(*_RUNS, strict=True)
+    runs = tf.strings.substr(marked + " " * _RUNS_WITHIN, [starts], [sizes], unit="UTF8_CHAR")
+    return tf.concat([marked, runs], axis=1)
+
+
+def pair(before: Any, word: Any) -> Any:
+    """Of strings, or of tensors of them. An empty string stands before a text's first word."""
+    return before + " " + word
 
 
 def stems(tokens: Tensor) -> Tensor:
@@ -82,4 +103,5 @@ def padded(ids: Tensor) -> Tensor:
     import tensorflow as tf
 
     dense = ids.to_tensor()
-    return tf.pad(dense, [[0, 0], [0, tf.maximum(1 - tf.shape(dense)[1], 0)]])
+    missing = tf.maximum(1 - tf.shape(dense)[1], 0)
+    return tf.pad(dense, [[0, 0], [0, missing], *[[0, 0]] * (len(dense.shape) - 2)])

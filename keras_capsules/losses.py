@@ -242,6 +242,7 @@ class LengthCrossentropy(_LossByPosition):
     Args:
         scale: Lengths lie between 0 and 1, so this is the most that two logits can differ by.
         ignore_class: A class index to leave out, such as 255 or -1.
+        label_smoothing: The share of each target that is spread evenly over the classes.
         **kwargs: `reduction`, `name` and `dtype`, as in `keras.losses.Loss`.
 
     Examples:
@@ -251,17 +252,26 @@ class LengthCrossentropy(_LossByPosition):
     """
 
     def __init__(
-        self, scale: float = 12.0, *, ignore_class: int | None = None, **kwargs: Any
+        self,
+        scale: float = 12.0,
+        *,
+        ignore_class: int | None = None,
+        label_smoothing: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self._ignore(ignore_class)
         self.scale = check_number("scale", scale, 1e-12)
+        self.label_smoothing = check_number("label_smoothing", label_smoothing, 0, 1)
 
     def _losses(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return -ops.sum(_hot(self, y_true, y_pred) * ops.log_softmax(self.scale * y_pred), axis=-1)
+        targets = _hot(self, y_true, y_pred)
+        if self.label_smoothing:
+            targets += self.label_smoothing * (ops.mean(targets, axis=-1, keepdims=True) - targets)
+        return -ops.sum(targets * ops.log_softmax(self.scale * y_pred), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "scale": self.scale}
+        return super().get_config() | {"scale": self.scale, "label_smoothing": self.label_smoothing}
 
 
 def _check_weights(class_weights: Any) -> list[float]:

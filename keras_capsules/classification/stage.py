@@ -29,6 +29,7 @@ from keras_capsules.data.examples import Examples
 from keras_capsules.data.loaded import Data, rows_of
 from keras_capsules.losses import MarginLoss, SparseMarginLoss
 from keras_capsules.models.controls import is_pooled, ordinary_loss
+from keras_capsules.models.ngram_layers import reads_ngrams
 from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.models.pretrained.head import has_feature_head
 from keras_capsules.training.distribute.strategies import Strategy
@@ -102,6 +103,7 @@ class ClassifierStage(Stage):
         if loss and type(loss) is SparseMarginLoss:
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
+        usual = labelling.ngram_loss if reads_ngrams(self.model) else usual
         if not loss and is_pooled(self.model):
             loss = ordinary_loss(self.model, labelling.crossentropy)
         accuracy = CategoricalAccuracy if self.is_one_hot else SparseCategoricalAccuracy

@@ -33,7 +33,8 @@ def _of_examples(labels: Any, class_weights: tf.Tensor) -> tf.Tensor:
     """Several labels weigh their mean, where Keras would take the first label's weight."""
     if len(labels.shape) == 1:
         return tf.gather(class_weights, labels)
-    count = tf.reduce_sum(hot := tf.cast(labels, tf.float32), axis=1)
+    hot = tf.cast(labels, tf.float32)
+    count = tf.reduce_sum(hot, axis=1)
     return tf.where(count > 0, tf.linalg.matvec(hot, class_weights) / count, 1.0)
 
 

@@ -9,13 +9,14 @@ from keras_capsules.data.texts import read_lines
 from keras_capsules.data.walking import find_images
 from keras_capsules.data.words.matrix import embedding_matrix
 from keras_capsules.data.words.vectors import load_vectors
-from keras_capsules.data.words.vocabulary import build_vocabulary
+from keras_capsules.data.words.vocabulary import build_ngrams, build_vocabulary
 
 __all__ = [
     "SUFFIXES",
     "Batches",
     "Data",
     "Examples",
+    "build_ngrams",
     "build_vocabulary",
     "embedding_matrix",
     "find_images",

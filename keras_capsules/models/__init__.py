@@ -8,6 +8,7 @@ from keras_capsules.models.efficient import efficient_capsnet
 from keras_capsules.models.ensembles import ensemble
 from keras_capsules.models.images import capsnet, compact_capsnet
 from keras_capsules.models.names import input_kind
+from keras_capsules.models.ngrams import ngram_capsnet
 from keras_capsules.models.parts import encoder
 from keras_capsules.models.reconstruction import with_reconstruction
 from keras_capsules.models.rocket.builder import rocket_capsnet
@@ -26,6 +27,7 @@ __all__ = [
     "ensemble",
     "hcapsnet",
     "input_kind",
+    "ngram_capsnet",
     "pooled",
     "rocket_capsnet",
     "segmentation_capsnet",

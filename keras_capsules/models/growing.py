@@ -14,6 +14,7 @@ from keras_capsules.layers.configs import rebuilt
 from keras_capsules.layers.routing import Routing
 from keras_capsules.layers.tokenizer import FIRST_TOKEN_ID, Tokenizer
 from keras_capsules.models.head import head_of
+from keras_capsules.models.ngram_layers import reads_ngrams
 
 # From a layer's name to the unbuilt layer that replaces it, and the weights that this is to hold.
 Replacements = dict[str, tuple[keras.Layer, list[np.ndarray]]]
@@ -59,14 +60,14 @@ def _shares_out_sums(routing: Routing) -> bool:
 def for_words(
     classifier: keras.Model, tokenizer: Tokenizer, words: Sequence[str], vectors: Any
 ) -> Replacements:
-    """Those of `words` that `hcapsnet`'s vocabulary lacks go at its end."""
+    """Those of `words` that the vocabulary lacks go at its end."""
     known = list(tokenizer.get_config()["vocabulary"])
     if not (new := sorted(set(words).difference(known))):
         return {}
     embedding = classifier.get_layer("embedding")
     [table] = embedding.get_weights()
     if vectors is None:
-        deviation = table[FIRST_TOKEN_ID:].std() / 2
+        deviation = 0 if reads_ngrams(classifier) else table[FIRST_TOKEN_ID:].std() / 2
         rows = keras.random.normal((len(new), table.shape[1]), 0.0, deviation, "float32").numpy()
     elif (rows := embedding_table(new, vectors)).shape[1] != table.shape[1]:
         raise InputError(

@@ -93,6 +93,16 @@ def image_routing(
     )
 
 
+def text_routing(
+    builder: str, routing: str | Routing, classes: int, gradient: bool | None, defaults: Any
+) -> Routing:
+    """The class layer of a text model."""
+    head = class_routing(builder, routing, classes, gradient, defaults)
+    if not head.share_weights:
+        raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
+    return head
+
+
 def for_scores(routing: Routing, **changes: Any) -> Routing:
     """A copy whose outputs' lengths are scores."""
     copy = copy_of(routing, **routing.score_arguments, **changes)

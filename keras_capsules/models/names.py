@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_capsules._errors import check_choice
+from keras_capsules.models import ngrams
 from keras_capsules.models.arrays import array_capsnet
 from keras_capsules.models.backbones import feature_capsnet
 from keras_capsules.models.deep import deep_capsnet
@@ -27,6 +28,8 @@ class NamedModel(NamedTuple):
     learning_rate: float | None = None
     # The defaults that depend on `share_weights`.
     sizes: Callable[[bool], dict[str, int]] = lambda _: {}
+    # What a search tries, where the usual choices would not suit the model.
+    spans: Mapping[str, Any] = MappingProxyType({})
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -44,6 +47,9 @@ MODELS = {
     "rocket_capsnet": NamedModel("signal", rocket.rocket_capsnet, rocket.ROUTING_ARGUMENTS),
     "signal_capsnet": NamedModel("signal", signal_capsnet),
     "array_capsnet": NamedModel("array", array_capsnet),
+    "ngram_capsnet": NamedModel(
+        "text", ngrams.ngram_capsnet, ngrams.ROUTING_ARGUMENTS, 2e-3, spans=ngrams.SPANS
+    ),
     "hcapsnet": NamedModel("text", hcapsnet),
 }
 # The model of a run with a `backbone`, whose kind of input is the backbone's.

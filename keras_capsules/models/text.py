@@ -1,4 +1,4 @@
-"""The text classifier."""
+"""The recurrent classifier of texts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,11 @@ import keras
 import numpy as np
 
 from keras_capsules._embeddings import embedding_table
-from keras_capsules._errors import InputError, check_integer, check_number
+from keras_capsules._errors import check_integer, check_number
 from keras_capsules._tokens import DEFAULT_MAX_LENGTH
 from keras_capsules.layers import PrimaryCapsule1D, Routing
 from keras_capsules.layers.tokenizer import Tokenizer, check_vocabulary, spellings
-from keras_capsules.models.head import FOR_SEQUENCES, class_routing, class_scores, primary_layer
+from keras_capsules.models.head import FOR_SEQUENCES, class_scores, primary_layer, text_routing
 from keras_capsules.models.text_layers import BidirectionalGRU
 
 _TOKEN_DROPOUT = 0.1
@@ -35,7 +35,7 @@ def hcapsnet(
     dropout: float = 0.3,
     name: str = "hcapsnet",
 ) -> keras.Model:
-    """The default text classifier, after Du et al. 2019. It needs the TensorFlow backend.
+    """The default text classifier with word vectors, after Du et al. 2019. It needs TensorFlow.
 
     A tokeniser, an embedding, a bidirectional GRU, primary capsules over 3-grams, and class
     capsules. Takes raw strings, `(batch,)`, and returns `(batch, num_classes)` scores.
@@ -64,9 +64,7 @@ def hcapsnet(
         (2, 2)
     """
     given = check_vocabulary(vocabulary)
-    head = class_routing("hcapsnet", routing, num_classes, coupling_gradient, FOR_SEQUENCES)
-    if not head.share_weights:
-        raise InputError("Texts vary in length, so `routing` needs `share_weights=True`.")
+    head = text_routing("hcapsnet", routing, num_classes, coupling_gradient, FOR_SEQUENCES)
     dropout = check_number("dropout", dropout, 0, 0.99)
     kept = spellings(given)
     buckets = int(np.clip(_BUCKETS_A_TOKEN * len(kept), *_BUCKETS)) if embeddings is None else 1

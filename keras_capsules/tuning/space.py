@@ -90,7 +90,7 @@ class Space:
         self.defaults["coupling_gradient"] = coupling_gradient
         # By routing, the `coupling_gradient` of a resumed search's earlier trials.
         self.earlier_gradients: dict[str, bool] = {}
-        self.spans = {k: v.span for k, v in self.dimensions.items() if v.span}
+        self.spans = {k: v.span for k, v in self.dimensions.items() if v.span} | dict(model.spans)
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
         low, high = self.spans["learning_rate"]

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ import tensorflow as tf
 from keras_capsules._console import say
 from keras_capsules._embeddings import vector_rows
 from keras_capsules._observing import intercepting
+from keras_capsules._errors import InputError
 from keras_capsules._tokens import is_blank, padded
 from keras_capsules.classification.modalities.base import (
     Builder,
@@ -34,10 +36,12 @@ from keras_capsules.data.examples import Examples, class_counts
 from keras_capsules.data.loaded import Data
 from keras_capsules.data.texts import check_texts
 from keras_capsules.data.words.matrix import POOR_COVERAGE, keyed_vectors
-from keras_capsules.data.words.vocabulary import choose_vocabulary, count_tokens
+from keras_capsules.data.words.vocabulary import build_ngrams, choose_vocabulary, count_tokens
 from keras_capsules.layers.tokenizer import TokenIds, Tokenizer
 from keras_capsules.models.growing import Replacements, for_words
 from keras_capsules.models.names import named_model
+from keras_capsules.models.ngram_layers import reads_ngrams
+from keras_capsules.models.ngrams import ngram_capsnet
 from keras_capsules.models.parts import input_shape
 from keras_capsules.training.settings import Arguments
 
@@ -59,44 +63,32 @@ class CutTexts(UserWarning):
 
 
 class Texts(Modality):
-    kind, default_model, learning_rate = "text", "hcapsnet", 6e-3
+    kind, default_model, learning_rate = "text", "ngram_capsnet", 6e-3
     view, is_sequence, has_few_votes, has_terms = TextView(), True, False, True
 
     def takes(self, shape: tuple[int, ...], dtype: str) -> bool:
         return dtype == "string" and shape in ((), (1,))
 
     def defaults(self, train: Examples, given: Arguments) -> dict[str, Any]:
-        size = len(train)
-        usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
-        found = default_schedule(train, given, usual_batch, 25, fewest_steps=200, most_steps=2400)
-        found["train_vectors"] = not given.get("vectors")
+        found: dict[str, Any] = {"train_vectors": not given.get("vectors")}
         if train.schema.tokens and not given.get("vectors"):
             found["tokens"] = train.schema.tokens
-        if size < _FEW_TEXTS and not given.get("vectors"):
-            # An embedding learnt from few texts memorises them, unless it is held back for longer.
-            steps = max(1, size // found["batch_size"])
-            longer = min(math.ceil(_STEPS_FOR_FEW_TEXTS / steps), _MOST_EPOCHS_FOR_FEW_TEXTS)
-            found["epochs"] = max(found["epochs"], longer)
-            found["sizes"] = {"dropout": _DROPOUT_FOR_FEW_TEXTS}
-        if size < _FEW_TEXTS and _is_imbalanced(train):
+        are_plain_words = (found | given).get("tokens", "words") == "words"
+        is_suited = are_plain_words and not given.get("vectors")
+        found["model"] = given.get("model", self.default_model if is_suited else "hcapsnet")
+        schedule = _ngram_schedule if found["model"] == self.default_model else _usual_schedule
+        if len(train) < _FEW_TEXTS and _is_imbalanced(train):
             # A rare class's capsule would shrink in the first steps, and routing then starve it.
             found["class_weight"] = "balanced"
-        return found
+        return found | schedule(train, given)
 
     def builder(self, data: Data, settings: ClassifierSettings, arguments: Arguments) -> Builder:
         build, vectors = named_model(settings.model, self.kind).build, _vectors_in(arguments)
-        found = count_tokens(data.train.inputs, settings.tokens)
-        if vectors is not None:
-            _report_coverage(found.counts, vectors)
-        return partial(
-            build,
-            choose_vocabulary(found, settings.tokens, vectors, settings.vocabulary_size),
-            len(data.class_names),
-            embeddings=vectors,
-            train_embeddings=settings.train_vectors,
-            tokens=settings.tokens,
-            max_length=settings.max_length,
-        )
+        reading = {"tokens": settings.tokens, "max_length": settings.max_length}
+        if build is not ngram_capsnet:
+            reading |= {"embeddings": vectors, "train_embeddings": settings.train_vectors}
+        vocabulary = _vocabulary(data.train, settings, vectors, build is ngram_capsnet)
+        return partial(build, vocabulary, len(data.class_names), **reading)
 
     def backbone_arguments(self, data: Data, settings: ClassifierSettings) -> dict[str, Any]:
         return {"max_length": settings.max_length or None, "prefix": settings.prefix}
@@ -166,12 +158,45 @@ def for_new_words(
     """The layers of a trained classifier that must grow, if it has a vocabulary of its own."""
     if not isinstance(tokenizer := _tokenizer_of(classifier), Tokenizer):
         return {}
-    found = count_tokens(train.inputs, tokenizer.tokens, tokenizer.compose)
     vectors = _vectors_in(arguments)
     if settings.vectors and vectors is None:
         say(f"To give new words their vectors from {settings.vectors}, pass --vectors again.")
-    words = choose_vocabulary(found, tokenizer.tokens, vectors, settings.vocabulary_size)
+    settings = replace(settings, tokens=tokenizer.tokens)
+    words = _vocabulary(train, settings, vectors, reads_ngrams(classifier), tokenizer.compose)
     return for_words(classifier, tokenizer, words, vectors)
+
+
+def _vocabulary(
+    train: Examples, settings: ClassifierSettings, vectors: Any, ngrams: bool, compose: bool = True
+) -> list[str]:
+    if ngrams and vectors is not None:
+        raise InputError("ngram_capsnet takes no word vectors. Leave them out, or use hcapsnet.")
+    if ngrams:
+        return build_ngrams(train.inputs, tokens=settings.tokens, limit=settings.vocabulary_size)
+    found = count_tokens(train.inputs, settings.tokens, compose)
+    if vectors is not None:
+        _report_coverage(found.counts, vectors)
+    return choose_vocabulary(found, settings.tokens, vectors, settings.vocabulary_size)
+
+
+def _ngram_schedule(train: Examples, given: Arguments) -> dict[str, Any]:
+    batch_size = int(np.clip(len(train) // 8, 8, 32)) if len(train) < _FEW_TEXTS else 64
+    found = default_schedule(train, given, batch_size, 12, fewest_steps=200, most_steps=1000)
+    # A wider row is no more accurate, and the optimiser's time follows the table's size.
+    return found | {"sizes": {"primary_dim": 32 if len(train.class_names) <= 32 else 96}}
+
+
+def _usual_schedule(train: Examples, given: Arguments) -> dict[str, Any]:
+    size = len(train)
+    usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
+    found = default_schedule(train, given, usual_batch, 25, fewest_steps=200, most_steps=2400)
+    if size < _FEW_TEXTS and not given.get("vectors"):
+        # An embedding learnt from few texts memorises them, unless it is held back for longer.
+        steps = max(1, size // found["batch_size"])
+        longer = min(math.ceil(_STEPS_FOR_FEW_TEXTS / steps), _MOST_EPOCHS_FOR_FEW_TEXTS)
+        found["epochs"] = max(found["epochs"], longer)
+        found["sizes"] = {"dropout": _DROPOUT_FOR_FEW_TEXTS}
+    return found
 
 
 def _vectors_in(arguments: Arguments) -> Any:
