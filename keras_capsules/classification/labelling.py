@@ -28,7 +28,6 @@ class OneLabel:
     multi_label, loss, monitor = False, SparseMarginLoss, "accuracy"
     # For a head on stored features: its loss, and the sum that stands for a logit of 0.
     feature_loss, neutral_sum = LengthCrossentropy, 0.6  # Where `squash` is steepest.
-    ngram_loss = staticmethod(partial(LengthCrossentropy, label_smoothing=0.2))
     # For an ordinary head.
     activation, crossentropy = "softmax", keras.losses.SparseCategoricalCrossentropy
     probabilities = staticmethod(partial(special.softmax, axis=1))
@@ -50,7 +49,6 @@ class SeveralLabels:
 
     multi_label, loss, monitor = True, MarginLoss, "micro_f1"
     feature_loss, neutral_sum = MarginLoss, 1.0  # Which gives the neutral threshold.
-    ngram_loss = MarginLoss
     activation, crossentropy = "sigmoid", keras.losses.BinaryCrossentropy
     probabilities = staticmethod(special.expit)
     fit_confidence = staticmethod(confidence.fit_each_class)

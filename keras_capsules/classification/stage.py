@@ -27,7 +27,7 @@ from keras_capsules.classification.weighting import weighted
 from keras_capsules.data.batching.batcher import Batcher
 from keras_capsules.data.examples import Examples
 from keras_capsules.data.loaded import Data, rows_of
-from keras_capsules.losses import MarginLoss, SparseMarginLoss
+from keras_capsules.losses import LengthCrossentropy, MarginLoss, SparseMarginLoss
 from keras_capsules.models.controls import is_pooled, ordinary_loss
 from keras_capsules.models.ngram_layers import reads_ngrams
 from keras_capsules.models.parts import classifier_of, decoder_of
@@ -39,6 +39,9 @@ from keras_capsules.training.runs.model_files import compiled_objects, custom_ob
 from keras_capsules.training.statistics import sample_size
 from keras_capsules.training.steps import Logs, prediction_step
 from keras_capsules.training.task import Stage
+
+# Among so many classes, a model of n-grams learns better when they compete.
+_MANY_CLASSES, _SMOOTHING = 10, 0.2
 
 
 class Submodel(NamedTuple):
@@ -103,9 +106,11 @@ class ClassifierStage(Stage):
         if loss and type(loss) is SparseMarginLoss:
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
-        usual = labelling.ngram_loss if reads_ngrams(self.model) else usual
         if not loss and is_pooled(self.model):
             loss = ordinary_loss(self.model, labelling.crossentropy)
+        has_many = len(self.data.class_names) > _MANY_CLASSES and not labelling.multi_label
+        if not loss and has_many and reads_ngrams(self.model):
+            loss = LengthCrossentropy(label_smoothing=_SMOOTHING)
         accuracy = CategoricalAccuracy if self.is_one_hot else SparseCategoricalAccuracy
         # Several labels would need the thresholds, which are fitted after each epoch.
         logged = [] if labelling.multi_label else [accuracy("accuracy")]

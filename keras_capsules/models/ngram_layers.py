@@ -8,7 +8,9 @@ from keras_capsules._tokens import NGRAMS_A_WORD, own_ngrams, pair, split
 from keras_capsules._types import Shape, Tensor
 from keras_capsules.layers.tokenizer import FIRST_TOKEN_ID, Tokenizer
 
-_GAIN = 0.3
+_GAIN = 0.15
+# A word and its pair, which come first and last, would be outweighed by its many runs.
+_SHARES = [1.5, *[1.0] * (NGRAMS_A_WORD - 2), 1.5]
 
 
 @keras.saving.register_keras_serializable(package="keras_capsules")
@@ -33,7 +35,8 @@ class NGramTokenizer(Tokenizer):
 class NGramEmbedding(keras.layers.Embedding):
     """Adds up the rows of each word's known n-grams, of which training hides a share, `dropout`.
 
-    The sums are scaled so that their mean over a text is as long for a long text as for a short.
+    As in TF-IDF, a rare n-gram weighs more, here by the logarithm of its place in the vocabulary,
+    and a text's weights are scaled to one length. That scale allows for a mean over the words.
     """
 
     def __init__(self, input_dim: int, output_dim: int, dropout: float, **kwargs: Any) -> None:
@@ -46,19 +49,20 @@ class NGramEmbedding(keras.layers.Embedding):
         is_read, kept = ids >= FIRST_TOKEN_ID, 1 - self.dropout if training else 1
         if kept < 1:
             is_read &= keras.random.uniform(tf.shape(ids), seed=self.seed) < kept
-        batch, steps, width = tf.unstack(tf.shape(ids), 3)
-        # Most places hold no known n-gram, so gathering all their rows would take far longer.
-        places = tf.cast(tf.where(tf.reshape(is_read, [-1]))[:, 0], tf.int32)
-        rows = tf.gather(tf.reshape(ids, [-1]), places)
-        table = keras.ops.convert_to_tensor(self.embeddings)
-        sums = tf.sparse.segment_sum(table, rows, places // width, num_segments=batch * steps)
-        words, read = (
-            tf.math.count_nonzero(x, axis=(1, 2), keepdims=True, dtype=tf.float32)
-            for x in (ids[..., :1], is_read)
+        weights = tf.where(is_read, tf.math.log(tf.cast(ids, tf.float32)) * _SHARES, 0.0)
+        length = tf.sqrt(tf.reduce_sum(weights**2, axis=(1, 2), keepdims=True) * kept + 1e-12)
+        words = tf.math.count_nonzero(ids[..., :1], axis=(1, 2), keepdims=True, dtype=tf.float32)
+        # Many places hold no known n-gram, so a dense lookup would take several times as long.
+        places = tf.where(tf.reshape(is_read, (-1, NGRAMS_A_WORD)))
+        rows, weights = (
+            tf.gather_nd(tf.reshape(x, (-1, NGRAMS_A_WORD)), places)
+            for x in (ids, weights * _GAIN * words / length)
         )
-        scale = _GAIN * words * tf.math.rsqrt(tf.maximum(read, 1) * kept)
-        sums = tf.reshape(sums, (batch, steps, self.output_dim))
-        return tf.cast(sums * tf.cast(scale, sums.dtype), self.compute_dtype)
+        batch, steps, _ = tf.unstack(tf.shape(ids, tf.int64))
+        pairs = tf.stack([places[:, 0], tf.cast(rows, tf.int64)], axis=1)
+        counts = tf.SparseTensor(pairs, weights, [batch * steps, self.input_dim])
+        sums = tf.sparse.sparse_dense_matmul(counts, tf.cast(self.embeddings, tf.float32))
+        return tf.cast(tf.reshape(sums, (batch, steps, self.output_dim)), self.compute_dtype)
 
     def compute_mask(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
         return keras.ops.not_equal(ids[..., 0], 0)

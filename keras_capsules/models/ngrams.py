@@ -32,7 +32,7 @@ def ngram_capsnet(
     max_length: int = DEFAULT_MAX_LENGTH,
     primary_capsules: int = 1,
     primary_dim: int = 96,
-    dropout: float = 0.6,
+    dropout: float = 0.7,
     name: str = "ngram_capsnet",
 ) -> keras.Model:
     """The default text classifier without word vectors. It needs the TensorFlow backend.
@@ -40,10 +40,11 @@ def ngram_capsnet(
     A word is the sum of learnt rows for itself, for its pair with the word before, and for runs of
     1, 2 and 4 of its first characters. Each word becomes a primary capsule, and those are routed
     to the classes in two passes. Takes raw strings, `(batch,)`, and returns `(batch, num_classes)`
-    scores. `kc.train` gives it `LengthCrossentropy(label_smoothing=0.2)`.
+    scores. With over ten classes and one label a text, `kc.train` gives it
+    `LengthCrossentropy(label_smoothing=0.2)`, and otherwise the margin loss.
 
     Args:
-        vocabulary: Distinct n-grams, as `kc.data.build_ngrams` returns. Others are ignored.
+        vocabulary: Distinct n-grams, commonest first, as `kc.data.build_ngrams` returns.
         num_classes: At least 2.
         routing: A routing's name, or a configured routing layer with `share_weights=True`.
         coupling_gradient: As in `kc.layers.Routing`. By default the routing keeps its own.
