@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from keras_capsules._console import say
 from keras_capsules._embeddings import vector_rows
-from keras_capsules._observing import intercepting
 from keras_capsules._errors import InputError
+from keras_capsules._observing import intercepting
 from keras_capsules._tokens import is_blank, padded
 from keras_capsules.classification.modalities.base import (
     Builder,
