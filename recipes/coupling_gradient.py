@@ -25,7 +25,7 @@ class Comparison(NamedTuple):
 COMPARISONS = {
     "compact_capsnet": Comparison("fashion-mnist", {"epochs": 1}),
     "compact_capsnet-em": Comparison("sample", {"routing": "em", "epochs": 5}),
-    "hcapsnet": Comparison("trec", {}),
+    "hcapsnet": Comparison("trec", {"model": "hcapsnet"}),
     "deep_capsnet": Comparison("sample", {"model": "deep_capsnet", "epochs": 5}),
     "segmentation_capsnet": Comparison("membranes", {"epochs": 3}, seeds=2),
 }

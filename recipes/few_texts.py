@@ -1,6 +1,6 @@
-"""Trains the default text model on a few rows of a table, beside a linear model on TF-IDF.
+"""Trains the default text model on a few rows of a table, beside its controls and TF-IDF.
 
-Both learn from the same rows, and are tested on all the others, or on --test.
+All learn from the same rows, and are tested on all the others, or on --test.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def compare(args: argparse.Namespace) -> None:
     result = kc.compare(
         lambda seed: kc.data.load(sources.subset(table, few), test=test, seed=seed),
         args.out or Path("runs") / f"few-{args.table.stem}",
-        {"default": "capsules", "tf-idf": "baseline"},
+        {"default": "capsules", "one-pass": "one-pass", "pooled": "pooled", "tf-idf": "baseline"},
         seeds=args.seeds,
         resume=True,
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.losses import CategoricalCrossentropy
 from keras.metrics import CategoricalAccuracy, SparseCategoricalAccuracy
 
 from keras_capsules.classification.assessment import are_blank
@@ -30,6 +31,7 @@ from keras_capsules.data.loaded import Data, rows_of
 from keras_capsules.losses import LengthCrossentropy, MarginLoss, SparseMarginLoss
 from keras_capsules.models.controls import is_pooled, ordinary_loss
 from keras_capsules.models.ngram_layers import reads_ngrams
+from keras_capsules.models.ngrams import FEW_CLASSES
 from keras_capsules.models.parts import classifier_of, decoder_of
 from keras_capsules.models.pretrained.head import has_feature_head
 from keras_capsules.training.distribute.strategies import Strategy
@@ -40,8 +42,7 @@ from keras_capsules.training.statistics import sample_size
 from keras_capsules.training.steps import Logs, prediction_step
 from keras_capsules.training.task import Stage
 
-# Among so many classes, a model of n-grams learns better when they compete.
-_MANY_CLASSES, _SMOOTHING = 10, 0.2
+_SMOOTHING = 0.2
 
 
 class Submodel(NamedTuple):
@@ -81,7 +82,10 @@ class ClassifierStage(Stage):
         self.unwritten: Seen | None = seen
         self.users_metrics = _users_metrics(whole)
         # A model that was compiled for one-hot targets gets those, as its metrics expect.
-        self.is_one_hot = type(getattr(whole, "loss", None)) is MarginLoss
+        own_loss = getattr(whole, "loss", None)
+        has_many = len(data.class_names) > FEW_CLASSES and not record.labelling.multi_label
+        self.is_smoothed = has_many and reads_ngrams(self.model) and not own_loss
+        self.is_one_hot = type(own_loss) is MarginLoss or (self.is_smoothed and is_pooled(whole))
         steps = self.batcher.steps * len(self.epochs)
         with strategy.scope():
             self._compile(users_optimizer(whole) or default_optimizer(config.rate, steps))
@@ -106,11 +110,11 @@ class ClassifierStage(Stage):
         if loss and type(loss) is SparseMarginLoss:
             loss = labelling.loss.from_config(loss.get_config())
         usual = labelling.feature_loss if has_feature_head(self.model) else labelling.loss
+        if self.is_smoothed:
+            kind = CategoricalCrossentropy if is_pooled(self.model) else LengthCrossentropy
+            loss = kind(label_smoothing=_SMOOTHING)
         if not loss and is_pooled(self.model):
             loss = ordinary_loss(self.model, labelling.crossentropy)
-        has_many = len(self.data.class_names) > _MANY_CLASSES and not labelling.multi_label
-        if not loss and has_many and reads_ngrams(self.model):
-            loss = LengthCrossentropy(label_smoothing=_SMOOTHING)
         accuracy = CategoricalAccuracy if self.is_one_hot else SparseCategoricalAccuracy
         # Several labels would need the thresholds, which are fitted after each epoch.
         logged = [] if labelling.multi_label else [accuracy("accuracy")]

@@ -14,6 +14,7 @@ from keras_capsules._sublayers import flat_layers, sublayers
 from keras_capsules.layers import FeatureCapsules, Routing
 from keras_capsules.layers.primary import PrimaryCapsule
 from keras_capsules.models.endpoints import is_functional, nested_inputs
+from keras_capsules.models.ngram_layers import NGramEmbedding
 from keras_capsules.models.parts import classifier_of
 from keras_capsules.models.pooling import PooledFeatures
 from keras_capsules.models.rocket.kernels import RocketCapsules
@@ -49,8 +50,8 @@ def pooled(
         model: A functional or sequential model that has a routing, and returns `(batch, classes)`.
         activation: That of the scores. Give `"sigmoid"` if an example can have several labels. The
             default is that of the `Dense` layer that the model ends in, or else a softmax.
-        pooling: `"average"` or `"max"`. The default is the maximum for a model that embeds words
-            and has no pretrained backbone, and otherwise the average.
+        pooling: `"average"` or `"max"`. The default is the maximum for a model that embeds whole
+            words and has no pretrained backbone, and otherwise the average.
         keep_weights: Copy all of the trunk's weights, as for a backbone that is to be fine-tuned.
 
     Examples:
@@ -61,8 +62,8 @@ def pooled(
     """
     model = _checked(model)
     has_words = any(isinstance(layer, layers.Embedding) for layer in sublayers(model))
-    has_backbone = any(isinstance(layer, FeatureCapsules) for layer in sublayers(model))
-    pooling = pooling or ("max" if has_words and not has_backbone else "average")
+    suits_a_mean = any(isinstance(x, FeatureCapsules | NGramEmbedding) for x in sublayers(model))
+    pooling = pooling or ("max" if has_words and not suits_a_mean else "average")
     check_choice("pooling", pooling, ("average", "max"))
     inputs = keras.tree.map_structure(
         lambda x: keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name), nested_inputs(model)

@@ -42,6 +42,7 @@ class NGramEmbedding(keras.layers.Embedding):
     def __init__(self, input_dim: int, output_dim: int, dropout: float, **kwargs: Any) -> None:
         super().__init__(input_dim, output_dim, **kwargs | {"mask_zero": True})
         self.dropout, self.seed = dropout, keras.random.SeedGenerator()
+        self.supports_jit = False  # XLA has no sparse tensors.
 
     def call(self, ids: Tensor, training: bool | None = None) -> Tensor:
         import tensorflow as tf

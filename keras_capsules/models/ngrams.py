@@ -18,6 +18,8 @@ SPANS = {
     "dropout": [0.4, 0.5, 0.6, 0.7, 0.8],
     "learning_rate": (5e-4, 8e-3),
 }
+# With more classes than this, the model learns better when they compete, and at a higher rate.
+FEW_CLASSES = 10
 # An n-gram that is seldom trained keeps its first row, which would be noise if it were long.
 _DEVIATION = 0.001
 

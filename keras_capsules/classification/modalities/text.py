@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -41,13 +41,13 @@ from keras_capsules.layers.tokenizer import TokenIds, Tokenizer
 from keras_capsules.models.growing import Replacements, for_words
 from keras_capsules.models.names import named_model
 from keras_capsules.models.ngram_layers import reads_ngrams
-from keras_capsules.models.ngrams import ngram_capsnet
+from keras_capsules.models.ngrams import FEW_CLASSES, ngram_capsnet
 from keras_capsules.models.parts import input_shape
 from keras_capsules.training.settings import Arguments
 
 _TOKENISE_BATCH = 1024
 _PREDICT_BATCH, _BACKBONE_BATCH = 128, 64
-_FEW_TEXTS = 4000
+_FEW_TEXTS, _MANY_TEXTS = 4000, 30_000
 _STEPS_FOR_FEW_TEXTS, _MOST_EPOCHS_FOR_FEW_TEXTS, _DROPOUT_FOR_FEW_TEXTS = 2000, 80, 0.5
 _TRIAL_TEXTS = ("What is this?", "It isn't a good film, but the story was fine.", "", "Été 2020")
 
@@ -180,15 +180,20 @@ def _vocabulary(
 
 
 def _ngram_schedule(train: Examples, given: Arguments) -> dict[str, Any]:
-    batch_size = int(np.clip(len(train) // 8, 8, 32)) if len(train) < _FEW_TEXTS else 64
+    size, classes = len(train), len(train.class_names)
+    usual = 128 if size > _MANY_TEXTS else 64
+    batch_size = int(np.clip(size // 8, 8, 32)) if size < _FEW_TEXTS else usual
     found = default_schedule(train, given, batch_size, 12, fewest_steps=200, most_steps=1000)
+    found["epochs"] = max(found["epochs"], 6)  # Each epoch hides most of a text's n-grams.
+    if classes > FEW_CLASSES:  # A control's logits start far smaller than scaled lengths do.
+        found["learning_rate"] = 6e-3 if given.get("pooled") else 2e-3
     # A wider row is no more accurate, and the optimiser's time follows the table's size.
-    return found | {"sizes": {"primary_dim": 32 if len(train.class_names) <= 32 else 96}}
+    return found | {"sizes": {"primary_dim": 32 if classes <= 32 else 96}}
 
 
 def _usual_schedule(train: Examples, given: Arguments) -> dict[str, Any]:
     size = len(train)
-    usual_batch = 128 if size > 30_000 else int(np.clip(size // 8, 8, 50))
+    usual_batch = 128 if size > _MANY_TEXTS else int(np.clip(size // 8, 8, 50))
     found = default_schedule(train, given, usual_batch, 25, fewest_steps=200, most_steps=2400)
     if size < _FEW_TEXTS and not given.get("vectors"):
         # An embedding learnt from few texts memorises them, unless it is held back for longer.
@@ -213,7 +218,10 @@ def _is_imbalanced(train: Examples) -> bool:
 
 
 def _tokenizer_of(classifier: keras.Model) -> TokenIds | None:
-    return next((layer for layer in classifier.layers if isinstance(layer, TokenIds)), None)
+    """The one that alone reads the model's input, so that its ids can stand in for the texts."""
+    [text], layers = classifier.inputs, classifier.layers
+    readers = [x for x in layers if any(given is text for given in keras.tree.flatten(x.input))]
+    return readers[0] if len(readers) == 1 and isinstance(readers[0], TokenIds) else None
 
 
 def _tokenise(tokenizer: TokenIds, texts: np.ndarray, role: str) -> tf.RaggedTensor:
@@ -250,16 +258,15 @@ def _given_ids(classifier: keras.Model) -> Any:
             tf.gather(tf.RaggedTensor.from_row_splits(values, splits, validate=False), rows)
         )
         tokenizer = _tokenizer_of(classifier)
-
-        def known(layer: TokenIds, _: Any, call: Any) -> tf.Tensor:
-            # A user's model may change the texts before it splits them.
-            return ids if layer is tokenizer and call.args and call.args[0] is texts else call()
-
-        with intercepting(classifier, TokenIds, known):
+        with intercepting(
+            classifier, TokenIds, lambda x, _, call: ids if x is tokenizer else call()
+        ):
             return classifier(texts, training=False)
 
     texts = tf.TensorSpec((None, *input_shape(classifier)), tf.string)
-    return graph(outputs, texts, *(tf.TensorSpec((None,), x) for x in ("int32", "int64", "int64")))
+    each = cast(TokenIds, _tokenizer_of(classifier)).output.shape[2:]
+    values, places = tf.TensorSpec((None, *each), tf.int32), tf.TensorSpec((None,), tf.int64)
+    return graph(outputs, texts, values, places, places)
 
 
 def _report_coverage(counts: Counter[str], vectors: Any) -> None:

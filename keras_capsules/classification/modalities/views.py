@@ -316,4 +316,4 @@ def tokens_of(model: keras.Model, text: tf.Tensor) -> tuple[list[str], int]:
         if isinstance(layer, keras.layers.TextVectorization):
             ids, vocabulary = layer(text)[0].numpy(), layer.get_vocabulary()
             return [str(vocabulary[index]) for index in ids if index], max(1, len(ids))
-    raise InputError("Highlights need a text model with hcapsnet's tokeniser or TextVectorization.")
+    raise InputError("Highlights need a text model with kc.layers.Tokenizer or TextVectorization.")
