@@ -28,6 +28,7 @@ def compare(args: argparse.Namespace) -> None:
         lambda seed: kc.data.load(name, data_dir=args.data_dir, seed=seed),
         resume=True,
         vectors=args.vectors,
+        model="hcapsnet" if name == "trec" else None,
         epochs=args.epochs or EPOCHS[name],
     )
 

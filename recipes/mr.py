@@ -1,4 +1,4 @@
-"""HCapsNet on MR, by 10-fold cross-validation. See --help."""
+"""The default text model on MR, by 10-fold cross-validation. See --help."""
 
 from common.sentence_protocol import main
 

@@ -1,7 +1,7 @@
 """Which routing should I use? Compares all of them with one routing pass and with pooling.
 
-On Fashion-MNIST they end the narrow version of the papers' network, and on TREC the default text
-model. All train with the defaults of `kc.train`, and a seed gives them the same split and batches.
+On Fashion-MNIST they end the narrow version of the papers' network, and on TREC `hcapsnet`.
+All train with the defaults of `kc.train`, and a seed gives them the same split and batches.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""HCapsNet on SST-2, trained on its labelled phrases. See --help."""
+"""The default text model on SST-2, trained on its labelled phrases. See --help."""
 
 from common.sentence_protocol import main
 

@@ -1,4 +1,4 @@
-"""HCapsNet on TREC's six question classes. See --help."""
+"""The default text model on TREC's six question classes. See --help."""
 
 from common.sentence_protocol import main
 

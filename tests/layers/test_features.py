@@ -42,6 +42,14 @@ def test_the_loss_is_crossentropy_on_scaled_lengths():
     assert np.isnan(to_numpy(loss(labels + 1, scores)))
 
 
+def test_label_smoothing_is_keras_s():
+    scores, targets = np.abs(normal(4, 3)) / 3, np.eye(3)[[0, 2, 1, 2]]
+    theirs = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.2)
+    config = kc.losses.LengthCrossentropy(5, label_smoothing=0.2).get_config()
+    ours = kc.losses.LengthCrossentropy.from_config(config)
+    assert_close(ours(targets.argmax(axis=1), scores), to_numpy(theirs(targets, 5 * scores)))
+
+
 def test_a_head_started_from_a_linear_model_ranks_the_classes_as_that_does():
     routing = kc.layers.DynamicRouting(
         9, 1, iterations=1, share_weights=True, scale_by_count=True, leaky=True

@@ -57,7 +57,9 @@ BUILDERS = [
 
 
 def test_every_builder_is_a_case():
-    assert {name.split()[0] for name, *_ in BUILDERS} | {"input_kind"} == set(kc.models.__all__)
+    # `ngram_capsnet` tells Keras not to compile it, which its own tests check.
+    others = {"input_kind", "ngram_capsnet"}
+    assert {name.split()[0] for name, *_ in BUILDERS} | others == set(kc.models.__all__)
 
 
 @on_tensorflow

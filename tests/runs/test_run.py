@@ -131,7 +131,7 @@ def test_a_record_that_contradicts_itself_or_its_model_is_named(image_run, tmp_p
         kc.load_run(folder).predict(stripes(1)[0])
 
 
-def test_a_text_is_split_once_unless_the_model_changes_it_first(monkeypatch):
+def test_a_text_is_split_once_even_if_the_model_changes_it_first(monkeypatch):
     split, own = [], kc.layers.Tokenizer.token_ids
     monkeypatch.setattr(kc.layers.Tokenizer, "token_ids", lambda *x: split.append(1) or own(*x))
     texts = np.array(["good bad good", "", "bad"], object)
@@ -140,13 +140,13 @@ def test_a_text_is_split_once_unless_the_model_changes_it_first(monkeypatch):
         def call(self, texts):
             return tf.strings.regex_replace(texts, "bad", "good")
 
-    for first, splits in (([], 1), ([Swap()], 2)):
+    for first in ([], [Swap()]):
         layers = [*first, kc.layers.Tokenizer(["good", "bad"]), keras.layers.Embedding(4, 3)]
         model = keras.Sequential([keras.Input((), dtype="string"), *layers])
         expected = model(tf.constant(texts))
         split.clear()
         assert_close(MODALITIES["text"].scores(model, texts), expected)
-        assert len(split) == splits
+        assert len(split) == 1
 
 
 def test_predicting_with_one_run_after_another_logs_nothing(image_run, caplog):

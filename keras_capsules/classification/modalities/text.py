@@ -257,10 +257,8 @@ def _given_ids(classifier: keras.Model) -> Any:
         ids = padded(
             tf.gather(tf.RaggedTensor.from_row_splits(values, splits, validate=False), rows)
         )
-        tokenizer = _tokenizer_of(classifier)
-        with intercepting(
-            classifier, TokenIds, lambda x, _, call: ids if x is tokenizer else call()
-        ):
+        first = _tokenizer_of(classifier)
+        with intercepting(classifier, TokenIds, lambda x, _, call: ids if x is first else call()):
             return classifier(texts, training=False)
 
     texts = tf.TensorSpec((None, *input_shape(classifier)), tf.string)
