@@ -40,7 +40,8 @@ class KernelFeatures:
             yield np.asarray(self.rocket.capsules_from(np.stack(self.of(part, keep))))
 
     def capsules(self, signals: Any) -> np.ndarray:
-        found = np.empty(self.rocket.compute_output_shape(signals.shape), "float32")
+        shape: Any = self.rocket.compute_output_shape(signals.shape)
+        found = np.empty(shape, "float32")
         parts = self.capsules_in_parts(signals)
         for place, part in zip(chunks(found, _ROWS_AT_ONCE), parts, strict=True):
             place[:] = part

@@ -64,7 +64,7 @@ def test_a_word_is_the_weighted_sum_of_its_known_ngrams():
     model.get_layer("embedding").set_weights([np.eye(9)])
     words = keras.Model(model.input, model.get_layer("embedding").output)
     # The rows of "o", "<no>", "no", " no", "no no", "<no>x" and "<nob". "<no>" is also a run.
-    counts = np.array([[1, 2.5, 1, 1.5, 0, 0, 0], [1, 2.5, 1, 0, 1.5, 0, 0], [1, 0, 1, 0, 0, 0, 1]])
+    counts = np.array([[1, 2.5, 1, 1.5, 0, 0, 0], [1, 2.5, 1, 0, 1.5, 0, 0], [2, 0, 1, 0, 0, 0, 1]])
     [found] = words(tf.constant(["No no nobody"])).numpy()
     expected = np.pad(counts * np.log(np.arange(2, 9)), [(0, 0), (2, 0)])
     assert_close(found / found.sum(), expected / expected.sum())

@@ -62,7 +62,8 @@ class Attributor:
         totals, are_scores, primary = self._run(self._by_capsule, x, np.array(classes, "int32"))
         if not are_scores:
             raise _no_capsules()
-        layers, gradients, shares, are_active = {}, {}, [], False
+        layers, gradients, are_active = {}, {}, False
+        shares: list[Any] = []
         for (at, number), (tensors, own) in sorted(primary.items()):
             layer = layers[at] = self.layers[number]
             are_active |= tensors[0].any()

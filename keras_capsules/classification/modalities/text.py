@@ -73,7 +73,7 @@ class Texts(Modality):
         found: dict[str, Any] = {"train_vectors": not given.get("vectors")}
         if train.schema.tokens and not given.get("vectors"):
             found["tokens"] = train.schema.tokens
-        are_plain_words = (found | given).get("tokens", "words") == "words"
+        are_plain_words = {**found, **given}.get("tokens", "words") == "words"
         is_suited = are_plain_words and not given.get("vectors")
         found["model"] = given.get("model", self.default_model if is_suited else "hcapsnet")
         schedule = _ngram_schedule if found["model"] == self.default_model else _usual_schedule
