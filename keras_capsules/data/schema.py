@@ -34,6 +34,7 @@ class Recordings:
     Attributes:
         channels: Their names in the first file, if it has any.
         rate: In hertz or, if `is_timed`, in steps for each unit of the file's times.
+        suffixes: Those of the files, in the order that they were read.
         arguments: Those of `load` that say how to read a file.
     """
 

@@ -53,8 +53,8 @@ class RecordingReader:
         """`file` only names a table that is `opened`."""
         options, path = self.options, Path(file).expanduser()
         suffix = path.suffix.lower()
-        if self.layout and suffix in UNNAMED and suffix not in self.layout.suffixes:
-            options = replace(options, input_columns=None)  # It picked from files of another type.
+        if self.layout and suffix in UNNAMED and self.layout.suffixes[0] not in UNNAMED:
+            options = replace(options, input_columns=None)  # It picked from files with names.
         with silenced(bool(self.layout)):  # What is said of one file holds for the others.
             found = open_file(path, options) if opened is None else opened
             if isinstance(found, Arrays):
@@ -71,7 +71,7 @@ class RecordingReader:
         if own.rate and not self.layout.rate:
             self.layout = replace(self.layout, rate=own.rate, is_timed=own.is_timed)
             self.first = f"the recordings up to {file} have"
-        suffixes = tuple(sorted({*self.layout.suffixes, suffix}))
+        suffixes = tuple(dict.fromkeys([*self.layout.suffixes, suffix]))
         self.layout = replace(self.layout, suffixes=suffixes)
         return values if order == sorted(order) else np.ascontiguousarray(values[..., order])
 
