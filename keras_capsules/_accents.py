@@ -14,12 +14,22 @@ from keras_capsules._types import Tensor
 _PLANE, _CODES, _MOST_ACCENTS, _MOST_PARTS = 0x10000, 0x110000, 3, 3
 # A Korean syllable takes its last consonant by arithmetic, which spares the table 10,773 pairs.
 _SYLLABLES, _BEFORE_CONSONANTS, _ENDINGS = range(0xAC00, 0xD7A4, 28), 0x11A7, 28
+# Composition changes no text that is made of these.
+_BEFORE_ACCENTS = r"[\x{1}-\x{2FF}]*"
 _Table = tuple[np.ndarray, np.ndarray]
 
 
 def composed(texts: Tensor) -> Tensor:
     """Takes and returns `(batch,)` strings."""
     import tensorflow as tf  # Here, since the package imports without TensorFlow.
+
+    # Most texts have nothing to compose, and this is the slowest step of tokenising.
+    rows = tf.where(~tf.strings.regex_full_match(texts, _BEFORE_ACCENTS))
+    return tf.tensor_scatter_nd_update(texts, rows, _composed(tf.gather_nd(texts, rows)))
+
+
+def _composed(texts: Tensor) -> Tensor:
+    import tensorflow as tf
 
     def look_up(keys: Tensor, known: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         at = tf.searchsorted(known[:-1], keys)

@@ -31,7 +31,7 @@ def read_spreadsheet(file: Path, options: ReadOptions) -> TableStream:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # An .xls file is none.
         check_unpacked_size(file, sum(member.file_size for member in archive.infolist()))
     try:
-        book = calamine.CalamineWorkbook.from_path(str(file))
+        book = calamine.CalamineWorkbook.from_path(str(file), load_merged_cells=False)
         sheets = {
             sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
             for sheet in book.sheets_metadata
