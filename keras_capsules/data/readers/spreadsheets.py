@@ -6,6 +6,7 @@ import zipfile
 from contextlib import suppress
 from datetime import date, datetime, time
 from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,10 @@ def read_spreadsheet(file: Path, options: ReadOptions) -> TableStream:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # An .xls file is none.
         check_unpacked_size(file, sum(member.file_size for member in archive.infolist()))
     try:
-        book = calamine.CalamineWorkbook.from_path(str(file), load_merged_cells=False)
+        book = calamine.CalamineWorkbook.from_path(str(file))
+        named = partial(book.get_sheet_by_name, load_merged_cells=False)
         sheets = {
-            sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            sheet.name: named(sheet.name).to_python(skip_empty_area=False)
             for sheet in book.sheets_metadata
             if sheet.visible == calamine.SheetVisibleEnum.Visible
         }
