@@ -5,8 +5,7 @@ import warnings
 import zipfile
 from contextlib import suppress
 from datetime import date, datetime, time
-from functools import cache
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
