@@ -48,7 +48,11 @@ MODELS = {
     "signal_capsnet": NamedModel("signal", signal_capsnet),
     "array_capsnet": NamedModel("array", array_capsnet),
     "ngram_capsnet": NamedModel(
-        "text", ngrams.ngram_capsnet, ngrams.ROUTING_ARGUMENTS, 1e-3, spans=ngrams.SPANS
+        "text",
+        ngrams.ngram_capsnet,
+        ngrams.ROUTING_ARGUMENTS,
+        ngrams.LEARNING_RATE,
+        spans=ngrams.SPANS,
     ),
     "hcapsnet": NamedModel("text", hcapsnet),
 }

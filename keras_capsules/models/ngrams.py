@@ -12,6 +12,7 @@ from keras_capsules.models.head import FOR_SEQUENCES, class_scores, primary_laye
 from keras_capsules.models.ngram_layers import NGramEmbedding, NGramTokenizer
 
 ROUTING_ARGUMENTS: dict[str, Any] = {**FOR_SEQUENCES, "iterations": 2}
+LEARNING_RATE = 1e-3
 SPANS = {
     "primary_capsules": [1],
     "primary_dim": [32, 64, 96],

@@ -93,8 +93,8 @@ class Space:
         self.spans = {k: v.span for k, v in self.dimensions.items() if v.span} | dict(model.spans)
         for name, default in own.items():  # The first trial is the default model.
             self.spans[name] = list(dict.fromkeys([*self.spans[name], default]))
-        low, high = self.spans["learning_rate"]
-        self.spans["learning_rate"] = min(low, self.defaults["learning_rate"]), high
+        rates = *self.spans["learning_rate"], self.defaults["learning_rate"]
+        self.spans["learning_rate"] = min(rates), max(rates)
         if not modality.has_few_votes or num_classes > _MOST_CLASSES_BY_COMPONENT:
             self.spans["logits"] = ["length"]
         if not isinstance(given, Mapping | None):

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import keras_capsules as kc
 from keras_capsules.classification.task import Classification
-from support import assert_close, record_of, sentences, word_vectors
+from support import assert_close, default_settings, record_of, sentences, word_vectors
 
 TEXTS = np.array(["the film was good", "", "Dull", "été " * 300, "unheard-of goodness"], object)
 BRIEFLY = {"epochs": 1, "verbose": False}
@@ -151,3 +151,18 @@ def test_a_layer_before_the_tokeniser_also_runs_in_training(tmp_path):
     model.compile(keras.optimizers.Adam(0.1), "sparse_categorical_crossentropy")
     run = kc.train(kc.data.load(sentences(100)), tmp_path, model=model, epochs=8, verbose=False)
     assert run.metrics["validation_accuracy"] == 1
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("epochs", "rate"), [(25, 1e-3), (50, 1e-3), (5, 5e-3), (1, 2e-2)])
+def test_a_short_run_gets_a_higher_rate(epochs, rate):
+    data = kc.data.load(([f"text {n}" for n in range(80)], [0, 1] * 40), validation_split=0)
+    assert default_settings(data, {"epochs": epochs}).learning_rate == pytest.approx(rate)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("count", "model"), [(19, "hcapsnet"), (20, "ngram_capsnet")])
+def test_copies_of_very_few_texts_get_the_model_that_can_tell_them_apart(count, model):
+    texts = [f"text {n}" for n in range(count)] * 4
+    data = kc.data.load((texts, np.arange(count).tolist() * 4), validation_split=0)
+    assert default_settings(data, {}).model == model

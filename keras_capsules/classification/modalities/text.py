@@ -41,10 +41,12 @@ from keras_capsules.layers.tokenizer import TokenIds, Tokenizer
 from keras_capsules.models.growing import Replacements, for_words
 from keras_capsules.models.names import named_model
 from keras_capsules.models.ngram_layers import reads_ngrams
-from keras_capsules.models.ngrams import FEW_CLASSES, ngram_capsnet
+from keras_capsules.models.ngrams import FEW_CLASSES, LEARNING_RATE, ngram_capsnet
 from keras_capsules.models.parts import input_shape
 from keras_capsules.training.settings import Arguments
 
+_FEWEST_TEXTS_FOR_NGRAMS = 20
+_NGRAM_STEPS, _HIGHEST_NGRAM_RATE = 200, 2e-2
 _TOKENISE_BATCH = 1024
 _PREDICT_BATCH, _BACKBONE_BATCH = 128, 64
 _FEW_TEXTS, _MANY_TEXTS = 4000, 30_000
@@ -74,7 +76,9 @@ class Texts(Modality):
         if train.schema.tokens and not given.get("vectors"):
             found["tokens"] = train.schema.tokens
         are_plain_words = {**found, **given}.get("tokens", "words") == "words"
-        is_suited = are_plain_words and not given.get("vectors")
+        # An n-gram is kept only if different texts have it, so very few could not be told apart.
+        are_varied = len(set(train.inputs)) >= _FEWEST_TEXTS_FOR_NGRAMS
+        is_suited = are_plain_words and are_varied and not given.get("vectors")
         found["model"] = given.get("model", self.default_model if is_suited else "hcapsnet")
         schedule = _ngram_schedule if found["model"] == self.default_model else _usual_schedule
         if len(train) < _FEW_TEXTS and _is_imbalanced(train):
@@ -183,10 +187,16 @@ def _ngram_schedule(train: Examples, given: Arguments) -> dict[str, Any]:
     size, classes = len(train), len(train.class_names)
     usual = 128 if size > _MANY_TEXTS else 64
     batch_size = int(np.clip(size // 8, 8, 32)) if size < _FEW_TEXTS else usual
-    found = default_schedule(train, given, batch_size, 12, fewest_steps=200, most_steps=1000)
+    found = default_schedule(
+        train, given, batch_size, 12, fewest_steps=_NGRAM_STEPS, most_steps=1000
+    )
     found["epochs"] = max(found["epochs"], 6)  # Each epoch hides most of a text's n-grams.
+    rate = LEARNING_RATE
     if classes > FEW_CLASSES:  # A control's logits start far smaller than scaled lengths do.
-        found["learning_rate"] = 6e-3 if given.get("pooled") else 2e-3
+        rate = 6e-3 if given.get("pooled") else 2e-3
+    # The rows start near 0, and must move as far in a run that the user has shortened.
+    steps = max(1, size // found["batch_size"]) * given.get("epochs", found["epochs"])
+    found["learning_rate"] = min(rate * max(1, _NGRAM_STEPS / steps), _HIGHEST_NGRAM_RATE)
     # A wider row is no more accurate, and the optimiser's time follows the table's size.
     return found | {"sizes": {"primary_dim": 32 if classes <= 32 else 96}}
 
