@@ -113,6 +113,7 @@ def test_a_run_that_starts_from_it_learns_new_ngrams_and_keeps_the_old(run, tmp_
     new = kc.train(data, tmp_path, start_from=run.path, epochs=25, verbose=False)
     assert "<zany>" in new.model.get_layer("tokenizer").get_vocabulary()
     assert list(new.predict(["zany", "good", "dull"])["label"]) == ["odd", "positif", "négatif"]
+    assert default_settings(data, {"start_from": run.path, "epochs": 1}).learning_rate == 1e-3
 
 
 @pytest.mark.parametrize(

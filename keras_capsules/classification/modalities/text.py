@@ -194,9 +194,11 @@ def _ngram_schedule(train: Examples, given: Arguments) -> dict[str, Any]:
     rate = LEARNING_RATE
     if classes > FEW_CLASSES:  # A control's logits start far smaller than scaled lengths do.
         rate = 6e-3 if given.get("pooled") else 2e-3
-    # The rows start near 0, and must move as far in a run that the user has shortened.
-    steps = max(1, size // found["batch_size"]) * given.get("epochs", found["epochs"])
-    found["learning_rate"] = min(rate * max(1, _NGRAM_STEPS / steps), _HIGHEST_NGRAM_RATE)
+    if "epochs" in given and not given.get("start_from"):
+        # New rows start near 0, and must move as far in a run that the user has shortened.
+        steps = max(1, size // found["batch_size"]) * given["epochs"]
+        rate = min(rate * max(1, _NGRAM_STEPS / steps), _HIGHEST_NGRAM_RATE)
+    found["learning_rate"] = rate
     # A wider row is no more accurate, and the optimiser's time follows the table's size.
     return found | {"sizes": {"primary_dim": 32 if classes <= 32 else 96}}
 
