@@ -187,6 +187,18 @@ def test_a_pattern_of_names_leaves_a_later_file_without_any_whole(tmp_path):
     np.testing.assert_allclose(test.inputs[5, :, 0], SIGNALS[5][::-1, 1], atol=1e-6)
 
 
+@pytest.mark.parametrize("error", ["#DIV/0!", "#NAME?", "#N/A"])
+@pytest.mark.parametrize("row", ["{},0.5", "0.5,{}"])
+def test_a_failed_formula_in_the_first_step_is_refused_and_not_skipped(tmp_path, error, row):
+    def write(file, x):
+        steps = (f"{a},{b}" for a, b in x[:, :2])
+        file.write_text("\n".join(["x,y", row.format(error), *steps]))
+
+    saved(tmp_path, "a.csv", write)
+    with pytest.raises(kc.InputError, match=r"Row 2 of .*0-a.csv"):
+        load(tmp_path)
+
+
 def test_the_order_of_the_axes_is_asked_for(tmp_path):
     saved(tmp_path, signals=[x.T for x in SIGNALS])
     with pytest.raises(kc.InputError, match=r"0-array.npy.*--channels-first"):

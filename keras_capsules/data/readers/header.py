@@ -1,5 +1,6 @@
 """Where the table starts among a file's first rows, and whether a row names its columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -23,6 +24,8 @@ from keras_capsules.data.tables.table import Table, check_density
 
 _MOST_TITLE_ROWS, _MOST_WORDS_IN_A_NAME, _CELLS_TO_JUDGE = 20, 4, 200
 _MISSING = {"na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "unknown"}
+# What a spreadsheet writes for a formula that failed, such as #DIV/0!. It is no comment.
+_FAILED = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 
 
 class Row(NamedTuple):
@@ -72,8 +75,9 @@ def _layout_of_steps(
     def is_step(row: Row) -> bool:
         """Most of its cells suffice, so that a slip in one is refused and not skipped."""
         blank = {index for index, cell in enumerate(row.cells) if cell.strip() in forms.BLANKS[1:]}
-        is_named = row.cells[0].startswith("#") or _has_time(row)
-        return not is_named and 2 * len(numbers & (numbers_in(row) | blank)) > len(numbers)
+        failed = {index for index, cell in enumerate(row.cells) if _FAILED.fullmatch(cell.strip())}
+        is_named = (row.cells[0].startswith("#") and 0 not in failed) or _has_time(row)
+        return not is_named and 2 * len(numbers & (numbers_in(row) | blank | failed)) > len(numbers)
 
     def fit(row: Row) -> tuple[bool, ...]:
         """Settings above the header have numbers, and units below it often repeat."""
