@@ -140,7 +140,7 @@ class RocketCapsules(keras.Layer):
         return u
 
     def capsules_from(self, features: Tensor) -> Tensor:
-        mean, spread = ops.unstack(self.feature_moments)
+        mean, spread = ops.unstack(self.feature_moments.value)
         u = ops.divide(ops.subtract(features, mean), spread)
         return ops.pad(u, [[0, 0], [0, 0], [0, 1]], constant_values=1)
 
