@@ -51,6 +51,11 @@ WRITERS = {
     "german.csv": lambda file, x: frame(x).to_csv(file, index=False, sep=";", decimal=","),
     "long.csv": lambda file, x: long_table(x).to_csv(file, index=False),
     "preamble.csv": with_preamble,
+    "notes.csv": lambda file, x: frame(x).assign(notes="").to_csv(file, index=False),
+    "notes.xlsx": lambda file, x: frame(x).assign(notes="", event="").to_excel(file, index=False),
+    "padded.csv": lambda f, x: f.write_text(
+        "Date,2024-03-01,Rate,50,Hz\n" + "".join(f"{a},{b},{c},,\n" for a, b, c in x)
+    ),
     "settings.csv": lambda file, x: file.write_text(
         "Date,2024-03-01,Rate,50\nDevice,X2,Site,a\ntime,x,y,z\ns,g,g,g\n"
         + frame(x).to_csv(index=False, header=False)
@@ -61,6 +66,9 @@ WRITERS = {
     ),
     "bare.csv": lambda file, x: np.savetxt(file, x, delimiter=","),
     "spaces.txt": np.savetxt,
+    "sentence.txt": lambda file, x: np.savetxt(
+        file, x, header=f"Taken on a {'very ' * len(x)}hot day"
+    ),
     "comment.txt": lambda file, x: np.savetxt(file, frame(x), header="time x y z"),
     "tabs.tsv": lambda file, x: frame(x).to_csv(file, index=False, sep="\t"),
     "typed.parquet": lambda file, x: frame(x).to_parquet(file),
@@ -152,6 +160,17 @@ def test_channels_are_matched_by_name(tmp_path):
     )
     assert_holds(data := load(tmp_path))
     assert "the channels 'x', 'y', 'z', at a rate of 50" in str(data)
+
+
+@pytest.mark.parametrize("note", ["", "start"])
+@pytest.mark.parametrize("ending", [",\n", "\n"])
+def test_an_empty_column_does_not_hide_the_names_of_the_others(tmp_path, note, ending):
+    def write(file, x, order="xyz"):
+        table = frame(x)[[*order]].assign(notes=[note] + [""] * (len(x) - 1))
+        file.write_text(table.to_csv(index=False, lineterminator="\n").replace(",\n", ending))
+
+    write(saved(tmp_path, "a.csv", write)[4], SIGNALS[4], "zxy")
+    assert_holds(load(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def find_layout(
     widths = [len(row.cells) for row in rows]
     check_density(file, len(rows), max(widths), sum(widths))
     if options.is_recording:
-        return _layout_of_steps(file, rows, options.header)
+        return _layout_of_steps(file, rows, options.header, delimiter)
     first, has_header, is_column = _find_start(file, rows, options)
     if first:
         say(f"{file}: left out the title in row {abridged([row.number for row in rows[:first]])}.")
@@ -61,7 +61,7 @@ def find_layout(
 
 
 def _layout_of_steps(
-    file: Path, rows: list[Row], header: bool | None
+    file: Path, rows: list[Row], header: bool | None, delimiter: str | None
 ) -> tuple[list[str], bool, int]:
     """The steps start where the numbers do. The header is the nearest row above that fits them."""
 
@@ -79,6 +79,13 @@ def _layout_of_steps(
         is_named = (row.cells[0].startswith("#") and 0 not in failed) or _has_time(row)
         return not is_named and 2 * len(numbers & (numbers_in(row) | blank | failed)) > len(numbers)
 
+    def spans_steps(row: Row) -> bool:
+        """Names may also stand over empty columns, whose last delimiters may be left out."""
+        if len(row.filled) <= (width := len(usual.filled)):
+            return len(row.cells) >= width and len(row.filled) >= width - 1
+        has_room = len(row.filled) <= len(usual.cells) or (bool(delimiter) and width > 1)
+        return has_room and not numbers_in(row)
+
     def fit(row: Row) -> tuple[bool, ...]:
         """Settings above the header have numbers, and units below it often repeat."""
         are_words = forms.NUMBERS not in map(forms.form_of, row.filled)
@@ -92,8 +99,7 @@ def _layout_of_steps(
             f"Row {rows[0].number} of {file} ({abridged(rows[0].filled, 4)}) may be a header or a "
             "step. Pass --header or --no-header (`header=`)."
         )
-    width = len(usual.filled)
-    above = [x for x in rows[:first] if len(x.cells) >= width >= len(x.filled) >= width - 1]
+    above = list(filter(spans_steps, rows[:first]))
     names = max(above[::-1] * (header is not False), key=fit, default=None)
     if titles := [row.number for row in rows[:first] if row is not names]:
         say(f"{file}: left out the title in row {abridged(titles)}.")
