@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import keras_capsules as kc
+from keras_capsules.reports.run_plots import confidence_figure
 from support import (
     STRIPE_NAMES,
     assert_close,
@@ -203,3 +204,18 @@ def test_a_full_disk_keeps_the_earlier_report(tmp_path):
     with files_limited_to(1000), pytest.raises(OSError, match=r"report\.html .*intact"):
         kc.explain(tiny_image_model(), None, file, overwrite=True)
     assert [entry.read_text() for entry in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("accuracies", [(1, 1), (0.999, 1), (0.4, 1), (0.5, 0.7)])
+def test_no_accuracy_above_all_right_is_marked(accuracies):
+    points = [
+        {"answered": share, "accuracy": accuracy, "min_confidence": 1 - share}
+        for share, accuracy in zip((1, 0.5), accuracies, strict=True)
+    ]
+    bins = [{"confidence": 0.9, "accuracy": accuracies[0], "examples": 9}]
+    axes = confidence_figure(
+        {"reliability": bins, "coverage": points, "calibration_error": 0}
+    ).axes[1]
+    low, high = axes.get_ylim()
+    assert low < min(accuracies) <= max(accuracies) < high
+    assert max(tick for tick in axes.get_yticks() if tick <= high) < 1 + 1e-9
