@@ -103,8 +103,8 @@ def confidence_figure(report: Report) -> Figure:
     shares, accuracies = [p["answered"] for p in points], [p["accuracy"] for p in points]
     right.plot(shares, accuracies, ".-", color=BLUE)
     right.set(xlabel="Rows answered", ylabel="Accuracy on those rows", xlim=(0, 1.03))
-    low = right.get_ylim()[0]
-    right.set_ylim(top=min(right.get_ylim()[1], 1 + (1 - low) / 20))  # No tick above 100%.
+    low, high = right.get_ylim()
+    right.set_ylim(top=min(high, 1 + (1 - low) / 20))  # No tick above 100%.
     right.xaxis.set_major_formatter("{x:.0%}")
     right.yaxis.set_major_formatter("{x:.1%}")
     top, marked = right.secondary_xaxis("top"), points[::-2]
